@@ -1,0 +1,58 @@
+cmake_minimum_required(VERSION 3.21)
+
+file(STRINGS include/sideband/base/version.hpp version_line REGEX "kVersion = ")
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
+project(sideband VERSION ${version} LANGUAGES CXX
+  DESCRIPTION "A profiler that a Linux service carries inside itself")
+
+option(SIDEBAND_BUILD_TOOLS "Build the sideband command and the preload library" ${PROJECT_IS_TOP_LEVEL})
+option(SIDEBAND_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
+option(SIDEBAND_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(SIDEBAND_BUILD_BENCH "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(SIDEBAND_INSTALL "Add install rules" ${PROJECT_IS_TOP_LEVEL})
+
+if(PROJECT_IS_TOP_LEVEL)
+  if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "The kind of build" FORCE)
+  endif()
+  string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+  set(CMAKE_CXX_STANDARD 20)
+  set(CMAKE_CXX_EXTENSIONS OFF)
+  set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+endif()
+
+include(cmake/sideband-dependencies.cmake)
+if(SIDEBAND_MISSING)
+  message(FATAL_ERROR "${SIDEBAND_MISSING}")
+endif()
+
+add_library(sideband INTERFACE)
+add_library(sideband::sideband ALIAS sideband)
+target_compile_features(sideband INTERFACE cxx_std_20)
+target_include_directories(sideband INTERFACE "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
+target_link_libraries(sideband INTERFACE sideband::dependencies)
+
+if(SIDEBAND_INSTALL OR SIDEBAND_BUILD_TOOLS OR SIDEBAND_BUILD_TESTS)
+  include(cmake/packaging.cmake)
+endif()
+
+add_library(sideband_warnings INTERFACE)
+target_compile_options(sideband_warnings INTERFACE
+  -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wsign-conversion)
+
+if(SIDEBAND_BUILD_TOOLS OR SIDEBAND_BUILD_TESTS)
+  add_subdirectory(tools)
+endif()
+if(SIDEBAND_BUILD_EXAMPLES OR SIDEBAND_BUILD_TESTS OR SIDEBAND_BUILD_BENCH)
+  include(cmake/bpf-object.cmake)
+endif()
+if(SIDEBAND_BUILD_EXAMPLES OR SIDEBAND_BUILD_TESTS)
+  add_subdirectory(examples)
+endif()
+if(SIDEBAND_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
+if(SIDEBAND_BUILD_BENCH)
+  add_subdirectory(bench)
+endif()

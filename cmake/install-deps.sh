@@ -1,0 +1,50 @@
+#!/usr/bin/env bash
+# Installs the Debian packages that Sideband needs, if any are missing.
+#
+#   cmake/install-deps.sh [agent|tools|examples|tests|ci]
+#
+# Each level includes the ones before it. The default is tools.
+set -euo pipefail
+
+agent=(g++ make cmake pkg-config libbpf-dev liburing-dev libconcurrentqueue-dev libzstd-dev
+  zlib1g-dev libdw-dev libelf-dev libprotozero-dev)
+tools=("${agent[@]}" ninja-build libcli11-dev nlohmann-json3-dev)
+examples=("${tools[@]}" clang)
+tests=("${examples[@]}" libgtest-dev libgmock-dev libbenchmark-dev git lld mold zstd golang-go
+  protobuf-compiler redis-server redis-tools libxdp1 libc6-dbg)
+ci=("${tests[@]}" clang-format clang-tidy shellcheck)
+
+case "${1:-tools}" in
+  agent) wanted=("${agent[@]}") ;;
+  tools) wanted=("${tools[@]}") ;;
+  examples) wanted=("${examples[@]}") ;;
+  tests) wanted=("${tests[@]}") ;;
+  ci) wanted=("${ci[@]}") ;;
+  *) echo "usage: $0 [agent|tools|examples|tests|ci]" >&2; exit 2 ;;
+esac
+
+if ! command -v dpkg-query >/dev/null; then
+  echo "This is not Debian; make sure that you have the equivalents of: ${wanted[*]}" >&2
+  exit 0
+fi
+
+missing=()
+for package in "${wanted[@]}"; do
+  status=$(dpkg-query -W -f '${db:Status-Status}\n' "$package" 2>/dev/null || true)
+  grep -qx installed <<<"$status" || missing+=("$package")
+done
+[ ${#missing[@]} -gt 0 ] || exit 0
+
+as_root=()
+if [ "$(id -u)" -ne 0 ]; then
+  if ! command -v sudo >/dev/null || ! sudo true; then
+    echo "Some packages are missing. As root, run: apt-get install ${missing[*]}" >&2
+    exit 1
+  fi
+  as_root=(sudo)
+fi
+
+echo "Installing ${missing[*]}" >&2
+"${as_root[@]}" apt-get update -qq
+"${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+  apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null

@@ -1,0 +1,38 @@
+# Where things are installed, and the files that let other builds find them.
+
+include(CMakePackageConfigHelpers)
+
+# Plain lib/ unless the packager chooses otherwise: LD_PRELOAD needs a path that people can type.
+if(PROJECT_IS_TOP_LEVEL AND NOT DEFINED CMAKE_INSTALL_LIBDIR)
+  set(CMAKE_INSTALL_LIBDIR lib CACHE PATH "Where libraries are installed")
+endif()
+include(GNUInstallDirs)
+if(NOT SIDEBAND_INSTALL)
+  return()
+endif()
+
+set(package_dir "${CMAKE_INSTALL_LIBDIR}/cmake/sideband")
+install(DIRECTORY include/sideband DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
+install(TARGETS sideband EXPORT sideband-targets INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
+install(EXPORT sideband-targets NAMESPACE sideband:: DESTINATION "${package_dir}")
+
+# A program written against one release works with every later one.
+write_basic_package_version_file(sideband-config-version.cmake
+  COMPATIBILITY AnyNewerVersion ARCH_INDEPENDENT)
+install(FILES
+  cmake/sideband-config.cmake
+  cmake/sideband-dependencies.cmake
+  "${PROJECT_BINARY_DIR}/sideband-config-version.cmake"
+  DESTINATION "${package_dir}")
+
+file(RELATIVE_PATH pc_to_include
+  "${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig" "${CMAKE_INSTALL_FULL_INCLUDEDIR}")
+set(pc_header_only "${SIDEBAND_QUEUE_INCLUDE_DIR}" "${SIDEBAND_PROTOZERO_INCLUDE_DIR}")
+list(REMOVE_ITEM pc_header_only ${CMAKE_CXX_IMPLICIT_INCLUDE_DIRECTORIES})
+list(TRANSFORM pc_header_only PREPEND "-isystem")
+list(JOIN pc_header_only " " pc_header_only)
+configure_file(cmake/sideband.pc.in sideband.pc @ONLY)
+install(FILES "${PROJECT_BINARY_DIR}/sideband.pc" DESTINATION "${CMAKE_INSTALL_LIBDIR}/pkgconfig")
+
+install(FILES LICENSE README.md DESTINATION "${CMAKE_INSTALL_DOCDIR}")
+install(DIRECTORY docs DESTINATION "${CMAKE_INSTALL_DOCDIR}")

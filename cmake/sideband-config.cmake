@@ -1,0 +1,7 @@
+include("${CMAKE_CURRENT_LIST_DIR}/sideband-dependencies.cmake")
+if(SIDEBAND_MISSING)
+  set(sideband_FOUND FALSE)
+  set(sideband_NOT_FOUND_MESSAGE "${SIDEBAND_MISSING}")
+  return()
+endif()
+include("${CMAKE_CURRENT_LIST_DIR}/sideband-targets.cmake")

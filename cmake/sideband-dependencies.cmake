@@ -1,0 +1,49 @@
+# Defines sideband::dependencies, for the build and for the installed package alike. If something is
+# not installed, it sets SIDEBAND_MISSING to a message instead.
+
+set(SIDEBAND_MISSING "")
+if(TARGET sideband::dependencies)
+  return()
+endif()
+
+set(_sideband_includes "")
+set(_sideband_libraries "")
+set(_sideband_absent "")
+
+# Header-only dependencies have "-" for their library.
+macro(_sideband_find name header library package)
+  find_path(SIDEBAND_${name}_INCLUDE_DIR "${header}"
+    PATH_SUFFIXES concurrentqueue concurrentqueue/moodycamel moodycamel)
+  mark_as_advanced(SIDEBAND_${name}_INCLUDE_DIR)
+  list(APPEND _sideband_includes "${SIDEBAND_${name}_INCLUDE_DIR}")
+  if(NOT "${library}" STREQUAL "-")
+    find_library(SIDEBAND_${name}_LIBRARY "${library}")
+    mark_as_advanced(SIDEBAND_${name}_LIBRARY)
+    list(APPEND _sideband_libraries "${SIDEBAND_${name}_LIBRARY}")
+  endif()
+  if(NOT SIDEBAND_${name}_INCLUDE_DIR OR "${SIDEBAND_${name}_LIBRARY}" MATCHES "NOTFOUND$")
+    list(APPEND _sideband_absent "${package}")
+  endif()
+endmacro()
+
+_sideband_find(BPF bpf/libbpf.h bpf libbpf-dev)
+_sideband_find(URING liburing.h uring liburing-dev)
+_sideband_find(DW elfutils/libdw.h dw libdw-dev)
+_sideband_find(ELF gelf.h elf libelf-dev)
+_sideband_find(ZSTD zstd.h zstd libzstd-dev)
+_sideband_find(ZLIB zlib.h z zlib1g-dev)
+_sideband_find(PROTOZERO protozero/pbf_writer.hpp - libprotozero-dev)
+_sideband_find(QUEUE concurrentqueue.h - libconcurrentqueue-dev)
+
+if(_sideband_absent)
+  list(JOIN _sideband_absent " " _sideband_absent)
+  set(SIDEBAND_MISSING
+    "Sideband needs libraries that were not found. On Debian: apt-get install ${_sideband_absent}")
+  return()
+endif()
+
+list(REMOVE_DUPLICATES _sideband_includes)
+add_library(sideband::dependencies INTERFACE IMPORTED GLOBAL)
+set_target_properties(sideband::dependencies PROPERTIES
+  INTERFACE_INCLUDE_DIRECTORIES "${_sideband_includes}"
+  INTERFACE_LINK_LIBRARIES "${_sideband_libraries};${CMAKE_DL_LIBS};-pthread")

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+// The types of <sideband/config.hpp>. They live here because every layer reads them.
+
+namespace sideband {
+
+enum class BpfMode : std::uint8_t {
+  automatic,  ///< `host` where the kernel allows it.
+  host,       ///< Sample every BPF program on the host.
+  self,       ///< Name BPF frames only under this process's threads.
+  off,
+};
+
+enum class IoMode : std::uint8_t { automatic, uring, plain };
+
+enum class LogLevel : std::uint8_t { off, warn, info, debug };
+
+/// The agent's settings. docs/configuration.md gives the limits of each.
+struct Config {
+  /// SIDEBAND_DIR: where recordings go. Created if missing.
+  std::string dir{};
+  /// SIDEBAND_SERVICE: the service's name. Empty means the program's.
+  std::string service{};
+  /// SIDEBAND_LABELS: keys and values on every batch.
+  std::vector<std::pair<std::string, std::string>> labels{};
+  /// SIDEBAND_HZ: samples per CPU second.
+  std::uint32_t hz = 99;
+  /// SIDEBAND_INTERVAL: the length of a batch.
+  std::chrono::milliseconds interval{10'000};
+  /// SIDEBAND_MAX_DISK: the cap on this service's recordings, in bytes.
+  std::uint64_t max_disk = std::uint64_t{1} << 30U;
+  /// SIDEBAND_STACK_SIZE: how many bytes of a thread's stack each sample copies.
+  std::uint64_t stack_size = 32768;
+  /// SIDEBAND_DEBUG_DIRS: folders of debug files, searched before the system's.
+  std::vector<std::string> debug_dirs{};
+  /// SIDEBAND_BPF
+  BpfMode bpf = BpfMode::automatic;
+  /// SIDEBAND_IO
+  IoMode io = IoMode::automatic;
+  /// SIDEBAND_LOG
+  LogLevel log = LogLevel::warn;
+  /// Takes messages in place of standard error. It runs on a thread of the agent's.
+  std::function<void(LogLevel, std::string_view)> log_callback{};
+
+  /// Set by `from_env` for a wrong value. `Agent::start` returns it.
+  std::string error{};
+  /// Set by `from_env` for variables that it ignored. `Agent::start` logs them.
+  std::vector<std::string> warnings{};
+
+  /// The defaults, changed by the `SIDEBAND_*` variables.
+  [[nodiscard]] static inline Config from_env();
+
+  /// Whether there is anywhere to send profiles.
+  [[nodiscard]] bool enabled() const noexcept { return !dir.empty(); }
+};
+
+}  // namespace sideband

@@ -1,0 +1,126 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "sideband/os/mapping.hpp"
+#include "sideband/perf/event.hpp"
+#include "sideband/perf/records.hpp"
+#include "sideband/perf/ring.hpp"
+
+namespace sideband::detail {
+
+/// Sizes are powers of two.
+struct RingSize {
+  std::size_t wanted = 0;
+  std::size_t least = 0;  ///< How far rings may shrink to fit the locked-memory budget.
+  bool wake_at_once = false;  ///< Otherwise the reader is woken when a ring is a quarter full.
+};
+
+/// One event and ring for each CPU, read as one stream in the order of time.
+/// A forked child has none of the mappings, and must not destroy the set.
+class RingSet {
+ public:
+  struct Member {
+    Cpu cpu;
+    Descriptor event;
+    MappedMemory memory;
+    RingReader reader;
+  };
+
+  static Result<RingSet> open(perf_event_attr attr, std::optional<TaskId> thread, RingSize size) {
+    const std::vector<Cpu> cpus = online_cpus();
+    for (std::size_t bytes = std::max(size.wanted, page_size());; bytes /= 2) {
+      attr.watermark = 1;
+      attr.wakeup_watermark = size.wake_at_once ? 1 : static_cast<std::uint32_t>(bytes / 4);
+      RingSet set{bytes};
+      for (const Cpu cpu : cpus) {
+        auto event = open_event(attr, thread, cpu);
+        if (!event) return event.error();
+        const auto added = set.add(cpu, std::move(*event));
+        if (added) continue;
+        if (bytes > std::max(size.least, page_size())) break;
+        return Error{concat("no locked memory is left for perf rings (", added.error().message,
+                            "): raise RLIMIT_MEMLOCK or kernel.perf_event_mlock_kb"),
+                     ENOMEM};
+      }
+      if (set.members_.size() == cpus.size()) return set;
+    }
+  }
+
+  [[nodiscard]] const std::vector<Member>& members() const noexcept { return members_; }
+  [[nodiscard]] std::size_t ring_bytes() const noexcept { return ring_bytes_; }
+
+  void add_fds(std::vector<int>& fds) const {
+    for (const Member& member : members_) fds.push_back(member.event.get());
+  }
+
+  /// Any thread may ask. A record leaves its ring only after it has been visited.
+  [[nodiscard]] bool empty() const noexcept {
+    return std::all_of(members_.begin(), members_.end(),
+                       [](const Member& member) { return member.reader.empty(); });
+  }
+
+  /// Whether a ring has been too full for a small record since `forget_overflow`. The kernel says
+  /// so itself only with its next write to that ring, which is too late for the other rings.
+  bool overflowed() noexcept {
+    for (const Member& member : members_) note_room(member.reader);
+    return overflowed_;
+  }
+
+  void forget_overflow() noexcept { overflowed_ = false; }
+
+  /// Calls `visit(record, ring)` for the records up to `until`, which must not be in the future.
+  /// Whatever caused a record is then visited before it, whichever CPU it happened on.
+  template <class Visit>
+  void drain(Instant until, Visit visit) {
+    const auto enqueue = [&](std::size_t ring) {
+      const auto time = members_[ring].reader.next_time();
+      if (!time || *time > until) return;
+      heads_.emplace_back(*time, ring);
+      std::push_heap(heads_.begin(), heads_.end(), std::greater<>{});
+    };
+    heads_.clear();
+    for (std::size_t ring = 0; ring < members_.size(); ++ring) enqueue(ring);
+    while (!heads_.empty()) {
+      std::pop_heap(heads_.begin(), heads_.end(), std::greater<>{});
+      const std::size_t ring = heads_.back().second;
+      heads_.pop_back();
+      RingReader& reader = members_[ring].reader;
+      if (const auto record = parse_record(reader.front(scratch_))) visit(*record, ring);
+      note_room(reader);
+      reader.pop();
+      enqueue(ring);
+    }
+  }
+
+ private:
+  explicit RingSet(std::size_t ring_bytes) noexcept : ring_bytes_{ring_bytes} {}
+
+  Result<void> add(Cpu cpu, Descriptor event) {
+    auto memory = MappedMemory::shared(event.get(), page_size() + ring_bytes_);
+    if (!memory) return memory.error();
+    const RingReader reader{*reinterpret_cast<perf_event_mmap_page*>(memory->data()),
+                            {memory->data() + page_size(), ring_bytes_}};
+    members_.push_back({cpu, std::move(event), std::move(*memory), reader});
+    return {};
+  }
+
+  void note_room(const RingReader& reader) noexcept {
+    constexpr std::size_t kLargestSmallRecord = 4096 + 256;  // A mapping with the longest path.
+    if (reader.room() < kLargestSmallRecord) overflowed_ = true;
+  }
+
+  std::size_t ring_bytes_;
+  std::vector<Member> members_;
+  std::vector<std::pair<Instant, std::size_t>> heads_;
+  std::string scratch_;
+  bool overflowed_ = false;
+};
+
+}  // namespace sideband::detail

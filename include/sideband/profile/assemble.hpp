@@ -1,0 +1,146 @@
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "sideband/profile/builder.hpp"
+#include "sideband/profile/sample_log.hpp"
+#include "sideband/symbols/symbolizer.hpp"
+
+namespace sideband::detail {
+
+struct BatchSpan {
+  Instant start;
+  Instant end;
+  Nanos period{};
+};
+
+/// A symbolized batch. Its extension still lacks health and identity.
+struct AssembledBatch {
+  Profile profile;
+  /// One for each program record. They belong to the sample log.
+  std::vector<const Program*> programs;
+};
+
+/// Turns a sample log into a CPU profile.
+class BatchAssembler {
+ public:
+  static AssembledBatch assemble(const SampleLog& log, const BatchSpan& span,
+                                 const std::vector<ServiceLabel>& labels, Symbolizer& symbolizer) {
+    BatchAssembler assembler;
+    assembler.describe(span);
+    assembler.add_main_mapping(log);
+    std::vector<LocationId> locations;
+    locations.reserve(log.frames().size());
+    for (const Frame& frame : log.frames()) {
+      locations.push_back(assembler.add_location(frame, symbolizer.resolve(frame)));
+    }
+    assembler.add_samples(log, locations, labels);
+    assembler.add_times(log.hits(), span);
+    return {std::move(assembler.builder_.profile()), std::move(assembler.programs_)};
+  }
+
+ private:
+  void describe(const BatchSpan& span) {
+    Profile& profile = builder_.profile();
+    const ValueType cpu{builder_.string("cpu"), builder_.string("nanoseconds")};
+    profile.sample_types = {{builder_.string("samples"), builder_.string("count")}, cpu};
+    profile.period_type = cpu;
+    profile.period = span.period.count();
+    profile.time = to_wall(span.start).time_since_epoch();
+    profile.duration = span.end - span.start;
+  }
+
+  /// pprof takes the first mapping for the executable.
+  void add_main_mapping(const SampleLog& log) {
+    for (const Frame& frame : log.frames()) {
+      if (frame.module() == nullptr || !frame.module()->is_main) continue;
+      add_mapping(frame, module_range(*frame.module(), frame.address()));
+      return;
+    }
+  }
+
+  MappingId add_mapping(const Frame& frame, const CodeRange& range) {
+    if (range.file.empty()) return {};
+    Mapping mapping{.start = range.start,
+                    .limit = range.end,
+                    .file_offset = range.file_offset,
+                    .file = builder_.string(range.file),
+                    .build_id = builder_.string(range.build_id)};
+    const Program* const program = frame.program();
+    if (program == nullptr) {
+      const bool kernel = frame.kind() == Frame::Kind::kernel;
+      return builder_.mapping(mapping, kernel ? CodeKind::kernel : CodeKind::user);
+    }
+    mapping.has_filenames = mapping.has_line_numbers = !program->lines.empty();
+    const std::size_t known = builder_.profile().mappings.size();
+    const MappingId id = builder_.mapping(mapping, CodeKind::bpf);
+    if (raw(id) > known) {
+      builder_.extension().programs.push_back({program->info, id, {}});
+      programs_.push_back(program);
+    }
+    return id;
+  }
+
+  LocationId add_location(const Frame& frame, const Symbol& symbol) {
+    const Line line{builder_.function(symbol.name, symbol.system_name, symbol.source.file),
+                    symbol.source.line, symbol.source.column};
+    return builder_.location(add_mapping(frame, symbol.range), frame.address(), {&line, 1},
+                             symbol.source.text);
+  }
+
+  /// The log's stacks are distinct already, so sample `n` is stack `n`.
+  void add_samples(const SampleLog& log, const std::vector<LocationId>& locations,
+                   const std::vector<ServiceLabel>& service_labels) {
+    std::vector<SampleLabel> shared;
+    shared.reserve(service_labels.size());
+    for (const ServiceLabel& label : service_labels) {
+      shared.push_back({builder_.string(label.key), builder_.string(label.value)});
+    }
+    const SampleLabel self{builder_.string(key::kScope), builder_.string(key::kSelf)};
+    const SampleLabel host{self.key, builder_.string(key::kHost)};
+    const StringId thread_name = builder_.string(key::kThreadName);
+    const StringId thread_id = builder_.string(key::kThreadId);
+    const StringId id_unit = builder_.string("id");
+
+    std::vector<Sample>& samples = builder_.profile().samples;
+    samples.reserve(log.stacks().size());
+    for (const SampleLog::Stack& stack : log.stacks()) {
+      Sample& sample = samples.emplace_back();
+      sample.locations.reserve(stack.depth);
+      for (const std::uint32_t frame : log.frames_of(stack)) {
+        sample.locations.push_back(locations[frame]);
+      }
+      sample.values = {stack.count, stack.weight.count()};
+      const bool own = stack.owner.scope() == Scope::self;
+      sample.labels.reserve(3 + shared.size());
+      sample.labels.push_back(own ? self : host);
+      sample.labels.push_back({thread_name, builder_.string(stack.owner.name())});
+      if (own) sample.labels.push_back({thread_id, {}, raw(stack.owner.thread()), id_unit});
+      sample.labels.insert(sample.labels.end(), shared.begin(), shared.end());
+    }
+  }
+
+  /// A sample that waited for the side band may be older than its batch, and gets the start.
+  void add_times(std::vector<SampleLog::Hit> hits, const BatchSpan& span) {
+    std::sort(hits.begin(), hits.end(),
+              [](const auto& left, const auto& right) { return left.time < right.time; });
+    SampleTimes& times = builder_.extension().times;
+    std::int64_t previous = 0;
+    for (const SampleLog::Hit& hit : hits) {
+      const Nanos since_start = std::clamp(hit.time, span.start, span.end) - span.start;
+      const std::int64_t micros = std::chrono::floor<std::chrono::microseconds>(since_start).count();
+      times.samples.push_back(hit.stack);
+      times.gaps_micros.push_back(static_cast<std::uint64_t>(micros - previous));
+      previous = micros;
+    }
+  }
+
+  ProfileBuilder builder_;
+  std::vector<const Program*> programs_;
+};
+
+}  // namespace sideband::detail

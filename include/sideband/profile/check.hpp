@@ -1,0 +1,122 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <vector>
+
+#include "sideband/os/result.hpp"
+#include "sideband/os/text.hpp"
+#include "sideband/profile/model.hpp"
+
+namespace sideband::detail {
+
+/// Checks a decoded batch, so that readers may follow its references and add its numbers unchecked.
+class BatchChecker {
+ public:
+  /// The batch has an extension.
+  static Result<void> check(const Profile& batch) {
+    BatchChecker checker{batch};
+    checker.check_tables();
+    checker.check_samples();
+    checker.check_extension(*batch.extension);
+    if (checker.problem_ == nullptr) return {};
+    return Error{concat("it has a wrong ", checker.problem_), EBADMSG};
+  }
+
+ private:
+  /// Three days of 1024 CPUs, and far from overflow.
+  static constexpr std::int64_t kLargestValue = std::int64_t{1} << 58U;
+
+  explicit BatchChecker(const Profile& batch) noexcept : batch_{&batch} {}
+
+  void require(bool holds, const char* what) noexcept {
+    if (!holds && problem_ == nullptr) problem_ = what;
+  }
+
+  void require_strings(std::initializer_list<StringId> ids) noexcept {
+    for (const StringId id : ids) require(raw(id) < batch_->strings.size(), "string index");
+  }
+
+  void require_amounts(std::initializer_list<Nanos> amounts) noexcept {
+    for (const Nanos amount : amounts) {
+      require(amount.count() >= 0 && amount.count() <= kLargestValue, "duration");
+    }
+  }
+
+  template <class Id, class Entry>
+  void require_entry(Id id, const std::vector<Entry>& table) noexcept {
+    require(raw(id) >= 1 && raw(id) <= table.size(), "reference");
+  }
+
+  template <class Entry>
+  void require_dense(const std::vector<Entry>& table) noexcept {
+    std::uint32_t expected = 0;
+    for (const Entry& entry : table) require(raw(entry.id) == ++expected, "id");
+  }
+
+  void check_tables() noexcept {
+    const Profile& batch = *batch_;
+    require(!batch.strings.empty() && batch.strings.front().empty(), "string table");
+    require(batch.time.count() >= 0 && batch.time.count() < INT64_MAX - kLargestValue, "time");
+    require_amounts({batch.duration});
+    require_dense(batch.mappings);
+    require_dense(batch.locations);
+    require_dense(batch.functions);
+    require_strings({batch.period_type.type, batch.period_type.unit});
+    for (const ValueType& type : batch.sample_types) require_strings({type.type, type.unit});
+    for (const Mapping& mapping : batch.mappings) require_strings({mapping.file, mapping.build_id});
+    for (const Function& function : batch.functions) {
+      require_strings({function.name, function.system_name, function.file});
+    }
+    for (const Location& location : batch.locations) {
+      if (location.mapping != MappingId{}) require_entry(location.mapping, batch.mappings);
+      require(!location.lines.empty(), "location");
+      for (const Line& line : location.lines) require_entry(line.function, batch.functions);
+    }
+  }
+
+  void check_samples() noexcept {
+    const Profile& batch = *batch_;
+    require(batch.sample_types.size() == 2 ||
+                (batch.extension->kind != BatchKind::cpu && !batch.sample_types.empty()),
+            "list of sample types");
+    for (const Sample& sample : batch.samples) {
+      require(sample.values.size() == batch.sample_types.size(), "number of values");
+      for (const std::int64_t value : sample.values) require_amounts({Nanos{value}});
+      for (const LocationId id : sample.locations) require_entry(id, batch.locations);
+      for (const SampleLabel& label : sample.labels) {
+        require_strings({label.key, label.text, label.unit});
+      }
+    }
+  }
+
+  void check_extension(const Extension& extension) noexcept {
+    const Profile& batch = *batch_;
+    const Health& health = extension.health;
+    require_amounts({health.sampled_cpu, health.process_user_cpu, health.process_system_cpu,
+                     health.agent_cpu});
+    require(extension.mapping_kinds.size() == batch.mappings.size(), "list of mapping kinds");
+    require(extension.times.samples.size() == extension.times.gaps_micros.size(), "list of times");
+    for (const std::uint32_t sample : extension.times.samples) {
+      require(sample < batch.samples.size(), "sample index");
+    }
+    auto micros_left = static_cast<std::uint64_t>(batch.duration.count() / 1000);
+    for (const std::uint64_t gap : extension.times.gaps_micros) {
+      require(gap <= micros_left, "sample time");
+      micros_left -= gap;
+    }
+    require(extension.sequence < static_cast<std::uint64_t>(kLargestValue), "sequence number");
+    for (const ProgramRecord& program : extension.programs) {
+      if (program.mapping != MappingId{}) require_entry(program.mapping, batch.mappings);
+    }
+    for (const SourceText& source : extension.source_texts) {
+      require_entry(source.location, batch.locations);
+      require_strings({source.text});
+    }
+  }
+
+  const Profile* batch_;
+  const char* problem_ = nullptr;
+};
+
+}  // namespace sideband::detail

@@ -1,0 +1,111 @@
+#pragma once
+
+#include <protozero/exception.hpp>
+#include <protozero/pbf_reader.hpp>
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "sideband/os/bytes.hpp"
+#include "sideband/os/result.hpp"
+#include "sideband/profile/schema.hpp"
+
+namespace sideband::detail {
+
+/// Two bytes of input can ask for a hundred of memory, so decoding has a limit of its own.
+inline constexpr std::size_t kMostDecodedBytes = std::size_t{128} << 20U;
+
+/// Reads the fields that `schema.hpp` lists, and skips all others.
+class MessageReader {
+ public:
+  struct TooLarge : protozero::exception {};
+
+  template <class Message>
+  void read_message(protozero::pbf_reader reader, Message& message) {
+    while (reader.next()) {
+      const std::uint32_t tag = reader.tag();
+      bool known = false;
+      fields(message, [&](std::uint32_t number, auto& field) {
+        if (number != tag) return;
+        known = true;
+        read(reader, field);
+      });
+      if (!known) reader.skip();
+    }
+  }
+
+ private:
+  using Wire = protozero::pbf_wire_type;
+
+  /// protozero only asserts this.
+  static protozero::pbf_reader& expect(protozero::pbf_reader& reader, Wire type) {
+    if (reader.wire_type() != type) throw protozero::unknown_pbf_wire_type_exception{};
+    return reader;
+  }
+
+  template <class T>
+  T& grow(std::vector<T>& list) {
+    spent_ += sizeof(T);
+    if (spent_ > kMostDecodedBytes) throw TooLarge{};
+    return list.emplace_back();
+  }
+
+  template <Scalar T>
+  static void read(protozero::pbf_reader& reader, T& value) {
+    value = static_cast<T>(expect(reader, Wire::varint).get_uint64());
+  }
+
+  static void read(protozero::pbf_reader& reader, double& value) {
+    value = expect(reader, Wire::fixed64).get_double();
+  }
+
+  static void read(protozero::pbf_reader& reader, std::string& text) {
+    text = expect(reader, Wire::length_delimited).get_string();
+  }
+
+  static void read(protozero::pbf_reader& reader, Binary& binary) { read(reader, binary.bytes); }
+
+  template <class T>
+  void read(protozero::pbf_reader& reader, std::optional<T>& message) {
+    read(reader, message ? *message : message.emplace());
+  }
+
+  template <class T>
+  void read(protozero::pbf_reader& reader, std::vector<T>& list) {
+    if constexpr (Scalar<T>) {
+      if (reader.wire_type() == Wire::length_delimited) {
+        const auto packed = reader.get_packed_uint64();
+        if (list.empty()) list.reserve(std::min<std::size_t>(packed.size(), 1024));
+        for (const std::uint64_t value : packed) grow(list) = static_cast<T>(value);
+        return;
+      }
+    }
+    read(reader, grow(list));
+  }
+
+  template <class Message>
+  void read(protozero::pbf_reader& reader, Message& message) {
+    read_message(expect(reader, Wire::length_delimited).get_message(), message);
+  }
+
+  std::size_t spent_ = 0;
+};
+
+/// The error's code is `E2BIG` past the limit, and otherwise `EBADMSG`.
+template <class Message>
+Result<Message> decode(Bytes bytes) {
+  try {
+    Message message;
+    MessageReader{}.read_message(protozero::pbf_reader{bytes.data(), bytes.size()}, message);
+    return message;
+  } catch (const MessageReader::TooLarge&) {
+    return Error{"its tables would take more than 128 MiB", E2BIG};
+  } catch (const protozero::exception&) {
+    return Error{"it is not valid protobuf", EBADMSG};
+  }
+}
+
+}  // namespace sideband::detail

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "sideband/profile/assemble.hpp"
+#include "sideband/profile/container.hpp"
+#include "sideband/profile/encode.hpp"
+
+namespace sideband::detail {
+
+/// A bulky part of a program, in its frame.
+struct PackedPart {
+  std::string key;
+  std::string frame;
+};
+
+/// A batch as it is stored, and the parts that its programs refer to.
+struct PackedBatch {
+  std::string frame;
+  std::vector<std::shared_ptr<const PackedPart>> parts;
+  std::uint64_t samples = 0;
+};
+
+/// Encodes and compresses batches, and each program's parts once. For one thread.
+class Packer {
+ public:
+  explicit Packer(FrameWriter frames) noexcept : frames_{std::move(frames)} {}
+
+  Result<PackedBatch> pack(AssembledBatch batch) {
+    std::erase_if(programs_, [](const auto& entry) { return entry.second.program.expired(); });
+    Extension& extension = *batch.profile.extension;
+    PackedBatch packed;
+    packed.samples = extension.times.samples.size();
+    for (std::size_t index = 0; index < batch.programs.size(); ++index) {
+      const PackedProgram& program = parts_of(*batch.programs[index]);
+      extension.programs[index].parts = program.keys;
+      packed.parts.insert(packed.parts.end(), program.parts.begin(), program.parts.end());
+    }
+    auto frame = frames_.batch(encode(batch.profile));
+    if (!frame) return frame.error();
+    packed.frame = std::move(*frame);
+    return packed;
+  }
+
+ private:
+  struct PackedProgram {
+    std::weak_ptr<const Program> program;
+    PartKeys keys;
+    std::vector<std::shared_ptr<const PackedPart>> parts;
+  };
+
+  const PackedProgram& parts_of(const Program& program) {
+    PackedProgram& packed = programs_[&program];
+    if (!packed.program.expired()) return packed;
+    packed.program = program.weak_from_this();
+    const auto add = [&](PartKind kind, const std::string& content) -> Binary {
+      if (content.empty()) return {};
+      const std::string key = content_key(content);
+      auto frame = frames_.side_record(encode(SideRecord{Part{kind, {key}, {content}}}));
+      if (!frame) return {};
+      packed.parts.push_back(std::make_shared<PackedPart>(PackedPart{key, std::move(*frame)}));
+      return {key};
+    };
+    packed.keys = {add(PartKind::machine_code, program.machine_code),
+                   add(PartKind::instructions, program.instructions),
+                   add(PartKind::lines, encode(LineTable{program.lines})),
+                   add(PartKind::btf, program.btf)};
+    return packed;
+  }
+
+  FrameWriter frames_;
+  std::unordered_map<const Program*, PackedProgram> programs_;
+};
+
+}  // namespace sideband::detail

@@ -1,0 +1,59 @@
+#pragma once
+
+// A host that includes <linux/fs.h> first has a macro with the name of one of the queue's members.
+#pragma push_macro("BLOCK_SIZE")
+#undef BLOCK_SIZE
+#include <concurrentqueue.h>
+#pragma pop_macro("BLOCK_SIZE")
+
+#include <atomic>
+#include <memory>
+#include <new>
+#include <utility>
+
+#include "sideband/base/health.hpp"
+#include "sideband/profile/assemble.hpp"
+#include "sideband/profile/sample_log.hpp"
+#include "sideband/runtime/control.hpp"
+
+namespace sideband::detail {
+
+/// What the capture thread hands to the output thread.
+struct CapturedBatch {
+  SampleLog samples;
+  BatchSpan span;
+  Health health;
+  FlushTicket flush{};  ///< The latest flush that this batch satisfies.
+};
+
+/// Carries batches from one producer to one consumer, in order.
+class BatchQueue {
+ public:
+  /// The producer should hold its batch back, unless it is the last.
+  [[nodiscard]] bool full() const noexcept { return queue_.size_approx() >= kMostBatches; }
+
+  void push(std::unique_ptr<CapturedBatch> batch) {
+    if (!queue_.enqueue(producer_, std::move(batch))) throw std::bad_alloc{};
+  }
+
+  /// Null if there is none.
+  std::unique_ptr<CapturedBatch> pop() {
+    std::unique_ptr<CapturedBatch> batch;
+    queue_.try_dequeue_from_producer(producer_, batch);
+    return batch;
+  }
+
+  /// Nothing more will be pushed.
+  void close() noexcept { closed_.store(true); }
+  [[nodiscard]] bool closed() const noexcept { return closed_.load(); }
+
+ private:
+  static constexpr std::size_t kMostBatches = 2;
+
+  moodycamel::ConcurrentQueue<std::unique_ptr<CapturedBatch>> queue_{kMostBatches + 1};
+  /// Without a token the queue would register a thread-exit handler, under the loader's lock.
+  moodycamel::ProducerToken producer_{queue_};
+  std::atomic<bool> closed_{false};
+};
+
+}  // namespace sideband::detail

@@ -1,0 +1,104 @@
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <memory>
+#include <thread>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "sideband/os/poller.hpp"
+#include "sideband/runtime/batch_queue.hpp"
+#include "sideband/runtime/collector.hpp"
+#include "sideband/runtime/control.hpp"
+
+namespace sideband::detail {
+
+/// The capture thread's loop: it empties the rings in time, and ends batches.
+class Capture {
+ public:
+  Capture(Control& control, Sources& sources, Collector& collector, BatchQueue& queue)
+      : control_{&control},
+        sources_{&sources},
+        collector_{&collector},
+        queue_{&queue},
+        meter_{control},
+        batch_start_{sources.start},
+        cpu_at_start_{sources.cpu_at_start},
+        rescanned_{sources.start} {}
+
+  /// Returns after the last batch is queued.
+  void run(const Wakeup& wakeup) {
+    std::vector<int> fds;
+    sources_->own.rings().add_fds(fds);
+    if (sources_->host) sources_->host->rings().add_fds(fds);
+    Poller poller{wakeup, fds};
+    for (bool last = false; !last;) {
+      const Nanos left = batch_start_ + control_->config().interval - now();
+      if (!poller.wait(queue_->full() ? kRetry : std::min(left, kLongestSleep))) {
+        control_->fail({"the host closed the agent's descriptors, which could not be kept apart "
+                        "because close_range is not available",
+                        EBADF});
+      }
+      const Requests requests = control_->requests();
+      last = requests.stop;
+      turn(requests);
+    }
+  }
+
+ private:
+  /// A library's file is opened when its mapping is read, which should be before it is replaced.
+  static constexpr Nanos kLongestSleep = std::chrono::milliseconds{500};
+  static constexpr Nanos kRetry = std::chrono::milliseconds{20};
+  static constexpr Nanos kSideBandPatience = std::chrono::milliseconds{250};
+  static constexpr Nanos kRescanInterval = std::chrono::seconds{5};
+
+  void turn(const Requests& requests) {
+    const ProcessCpu cpu = ProcessCpu::read();
+    const Instant until = now();
+    const bool asked = requests.stop || requests.flush != flushed_;
+    // Whoever asks for a flush expects all samples up to now in it.
+    while (!collector_->collect(until) && asked && now() < until + kSideBandPatience) {
+      std::this_thread::sleep_for(std::chrono::milliseconds{1});
+    }
+    if (requests.stop) collector_->abandon_waiting();
+    meter_.update();
+
+    // While the output thread is behind, the batch grows longer instead.
+    const bool due = until >= batch_start_ + control_->config().interval || collector_->log().ripe();
+    if (requests.stop || ((due || asked) && !queue_->full())) end_batch(until, cpu, requests.flush);
+    if (until >= rescanned_ + kRescanInterval) {
+      collector_->rescan();
+      rescanned_ = until;
+    }
+  }
+
+  void end_batch(Instant end, const ProcessCpu& cpu, FlushTicket flush) {
+    auto batch = std::make_unique<CapturedBatch>();
+    std::tie(batch->samples, batch->health) = collector_->take();
+    batch->span = {std::exchange(batch_start_, end), end, sources_->period};
+    batch->flush = flushed_ = flush;
+
+    Health& health = batch->health;
+    health.process_user_cpu = cpu.user - cpu_at_start_.user;
+    health.process_system_cpu = cpu.system - cpu_at_start_.system;
+    cpu_at_start_ = cpu;
+    if (sources_->side_band) sources_->side_band->report(health);
+    accumulate(health, sources_->description);
+    queue_->push(std::move(batch));
+    control_->ring();
+  }
+
+  Control* control_;
+  Sources* sources_;
+  Collector* collector_;
+  BatchQueue* queue_;
+  CpuMeter meter_;
+  Instant batch_start_;
+  ProcessCpu cpu_at_start_;
+  Instant rescanned_;
+  FlushTicket flushed_{};
+};
+
+}  // namespace sideband::detail

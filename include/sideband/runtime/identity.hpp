@@ -1,0 +1,69 @@
+#pragma once
+
+#include <sys/random.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <string>
+
+#include "sideband/base/settings.hpp"
+#include "sideband/base/version.hpp"
+#include "sideband/os/procfs.hpp"
+#include "sideband/profile/model.hpp"
+
+namespace sideband::detail {
+
+/// Who writes the batches, and where.
+struct Identity {
+  std::string boot_id;
+  std::string instance;
+  HostFacts host;
+  ProcessFacts process;
+};
+
+/// The name that the program was started by. Ask before `main`, which may overwrite it.
+inline std::string program_name() {
+  const std::string_view name = program_invocation_short_name;
+  return std::string{name.empty() ? "unknown" : name.substr(0, 256)};
+}
+
+inline std::string random_instance_id() {
+  std::array<char, 16> random{};
+  // Early in a boot there may be no randomness yet; the time and the pid still differ.
+  [[maybe_unused]] const ssize_t got = ::getrandom(random.data(), random.size(), GRND_NONBLOCK);
+  return hex_bytes(content_key(concat(bytes_of(wall_now()), bytes_of(own_process()), bytes_of(random))));
+}
+
+inline HostFacts read_host_facts() {
+  utsname system{};
+  ::uname(&system);
+  std::string cpu_model;
+  if (const auto info = open_for_reading("/proc/cpuinfo")) {  // Only the first CPU's part.
+    cpu_model = find_field(read_at(info->get(), 0, 512), "model name");
+  }
+  return {system.nodename,
+          system.release,
+          system.machine,
+          cpu_model,
+          static_cast<std::uint32_t>(online_cpus().size()),
+          wall_now().time_since_epoch() - read_clock(CLOCK_BOOTTIME)};
+}
+
+inline Identity read_identity(const Config& config) {
+  std::string executable(4096, '\0');
+  if (::readlink("/proc/thread-self/exe", executable.data(), executable.size()) < 0) {
+    executable.clear();
+  }
+  ProcessFacts process{config.service,
+                       raw(own_process()),
+                       std::string{without_deleted_mark(until_nul(executable))},
+                       std::string{kVersion},
+                       {}};
+  for (const auto& [key, value] : config.labels) process.labels.push_back({key, value});
+  return {read_line("/proc/sys/kernel/random/boot_id"), random_instance_id(), read_host_facts(),
+          std::move(process)};
+}
+
+}  // namespace sideband::detail

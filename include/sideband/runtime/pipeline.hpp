@@ -1,0 +1,135 @@
+#pragma once
+
+#include <atomic>
+#include <exception>
+#include <utility>
+#include <vector>
+
+#include "sideband/os/poller.hpp"
+#include "sideband/os/thread.hpp"
+#include "sideband/runtime/capture.hpp"
+#include "sideband/runtime/output.hpp"
+#include "sideband/runtime/sources.hpp"
+
+namespace sideband::detail {
+
+/// Runs a thread's work. If that fails, the agent stops and says why.
+template <class Work>
+void run_guarded(Control& control, Work work) {
+  try {
+    if (const Result<void> outcome = work(); !outcome) control.fail(outcome.error());
+  } catch (const std::exception& failure) {
+    control.fail({concat("internal failure: ", failure.what())});
+  }
+}
+
+/// The capture thread's life. It owns every descriptor, and starts and ends the other two threads
+/// that share its table.
+class Pipeline {
+ public:
+  static Result<void> run(Control& control) {
+    const DescriptorTable table = isolate_descriptors();
+    KernelSymbols kernel;
+    auto sources = open_sources(control.config(), table, kernel);
+    if (!sources) return sources.error();
+    auto wake_capture = Wakeup::create();
+    auto wake_side_band = Wakeup::create();
+    if (!wake_capture) return wake_capture.error();
+    if (!wake_side_band) return wake_side_band.error();
+
+    Pipeline pipeline{control, table, *sources, *wake_capture, *wake_side_band};
+    if (auto started = pipeline.start_threads(kernel); !started) return started;
+    pipeline.capture();
+    return {};
+  }
+
+  Pipeline(const Pipeline&) = delete;
+  Pipeline& operator=(const Pipeline&) = delete;
+
+  /// Tells the other threads to finish. The members' destructors then join them.
+  ~Pipeline() {
+    queue_.close();
+    control_->ring();
+    finished_.store(true);
+    wake_side_band_->signal();
+  }
+
+ private:
+  Pipeline(Control& control, DescriptorTable table, Sources& sources, const Wakeup& wake_capture,
+           const Wakeup& wake_side_band)
+      : control_{&control},
+        sources_{&sources},
+        wake_capture_{&wake_capture},
+        wake_side_band_{&wake_side_band},
+        table_{table} {}
+
+  Result<void> start_threads(KernelSymbols& kernel) {
+    auto output = Thread::start("sideband-out", [this, &kernel] {
+      run_guarded(*control_, [&]() -> Result<void> {
+        auto frames = FrameWriter::create();
+        if (!frames) return frames.error();
+        Output{*control_, table_, std::move(kernel), std::move(*frames)}.run(queue_, *wake_capture_);
+        return {};
+      });
+    });
+    if (!output) return output.error();
+    output_thread_ = std::move(*output);
+    if (!sources_->side_band) return {};
+
+    auto side_band = Thread::start(
+        "sideband-bpf", [this] { run_guarded(*control_, [&] { return follow_programs(); }); });
+    if (!side_band) return side_band.error();
+    side_band_thread_ = std::move(*side_band);
+    return {};
+  }
+
+  Result<void> follow_programs() {
+    SideBand& side_band = *sources_->side_band;
+    std::vector<int> fds;
+    side_band.rings().add_fds(fds);
+    Poller poller{*wake_side_band_, fds};
+    CpuMeter meter{*control_};
+    // A wake-up that the host can close may never come.
+    const auto timeout = table_ == DescriptorTable::own ? std::optional<Nanos>{} : kSharedTimeout;
+    do {
+      side_band.update();
+      meter.update();
+    } while (poller.wait(timeout) && !finished_.load());
+    return {};
+  }
+
+  void capture() {
+    // Read before the host goes on; opening the files can wait until after.
+    const std::vector<MemoryArea> areas = own_memory_areas();
+    const Instant areas_read_at = now();
+    announce();
+    Collector collector{*sources_, areas, areas_read_at};
+    Capture{*control_, *sources_, collector, queue_}.run(*wake_capture_);
+  }
+
+  void announce() {
+    const Health& description = sources_->description;
+    Log& log = control_->log();
+    log.write(LogLevel::info,
+              concat("profiling ", control_->config().service, " at ",
+                     std::to_string(description.rate_asked), " Hz into ", control_->config().dir,
+                     " (BPF: ", description.bpf, ")"));
+    for (const std::string& note : description.notes) log.write(LogLevel::warn, note);
+    control_->add_health(description);
+    control_->announce_start({});
+  }
+
+  static constexpr Nanos kSharedTimeout = std::chrono::milliseconds{500};
+
+  Control* control_;
+  Sources* sources_;
+  const Wakeup* wake_capture_;
+  const Wakeup* wake_side_band_;
+  DescriptorTable table_;
+  BatchQueue queue_;
+  std::atomic<bool> finished_{false};
+  Thread side_band_thread_;
+  Thread output_thread_;
+};
+
+}  // namespace sideband::detail

@@ -1,0 +1,97 @@
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <utility>
+
+#include "sideband/base/variables.hpp"
+#include "sideband/os/thread.hpp"
+#include "sideband/runtime/control.hpp"
+#include "sideband/runtime/fork_guard.hpp"
+#include "sideband/runtime/pipeline.hpp"
+#include "sideband/runtime/process_slot.hpp"
+
+namespace sideband::detail {
+
+/// A running agent, as the host's threads see it.
+class Runtime {
+ public:
+  /// A forked child has the object without its threads or rings, and with locks in any state. It
+  /// must leave all of that alone, so there the object is never destroyed.
+  struct Stop {
+    void operator()(Runtime* runtime) const noexcept {
+      if (runtime->guard_.in_creator()) std::default_delete<Runtime>{}(runtime);
+    }
+  };
+  using Handle = std::unique_ptr<Runtime, Stop>;
+
+  static Result<Handle> start(Config config) {
+    if (const auto valid = validate(config); !valid) return valid.error();
+    // The host may change its working folder and its arguments later.
+    config.dir = absolute_path(config.dir);
+    for (std::string& dir : config.debug_dirs) dir = absolute_path(dir);
+    if (config.service.empty()) config.service = program_name();
+
+    auto guard = ForkGuard::create();
+    if (!guard) return guard.error();
+    Handle runtime{new Runtime{std::move(*guard), std::make_shared<Control>(std::move(config))}};
+    SidebandProcessSlot& slot = process_slot();
+    if (!claim(slot.agent_pid)) return Error{"an agent is already running in this process", EALREADY};
+    runtime->slot_ = &slot;
+    if (const auto started = runtime->start_threads(); !started) return started.error();
+    return runtime;
+  }
+
+  Runtime(const Runtime&) = delete;
+  Runtime& operator=(const Runtime&) = delete;
+
+  /// Threads that are stuck on a disk or a terminal are left to finish alone.
+  ~Runtime() {
+    const Instant start = now();
+    control_->request_stop();
+    capture_thread_.join_or_abandon(start + kStopPatience);
+    control_->log().close();
+    log_thread_.join_or_abandon(now() + kLogPatience);
+    if (slot_ != nullptr) release(slot_->agent_pid);
+  }
+
+  Result<void> flush() {
+    if (!guard_.in_creator()) return Error{"this agent belongs to the parent process", ESRCH};
+    return control_->flush(now() + kPatience);
+  }
+
+  [[nodiscard]] Health health() const { return guard_.in_creator() ? control_->health() : Health{}; }
+
+ private:
+  static constexpr Nanos kPatience = std::chrono::seconds{10};
+  static constexpr Nanos kStopPatience = std::chrono::milliseconds{900};
+  static constexpr Nanos kLogPatience = std::chrono::milliseconds{80};
+
+  Runtime(ForkGuard guard, std::shared_ptr<Control> control)
+      : guard_{std::move(guard)}, control_{std::move(control)} {}
+
+  Result<void> start_threads() {
+    for (const std::string& warning : control_->config().warnings) {
+      control_->log().write(LogLevel::warn, warning);
+    }
+    auto log = Thread::start("sideband-log", [control = control_] { control->log().deliver(); });
+    if (!log) return log.error();
+    log_thread_ = std::move(*log);
+
+    auto capture = Thread::start("sideband-cap", [control = control_] {
+      run_guarded(*control, [&] { return Pipeline::run(*control); });
+      control->announce_end();
+    });
+    if (!capture) return capture.error();
+    capture_thread_ = std::move(*capture);
+    return control_->await_start(now() + kPatience);
+  }
+
+  ForkGuard guard_;
+  std::shared_ptr<Control> control_;
+  SidebandProcessSlot* slot_ = nullptr;
+  Thread log_thread_;
+  Thread capture_thread_;
+};
+
+}  // namespace sideband::detail

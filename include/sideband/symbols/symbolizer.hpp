@@ -1,0 +1,128 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "sideband/symbols/frame.hpp"
+#include "sideband/symbols/kernel_symbols.hpp"
+#include "sideband/symbols/module_symbols.hpp"
+
+namespace sideband::detail {
+
+/// The code around a frame, in the addresses that the frame uses.
+struct CodeRange {
+  std::string_view file;  ///< Empty where the frame is no code at all.
+  std::string_view build_id;
+  std::uint64_t start = 0;
+  std::uint64_t end = 0;
+  std::uint64_t file_offset = 0;
+};
+
+/// All that is known of a frame. The views are valid until the symbolizer's next call.
+struct Symbol {
+  std::string_view name;
+  std::string_view system_name;
+  SourceLine source;
+  CodeRange range;
+};
+
+/// `bpf:PROGRAM` for the main function, and `bpf:PROGRAM/FUNCTION` for the others.
+inline std::string bpf_function_name(const ProgramInfo& program, const BpfFunction& function) {
+  const auto index = &function - program.functions.data();
+  if (index == 0) return concat("bpf:", program.name);
+  const std::string name = function.name.empty() ? concat("F", std::to_string(index)) : function.name;
+  return concat("bpf:", program.name, "/", name);
+}
+
+/// The range of a module's code that holds `address`.
+inline CodeRange module_range(const Module& module, std::uint64_t address) noexcept {
+  if (!module.image) return {module.path, {}, 0, INT64_MAX};
+  const Segment* const segment = module.image->segment_at(address);
+  if (segment == nullptr) return {module.path, module.image->build_id(), 0, INT64_MAX};
+  return {module.path, module.image->build_id(), segment->address, segment->address + segment->size,
+          segment->offset};
+}
+
+/// Gives frames their names. For one thread.
+class Symbolizer {
+ public:
+  Symbolizer(KernelSymbols kernel, std::vector<std::string> debug_dirs)
+      : kernel_{std::move(kernel)}, debug_dirs_{std::move(debug_dirs)} {
+    debug_dirs_.emplace_back("/usr/lib/debug");
+  }
+
+  Symbol resolve(const Frame& frame) {
+    switch (frame.kind()) {
+      case Frame::Kind::native: return native(frame.module(), frame.address());
+      case Frame::Kind::kernel: return kernel(frame.address());
+      case Frame::Kind::bpf: return bpf(*frame.program(), static_cast<CodeOffset>(frame.address()));
+      case Frame::Kind::truncated: break;
+    }
+    return {kTruncatedName, {}, {}, {}};
+  }
+
+  /// Call it between batches. It lets go of unloaded modules, and notices new kernel modules.
+  void tidy() {
+    std::erase_if(modules_, [](const auto& entry) { return entry.second.module.expired(); });
+    kernel_is_fresh_ = false;
+  }
+
+ private:
+  struct Known {
+    std::weak_ptr<const Module> module;
+    std::unique_ptr<ModuleSymbols> symbols;
+  };
+
+  Symbol unknown(std::string_view module, std::uint64_t offset, const CodeRange& range) {
+    name_ = unknown_function(module, offset).name;
+    return {name_, {}, {}, range};
+  }
+
+  Symbol native(const Module* module, std::uint64_t address) {
+    if (module == nullptr) return unknown("[unknown]", address, {"[unknown]", {}, 0, INT64_MAX});
+    const CodeRange range = module_range(*module, address);
+    if (!module->image) return unknown(base_name(module->path), address, range);
+    Known& known = modules_[module->id];
+    if (!known.symbols) {
+      known = {module->weak_from_this(), std::make_unique<ModuleSymbols>(*module, debug_dirs_)};
+    }
+    const FunctionName& function = known.symbols->name_at(address);
+    return {function.name, function.system_name, {}, range};
+  }
+
+  Symbol kernel(std::uint64_t address) {
+    if (!std::exchange(kernel_is_fresh_, true)) kernel_.refresh();
+    const auto symbol = kernel_.find(address);
+    if (!symbol) return unknown("[kernel]", address, {"[kernel]", {}, 0, UINT64_MAX});
+    const KernelImage& image = *symbol->image;
+    const CodeRange range{image.name, image.build_id, image.start, image.end};
+    if (symbol->name.empty()) return unknown(image.name, address - image.start, range);
+    return {symbol->name, symbol->name, {}, range};
+  }
+
+  Symbol bpf(const Program& program, CodeOffset offset) {
+    const ProgramInfo& info = program.info;
+    const BpfFunction& function = *program.function_at(offset);
+    const BpfFunction& last = info.functions.back();
+    name_ = bpf_function_name(info, function);
+    // pprof takes a name in brackets for one that has no file to look for.
+    file_ = concat("[bpf:", info.name, " id ", std::to_string(raw(info.id)), "]");
+    return {name_,
+            function.symbol,
+            program.source_at(offset).value_or(SourceLine{}),
+            {file_, {}, 0, std::uint64_t{raw(last.code_offset)} + last.size}};
+  }
+
+  KernelSymbols kernel_;
+  bool kernel_is_fresh_ = false;
+  std::vector<std::string> debug_dirs_;
+  std::unordered_map<ModuleId, Known> modules_;
+  std::string name_;
+  std::string file_;
+};
+
+}  // namespace sideband::detail

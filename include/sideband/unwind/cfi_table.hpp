@@ -1,0 +1,195 @@
+#pragma once
+
+#include <dwarf.h>
+#include <elfutils/libdw.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <cstdlib>
+#include <memory>
+#include <optional>
+#include <utility>
+
+#include "sideband/elf/image.hpp"
+#include "sideband/elf/module.hpp"
+#include "sideband/elf/plt.hpp"
+#include "sideband/unwind/rule.hpp"
+
+namespace sideband::detail {
+
+/// The offset from the CFA at which a register is saved, if the rule is no more than that.
+inline std::optional<std::int16_t> simple_slot(const RegisterRule& rule) noexcept {
+  const Expression& steps = rule.expression;
+  if (!rule.in_memory || steps.size() != 2 || steps[0].code != DW_OP_call_frame_cfa ||
+      steps[1].code != DW_OP_plus_uconst) {
+    return std::nullopt;
+  }
+  const auto offset = static_cast<std::int64_t>(steps[1].first);
+  if (offset == 0 || !std::in_range<std::int16_t>(offset)) return std::nullopt;
+  return static_cast<std::int16_t>(offset);
+}
+
+inline std::optional<Rule> compact_form(const GeneralRule& full) noexcept {
+  if (full.cfa.size() != 1) return std::nullopt;
+  const Operation& cfa = full.cfa.front();
+  const auto offset = static_cast<std::int64_t>(cfa.second);
+  const auto return_address = simple_slot(full.registers[arch::kProgramCounter]);
+  if (cfa.code != DW_OP_bregx || cfa.first >= arch::kRegisterCount ||
+      !std::in_range<std::int32_t>(offset) || !return_address ||
+      !full.registers[arch::kStackPointer].expression.empty()) {
+    return std::nullopt;
+  }
+  Rule rule{.kind = Rule::Kind::compact,
+            .cfa_register = static_cast<std::uint8_t>(cfa.first),
+            .cfa_offset = static_cast<std::int32_t>(offset),
+            .return_address = *return_address};
+  for (std::size_t index = 0; index < rule.saved.size(); ++index) {
+    const RegisterRule& source = full.registers[arch::kCalleeSaved[index]];
+    if (source.expression.empty()) continue;
+    const auto slot = simple_slot(source);
+    if (!slot) return std::nullopt;
+    rule.saved[index] = *slot;
+  }
+  return rule;
+}
+
+/// Derives rules from a module's `.eh_frame`, which libdw reads, and fills the gaps that toolchains
+/// leave in it. For one thread. The module has an image, and outlives all use of the table.
+class CfiTable {
+ public:
+  explicit CfiTable(const Module& module)
+      : image_{&*module.image},
+        is_loader_{base_name(module.path).starts_with("ld-")},
+        plt_{*image_},
+        elf_{image_->open()},
+        cfi_{::dwarf_getcfi_elf(elf_.get())} {}
+
+  /// For a frame that was interrupted at `address`.
+  [[nodiscard]] Rule interrupted_at(std::uint64_t address) const {
+    Rule rule = from_tables(address);
+    if (rule.kind != Rule::Kind::missing) return rule;
+
+    if (const auto stub = plt_.stub_at(address)) {  // lld and mold describe no PLT.
+      const std::int32_t size = arch::plt_frame_size(image_->read_loaded(stub->address, stub->size),
+                                                     address - stub->address);
+      return size == 0 ? Rule{} : Rule{.kind = Rule::Kind::compact, .cfa_offset = size};
+    }
+    // glibc ends the tables of `clone` just before its system call, where two threads part.
+    const std::uint64_t call = address - arch::kSystemCall.size();
+    if (image_->read_loaded(call, arch::kSystemCall.size()) == arch::kSystemCall) {
+      rule = from_tables(call - 1);
+      if (rule.kind == Rule::Kind::compact) {
+        rule.kind = Rule::Kind::new_thread;
+        return rule;
+      }
+    }
+    return without_tables(address);
+  }
+
+  /// For a frame that a callee will return to at `address`. The call is what has the rule: after
+  /// one that never returns, `address` is already in the next function.
+  [[nodiscard]] Rule returning_to(std::uint64_t address) const {
+    Rule rule = from_tables(address - 1);
+    if (rule.signal_frame) return rule;
+    if (!follows_call(address)) {
+      return {.kind = starts_function(address) ? Rule::Kind::fiber_base : Rule::Kind::implausible};
+    }
+    return rule.kind == Rule::Kind::missing ? without_tables(address) : std::move(rule);
+  }
+
+ private:
+  struct EndCfi {
+    void operator()(Dwarf_CFI* cfi) const noexcept { ::dwarf_cfi_end(cfi); }
+  };
+  struct FreeFrame {
+    void operator()(Dwarf_Frame* frame) const noexcept { std::free(frame); }
+  };
+  using FrameState = std::unique_ptr<Dwarf_Frame, FreeFrame>;
+
+  static Expression copy(const Dwarf_Op* operations, std::size_t count) {
+    Expression expression;
+    for (std::size_t index = 0; index < count; ++index) {
+      const Dwarf_Op& operation = operations[index];
+      expression.push_back({operation.atom, operation.number, operation.number2});
+    }
+    return expression;
+  }
+
+  static RegisterRule register_rule(Dwarf_Frame* frame, unsigned number) {
+    std::array<Dwarf_Op, 3> storage{};
+    Dwarf_Op* steps = nullptr;
+    std::size_t count = 0;
+    if (::dwarf_frame_register(frame, static_cast<int>(number), storage.data(), &steps, &count) != 0 ||
+        count == 0) {
+      return {};
+    }
+    const unsigned last = steps[count - 1].atom;
+    const bool is_cfa = count == 2 && steps[0].atom == DW_OP_call_frame_cfa && last == DW_OP_stack_value;
+    if (number == arch::kStackPointer && is_cfa) return {};  // That goes without saying.
+    return {copy(steps, count), last != DW_OP_stack_value && last != DW_OP_regx};
+  }
+
+  [[nodiscard]] FrameState state_at(std::uint64_t address) const noexcept {
+    Dwarf_Frame* frame = nullptr;
+    if (::dwarf_cfi_addrframe(cfi_.get(), address, &frame) != 0) return nullptr;
+    return FrameState{frame};
+  }
+
+  [[nodiscard]] Rule from_tables(std::uint64_t address) const {
+    const FrameState frame = state_at(address);
+    bool signal_frame = false;
+    Dwarf_Op* steps = nullptr;
+    std::size_t count = 0;
+    if (!frame || ::dwarf_frame_cfa(frame.get(), &steps, &count) != 0 ||
+        ::dwarf_frame_info(frame.get(), nullptr, nullptr, &signal_frame) != arch::kProgramCounter) {
+      return {};
+    }
+    GeneralRule full;
+    full.cfa = copy(steps, count);
+    for (unsigned number = 0; number < arch::kRegisterCount; ++number) {
+      full.registers[number] = register_rule(frame.get(), number);
+    }
+    if (full.registers[arch::kProgramCounter].expression.empty()) {
+      return {.kind = Rule::Kind::outermost};
+    }
+    if (auto compact = compact_form(full); compact && !signal_frame) return std::move(*compact);
+    return {.kind = Rule::Kind::general,
+            .signal_frame = signal_frame,
+            .general = std::make_unique<GeneralRule>(std::move(full))};
+  }
+
+  /// The dynamic loader's entry, which runs libraries' constructors, has no tables.
+  [[nodiscard]] Rule without_tables(std::uint64_t address) const noexcept {
+    constexpr std::uint64_t kEntrySize = 80;
+    const std::uint64_t entry = image_->entry_point();
+    const bool loader = is_loader_ && entry != 0 && address - entry < kEntrySize;
+    return {.kind = loader ? Rule::Kind::outermost : Rule::Kind::missing};
+  }
+
+  [[nodiscard]] bool follows_call(std::uint64_t address) const {
+    const Segment* const segment = image_->segment_at(address - 1);
+    if (segment == nullptr || !segment->executable) return false;
+    const std::uint64_t size = std::min(arch::kLongestCall, address - segment->address);
+    const std::string code = image_->read_loaded(address - size, size);
+    return code.size() < size || arch::ends_in_call(code);  // Unreadable code proves nothing.
+  }
+
+  /// `makecontext` and its like plant a function's start as the return address of a fiber's entry.
+  [[nodiscard]] bool starts_function(std::uint64_t address) const {
+    const FrameState frame = state_at(address);
+    Dwarf_Addr start = 0;
+    if (!frame || ::dwarf_frame_info(frame.get(), &start, nullptr, nullptr) < 0) return false;
+    const Rule rule = from_tables(address);
+    const bool fresh = rule.kind == Rule::Kind::compact && rule.cfa_offset == arch::kEntryFrameSize;
+    return start == address && (fresh || rule.kind == Rule::Kind::outermost);
+  }
+
+  const ElfImage* image_;
+  bool is_loader_;
+  Plt plt_;
+  ElfHandle elf_;
+  std::unique_ptr<Dwarf_CFI, EndCfi> cfi_;
+};
+
+}  // namespace sideband::detail

@@ -1,0 +1,52 @@
+include(CheckLinkerFlag)
+find_package(CLI11 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+
+# The build tree mirrors the installed one, so `sideband record` finds the library in both.
+file(RELATIVE_PATH bin_to_lib "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}")
+
+add_library(sideband-preload MODULE preload/preload.cpp)
+target_link_libraries(sideband-preload PRIVATE sideband::sideband sideband_warnings)
+target_link_options(sideband-preload PRIVATE
+  "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/preload/exports.map"
+  "LINKER:-z,now" "LINKER:--gc-sections")
+set_target_properties(sideband-preload PROPERTIES
+  CXX_VISIBILITY_PRESET hidden
+  LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin/${bin_to_lib}")
+# With its own C++ library it works in hosts that have none, or an older one.
+check_linker_flag(CXX "-static-libstdc++" SIDEBAND_HAS_STATIC_LIBSTDCXX)
+if(SIDEBAND_HAS_STATIC_LIBSTDCXX)
+  target_link_options(sideband-preload PRIVATE -static-libstdc++)
+endif()
+
+add_library(sideband_tool_parts STATIC
+  child_process.cpp
+  output_file.cpp
+  commands/export.cpp
+  commands/record.cpp
+  commands/report.cpp
+  reading/merge.cpp
+  reading/recordings.cpp
+  views/export_views.cpp
+  views/findings.cpp
+  views/report_json.cpp
+  views/report_text.cpp
+  views/summary.cpp
+  views/table.cpp)
+target_include_directories(sideband_tool_parts PUBLIC .)
+target_compile_definitions(sideband_tool_parts PRIVATE SIDEBAND_BIN_TO_LIB="${bin_to_lib}")
+target_link_libraries(sideband_tool_parts
+  PUBLIC sideband::sideband
+  PRIVATE nlohmann_json::nlohmann_json sideband_warnings)
+
+add_executable(sideband_tool main.cpp)
+target_link_libraries(sideband_tool PRIVATE sideband_tool_parts CLI11::CLI11 sideband_warnings)
+set_target_properties(sideband_tool PROPERTIES
+  OUTPUT_NAME sideband
+  RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
+add_dependencies(sideband_tool sideband-preload)
+
+if(SIDEBAND_INSTALL)
+  install(TARGETS sideband_tool RUNTIME DESTINATION "${CMAKE_INSTALL_BINDIR}")
+  install(TARGETS sideband-preload LIBRARY DESTINATION "${CMAKE_INSTALL_LIBDIR}")
+endif()

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+
+#include "console.hpp"
+#include "sideband/os/bytes.hpp"
+
+namespace sideband::tool {
+
+Result<void> write_standard_output(Bytes bytes);
+
+/// `-` means standard output. A regular file is replaced whole or not at all, and is not readable
+/// by everyone, since profiles hold kernel addresses.
+Result<void> write_output(const std::string& path, Bytes bytes);
+
+}  // namespace sideband::tool

@@ -1,0 +1,3 @@
+// The agent as a library for LD_PRELOAD. It exports no symbol, so it replaces nothing of the host's.
+
+#include "sideband/auto.hpp"

@@ -1,0 +1,190 @@
+#include "reading/merge.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <tuple>
+#include <utility>
+
+#include "reading/host_coverage.hpp"
+#include "sideband/profile/builder.hpp"
+
+namespace sideband::tool {
+namespace {
+
+bool samples_host(const Profile& batch) { return batch.extension->health.bpf == "host"; }
+
+/// `value` times `part` over `whole`, exact where all samples have one weight.
+std::int64_t portion(std::int64_t value, std::int64_t part, std::int64_t whole) {
+  if (part >= whole) return value;
+  return value / whole * part;
+}
+
+class Merger {
+ public:
+  void add(const Profile& batch) {
+    if (merged_.batches++ == 0) copy_types(batch);
+    add_facts(batch);
+    const std::vector<MappingId> mappings = add_mappings(batch);
+    const std::vector<LocationId> locations = add_locations(batch, mappings);
+    add_samples(batch, locations, covered_elsewhere(batch));
+  }
+
+  Merged finish() && {
+    merged_.profile = std::move(builder_.profile());
+    merged_.profile.time = Nanos{merged_.time.start()};
+    merged_.profile.duration = Nanos{merged_.time.size()};
+    merged_.health.rate_achieved = rate_over(merged_.health.samples, merged_.visible_cpu);
+    return std::move(merged_);
+  }
+
+ private:
+  using ProgramKey = std::tuple<std::string, ProgramId, Nanos>;
+
+  StringId copy(const Profile& batch, StringId id) { return builder_.string(batch.at(id)); }
+
+  void copy_types(const Profile& batch) {
+    Profile& profile = builder_.profile();
+    for (const ValueType& type : batch.sample_types) {
+      profile.sample_types.push_back({copy(batch, type.type), copy(batch, type.unit)});
+    }
+    profile.period_type = {copy(batch, batch.period_type.type), copy(batch, batch.period_type.unit)};
+    profile.period = batch.period;
+  }
+
+  void add_facts(const Profile& batch) {
+    const Extension& extension = *batch.extension;
+    merged_.processes.insert(
+        {extension.process.service, extension.host.hostname, extension.process.pid});
+    merged_.executables.insert(extension.process.executable);
+    merged_.time.add(static_cast<std::uint64_t>(batch.time.count()),
+                     static_cast<std::uint64_t>((batch.time + batch.duration).count()));
+    accumulate(merged_.health, extension.health);
+    add_time(merged_.visible_cpu, visible_cpu(extension.health));
+    merged_.all_kernel_sampled = merged_.all_kernel_sampled && extension.health.kernel_sampled;
+    merged_.any_host_sampled = merged_.any_host_sampled || samples_host(batch);
+  }
+
+  /// The result is indexed by the batch's ids, as is that of `add_locations`.
+  std::vector<MappingId> add_mappings(const Profile& batch) {
+    const Extension& extension = *batch.extension;
+    std::vector<const ProgramInfo*> programs(batch.mappings.size() + 1);
+    for (const ProgramRecord& record : extension.programs) programs[raw(record.mapping)] = &record.info;
+
+    std::vector<MappingId> ids{MappingId{}};
+    for (Mapping mapping : batch.mappings) {
+      const ProgramInfo* const program = programs[raw(mapping.id)];
+      const CodeKind kind = extension.mapping_kinds[raw(mapping.id) - 1];
+      mapping.file = copy(batch, mapping.file);
+      mapping.build_id = copy(batch, mapping.build_id);
+      std::uint64_t owner = 0;
+      if (program != nullptr) {
+        const ProgramKey key{extension.boot_id, program->id, program->load_time};
+        owner = program_numbers_.try_emplace(key, program_numbers_.size() + 1).first->second;
+      }
+      ids.push_back(builder_.mapping(mapping, kind, owner));
+      if (program != nullptr && !merged_.programs.contains(ids.back())) {
+        merged_.programs[ids.back()] = {*program, extension.host.hostname};
+      }
+    }
+    return ids;
+  }
+
+  std::vector<LocationId> add_locations(const Profile& batch,
+                                        const std::vector<MappingId>& mappings) {
+    std::vector<FunctionId> functions{FunctionId{}};
+    for (const Function& function : batch.functions) {
+      functions.push_back(builder_.function(batch.at(function.name), batch.at(function.system_name),
+                                            batch.at(function.file)));
+    }
+    std::vector<StringId> texts(batch.locations.size() + 1);
+    for (const SourceText& source : batch.extension->source_texts) {
+      texts[raw(source.location)] = source.text;
+    }
+    std::vector<LocationId> ids{LocationId{}};
+    std::vector<Line> lines;
+    for (const Location& location : batch.locations) {
+      lines = location.lines;
+      for (Line& line : lines) line.function = functions[raw(line.function)];
+      ids.push_back(builder_.location(mappings[raw(location.mapping)], location.address, lines,
+                                      batch.at(texts[raw(location.id)])));
+    }
+    return ids;
+  }
+
+  /// For each sample, how many of its hits fall where another agent stands for the host.
+  std::vector<std::int64_t> covered_elsewhere(const Profile& batch) {
+    const Extension& extension = *batch.extension;
+    std::vector<std::int64_t> covered(batch.samples.size());
+    if (extension.kind != BatchKind::cpu) return covered;
+    HostCoverage& coverage = coverage_[extension.boot_id];
+    if (samples_host(batch)) {
+      coverage.claim(batch.time, batch.time + batch.duration, extension.instance);
+    }
+    if (extension.programs.empty()) return covered;
+
+    Nanos time = batch.time;
+    for (std::size_t hit = 0; hit < extension.times.samples.size(); ++hit) {
+      time += std::chrono::microseconds{extension.times.gaps_micros[hit]};
+      if (coverage.belongs_to_another(time, extension.instance)) {
+        ++covered[extension.times.samples[hit]];
+      }
+    }
+    return covered;
+  }
+
+  void add_samples(const Profile& batch, const std::vector<LocationId>& locations,
+                   const std::vector<std::int64_t>& covered) {
+    std::vector<LocationId> stack;
+    std::vector<SampleLabel> labels;
+    for (std::size_t index = 0; index < batch.samples.size(); ++index) {
+      const Sample& sample = batch.samples[index];
+      const std::int64_t count = sample.values.front();
+      const std::int64_t kept = std::max<std::int64_t>(count - covered[index], 0);
+      // The service's own samples stay whole: they are its CPU time.
+      const bool host = batch.label(sample, key::kScope) == key::kHost;
+      if (host && kept == 0) continue;
+
+      stack.clear();
+      for (const LocationId id : sample.locations) stack.push_back(locations[raw(id)]);
+      labels.clear();
+      for (const SampleLabel& label : sample.labels) {
+        // Thread numbers would make the result grow with every thread that ever ran.
+        if (batch.at(label.key) == key::kThreadId) continue;
+        labels.push_back(
+            {copy(batch, label.key), copy(batch, label.text), label.number, copy(batch, label.unit)});
+      }
+      const std::uint32_t target = builder_.sample(stack, labels);
+      std::vector<std::int64_t>& values = builder_.profile().samples[target].values;
+      for (std::size_t type = 0; type < std::min(values.size(), sample.values.size()); ++type) {
+        const std::int64_t value = sample.values[type];
+        values[type] = saturating_sum(values[type], host ? portion(value, kept, count) : value);
+      }
+      merged_.for_programs.resize(builder_.profile().samples.size());
+      merged_.for_programs[target] += {kept, Nanos{portion(sample.values.back(), kept, count)}};
+    }
+  }
+
+  ProfileBuilder builder_;
+  Merged merged_;
+  std::map<ProgramKey, std::uint64_t> program_numbers_;
+  std::map<std::string, HostCoverage> coverage_;  ///< By boot id.
+};
+
+}  // namespace
+
+Merged merge_recordings(const std::vector<RecordingPath>& files, BatchKind kind) {
+  Merger merger;
+  // Whether a service's own BPF samples count is known only once all host samplers have been read.
+  const auto postpone = [](const Profile& batch) {
+    return !samples_host(batch) && !batch.extension->programs.empty();
+  };
+  const auto visit = [&](const Profile& batch) {
+    if (batch.extension->kind == kind) merger.add(batch);
+  };
+  const ReadTotals totals = read_batches(files, {postpone, visit});
+  Merged merged = std::move(merger).finish();
+  merged.read = totals;
+  return merged;
+}
+
+}  // namespace sideband::tool

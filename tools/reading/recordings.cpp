@@ -1,0 +1,135 @@
+#include "reading/recordings.hpp"
+
+#include <algorithm>
+#include <filesystem>
+#include <map>
+#include <system_error>
+#include <utility>
+
+#include "reading/range_set.hpp"
+#include "sideband/profile/recording_reader.hpp"
+
+namespace sideband::tool {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Links to folders are not followed, so there are no circles.
+Result<void> search_folder(const std::string& root, std::vector<std::string>& found) {
+  for (std::vector<std::string> folders{root}; !folders.empty();) {
+    const std::string folder = std::move(folders.back());
+    folders.pop_back();
+    const auto names = list_folder(folder);
+    if (!names && folder == root) return names.error();
+    if (!names) {
+      say(concat("skipped ", names.error().message));
+      continue;
+    }
+    for (const std::string& name : *names) {
+      const fs::path path = fs::path{folder} / name;
+      std::error_code gone;
+      if (fs::is_directory(fs::symlink_status(path, gone))) {
+        folders.push_back(path);
+      } else if (name.ends_with(kRecordingSuffix) && !name.starts_with("._")) {
+        found.push_back(path);  // "._" files are what macOS leaves beside copies.
+      }
+    }
+  }
+  return {};
+}
+
+void report_findings(const RecordingPath& file, const FileFindings& findings, ReadTotals& totals) {
+  if (findings.size == 0 && !file.named) return;  // An agent has only just created it.
+  if (!findings.is_recording) {
+    say(concat(file.path, " is not a Sideband recording", findings.size == 0 ? ": it is empty" : ""));
+    ++totals.unreadable_files;
+    return;
+  }
+  for (const ReasonCount& refusal : findings.refused) {
+    say(concat("warning: ", file.path, ": refused ", counted(refusal.count, "batch", "batches"),
+               ": ", refusal.reason));
+  }
+  if (findings.damaged_bytes != 0) {
+    say(concat("warning: ", file.path, " is torn or damaged: skipped ",
+               counted(findings.damaged_bytes, "byte", "bytes"), ", recovered ",
+               counted(findings.batches, "batch", "batches")));
+  }
+  if (findings.batches == 0 && !findings.refused.empty()) {
+    ++totals.unreadable_files;
+  } else if (findings.damaged_bytes != 0 || !findings.refused.empty()) {
+    ++totals.damaged_files;
+  }
+}
+
+}  // namespace
+
+Result<std::vector<RecordingPath>> find_recordings(const std::vector<std::string>& paths) {
+  std::vector<RecordingPath> files;
+  for (const std::string& path : paths) {
+    std::error_code problem;
+    const fs::file_status status = fs::status(path, problem);
+    if (problem) return system_error(path, problem.value());
+    if (!fs::is_directory(status)) {
+      files.push_back({path, true});
+      continue;
+    }
+    std::vector<std::string> found;
+    if (const auto searched = search_folder(path, found); !searched) return searched.error();
+    std::sort(found.begin(), found.end());
+    for (std::string& file : found) files.push_back({std::move(file), false});
+  }
+  if (files.empty()) {
+    return Error{concat("no recordings (*.sband) in ", paths.size() == 1 ? paths[0] : "these folders"),
+                 ENOENT};
+  }
+  return files;
+}
+
+ReadTotals read_batches(const std::vector<RecordingPath>& files, const BatchVisitor& visitor) {
+  ReadTotals totals;
+  std::map<std::string, RangeSet> sequences;  // By agent instance.
+  std::map<const RecordingPath*, std::vector<std::uint64_t>> postponed;
+
+  const auto open = [&](const RecordingPath& file) {
+    auto reader = RecordingReader::open(file.path);
+    // An agent may rotate a file away while we work through its folder.
+    if (!reader && (file.named || reader.error().code != ENOENT)) {
+      say(reader.error().message);
+      ++totals.unreadable_files;
+    }
+    return reader;
+  };
+
+  for (const RecordingPath& file : files) {
+    auto reader = open(file);
+    if (!reader) continue;
+    while (const auto batch = reader->next()) {
+      const std::uint64_t sequence = batch->extension->sequence;
+      RangeSet& seen = sequences[batch->extension->instance];
+      if (seen.contains(sequence)) continue;
+      seen.add(sequence, sequence + 1);
+      ++totals.batches;
+      if (visitor.postpone(*batch)) {
+        postponed[&file].push_back(reader->offset());
+      } else {
+        visitor.visit(*batch);
+      }
+    }
+    report_findings(file, reader->findings(), totals);
+  }
+
+  for (const auto& [file, offsets] : postponed) {
+    auto reader = open(*file);
+    if (!reader) continue;
+    for (const std::uint64_t offset : offsets) {
+      reader->seek(offset);
+      if (const auto batch = reader->next()) visitor.visit(*batch);
+    }
+  }
+  for (const auto& [instance, seen] : sequences) {
+    totals.missing_batches += seen.end() - seen.start() - seen.size();
+  }
+  return totals;
+}
+
+}  // namespace sideband::tool

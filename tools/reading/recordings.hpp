@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "console.hpp"
+#include "sideband/profile/model.hpp"
+
+namespace sideband::tool {
+
+struct RecordingPath {
+  std::string path;
+  bool named = false;  ///< By the user, and not found in a folder.
+};
+
+/// The named files, and the `*.sband` files in and below the named folders, each folder's sorted.
+Result<std::vector<RecordingPath>> find_recordings(const std::vector<std::string>& paths);
+
+struct ReadTotals {
+  std::uint64_t batches = 0;
+  std::uint64_t damaged_files = 0;
+  std::uint64_t unreadable_files = 0;  ///< Any makes the command fail.
+  std::uint64_t missing_batches = 0;   ///< Holes in an agent's sequence numbers.
+};
+
+struct BatchVisitor {
+  /// True for a batch that should be visited after all those for which it is false.
+  std::function<bool(const Profile&)> postpone;
+  std::function<void(const Profile&)> visit;
+};
+
+/// Visits each distinct batch once, holding one in memory at a time. Problems with a file are
+/// reported on standard error.
+ReadTotals read_batches(const std::vector<RecordingPath>& files, const BatchVisitor& visitor);
+
+}  // namespace sideband::tool

@@ -1,0 +1,79 @@
+#include "views/export_views.hpp"
+
+#include <zlib.h>
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "sideband/profile/encode.hpp"
+#include "views/findings.hpp"
+
+namespace sideband::tool {
+namespace {
+
+Result<std::string> gzip(std::string bytes) {
+  constexpr int kGzipWindow = 15 + 16;
+  z_stream stream{};
+  if (bytes.size() > INT32_MAX) return Error{"the profile is larger than pprof's limit of 2 GiB"};
+  if (deflateInit2(&stream, Z_DEFAULT_COMPRESSION, Z_DEFLATED, kGzipWindow, 8, Z_DEFAULT_STRATEGY) != Z_OK) {
+    return system_error("gzip", ENOMEM);
+  }
+  std::string packed(::deflateBound(&stream, bytes.size()), '\0');
+  stream.next_in = reinterpret_cast<Bytef*>(bytes.data());
+  stream.avail_in = static_cast<uInt>(bytes.size());
+  stream.next_out = reinterpret_cast<Bytef*>(packed.data());
+  stream.avail_out = static_cast<uInt>(packed.size());
+  const int status = ::deflate(&stream, Z_FINISH);
+  packed.resize(stream.total_out);
+  ::deflateEnd(&stream);
+  if (status != Z_STREAM_END) return Error{"gzip failed"};
+  return packed;
+}
+
+/// The format has no way to quote its separator.
+std::string folded_name(std::string_view name) {
+  std::string text = printable(name);
+  std::replace(text.begin(), text.end(), ';', ':');
+  return text;
+}
+
+}  // namespace
+
+Result<std::string> export_pprof(Merged merged) {
+  Profile& profile = merged.profile;
+  for (const std::string& finding : findings(merged)) {
+    profile.comments.push_back(static_cast<StringId>(profile.strings.size()));
+    profile.strings.push_back(printable(finding));
+  }
+  profile.extension.reset();
+  return gzip(encode(profile));
+}
+
+std::string export_folded(const Merged& merged) {
+  const Profile& profile = merged.profile;
+  std::vector<std::string> names{""};
+  for (const Function& function : profile.functions) {
+    names.push_back(folded_name(profile.at(function.name)));
+  }
+  std::map<std::string, std::int64_t> stacks;
+  for (const Sample& sample : profile.samples) {
+    std::string stack;
+    if (profile.label(sample, key::kScope) == key::kHost) {
+      stack = concat("[host];", folded_name(profile.label(sample, key::kThreadName)));
+    }
+    for (auto id = sample.locations.rbegin(); id != sample.locations.rend(); ++id) {
+      const std::vector<Line>& lines = profile.at(*id).lines;
+      for (auto line = lines.rbegin(); line != lines.rend(); ++line) {
+        stack.append(stack.empty() ? "" : ";").append(names[raw(line->function)]);
+      }
+    }
+    std::int64_t& count = stacks[stack];
+    count = saturating_sum(count, sample.values.front());
+  }
+  std::string text;
+  for (const auto& [stack, count] : stacks) text += concat(stack, " ", std::to_string(count), "\n");
+  return text;
+}
+
+}  // namespace sideband::tool

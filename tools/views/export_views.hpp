@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+
+#include "reading/merge.hpp"
+
+namespace sideband::tool {
+
+/// A gzipped pprof profile, with the health warnings as comments.
+Result<std::string> export_pprof(Merged merged);
+
+/// One `root;...;leaf count` line for each stack, sorted. Other processes' stacks start with
+/// `[host];NAME`.
+std::string export_folded(const Merged& merged);
+
+}  // namespace sideband::tool

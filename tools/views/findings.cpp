@@ -1,0 +1,77 @@
+#include "views/findings.hpp"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "views/numbers.hpp"
+#include "views/summary.hpp"
+
+namespace sideband::tool {
+namespace {
+
+/// A reason that a later agent invents is shown by its name.
+std::string explain(const std::string& reason) {
+  using Meaning = std::pair<std::string_view, std::string_view>;
+  constexpr std::array<Meaning, 17> kMeanings{{
+      {"stack_size", "deeper than the copy; raise SIDEBAND_STACK_SIZE"},
+      {"stack_unreadable", "the kernel could not copy the stack"},
+      {"signal_stack", "in a handler on an alternate signal stack"},
+      {"no_unwind_info", "in code without unwind tables"},
+      {"unknown_code", "in code that belongs to no known file"},
+      {"bad_frame", "the unwind tables did not match the stack"},
+      {"too_deep", "more than 512 frames"},
+      {"ring_full", "the agent fell behind; lower SIDEBAND_HZ"},
+      {"host_ring_full", "records of other processes, most of them outside BPF"},
+      {"queue_full", "writing fell behind"},
+      {"write_failed", "the disk could not be written"},
+      {"side_band_late", "BPF programs were not listed in time"},
+      {"malformed", "records that could not be parsed"},
+      {"throttled", "times the kernel paused sampling; lower SIDEBAND_HZ"},
+      {"programs_unread", "BPF programs were gone or off limits when read, so have only a name"},
+      {"programs_unplaced", "BPF programs could not be located, so are not in the BPF tables"},
+      {"program_records_lost", "bursts of BPF load records were lost"},
+  }};
+  const auto* const known = std::find_if(kMeanings.begin(), kMeanings.end(),
+                                         [&](const Meaning& at) { return at.first == reason; });
+  return known == kMeanings.end() ? reason : concat(known->second, " [", reason, "]");
+}
+
+}  // namespace
+
+std::vector<std::string> findings(const Merged& merged) {
+  const Health& health = merged.health;
+  std::vector<std::string> found = health.notes;
+  for (const ReasonCount& lost : health.samples_lost) {
+    found.push_back(concat(counted(lost.count, "sample", "samples"), " lost: ", explain(lost.reason)));
+  }
+  for (const ReasonCount& cut : health.stacks_cut) {
+    found.push_back(concat(counted(cut.count, "stack", "stacks"), " cut: ", explain(cut.reason)));
+  }
+  for (const ReasonCount& gap : health.gaps) {
+    found.push_back(concat(std::to_string(gap.count), " ", explain(gap.reason)));
+  }
+
+  // A tenth is beyond the sampler's rounding once the gap is worth twenty samples.
+  const Nanos gap = merged.visible_cpu - health.sampled_cpu;
+  if (percent(gap, merged.visible_cpu) > 10 && gap / 20 > Nanos{merged.profile.period}) {
+    found.push_back(concat(format_time(gap),
+                           " of CPU time has no samples; threads that end before their first "
+                           "sample are the usual cause, and a higher SIDEBAND_HZ catches more"));
+  }
+  if (health.samples != 0 && health.samples < 100) {
+    found.emplace_back("so few samples give only rough shares; run longer or raise SIDEBAND_HZ");
+  }
+  const ReadTotals& read = merged.read;
+  if (read.missing_batches != 0) {
+    found.push_back(concat(counted(read.missing_batches, "batch is", "batches are"),
+                           " missing from the middle of the recording"));
+  }
+  if (read.damaged_files + read.unreadable_files != 0) {
+    found.push_back(concat(counted(read.damaged_files + read.unreadable_files, "file", "files"),
+                           " could not be read in full"));
+  }
+  return found;
+}
+
+}  // namespace sideband::tool

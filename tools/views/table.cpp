@@ -1,0 +1,102 @@
+#include "views/table.hpp"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "views/names.hpp"
+
+namespace sideband::tool {
+namespace {
+
+constexpr std::size_t kGap = 2;
+constexpr std::size_t kNarrowest = 12;
+
+bool starts_character(char byte) { return (static_cast<unsigned char>(byte) & 0xC0U) != 0x80; }
+
+std::size_t characters(std::string_view text) {
+  return static_cast<std::size_t>(std::count_if(text.begin(), text.end(), starts_character));
+}
+
+std::string fit(std::string text, Table::Fit how, std::size_t width) {
+  if (characters(text) > width && how == Table::Fit::function) text = brief_name(text);
+  if (characters(text) > width) {
+    std::size_t end = 0;
+    for (std::size_t kept = 0; kept + 3 < width || !starts_character(text[end]); ++end) {
+      if (starts_character(text[end])) ++kept;
+    }
+    text.replace(end, std::string::npos, "...");
+  }
+  const std::string padding(width - characters(text), ' ');
+  return how == Table::Fit::number ? padding + text : text + padding;
+}
+
+}  // namespace
+
+Table::Table(std::vector<Column> columns) : columns_{std::move(columns)}, rows_(1) {
+  for (const Column& column : columns_) rows_.front().push_back(column.title);
+}
+
+void Table::add(std::vector<std::string> cells) {
+  for (std::string& cell : cells) cell = printable(cell);
+  rows_.push_back(std::move(cells));
+}
+
+std::vector<std::size_t> Table::column_widths(std::size_t width) const {
+  std::vector<std::size_t> widths(columns_.size());
+  for (const auto& row : rows_) {
+    for (std::size_t at = 0; at < row.size(); ++at) {
+      widths[at] = std::max(widths[at], characters(row[at]));
+    }
+  }
+  for (std::size_t used = std::accumulate(widths.begin(), widths.end(), kGap * widths.size());
+       used > width; --used) {
+    std::size_t* widest = nullptr;
+    for (std::size_t at = 0; at < widths.size(); ++at) {
+      const bool can_shrink = columns_[at].fit != Fit::number && widths[at] > kNarrowest;
+      if (can_shrink && (widest == nullptr || widths[at] > *widest)) widest = &widths[at];
+    }
+    if (widest == nullptr) break;
+    --*widest;
+  }
+  return widths;
+}
+
+std::string Table::render(std::size_t width) const {
+  const std::vector<std::size_t> widths = column_widths(width);
+  // Names that were made brief may leave their column room to spare.
+  Table fitted = *this;
+  for (auto& row : fitted.rows_) {
+    for (std::size_t at = 0; at < row.size(); ++at) {
+      row[at] = std::string{trim(fit(row[at], columns_[at].fit, widths[at]))};
+    }
+  }
+  const std::vector<std::size_t> tight = fitted.column_widths(SIZE_MAX);
+
+  std::string text;
+  for (const auto& row : fitted.rows_) {
+    for (std::size_t at = 0; at < row.size(); ++at) {
+      text.append(kGap, ' ').append(fit(row[at], columns_[at].fit, tight[at]));
+    }
+    text.erase(text.find_last_not_of(' ') + 1).push_back('\n');
+  }
+  return text;
+}
+
+std::string wrap(std::string_view text, std::string_view indent, std::size_t width) {
+  const std::string shown = printable(text);
+  std::string wrapped;
+  std::string line{indent};
+  bool has_word = false;
+  for (const std::string_view word : split(shown, ' ')) {
+    if (has_word && characters(line) + 1 + characters(word) > width) {
+      wrapped += concat(line, "\n");
+      line.assign(characters(indent), ' ');
+      has_word = false;
+    }
+    line += concat(std::exchange(has_word, true) ? " " : "", word);
+  }
+  return concat(wrapped, line, "\n");
+}
+
+}  // namespace sideband::tool
