@@ -1,0 +1,8 @@
+find_package(benchmark REQUIRED)
+
+add_executable(sideband_bench stages.cpp)
+target_link_libraries(sideband_bench PRIVATE
+  sideband::sideband sideband_warnings benchmark::benchmark_main)
+
+add_executable(deep_stacks deep_stacks.cpp)
+target_link_libraries(deep_stacks PRIVATE sideband_warnings)

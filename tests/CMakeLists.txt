@@ -1,0 +1,46 @@
+find_package(GTest REQUIRED)
+find_package(nlohmann_json REQUIRED)
+include(GoogleTest)
+
+add_subdirectory(workloads)
+
+# Optimizing the tests themselves would cost more time than it saves.
+add_compile_options(-O0)
+
+add_library(sideband_test_support STATIC support/process.cpp support/recording.cpp support/testing.cpp)
+target_include_directories(sideband_test_support PUBLIC .)
+target_compile_definitions(sideband_test_support PRIVATE
+  SIDEBAND_TOOL="$<TARGET_FILE:sideband_tool>"
+  SIDEBAND_PRELOAD="$<TARGET_FILE:sideband-preload>"
+  SIDEBAND_SOURCE="${PROJECT_SOURCE_DIR}"
+  SIDEBAND_BUILD="${PROJECT_BINARY_DIR}")
+target_link_libraries(sideband_test_support PUBLIC
+  sideband_tool_parts sideband_warnings GTest::gmock_main nlohmann_json::nlohmann_json)
+
+# These need neither privilege nor perf events.
+add_executable(unit_tests
+  base/environment_test.cpp
+  bpf/program_cache_test.cpp
+  delivery/file_sink_test.cpp
+  os/text_test.cpp
+  perf/ring_test.cpp
+  profile/format_test.cpp
+  symbols/kernel_symbols_test.cpp
+  tools/commands_test.cpp
+  tools/views_test.cpp
+  unwind/unwinder_test.cpp)
+target_link_libraries(unit_tests PRIVATE sideband_test_support)
+gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 120)
+
+# These run against the real kernel. Each has the machine's BPF programs and CPUs to itself.
+add_executable(system_tests
+  packaging/packaging_test.cpp
+  system/accuracy_test.cpp
+  system/agent_test.cpp
+  system/bpf_test.cpp
+  system/host_test.cpp
+  system/modules_test.cpp
+  system/real_input_test.cpp
+  system/stacks_test.cpp)
+target_link_libraries(system_tests PRIVATE sideband_test_support)
+gtest_discover_tests(system_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 240 RUN_SERIAL ON)

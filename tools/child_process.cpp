@@ -20,7 +20,8 @@ Result<pid_t> spawn(std::vector<std::string>& command, const sigset_t& mask) {
   ::posix_spawnattr_setsigmask(&attributes, &mask);
   ::posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
   pid_t child = 0;
-  const int code = ::posix_spawnp(&child, arguments[0], nullptr, &attributes, arguments.data(), ::environ);
+  const int code =
+      ::posix_spawnp(&child, arguments[0], nullptr, &attributes, arguments.data(), ::environ);
   ::posix_spawnattr_destroy(&attributes);
   if (code != 0) return system_error(concat("cannot run ", command[0]), code);
   return child;

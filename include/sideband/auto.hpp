@@ -23,7 +23,8 @@ namespace sideband::detail {
 inline void report_staying_off(const Config& config, const Error& cause) {
   // With no folder set, a warning is the likely reason: a misspelt or unsupported variable.
   const bool only_warnings = !config.enabled() && config.error.empty();
-  std::string message = concat("not profiling: ", only_warnings ? "SIDEBAND_DIR is not set" : cause.message);
+  std::string message =
+      concat("not profiling: ", only_warnings ? "SIDEBAND_DIR is not set" : cause.message);
   if (!validate(config)) {
     for (const std::string& warning : config.warnings) message += concat("; ", warning);
   }

@@ -50,7 +50,8 @@ ExitStatus run_export(const ExportOptions& options) {
   const ExitStatus status = read.unreadable_files == 0 ? ExitStatus::done : ExitStatus::failed;
   if (merged.batches == 0) {
     if (status == ExitStatus::failed) return status;
-    if (read.batches != 0) return fail({concat("the recordings have no ", options.type, " samples")});
+    if (read.batches != 0)
+      return fail({concat("the recordings have no ", options.type, " samples")});
     say("there is no intact batch, so the export is empty");
   }
   for (const std::string& finding : findings(merged)) say(concat("warning: ", finding));

@@ -64,7 +64,8 @@ void describe_outcome(const std::string& dir, const std::vector<RecordingPath>& 
   for (const RecordingPath& file : before) old.insert(file.path);
   std::size_t added = 0;
   std::size_t earlier = 0;
-  for (const RecordingPath& file : recordings_in(dir)) ++(old.contains(file.path) ? earlier : added);
+  for (const RecordingPath& file : recordings_in(dir))
+    ++(old.contains(file.path) ? earlier : added);
   if (added == 0) {
     return say(
         "nothing was recorded: the program may be static or setuid, or have ended within the first "

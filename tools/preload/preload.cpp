@@ -1,3 +1,4 @@
-// The agent as a library for LD_PRELOAD. It exports no symbol, so it replaces nothing of the host's.
+// The agent as a library for LD_PRELOAD. It exports no symbol, so it replaces nothing of the
+// host's.
 
 #include "sideband/auto.hpp"

@@ -47,7 +47,8 @@ class Merger {
     for (const ValueType& type : batch.sample_types) {
       profile.sample_types.push_back({copy(batch, type.type), copy(batch, type.unit)});
     }
-    profile.period_type = {copy(batch, batch.period_type.type), copy(batch, batch.period_type.unit)};
+    profile.period_type = {copy(batch, batch.period_type.type),
+                           copy(batch, batch.period_type.unit)};
     profile.period = batch.period;
   }
 
@@ -68,7 +69,8 @@ class Merger {
   std::vector<MappingId> add_mappings(const Profile& batch) {
     const Extension& extension = *batch.extension;
     std::vector<const ProgramInfo*> programs(batch.mappings.size() + 1);
-    for (const ProgramRecord& record : extension.programs) programs[raw(record.mapping)] = &record.info;
+    for (const ProgramRecord& record : extension.programs)
+      programs[raw(record.mapping)] = &record.info;
 
     std::vector<MappingId> ids{MappingId{}};
     for (Mapping mapping : batch.mappings) {
@@ -150,8 +152,8 @@ class Merger {
       for (const SampleLabel& label : sample.labels) {
         // Thread numbers would make the result grow with every thread that ever ran.
         if (batch.at(label.key) == key::kThreadId) continue;
-        labels.push_back(
-            {copy(batch, label.key), copy(batch, label.text), label.number, copy(batch, label.unit)});
+        labels.push_back({copy(batch, label.key), copy(batch, label.text), label.number,
+                          copy(batch, label.unit)});
       }
       const std::uint32_t target = builder_.sample(stack, labels);
       std::vector<std::int64_t>& values = builder_.profile().samples[target].values;

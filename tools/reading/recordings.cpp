@@ -41,7 +41,8 @@ Result<void> search_folder(const std::string& root, std::vector<std::string>& fo
 void report_findings(const RecordingPath& file, const FileFindings& findings, ReadTotals& totals) {
   if (findings.size == 0 && !file.named) return;  // An agent has only just created it.
   if (!findings.is_recording) {
-    say(concat(file.path, " is not a Sideband recording", findings.size == 0 ? ": it is empty" : ""));
+    say(concat(file.path, " is not a Sideband recording",
+               findings.size == 0 ? ": it is empty" : ""));
     ++totals.unreadable_files;
     return;
   }
@@ -79,8 +80,9 @@ Result<std::vector<RecordingPath>> find_recordings(const std::vector<std::string
     for (std::string& file : found) files.push_back({std::move(file), false});
   }
   if (files.empty()) {
-    return Error{concat("no recordings (*.sband) in ", paths.size() == 1 ? paths[0] : "these folders"),
-                 ENOENT};
+    return Error{
+        concat("no recordings (*.sband) in ", paths.size() == 1 ? paths[0] : "these folders"),
+        ENOENT};
   }
   return files;
 }

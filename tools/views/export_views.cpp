@@ -16,7 +16,8 @@ Result<std::string> gzip(std::string bytes) {
   constexpr int kGzipWindow = 15 + 16;
   z_stream stream{};
   if (bytes.size() > INT32_MAX) return Error{"the profile is larger than pprof's limit of 2 GiB"};
-  if (deflateInit2(&stream, Z_DEFAULT_COMPRESSION, Z_DEFLATED, kGzipWindow, 8, Z_DEFAULT_STRATEGY) != Z_OK) {
+  if (deflateInit2(&stream, Z_DEFAULT_COMPRESSION, Z_DEFLATED, kGzipWindow, 8,
+                   Z_DEFAULT_STRATEGY) != Z_OK) {
     return system_error("gzip", ENOMEM);
   }
   std::string packed(::deflateBound(&stream, bytes.size()), '\0');

@@ -43,12 +43,18 @@ std::vector<std::string> findings(const Merged& merged) {
   const Health& health = merged.health;
   std::vector<std::string> found = health.notes;
   for (const ReasonCount& lost : health.samples_lost) {
-    found.push_back(concat(counted(lost.count, "sample", "samples"), " lost: ", explain(lost.reason)));
+    found.push_back(
+        concat(counted(lost.count, "sample", "samples"), " lost: ", explain(lost.reason)));
   }
   for (const ReasonCount& cut : health.stacks_cut) {
     found.push_back(concat(counted(cut.count, "stack", "stacks"), " cut: ", explain(cut.reason)));
   }
+  // Every loader tries out a few programs that live for microseconds. They matter only if sampled.
+  const bool sampled_unread =
+      std::any_of(merged.programs.begin(), merged.programs.end(),
+                  [](const auto& program) { return !program.second.info.info_read; });
   for (const ReasonCount& gap : health.gaps) {
+    if (gap.reason == "programs_unread" && !sampled_unread) continue;
     found.push_back(concat(std::to_string(gap.count), " ", explain(gap.reason)));
   }
 

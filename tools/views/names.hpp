@@ -4,6 +4,8 @@
 #include <string>
 #include <string_view>
 
+#include "console.hpp"
+
 namespace sideband::tool {
 
 /// The length of the operator's name that starts `text`, such as `operator<<`; 0 if there is none.
@@ -17,14 +19,19 @@ inline std::size_t operator_length(std::string_view text) noexcept {
   return kWord.size() + symbol + (text.substr(symbol).starts_with(' ') ? 1 : 0);
 }
 
-/// A demangled name without its return type, parameters and template arguments.
+/// A demangled name without its return type, ABI tags, parameters and template arguments.
 inline std::string brief_name(std::string_view name) {
   constexpr std::string_view kAnonymous = "(anonymous namespace)";
   std::string brief;
   int depth = 0;
   bool after_parameters = false;
   while (!name.empty()) {
-    const std::size_t verbatim = name.starts_with(kAnonymous) ? kAnonymous.size() : operator_length(name);
+    if (name.starts_with("[abi:")) {
+      take_until(name, ']');
+      continue;
+    }
+    const std::size_t verbatim =
+        name.starts_with(kAnonymous) ? kAnonymous.size() : operator_length(name);
     if (verbatim != 0) {
       if (depth == 0) brief += name.substr(0, verbatim);
       name.remove_prefix(verbatim);

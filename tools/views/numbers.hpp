@@ -21,9 +21,11 @@ inline std::string format_percent(double percent) { return concat(fixed(percent,
 
 inline std::string format_time(Nanos time) {
   const double seconds = std::chrono::duration<double>{time}.count();
-  if (seconds < 0.9995) return concat(fixed(seconds * 1000, seconds < 0.01 && seconds > 0 ? 1 : 0), " ms");
+  if (seconds < 0.9995)
+    return concat(fixed(seconds * 1000, seconds < 0.01 && seconds > 0 ? 1 : 0), " ms");
   if (seconds < 600) return concat(fixed(seconds, seconds < 100 ? 2 : 0), " s");
-  return seconds < 36000 ? concat(fixed(seconds / 60, 1), " min") : concat(fixed(seconds / 3600, 1), " h");
+  return seconds < 36000 ? concat(fixed(seconds / 60, 1), " min")
+                         : concat(fixed(seconds / 3600, 1), " h");
 }
 
 inline std::string format_utc(Nanos since_1970) {

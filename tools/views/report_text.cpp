@@ -51,8 +51,9 @@ class TextReport {
 
   void add_table(std::string_view title, std::size_t shown, std::size_t all, const Table& table) {
     text_ += '\n';
-    add_line(shown < all ? concat(title, " (", std::to_string(shown), " of ", std::to_string(all), ")")
-                         : title);
+    add_line(shown < all
+                 ? concat(title, " (", std::to_string(shown), " of ", std::to_string(all), ")")
+                 : title);
     text_ += table.render(width_);
   }
 
@@ -75,9 +76,9 @@ class TextReport {
     const std::string who = count == 1
                                 ? concat("pid ", std::to_string(merged_.processes.begin()->pid))
                                 : counted(count, "process", "processes");
-    add_line(concat(list_names(services, "services"), " (", who, ") on ", list_names(hosts, "hosts"),
-                    ": ", format_time(merged_.profile.duration), " from ",
-                    format_utc(merged_.profile.time)));
+    add_line(concat(list_names(services, "services"), " (", who, ") on ",
+                    list_names(hosts, "hosts"), ": ", format_time(merged_.profile.duration),
+                    " from ", format_utc(merged_.profile.time)));
     if (summary_.service.samples == 0) {
       return add_line("No samples of the service: it was idle, or ran too briefly.");
     }
@@ -85,13 +86,16 @@ class TextReport {
                                   ? concat(share(summary_.user), " user, ", share(summary_.kernel),
                                            " kernel, ", share(summary_.bpf), " BPF")
                                   : "user code only";
-    add_line(concat("CPU time ", format_time(summary_.service.cpu), ", ", of_a_core(summary_.service),
-                    " of a core: ", parts));
+    add_line(concat("CPU time ", format_time(summary_.service.cpu), ", ",
+                    of_a_core(summary_.service), " of a core: ", parts));
   }
 
   void add_functions() {
     if (summary_.functions.empty()) return;
-    Table table{{{"self", Fit::number}, {"total", Fit::number}, {"function", Fit::function}, {"in", Fit::text}}};
+    Table table{{{"self", Fit::number},
+                 {"total", Fit::number},
+                 {"function", Fit::function},
+                 {"in", Fit::text}}};
     const auto rows = top(summary_.functions, kLongTable);
     for (const FunctionRow& row : rows) {
       table.add({share(row.self), share(row.total), row.name, row.module});
@@ -118,8 +122,12 @@ class TextReport {
       text_ += '\n';
       return add_line(concat("No BPF program was sampled ", where, "."));
     }
-    Table table{{{"time", Fit::number}, {"of a core", Fit::number}, {"in service", Fit::number},
-                 {"id", Fit::number}, {"type", Fit::text}, {"program", Fit::text}}};
+    Table table{{{"time", Fit::number},
+                 {"of a core", Fit::number},
+                 {"in service", Fit::number},
+                 {"id", Fit::number},
+                 {"type", Fit::text},
+                 {"program", Fit::text}}};
     const auto rows = top(summary_.programs, kShortTable);
     for (const ProgramRow& row : rows) {
       const ProgramInfo& info = row.program->info;
@@ -139,8 +147,12 @@ class TextReport {
     const auto rows = top(summary_.lines, kShortTable);
     const bool has_text =
         std::any_of(rows.begin(), rows.end(), [](const LineRow& row) { return !row.text.empty(); });
-    Table table{{{"time", Fit::number}, {"of program", Fit::number}, {"id", Fit::number},
-                 {"function", Fit::text}, {"line", Fit::text}, {has_text ? "source" : "", Fit::text}}};
+    Table table{{{"time", Fit::number},
+                 {"of program", Fit::number},
+                 {"id", Fit::number},
+                 {"function", Fit::text},
+                 {"line", Fit::text},
+                 {has_text ? "source" : "", Fit::text}}};
     for (const LineRow& row : rows) {
       table.add({format_time(row.total.cpu),
                  format_percent(percent(row.total.cpu, row.program_total.cpu)),
@@ -152,17 +164,18 @@ class TextReport {
 
   void add_health() {
     const Health& health = merged_.health;
-    const Nanos process = Nanos{
-        saturating_sum(health.process_user_cpu.count(), health.process_system_cpu.count())};
+    const Nanos process =
+        Nanos{saturating_sum(health.process_user_cpu.count(), health.process_system_cpu.count())};
     text_ += "\nHealth\n";
-    std::string sampling = concat(counted(health.samples, "sample", "samples"), " by ", health.sampler,
-                                  " at ", fixed(health.rate_achieved, 0), " Hz (asked ",
-                                  std::to_string(health.rate_asked), "), ",
-                                  std::to_string(total(health.samples_lost)), " lost");
+    std::string sampling =
+        concat(counted(health.samples, "sample", "samples"), " by ", health.sampler, " at ",
+               fixed(health.rate_achieved, 0), " Hz (asked ", std::to_string(health.rate_asked),
+               "), ", std::to_string(total(health.samples_lost)), " lost");
     if (summary_.service.samples != 0) {
       // Rounded down, so that 100% means all.
       const double whole = 100 - percent(summary_.truncated.cpu, summary_.service.cpu);
-      sampling += concat(", ", format_percent(static_cast<int>(whole * 10) / 10.0), " of stacks whole");
+      sampling +=
+          concat(", ", format_percent(static_cast<int>(whole * 10) / 10.0), " of stacks whole");
     }
     add_line(sampling, "  ");
     add_line(concat("They cover ", fixed(percent(health.sampled_cpu, process), 0), "% of the ",

@@ -68,7 +68,8 @@ class Summarizer {
 
   static std::string module_label(std::string_view path, CodeKind kind) {
     if (kind == CodeKind::kernel && path.starts_with("[kernel")) return "kernel";
-    if (kind == CodeKind::bpf && path.ends_with(']') && path.rfind(" id ") != std::string_view::npos) {
+    if (kind == CodeKind::bpf && path.ends_with(']') &&
+        path.rfind(" id ") != std::string_view::npos) {
       path.remove_suffix(1);
       return concat("BPF", path.substr(path.rfind(" id ")));
     }
@@ -123,8 +124,13 @@ class Summarizer {
     const Function& function = profile_.at(line.function);
     LineRow& source = lines_[{location.mapping, line.function, line.line}];
     if (source.program == nullptr) {
-      source = {row.program, profile_.at(function.name), profile_.at(function.file), line.line,
-                std::string{trim(profile_.at(texts_[id]))}, {}, {}};
+      source = {row.program,
+                profile_.at(function.name),
+                profile_.at(function.file),
+                line.line,
+                std::string{trim(profile_.at(texts_[id]))},
+                {},
+                {}};
     }
     source.total += amount;
   }
@@ -140,7 +146,9 @@ class Summarizer {
       row.program_total = programs_[std::get<MappingId>(place)].total;
       if (row.total.samples != 0) summary_.lines.push_back(row);
     }
-    sort_rows(summary_.functions, [](const auto& row) { return std::pair{row.self.cpu, row.total.cpu}; });
+    sort_rows(summary_.functions, [](const auto& row) {
+      return std::pair{row.self.cpu, row.total.cpu};
+    });
     sort_rows(summary_.own_code, [](const auto& row) { return row.charged.cpu; });
     sort_rows(summary_.programs, [](const auto& row) { return row.total.cpu; });
     sort_rows(summary_.lines, [](const auto& row) { return row.total.cpu; });

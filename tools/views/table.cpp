@@ -11,6 +11,7 @@ namespace {
 
 constexpr std::size_t kGap = 2;
 constexpr std::size_t kNarrowest = 12;
+constexpr std::size_t kLongestSignature = 48;
 
 bool starts_character(char byte) { return (static_cast<unsigned char>(byte) & 0xC0U) != 0x80; }
 
@@ -19,7 +20,9 @@ std::size_t characters(std::string_view text) {
 }
 
 std::string fit(std::string text, Table::Fit how, std::size_t width) {
-  if (characters(text) > width && how == Table::Fit::function) text = brief_name(text);
+  if (how == Table::Fit::function && characters(text) > std::min(width, kLongestSignature)) {
+    text = brief_name(text);
+  }
   if (characters(text) > width) {
     std::size_t end = 0;
     for (std::size_t kept = 0; kept + 3 < width || !starts_character(text[end]); ++end) {

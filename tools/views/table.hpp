@@ -14,7 +14,7 @@ class Table {
   enum class Fit {
     number,    ///< Right-aligned, and never cut.
     text,      ///< Cut at its end if the table is too wide.
-    function,  ///< Likewise, but first loses its parameters and template arguments.
+    function,  ///< Likewise, but a long one first loses its parameters and template arguments.
   };
 
   struct Column {

@@ -78,7 +78,8 @@ inline std::uint64_t total(const std::vector<ReasonCount>& counts) noexcept {
 }
 
 inline void add_note(Health& health, const std::string& note) {
-  const bool known = std::find(health.notes.begin(), health.notes.end(), note) != health.notes.end();
+  const bool known =
+      std::find(health.notes.begin(), health.notes.end(), note) != health.notes.end();
   if (!known && health.notes.size() < kMostHealthEntries) health.notes.push_back(note);
 }
 

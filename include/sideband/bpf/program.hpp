@@ -31,9 +31,9 @@ struct BpfFunction {
 /// What a batch says about a program. Whatever could not be read is zero or empty.
 struct ProgramInfo {
   ProgramId id{};
-  Nanos load_time{};  ///< Since boot.
-  bool info_read = false;  ///< False if only the kernel's load records were seen.
-  std::string name;        ///< In full.
+  Nanos load_time{};        ///< Since boot.
+  bool info_read = false;   ///< False if only the kernel's load records were seen.
+  std::string name;         ///< In full.
   std::string kernel_name;  ///< At most 15 characters.
   std::string tag;          ///< In hex.
   std::uint32_t type = 0;

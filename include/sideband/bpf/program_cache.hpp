@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <map>
@@ -46,6 +47,8 @@ class ProgramCache {
     for (const BpfFunction& function : life.program->info.functions) {
       ranges_.emplace(function.address, Range{&life, &function});
       longest_ = std::max(longest_, function.size);
+      lowest_ = std::min(lowest_.load(), function.address);
+      highest_ = std::max(highest_.load(), function.address + function.size);
     }
     return true;
   }
@@ -75,6 +78,7 @@ class ProgramCache {
   }
 
   [[nodiscard]] std::optional<ProgramAddress> resolve(std::uint64_t address, Instant time) const {
+    if (address < lowest_ || address >= highest_) return std::nullopt;
     const std::lock_guard lock{mutex_};
     const Range* best = nullptr;
     for (auto at = ranges_.upper_bound(address); at != ranges_.begin();) {
@@ -88,7 +92,8 @@ class ProgramCache {
       }
     }
     if (best == nullptr) return std::nullopt;
-    const std::uint64_t offset = raw(best->function->code_offset) + address - best->function->address;
+    const std::uint64_t offset =
+        raw(best->function->code_offset) + address - best->function->address;
     return ProgramAddress{best->life->program.get(), static_cast<CodeOffset>(offset)};
   }
 
@@ -138,6 +143,9 @@ class ProgramCache {
   std::multimap<std::uint64_t, Range> ranges_;
   std::vector<ProgramId> dead_;
   std::uint32_t longest_ = 0;
+  // Around all programs ever seen, so that the kernel's own frames need no lock.
+  std::atomic<std::uint64_t> lowest_{UINT64_MAX};
+  std::atomic<std::uint64_t> highest_{0};
   std::size_t weight_ = 0;
   std::size_t capacity_;
 };

@@ -92,8 +92,9 @@ inline void add_functions(ProgramInfo& info, const KernelProgram& kernel, const 
     const bool own_tag = index > 0 && index < kernel.tags.size();
     const std::string unnamed = index == 0 ? info.kernel_name : "F";
     const std::string& name = function.name.empty() ? unnamed : function.name;
-    function.symbol = concat("bpf_prog_", own_tag ? hex_bytes(bytes_of(kernel.tags[index])) : info.tag,
-                             name.empty() ? "" : "_", name);
+    function.symbol =
+        concat("bpf_prog_", own_tag ? hex_bytes(bytes_of(kernel.tags[index])) : info.tag,
+               name.empty() ? "" : "_", name);
   }
 }
 

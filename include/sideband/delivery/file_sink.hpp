@@ -30,7 +30,8 @@ class FileSink {
 
   [[nodiscard]] std::string_view io_name() const noexcept { return writer_.name(); }
 
-  /// Creates the folder and tries it, so that a wrong one is reported now and not an interval later.
+  /// Creates the folder and tries it, so that a wrong one is reported now and not an interval
+  /// later.
   void prepare() {
     const auto lock = folder_.lock();
     const auto file = lock ? folder_.create_file() : lock.error();

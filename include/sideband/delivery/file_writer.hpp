@@ -38,7 +38,8 @@ class FileWriter {
     while (!bytes.empty()) {
       const long written = write_some(file.get(), bytes, offset);
       if (written == -EINTR) continue;
-      if (written <= 0) return system_error("write", written < 0 ? static_cast<int>(-written) : EIO);
+      if (written <= 0)
+        return system_error("write", written < 0 ? static_cast<int>(-written) : EIO);
       bytes.remove_prefix(static_cast<std::size_t>(written));
       offset += static_cast<std::uint64_t>(written);
     }

@@ -113,8 +113,8 @@ class RecordingFolder {
   /// Recordings hold kernel addresses, so they are never readable by everyone.
   Result<NewFile> create_file() {
     const std::string number = std::to_string(10000 + files_created_ % 10000).substr(1);
-    std::string path = concat(path_, "/", prefix_, compact_utc(wall_now()), "-", writer_, "-", number,
-                              kRecordingSuffix);
+    std::string path = concat(path_, "/", prefix_, compact_utc(wall_now()), "-", writer_, "-",
+                              number, kRecordingSuffix);
     auto fd = Descriptor::adopt(::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0640),
                                 "creating a file");
     if (!fd) return fd.error();

@@ -95,9 +95,8 @@ class AddressSpace {
   }
 
   static bool still_mapped(const Region& region, const std::vector<MemoryArea>& areas) noexcept {
-    const auto area = std::partition_point(areas.begin(), areas.end(), [&](const MemoryArea& at) {
-      return at.end <= region.start;
-    });
+    const auto area = std::partition_point(
+        areas.begin(), areas.end(), [&](const MemoryArea& at) { return at.end <= region.start; });
     return area != areas.end() && area->executable && area->start <= region.start &&
            region.end <= area->end && area->inode == region.inode &&
            (area->inode == 0 || area->start - area->offset == region.file_base);
@@ -125,7 +124,8 @@ class AddressSpace {
     const std::uint64_t from = address - address % kCompared;
     const std::string running = read_own_memory(from, kCompared);
     for (Placement& original : std::exchange(region.originals, {})) {
-      const std::string stored = original.module->image->read_loaded(from - original.bias, kCompared);
+      const std::string stored =
+          original.module->image->read_loaded(from - original.bias, kCompared);
       if (stored.empty() || !running.starts_with(stored)) continue;
       region.placement = std::move(original);
       return;
@@ -171,7 +171,8 @@ class AddressSpace {
     while (last != regions_.end() && last->start < region.end) ++last;
 
     std::vector<Region> pieces;
-    if (first != last && first->start < region.start) pieces.emplace_back(*first).end = region.start;
+    if (first != last && first->start < region.start)
+      pieces.emplace_back(*first).end = region.start;
     const std::uint64_t end = region.end;
     const bool useful = region.placement.module || !region.originals.empty();
     if (useful && regions_.size() < kMostRegions) pieces.push_back(std::move(region));

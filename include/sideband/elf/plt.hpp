@@ -62,7 +62,8 @@ class Plt {
                                                              std::uint64_t slot) const {
     constexpr std::uint64_t kPiece = 2048 * sizeof(Elf64_Rela);
     for (std::uint64_t done = 0; done < table.size; done += kPiece) {
-      const std::string piece = image_->read(table.offset + done, std::min(kPiece, table.size - done));
+      const std::string piece =
+          image_->read(table.offset + done, std::min(kPiece, table.size - done));
       if (piece.empty()) break;
       for (ByteReader reader{piece}; !reader.rest().empty();) {
         const auto relocation = reader.read<Elf64_Rela>();

@@ -17,7 +17,8 @@ namespace sideband::detail {
 
 /// Never waits for the other end of a FIFO.
 inline Result<Descriptor> open_for_reading(const std::string& path) {
-  return Descriptor::adopt(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY), path);
+  return Descriptor::adopt(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY),
+                           path);
 }
 
 /// Up to `size` bytes at `offset`; fewer at the end of the file or on an error.

@@ -30,10 +30,8 @@ struct OwnSamplerOptions {
 class OwnSampler {
  public:
   static Result<OwnSampler> open(const OwnSamplerOptions& options) {
-    perf_event_attr anchor = dummy_event();
-    anchor.exclude_kernel = 1;
     const RingSize size = ring_size(options);
-    auto rings = RingSet::open(anchor, static_cast<TaskId>(::gettid()), size);
+    auto rings = RingSet::open(anchor_event(), static_cast<TaskId>(::gettid()), size);
     if (!rings) return explain_open_failure(rings.error(), paranoid_level());
 
     OwnSampler sampler{std::move(*rings), options};
@@ -82,6 +80,13 @@ class OwnSampler {
     attr_.remove_on_exec = 1;
   }
 
+  /// Needs no privilege, and is not inherited.
+  static perf_event_attr anchor_event() noexcept {
+    perf_event_attr attr = dummy_event();
+    attr.exclude_kernel = 1;
+    return attr;
+  }
+
   /// Room for about a tenth of a second of a busy CPU, within a cap for the whole machine.
   static RingSize ring_size(const OwnSamplerOptions& options) {
     constexpr std::size_t kMiB = std::size_t{1} << 20U;
@@ -120,6 +125,12 @@ class OwnSampler {
       }
       events_.push_back(std::move(*event));
     }
+    // When all of a thread's events are inherited, the kernel lets it trade them with its children
+    // at a context switch. A child that then exits takes the parent's progress towards its next
+    // sample along, and a thread that often starts short ones is hardly ever sampled.
+    if (auto keeper = open_event(anchor_event(), thread, rings_.members().front().cpu)) {
+      events_.push_back(std::move(*keeper));
+    }
     return {};
   }
 
@@ -135,7 +146,7 @@ class OwnSampler {
       for (const OwnThread& thread : *threads) {
         if (!chosen_events_.try_emplace(thread.id).second) continue;
         names_.set(thread.id, read_line(concat(thread.folder, "/comm")));
-        if (events_.size() + rings_.members().size() > most_events) {
+        if (events_.size() + rings_.members().size() >= most_events) {
           ++threads_missed_;
         } else if (const auto done = attach(thread.id); !done && done.error().code != ESRCH) {
           ++threads_missed_;

@@ -18,7 +18,7 @@ namespace sideband::detail {
 /// Sizes are powers of two.
 struct RingSize {
   std::size_t wanted = 0;
-  std::size_t least = 0;  ///< How far rings may shrink to fit the locked-memory budget.
+  std::size_t least = 0;      ///< How far rings may shrink to fit the locked-memory budget.
   bool wake_at_once = false;  ///< Otherwise the reader is woken when a ring is a quarter full.
 };
 

@@ -132,7 +132,8 @@ class BatchAssembler {
     std::int64_t previous = 0;
     for (const SampleLog::Hit& hit : hits) {
       const Nanos since_start = std::clamp(hit.time, span.start, span.end) - span.start;
-      const std::int64_t micros = std::chrono::floor<std::chrono::microseconds>(since_start).count();
+      const std::int64_t micros =
+          std::chrono::floor<std::chrono::microseconds>(since_start).count();
       times.samples.push_back(hit.stack);
       times.gaps_micros.push_back(static_cast<std::uint64_t>(micros - previous));
       previous = micros;

@@ -35,7 +35,8 @@ class ProfileBuilder {
 
   /// The mapping's own id is ignored. Equal mappings with different `owner`s stay apart.
   MappingId mapping(const Mapping& wanted, CodeKind kind, std::uint64_t owner = 0) {
-    const std::uint64_t hash = mix(mix(mix(raw(wanted.file), raw(wanted.build_id)), wanted.start), owner);
+    const std::uint64_t hash =
+        mix(mix(mix(raw(wanted.file), raw(wanted.build_id)), wanted.start), owner);
     const auto found = mappings_.intern(hash, [&](std::uint32_t at) {
       const Mapping& known = profile_.mappings[at];
       return known.file == wanted.file && known.build_id == wanted.build_id &&
@@ -53,11 +54,12 @@ class ProfileBuilder {
 
   FunctionId function(std::string_view name, std::string_view system_name, std::string_view file) {
     const Function wanted{{}, string(name), string(system_name), string(file)};
-    const auto found = functions_.intern(mix(mix(0, raw(wanted.name)), raw(wanted.file)), [&](std::uint32_t at) {
-      const Function& known = profile_.functions[at];
-      return known.name == wanted.name && known.system_name == wanted.system_name &&
-             known.file == wanted.file;
-    });
+    const auto found =
+        functions_.intern(mix(mix(0, raw(wanted.name)), raw(wanted.file)), [&](std::uint32_t at) {
+          const Function& known = profile_.functions[at];
+          return known.name == wanted.name && known.system_name == wanted.system_name &&
+                 known.file == wanted.file;
+        });
     const auto id = static_cast<FunctionId>(found.index + 1);
     if (found.is_new) profile_.functions.emplace_back(wanted).id = id;
     return id;

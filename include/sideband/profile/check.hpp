@@ -93,8 +93,8 @@ class BatchChecker {
   void check_extension(const Extension& extension) noexcept {
     const Profile& batch = *batch_;
     const Health& health = extension.health;
-    require_amounts({health.sampled_cpu, health.process_user_cpu, health.process_system_cpu,
-                     health.agent_cpu});
+    require_amounts(
+        {health.sampled_cpu, health.process_user_cpu, health.process_system_cpu, health.agent_cpu});
     require(extension.mapping_kinds.size() == batch.mappings.size(), "list of mapping kinds");
     require(extension.times.samples.size() == extension.times.gaps_micros.size(), "list of times");
     for (const std::uint32_t sample : extension.times.samples) {

@@ -38,8 +38,8 @@ class FrameWriter {
   Result<std::string> batch(Bytes profile) {
     if (profile.size() > kLargestContent) return Error{"a batch is larger than 64 MiB", E2BIG};
     std::string frame(::ZSTD_compressBound(profile.size()), '\0');
-    const std::size_t size =
-        ::ZSTD_compress2(context_.get(), frame.data(), frame.size(), profile.data(), profile.size());
+    const std::size_t size = ::ZSTD_compress2(context_.get(), frame.data(), frame.size(),
+                                              profile.data(), profile.size());
     if (::ZSTD_isError(size) != 0) return Error{concat("zstd: ", ::ZSTD_getErrorName(size))};
     return frame.substr(0, size);
   }

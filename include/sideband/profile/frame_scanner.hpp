@@ -97,7 +97,8 @@ class FrameScanner {
     ByteReader reader{head};
     const auto magic = reader.read<std::uint32_t>();
     const auto length = reader.read<std::uint32_t>();
-    if (!reader.ok() || (magic & ZSTD_MAGIC_SKIPPABLE_MASK) != ZSTD_MAGIC_SKIPPABLE_START) return {};
+    if (!reader.ok() || (magic & ZSTD_MAGIC_SKIPPABLE_MASK) != ZSTD_MAGIC_SKIPPABLE_START)
+      return {};
     return start + kSkippableHeaderSize + length;
   }
 

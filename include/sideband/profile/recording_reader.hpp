@@ -57,7 +57,8 @@ class RecordingReader {
 
   FileFindings findings() {
     FileFindings found{scanner_.size(), batches_, scanner_.damaged_bytes(), refused_};
-    add_count(found.refused, "it would expand past the limit of 64 MiB", scanner_.oversized_frames());
+    add_count(found.refused, "it would expand past the limit of 64 MiB",
+              scanner_.oversized_frames());
     found.is_recording = batches_ != 0 || !found.refused.empty() ||
                          (scanner_.begins_with_frame() && !has_foreign_frame_);
     return found;
@@ -88,7 +89,8 @@ class RecordingReader {
     }
     if (version > kFormatVersion) {
       add_count(refused_,
-                concat("it has format version ", std::to_string(version), "; use a newer sideband"), 1);
+                concat("it has format version ", std::to_string(version), "; use a newer sideband"),
+                1);
       return std::nullopt;
     }
     auto batch = decode<Profile>(frame.content);

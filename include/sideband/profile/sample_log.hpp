@@ -66,8 +66,9 @@ class SampleLog {
     const auto found = stack_index_.intern(hash, [&](std::uint32_t at) {
       const std::span<const std::uint32_t> known = frames_of(stacks_[at]);
       return stacks_[at].owner == owner &&
-             std::equal(frames.begin(), frames.end(), known.begin(), known.end(),
-                        [&](const Frame& frame, std::uint32_t index) { return frame == frames_[index]; });
+             std::equal(
+                 frames.begin(), frames.end(), known.begin(), known.end(),
+                 [&](const Frame& frame, std::uint32_t index) { return frame == frames_[index]; });
     });
     if (found.is_new) {
       stacks_.push_back({owner, static_cast<std::uint32_t>(frame_indexes_.size()),
@@ -106,7 +107,8 @@ class SampleLog {
     if (found.is_new) {
       frames_.push_back(frame);
       auto owner = frame.retain_owner();
-      if (owner && (owners_.empty() || owners_.back() != owner)) owners_.push_back(std::move(owner));
+      if (owner && (owners_.empty() || owners_.back() != owner))
+        owners_.push_back(std::move(owner));
     }
     return found.index;
   }

@@ -209,9 +209,7 @@ void fields(Is<BpfLine> auto& message, auto&& field) {
   field(6, message.column);
 }
 
-void fields(Is<LineTable> auto& message, auto&& field) {
-  field(1, message.lines);
-}
+void fields(Is<LineTable> auto& message, auto&& field) { field(1, message.lines); }
 
 void fields(Is<Part> auto& message, auto&& field) {
   field(1, message.kind);
@@ -219,8 +217,6 @@ void fields(Is<Part> auto& message, auto&& field) {
   field(3, message.content);
 }
 
-void fields(Is<SideRecord> auto& message, auto&& field) {
-  field(1, message.part);
-}
+void fields(Is<SideRecord> auto& message, auto&& field) { field(1, message.part); }
 
 }  // namespace sideband::detail

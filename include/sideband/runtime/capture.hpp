@@ -37,9 +37,11 @@ class Capture {
     for (bool last = false; !last;) {
       const Nanos left = batch_start_ + control_->config().interval - now();
       if (!poller.wait(queue_->full() ? kRetry : std::min(left, kLongestSleep))) {
-        control_->fail({"the host closed the agent's descriptors, which could not be kept apart "
-                        "because close_range is not available",
-                        EBADF});
+        control_->fail(
+            {"the host closed the agent's descriptors, which could not be kept apart "
+             "because close_range is not available",
+             EBADF});
+        sources_->description.notes = control_->health().notes;  // For the last batch.
       }
       const Requests requests = control_->requests();
       last = requests.stop;
@@ -55,19 +57,20 @@ class Capture {
   static constexpr Nanos kRescanInterval = std::chrono::seconds{5};
 
   void turn(const Requests& requests) {
-    const ProcessCpu cpu = ProcessCpu::read();
     const Instant until = now();
     const bool asked = requests.stop || requests.flush != flushed_;
+    const bool due =
+        until >= batch_start_ + control_->config().interval || collector_->log().ripe();
+    // While the output thread is behind, the batch grows longer instead.
+    const bool ends_batch = requests.stop || ((due || asked) && !queue_->full());
+    const ProcessCpu cpu = ends_batch ? ProcessCpu::read() : ProcessCpu{};
+
     // Whoever asks for a flush expects all samples up to now in it.
     while (!collector_->collect(until) && asked && now() < until + kSideBandPatience) {
       std::this_thread::sleep_for(std::chrono::milliseconds{1});
     }
     if (requests.stop) collector_->abandon_waiting();
-    meter_.update();
-
-    // While the output thread is behind, the batch grows longer instead.
-    const bool due = until >= batch_start_ + control_->config().interval || collector_->log().ripe();
-    if (requests.stop || ((due || asked) && !queue_->full())) end_batch(until, cpu, requests.flush);
+    if (ends_batch) end_batch(until, cpu, requests.flush);
     if (until >= rescanned_ + kRescanInterval) {
       collector_->rescan();
       rescanned_ = until;
@@ -86,6 +89,7 @@ class Capture {
     cpu_at_start_ = cpu;
     if (sources_->side_band) sources_->side_band->report(health);
     accumulate(health, sources_->description);
+    meter_.update();
     queue_->push(std::move(batch));
     control_->ring();
   }

@@ -120,7 +120,8 @@ class Collector {
     if (current_.user.empty() && current_.kernel.empty()) current_.cut = Cut::stack_unreadable;
 
     if (current_.kernel.empty() || current_.time <= settled_) return add(current_);
-    if (waiting_.size() >= kMostWaiting) return add_count(health_.samples_lost, "side_band_late", 1);
+    if (waiting_.size() >= kMostWaiting)
+      return add_count(health_.samples_lost, "side_band_late", 1);
     Waiting& waiting = waiting_.emplace_back(Waiting{current_, {}});
     for (const CodeAddress& code : current_.user) {
       if (code.module != nullptr) waiting.modules.push_back(code.module->shared_from_this());
@@ -150,7 +151,8 @@ class Collector {
     bool has_bpf = false;
     for (const std::uint64_t address : sample.kernel) {
       const auto place = resolve_bpf(address, sample.time, /*is_caller=*/!frames_.empty());
-      frames_.push_back(place ? Frame::bpf(*place->program, place->offset) : Frame::kernel(address));
+      frames_.push_back(place ? Frame::bpf(*place->program, place->offset)
+                              : Frame::kernel(address));
       has_bpf = has_bpf || place;
     }
     return has_bpf;

@@ -33,7 +33,8 @@ inline std::string random_instance_id() {
   std::array<char, 16> random{};
   // Early in a boot there may be no randomness yet; the time and the pid still differ.
   [[maybe_unused]] const ssize_t got = ::getrandom(random.data(), random.size(), GRND_NONBLOCK);
-  return hex_bytes(content_key(concat(bytes_of(wall_now()), bytes_of(own_process()), bytes_of(random))));
+  return hex_bytes(
+      content_key(concat(bytes_of(wall_now()), bytes_of(own_process()), bytes_of(random))));
 }
 
 inline HostFacts read_host_facts() {

@@ -68,7 +68,8 @@ class Pipeline {
       run_guarded(*control_, [&]() -> Result<void> {
         auto frames = FrameWriter::create();
         if (!frames) return frames.error();
-        Output{*control_, table_, std::move(kernel), std::move(*frames)}.run(queue_, *wake_capture_);
+        Output{*control_, table_, std::move(kernel), std::move(*frames)}.run(queue_,
+                                                                             *wake_capture_);
         return {};
       });
     });
@@ -110,10 +111,9 @@ class Pipeline {
   void announce() {
     const Health& description = sources_->description;
     Log& log = control_->log();
-    log.write(LogLevel::info,
-              concat("profiling ", control_->config().service, " at ",
-                     std::to_string(description.rate_asked), " Hz into ", control_->config().dir,
-                     " (BPF: ", description.bpf, ")"));
+    log.write(LogLevel::info, concat("profiling ", control_->config().service, " at ",
+                                     std::to_string(description.rate_asked), " Hz into ",
+                                     control_->config().dir, " (BPF: ", description.bpf, ")"));
     for (const std::string& note : description.notes) log.write(LogLevel::warn, note);
     control_->add_health(description);
     control_->announce_start({});

@@ -49,8 +49,9 @@ inline SidebandProcessSlot* find_slot_note(Bytes notes, std::size_t alignment) n
     at = aligned(content + note.n_descsz);
     if (at <= notes.size() && note.n_type == 1 && note.n_descsz == 4 &&
         until_nul(name) == "Sideband") {
-      const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(notes.data()) + content +
-                                     static_cast<std::uintptr_t>(load<std::int32_t>(notes, content));
+      const std::uintptr_t address =
+          reinterpret_cast<std::uintptr_t>(notes.data()) + content +
+          static_cast<std::uintptr_t>(load<std::int32_t>(notes, content));
       return reinterpret_cast<SidebandProcessSlot*>(address);  // NOLINT(performance-no-int-to-ptr)
     }
   }

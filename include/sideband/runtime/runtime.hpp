@@ -36,7 +36,8 @@ class Runtime {
     if (!guard) return guard.error();
     Handle runtime{new Runtime{std::move(*guard), std::make_shared<Control>(std::move(config))}};
     SidebandProcessSlot& slot = process_slot();
-    if (!claim(slot.agent_pid)) return Error{"an agent is already running in this process", EALREADY};
+    if (!claim(slot.agent_pid))
+      return Error{"an agent is already running in this process", EALREADY};
     runtime->slot_ = &slot;
     if (const auto started = runtime->start_threads(); !started) return started.error();
     return runtime;
@@ -60,7 +61,9 @@ class Runtime {
     return control_->flush(now() + kPatience);
   }
 
-  [[nodiscard]] Health health() const { return guard_.in_creator() ? control_->health() : Health{}; }
+  [[nodiscard]] Health health() const {
+    return guard_.in_creator() ? control_->health() : Health{};
+  }
 
  private:
   static constexpr Nanos kPatience = std::chrono::seconds{10};

@@ -53,8 +53,8 @@ class ModuleSymbols {
 
   /// Valid until the next call.
   const FunctionName& name_at(std::uint64_t address) {
-    const auto symbol = symbols_.find(address);
-    const auto stub = symbol ? std::nullopt : plt_.stub_at(address);
+    const auto stub = plt_.stub_at(address);
+    const auto symbol = stub ? std::nullopt : symbols_.find(address);
     std::uint64_t start = 0;
     if (symbol) {
       start = symbols_.start(*symbol);

@@ -34,7 +34,8 @@ struct Symbol {
 inline std::string bpf_function_name(const ProgramInfo& program, const BpfFunction& function) {
   const auto index = &function - program.functions.data();
   if (index == 0) return concat("bpf:", program.name);
-  const std::string name = function.name.empty() ? concat("F", std::to_string(index)) : function.name;
+  const std::string name =
+      function.name.empty() ? concat("F", std::to_string(index)) : function.name;
   return concat("bpf:", program.name, "/", name);
 }
 

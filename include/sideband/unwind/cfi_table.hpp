@@ -120,12 +120,14 @@ class CfiTable {
     std::array<Dwarf_Op, 3> storage{};
     Dwarf_Op* steps = nullptr;
     std::size_t count = 0;
-    if (::dwarf_frame_register(frame, static_cast<int>(number), storage.data(), &steps, &count) != 0 ||
+    if (::dwarf_frame_register(frame, static_cast<int>(number), storage.data(), &steps, &count) !=
+            0 ||
         count == 0) {
       return {};
     }
     const unsigned last = steps[count - 1].atom;
-    const bool is_cfa = count == 2 && steps[0].atom == DW_OP_call_frame_cfa && last == DW_OP_stack_value;
+    const bool is_cfa =
+        count == 2 && steps[0].atom == DW_OP_call_frame_cfa && last == DW_OP_stack_value;
     if (number == arch::kStackPointer && is_cfa) return {};  // That goes without saying.
     return {copy(steps, count), last != DW_OP_stack_value && last != DW_OP_regx};
   }

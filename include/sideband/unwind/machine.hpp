@@ -18,12 +18,11 @@ namespace arch = x86_64;
 /// The registers of one frame, by DWARF number. Those that a call clobbers become unknown.
 class Registers {
  public:
-  /// From a perf sample taken with `arch::kPerfRegisterMask`.
+  /// From all the values of a perf sample taken with `arch::kPerfRegisterMask`.
   static Registers from_sample(Bytes values) noexcept {
     Registers registers;
-    ByteReader reader{values};
-    for (const unsigned number : arch::kPerfOrder) {
-      registers.set(number, reader.read<std::uint64_t>());
+    for (std::size_t index = 0; index < arch::kPerfOrder.size(); ++index) {
+      registers.set(arch::kPerfOrder[index], load<std::uint64_t>(values, index * 8));
     }
     return registers;
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -60,6 +61,7 @@ class Unwinder {
     if (rules_.size() >= kMostRules) *this = {};
     Registers registers = state.registers;
     const StackCopy stack{registers.sp(), state.stack};
+    prefetch(state.stack);
     bool interrupted = true;
     for (std::size_t depth = 0; depth < kMostFrames; ++depth) {
       if (registers.pc() == 0) return std::nullopt;  // The convention for the end of a stack.
@@ -106,6 +108,14 @@ class Unwinder {
     std::weak_ptr<const Module> module;
     std::unique_ptr<CfiTable> cfi;
   };
+
+  /// Another CPU wrote the copy, and each step needs the one before, so the misses would add up.
+  static void prefetch(Bytes stack) noexcept {
+    constexpr std::size_t kUsualDepth = 2048;
+    for (std::size_t at = 0; at < std::min(stack.size(), kUsualDepth); at += 64) {
+      __builtin_prefetch(stack.data() + at);
+    }
+  }
 
   static bool is_first_frame(const Rule& rule, const Registers& registers) noexcept {
     return rule.kind == Rule::Kind::outermost ||

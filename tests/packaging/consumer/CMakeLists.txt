@@ -1,0 +1,20 @@
+cmake_minimum_required(VERSION 3.21)
+project(consumer CXX)
+
+if(SIDEBAND_GIT_URL)
+  include(FetchContent)
+  FetchContent_Declare(sideband GIT_REPOSITORY "${SIDEBAND_GIT_URL}" GIT_TAG main)
+  FetchContent_MakeAvailable(sideband)
+  if(TARGET sideband_tool OR TARGET shop OR TARGET unit_tests OR TARGET sideband_bench)
+    message(FATAL_ERROR "Sideband builds more than its headers in another project")
+  endif()
+else()
+  find_package(sideband 0.1 REQUIRED)
+endif()
+
+add_library(hidden SHARED library.cpp)
+set_target_properties(hidden PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+target_link_libraries(hidden PRIVATE sideband::sideband)
+
+add_executable(consumer main.cpp second.cpp)
+target_link_libraries(consumer PRIVATE hidden sideband::sideband)

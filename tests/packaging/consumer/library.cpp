@@ -1,0 +1,6 @@
+#include <sideband/auto.hpp>
+
+/// What this library's own copy of the code says to starting an agent.
+extern "C" [[gnu::visibility("default")]] bool library_can_start(const char* dir) {
+  return sideband::Agent::start({.dir = dir}).has_value();
+}

@@ -1,0 +1,152 @@
+#include <random>
+
+#include "sideband/profile/encode.hpp"
+#include "sideband/profile/recording_reader.hpp"
+#include "support/recording.hpp"
+
+namespace sideband::test {
+namespace {
+
+class Format : public Test {
+ protected:
+  /// The sequence numbers of the batches in a file of these bytes.
+  std::vector<std::uint64_t> read(const std::string& bytes) {
+    write_whole(file_, bytes);
+    auto reader = RecordingReader::open(file_);
+    std::vector<std::uint64_t> sequences;
+    while (const auto batch = reader->next()) sequences.push_back(batch->extension->sequence);
+    findings_ = reader->findings();
+    return sequences;
+  }
+
+  static std::string batch(std::uint64_t sequence) {
+    return FakeBatch{.sequence = sequence}.frame();
+  }
+
+  static std::string side_record() {
+    return *FrameWriter::create()->side_record(
+        encode(SideRecord{Part{PartKind::btf, {"k"}, {"content"}}}));
+  }
+
+  Scratch scratch_;
+  std::string file_ = scratch_ / "file.sband";
+  FileFindings findings_;
+};
+
+TEST_F(Format, RoundTripKeepsEveryByte) {
+  const Stored golden = read_stored(source_path("tests/data/format-1.sband"));
+  const std::string bytes = encode(golden.batches.at(0));
+  EXPECT_TRUE(encode(*decode<Profile>(bytes)) == bytes);
+}
+
+TEST_F(Format, GoldenRecordingOfVersion1OpensWhole) {
+  const std::string path = source_path("tests/data/format-1.sband");
+  const Stored stored = read_stored(path);
+  ASSERT_EQ(stored.batches.size(), 1U);
+  EXPECT_EQ(stored.damaged_bytes, 0U);
+  const Extension& extension = *stored.batches[0].extension;
+  EXPECT_EQ(extension.version, 1U);
+  EXPECT_EQ(extension.process.service, "shop");
+  EXPECT_EQ(extension.host.hostname, "demo");
+  EXPECT_EQ(extension.health.rate_asked, 499U);
+  EXPECT_EQ(extension.programs.size(), 2U);
+  // GOLDEN
+}
+
+TEST_F(Format, TornAtAnyByteKeepsTheFinishedBatches) {
+  const std::string whole = batch(0) + side_record() + batch(1);
+  for (std::size_t size = 1; size < whole.size(); ++size) {
+    const std::vector<std::uint64_t> found = read(whole.substr(0, size));
+    ASSERT_EQ(found.size(), size >= batch(0).size() ? 1U : 0U) << size;
+    ASSERT_TRUE(findings_.is_recording) << size;
+    const bool at_a_seam = size == batch(0).size() || size == whole.size() - batch(1).size();
+    ASSERT_EQ(findings_.damaged_bytes == 0, at_a_seam) << size;
+  }
+}
+
+TEST_F(Format, DamageAtAnyByteLosesOnlyItsOwnFrame) {
+  const std::string before = batch(0);
+  const std::string middle = side_record() + batch(1);
+  const std::string expected = encode(FakeBatch{.sequence = 1}.profile());
+  for (std::size_t at = 0; at < middle.size(); ++at) {
+    std::string damaged = middle;
+    damaged[at] = static_cast<char>(damaged[at] ^ 0x55);
+    const std::vector<std::uint64_t> found = read(before + damaged + batch(2));
+    if (at < side_record().size()) {
+      ASSERT_THAT(found, ElementsAre(0, 1, 2)) << at;
+    } else if (found.size() == 3) {  // zstd has a few bits that mean nothing.
+      ASSERT_EQ(encode(read_stored(file_).batches[1]), expected) << at;
+    } else {
+      ASSERT_THAT(found, ElementsAre(0, 2)) << at;
+      ASSERT_TRUE(findings_.damaged_bytes != 0 || !findings_.refused.empty()) << at;
+    }
+  }
+}
+
+TEST_F(Format, FindsBatchesAfterLongStretchesOfJunk) {
+  for (const std::size_t size : {131'069U, 131'070U, 131'071U, 131'072U, 1'000'000U}) {
+    EXPECT_THAT(read(std::string(size, '\0') + batch(0)), ElementsAre(0)) << size;
+    EXPECT_EQ(findings_.damaged_bytes, size);
+  }
+}
+
+TEST_F(Format, SkipsRecordsAndFieldsThatItDoesNotKnow) {
+  std::string extended = encode(FakeBatch{.sequence = 1}.profile());
+  protozero::pbf_writer{extended}.add_string(2000, "from a later version");
+  auto frames = FrameWriter::create();
+  const std::string foreign = concat("\x50\x2A\x4D\x18", bytes_of(std::uint32_t{3}), "abc");
+  EXPECT_THAT(
+      read(batch(0) + *frames->side_record("\x78\x01") + foreign + *frames->batch(extended)),
+      ElementsAre(0, 1));
+  EXPECT_EQ(findings_.damaged_bytes, 0U);
+}
+
+TEST_F(Format, RefusesALaterVersionByName) {
+  Profile profile = FakeBatch{}.profile();
+  profile.extension->version = 2;
+  EXPECT_THAT(read(frame_of(profile) + batch(1)), ElementsAre(1));
+  EXPECT_THAT(findings_.refused.at(0).reason, HasSubstr("format version 2"));
+}
+
+TEST_F(Format, RefusesDanglingReferences) {
+  const std::vector<std::function<void(Profile&)>> faults{
+      [](Profile& profile) { profile.samples[0].locations[0] = LocationId{99}; },
+      [](Profile& profile) { profile.samples[0].values.pop_back(); },
+      [](Profile& profile) { profile.samples[0].values[1] = -1; },
+      [](Profile& profile) { profile.locations[0].lines.clear(); },
+      [](Profile& profile) { profile.functions[0].name = StringId{99}; },
+      [](Profile& profile) { profile.extension->times.samples[0] = 99; },
+      [](Profile& profile) { profile.extension->times.gaps_micros[0] = UINT64_MAX; },
+      [](Profile& profile) { profile.extension->mapping_kinds.clear(); }};
+  for (const auto& fault : faults) {
+    Profile profile = FakeBatch{}.profile();
+    fault(profile);
+    EXPECT_THAT(read(frame_of(profile) + batch(1)), ElementsAre(1));
+    EXPECT_EQ(total(findings_.refused), 1U);
+  }
+}
+
+TEST_F(Format, RefusesTablesThatWouldTakeTooMuchMemory) {
+  std::string bytes = encode(FakeBatch{}.profile());
+  for (int sample = 0; sample < 2'000'000; ++sample) bytes.append("\x12\x00", 2);
+  EXPECT_EQ(decode<Profile>(bytes).error().code, E2BIG);
+}
+
+TEST_F(Format, MutatedContentIsRefusedOrSafeToMerge) {
+  std::mt19937 random{1};  // NOLINT(cert-msc32-c, cert-msc51-cpp)
+  auto frames = FrameWriter::create();
+  std::string file;
+  for (int round = 0; round < 3000; ++round) {
+    std::string bytes = encode(FakeBatch{.entries = {{{"main", "bpf:filter"}, 3}},
+                                         .sequence = static_cast<std::uint64_t>(round)}
+                                   .profile());
+    bytes[random() % bytes.size()] = static_cast<char>(random());
+    file += *frames->batch(bytes);
+  }
+  EXPECT_THAT(read(file).size(), AllOf(Gt(100U), Lt(3000U)));
+  EXPECT_EQ(run_tool({"report", file_}).status, 0);
+  EXPECT_EQ(run_tool({"export", "-f", "folded", "-o", "-", file_}).status, 0);
+}
+
+}  // namespace
+}  // namespace sideband::test

@@ -1,0 +1,16 @@
+#!/usr/bin/env bash
+# Installs what the tests need, builds everything in build/, and runs the tests.
+# Arguments go to ctest, for example: tests/run.sh -R Bpf
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+cmake/install-deps.sh tests
+cmake -S . -B build -G Ninja >/dev/null
+cmake --build build --parallel "$(nproc)"
+
+status=0
+ctest --test-dir build --output-on-failure --no-tests=error "$@" || status=$?
+# ctest lists the skipped tests, but not their reasons.
+grep -h -A1 ': Skipped$' build/Testing/Temporary/LastTest.log | grep -v -e ': Skipped$' -e '^--$' |
+  sort | uniq -c | sed 's/^ *\([0-9]*\)/\1 skipped:/' || true
+exit "$status"

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "support/process.hpp"
+
+namespace sideband::detail {}
+
+namespace sideband::test {
+
+// NOLINTBEGIN(google-build-using-namespace)
+using namespace detail;
+using namespace testing;
+// NOLINTEND(google-build-using-namespace)
+
+std::string tool_path();
+std::string preload_path();
+std::string workload_path(const std::string& name);
+std::string source_path(const std::string& name);
+std::string build_path(const std::string& name = "");
+
+Outcome run_tool(std::vector<std::string> arguments);
+
+/// `command` under the preloaded agent, at 999 Hz and without host sampling, recording into `dir`.
+Launch profiled(std::vector<std::string> command, const std::string& dir,
+                std::map<std::string, std::string> environment = {});
+
+/// Polls for up to 20 seconds.
+bool eventually(const std::function<bool()>& holds);
+
+std::size_t count_lines(const std::string& text);
+
+/// The files in `dir`, sorted.
+std::vector<std::string> files_in(const std::string& dir);
+
+enum class Need {
+  user_sampling,
+  unprivileged_user_sampling,  ///< And no more than that: `perf_event_paranoid` 2.
+  kernel_sampling,             ///< With names.
+  bpf,                         ///< Loading programs, and sampling the host.
+  io_uring,
+  root,
+};
+
+/// What the kernel or our privileges lack for `need`; empty if nothing.
+std::string lack_of(Need need);
+
+}  // namespace sideband::test
+
+/// Skips the test and says why. In CI, where nothing should be lacking, it fails instead.
+#define SIDEBAND_NEEDS(need)                                                       \
+  if (const std::string lack = lack_of(Need::need); !lack.empty()) {               \
+    if (std::getenv("CI") != nullptr) FAIL() << "unexpected skip in CI: " << lack; \
+    GTEST_SKIP() << lack;                                                          \
+  }                                                                                \
+  static_assert(true)

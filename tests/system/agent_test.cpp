@@ -1,0 +1,190 @@
+// The public API, in this process.
+
+#include "sideband/agent.hpp"
+
+#include <sys/epoll.h>
+#include <sys/wait.h>
+
+#include <atomic>
+#include <latch>
+#include <mutex>
+#include <thread>
+
+#include "support/recording.hpp"
+#include "workloads/burn.hpp"
+
+namespace sideband::test {
+namespace {
+
+WORKLOAD_FUNCTION void old_thread_work() { workload::burn(0.02); }
+WORKLOAD_FUNCTION void new_thread_work() { workload::burn(0.05); }
+WORKLOAD_FUNCTION void main_work() { workload::burn(0.2); }
+
+class AgentApi : public Test {
+ protected:
+  void SetUp() override { SIDEBAND_NEEDS(user_sampling); }
+
+  Scratch scratch_;
+  Config config_{.dir = scratch_.path(), .hz = 999, .bpf = BpfMode::off, .log = LogLevel::off};
+};
+
+TEST_F(AgentApi, FlushWritesABatchAndHealthSumsThem) {
+  const auto agent = Agent::start(config_);
+  ASSERT_TRUE(agent) << agent.error().message;
+  EXPECT_EQ(agent->health().sampler, "perf");
+  for (std::uint64_t round = 1; round <= 2; ++round) {
+    main_work();
+    ASSERT_TRUE(agent->flush());
+    const Recording recording{scratch_.path()};
+    EXPECT_EQ(recording.merged().batches, round);
+    EXPECT_GT(recording.count("main_work"), 170 * round);
+    EXPECT_EQ(agent->health().samples, recording.health().samples);
+  }
+}
+
+TEST_F(AgentApi, SamplesThreadsFromBeforeAndAfterTheStart) {
+  std::latch started{1};
+  std::vector<std::jthread> threads(40);
+  for (std::jthread& thread : threads) {
+    thread = std::jthread{[&] {
+      started.wait();
+      old_thread_work();
+      std::jthread{&new_thread_work}.join();
+    }};
+  }
+  const auto agent = Agent::start(config_);
+  started.count_down();
+  threads.clear();
+  ASSERT_TRUE(agent && agent->flush());
+  // Each thread leaves up to one period on each CPU unsampled.
+  const Recording recording{scratch_.path()};
+  EXPECT_NEAR(static_cast<double>(recording.count("old_thread_work")), 780, 100)
+      << recording.describe();
+  EXPECT_NEAR(static_cast<double>(recording.count("new_thread_work")), 1980, 150);
+}
+
+TEST_F(AgentApi, ThreadsBornDuringTheStartAreCountedOnce) {
+  std::latch started{1};
+  std::atomic<bool> spawning{true};
+  std::vector<std::jthread> threads;
+  std::jthread spawner{[&] {
+    while (spawning && threads.size() < 100) {
+      threads.emplace_back([&] {
+        started.wait();
+        old_thread_work();
+      });
+      std::this_thread::sleep_for(std::chrono::microseconds{200});
+    }
+  }};
+  const auto agent = Agent::start(config_);
+  spawning = false;
+  spawner.join();
+  const auto expected = static_cast<double>(threads.size()) * 19.5;
+  started.count_down();
+  threads.clear();
+  ASSERT_TRUE(agent && agent->flush());
+  EXPECT_NEAR(static_cast<double>(Recording{scratch_.path()}.count("old_thread_work")), expected,
+              expected * 0.12 + 3);
+}
+
+TEST_F(AgentApi, ThreadsPastTheDescriptorLimitAreReported) {
+  const rlimit limit{64 + 4 * std::thread::hardware_concurrency(), 1024};
+  ASSERT_EQ(::setrlimit(RLIMIT_NOFILE, &limit), 0);
+  std::latch started{1};
+  std::vector<std::jthread> threads(100);
+  for (std::jthread& thread : threads) thread = std::jthread{[&] { started.wait(); }};
+  const auto agent = Agent::start(config_);
+  started.count_down();
+  ASSERT_TRUE(agent) << agent.error().message;
+  EXPECT_THAT(agent->health().notes, Contains(HasSubstr("are not sampled: raise RLIMIT_NOFILE")));
+  EXPECT_TRUE(agent->flush());
+}
+
+TEST_F(AgentApi, SecondStartFailsUntilTheFirstHasStopped) {
+  {
+    const auto first = Agent::start(config_);
+    ASSERT_TRUE(first);
+    const auto second = Agent::start(config_);
+    ASSERT_FALSE(second);
+    EXPECT_THAT(second.error().message, HasSubstr("already running"));
+    EXPECT_FALSE(Agent::start(config_));
+  }
+  EXPECT_TRUE(Agent::start(config_));
+}
+
+TEST_F(AgentApi, WrongConfigIsNamed) {
+  EXPECT_THAT(Agent::start({}).error().message, HasSubstr("SIDEBAND_DIR"));
+  config_.hz = 0;
+  EXPECT_THAT(Agent::start(config_).error().message, HasSubstr("Config::hz"));
+  ::setenv("SIDEBAND_INTERVAL", "soon", 1);
+  EXPECT_THAT(Agent::start(Config::from_env()).error().message,
+              HasSubstr("SIDEBAND_INTERVAL=\"soon\""));
+  ::unsetenv("SIDEBAND_INTERVAL");
+}
+
+TEST_F(AgentApi, CallbackGetsMessagesAndFlushGetsTheCause) {
+  std::mutex mutex;
+  std::string messages;
+  config_.dir = "/dev/null/recordings";
+  config_.log = LogLevel::warn;
+  config_.log_callback = [&](LogLevel /*level*/, std::string_view message) {
+    const std::lock_guard lock{mutex};
+    messages += message;
+    throw std::runtime_error{"the agent survives this"};
+  };
+  {
+    const auto agent = Agent::start(config_);
+    ASSERT_TRUE(agent);
+    EXPECT_EQ(agent->flush().error().code, ENOTDIR);
+  }
+  EXPECT_THAT(messages, HasSubstr("cannot write to /dev/null/recordings"));
+}
+
+TEST_F(AgentApi, ForkedChildCannotTouchTheParentsButMayStartItsOwn) {
+  std::optional agent{Agent::start(config_)};
+  ASSERT_TRUE(*agent);
+  const pid_t child = ::fork();
+  if (child == 0) {
+    const bool inert = !(*agent)->flush() && (*agent)->health().sampler.empty();
+    agent.reset();
+    config_.dir = scratch_ / "child";
+    const auto own = Agent::start(config_);
+    new_thread_work();
+    ::_exit(inert && own && own->flush() ? 0 : 1);
+  }
+  int status = -1;
+  ::waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+  EXPECT_GT(Recording{scratch_ / "child"}.count("new_thread_work"), 30);
+  fs::remove_all(scratch_ / "child");
+  main_work();
+  ASSERT_TRUE((*agent)->flush());
+  const Recording parent{scratch_.path()};
+  EXPECT_GT(parent.count("main_work"), 170);
+  EXPECT_EQ(parent.count("new_thread_work"), 0);
+}
+
+TEST_F(AgentApi, CyclesLeakNothingAndInterruptNoWait) {
+  std::atomic<bool> done{false};
+  std::atomic<int> interruptions{0};
+  const int epoll = ::epoll_create1(EPOLL_CLOEXEC);
+  std::jthread waiter{[&] {
+    for (epoll_event event{}; !done;)
+      interruptions += ::epoll_wait(epoll, &event, 1, 20) < 0 ? 1 : 0;
+  }};
+  const auto footprint = [] {
+    return std::tuple{files_in("/proc/self/fd").size(), files_in("/proc/self/task").size(),
+                      read_whole("/proc/self/maps").find("anon_inode")};
+  };
+  const auto before = footprint();
+  config_.bpf = BpfMode::automatic;
+  for (int cycle = 0; cycle < 20; ++cycle) EXPECT_TRUE(Agent::start(config_));
+  EXPECT_TRUE(eventually([&] { return footprint() == before; }));
+  done = true;
+  waiter.join();
+  ::close(epoll);
+  EXPECT_EQ(interruptions, 0);
+}
+
+}  // namespace
+}  // namespace sideband::test

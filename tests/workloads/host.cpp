@@ -1,0 +1,78 @@
+// host CASE [FOLDER]: a service that does something rude while it is profiled.
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstdio>
+#include <cstdlib>
+#include <string>
+#include <string_view>
+
+#include "burn.hpp"
+
+namespace workload {
+
+WORKLOAD_FUNCTION void before() { burn(0.3); }
+WORKLOAD_FUNCTION void after() { burn(0.3); }
+WORKLOAD_FUNCTION void in_child() { burn(0.002); }
+
+/// Burns a little for each line on standard input, and answers it, until the input ends.
+int serve() {
+  std::array<char, 64> line{};
+  do {
+    std::puts("ready");
+    static_cast<void>(std::fflush(stdout));
+  } while (std::fgets(line.data(), line.size(), stdin) != nullptr && (before(), true));
+  return 0;
+}
+
+/// Fails if the agent reads, writes or closes one of the files that reuse its numbers.
+int close_everything(const std::string& folder) {
+  constexpr int kFiles = 50;
+  before();
+  for (int fd = 0; fd < 1024; ++fd) ::close(fd);
+  for (int fd = 0; fd < kFiles; ++fd) {
+    const std::string path = folder + "/" + std::to_string(fd);
+    if (::open(path.c_str(), O_RDWR | O_CREAT, 0600) != fd || ::pwrite(fd, "host data", 9, 0) != 9)
+      return 3;
+  }
+  after();
+  ::usleep(700'000);
+  for (int fd = 0; fd < kFiles; ++fd) {
+    struct stat status {};
+    if (::fstat(fd, &status) != 0 || status.st_size != 9 || ::lseek(fd, 0, SEEK_CUR) != 0) return 4;
+  }
+  return 0;
+}
+
+/// The children run the agent's exit handler.
+int fork_children() {
+  before();
+  for (int round = 0; round < 200; ++round) {
+    const pid_t child = ::fork();
+    if (child == 0) {
+      in_child();
+      std::exit(7);
+    }
+    int status = 0;
+    if (::waitpid(child, &status, 0) != child || !WIFEXITED(status) || WEXITSTATUS(status) != 7)
+      return 5;
+  }
+  after();
+  return 0;
+}
+
+}  // namespace workload
+
+int main(int /*count*/, char** arguments) {
+  const std::string_view name = arguments[1];
+  if (name == "serve") return workload::serve();
+  if (name == "close") return workload::close_everything(arguments[2]);
+  if (name == "fork") return workload::fork_children();
+  if (name == "chdir" && ::chdir("/") != 0) return 6;
+  workload::before();
+  return name == "exit42" ? 42 : 0;
+}
