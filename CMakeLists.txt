@@ -1,6 +1,6 @@
 cmake_minimum_required(VERSION 3.21)
 
-file(STRINGS include/sideband/base/version.hpp version_line REGEX "kVersion = ")
+file(STRINGS include/sideband/os/version.hpp version_line REGEX "kVersion = ")
 string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
 project(sideband VERSION ${version} LANGUAGES CXX
   DESCRIPTION "A profiler that a Linux service carries inside itself")

@@ -14,7 +14,8 @@ if [ -z "$build" ]; then
   build=$root/build-demo-$(id -u)
   [ -w "$root" ] || build=$(mktemp -d)
   echo "Building in $build; the first time takes a few minutes." >&2
-  cmake -S "$root" -B "$build" -G Ninja -DSIDEBAND_BUILD_TESTS=OFF -DSIDEBAND_BUILD_BENCH=OFF >/dev/null
+  cmake -S "$root" -B "$build" -G Ninja -DCMAKE_UNITY_BUILD=ON \
+    -DSIDEBAND_BUILD_TESTS=OFF -DSIDEBAND_BUILD_BENCH=OFF >/dev/null
   cmake --build "$build" --parallel "$(nproc)" >&2
 fi
 

@@ -25,6 +25,7 @@ add_executable(unit_tests
   os/text_test.cpp
   perf/ring_test.cpp
   profile/format_test.cpp
+  symbols/demangle_test.cpp
   symbols/kernel_symbols_test.cpp
   tools/commands_test.cpp
   tools/views_test.cpp

@@ -5,7 +5,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 cmake/install-deps.sh tests
-cmake -S . -B build -G Ninja >/dev/null
+cmake -S . -B build -G Ninja -DCMAKE_UNITY_BUILD=ON >/dev/null
 cmake --build build --parallel "$(nproc)"
 
 status=0

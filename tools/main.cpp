@@ -3,8 +3,8 @@
 #include <string>
 
 #include "commands/commands.hpp"
-#include "sideband/base/version.hpp"
 #include "sideband/os/bytes.hpp"
+#include "sideband/os/version.hpp"
 
 namespace sideband::tool {
 namespace {

@@ -21,10 +21,11 @@ Result<void> write_all(int fd, Bytes bytes, const std::string& name) {
   return {};
 }
 
-Result<void> write_file(const std::string& path, int flags, Bytes bytes, const std::string& name) {
+Result<void> write_file(const std::string& target, int flags, Bytes bytes,
+                        const std::string& name) {
   const std::string action = concat("cannot write ", name);
-  const auto file =
-      Descriptor::adopt(::open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | flags, 0640), action);
+  const auto file = Descriptor::adopt(
+      ::open(target.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | flags, 0640), action);
   return file ? write_all(file->get(), bytes, name) : file.error();
 }
 

@@ -13,7 +13,7 @@
 #include "sideband/os/result.hpp"
 #include "sideband/runtime/runtime.hpp"
 
-namespace sideband {
+namespace sideband::inline v0_1_0 {
 
 /// Profiles this process for as long as it lives. The destructor writes the last batch and stops,
 /// within a second. In a forked child the object is inert, and the child may start its own.
@@ -61,4 +61,4 @@ class Agent {
   detail::Runtime::Handle runtime_;
 };
 
-}  // namespace sideband
+}  // namespace sideband::inline v0_1_0

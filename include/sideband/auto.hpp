@@ -38,6 +38,7 @@ inline void report_staying_off(const Config& config, const Error& cause) {
 
 inline std::optional<Agent> start_from_environment() noexcept {
   const int saved_errno = errno;
+  const Uncancellable uncancellable;
   std::optional<Agent> agent;
   try {
     const Config config = Config::from_env();

@@ -44,6 +44,14 @@ TEST(ProgramCache, EarlyLoadTimeDoesNotStealThePreviousOccupantsSamples) {
   EXPECT_EQ(id_at(cache, 0x1000, 21), 2U);
 }
 
+TEST(ProgramCache, UnloadsByAddressWhereTheKernelGivesNoId) {
+  ProgramCache cache;
+  cache.load(program(1, 0x1000), at(10));
+  cache.load(program(2, 0x1000), at(15));
+  cache.unload_at(0x1000, at(20));
+  EXPECT_THAT(cache.loaded(), ElementsAre(ProgramId{2}));
+}
+
 TEST(ProgramCache, ForgetsTheDeadSoChurnNeverFillsIt) {
   ProgramCache cache{20 * program(1, 0)->weight()};
   for (std::uint32_t id = 1; id < 1000; ++id) {

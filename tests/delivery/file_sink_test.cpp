@@ -12,7 +12,7 @@ class Sink : public Test {
   }
 
   static PackedBatch batch(char letter, std::size_t size, bool with_part = false) {
-    PackedBatch packed{std::string(size, letter), {}, 10};
+    PackedBatch packed{std::string(size, letter), {}, {10, 1}};
     if (with_part) packed.parts.push_back(std::make_shared<PackedPart>(PackedPart{"key", "#"}));
     return packed;
   }
@@ -51,6 +51,15 @@ TEST_F(Sink, DeletesNothingOfOthers) {
   EXPECT_EQ(std::count(bytes.begin(), bytes.end(), '!'), 401);
 }
 
+TEST_F(Sink, ManySmallFilesAreCappedToo) {
+  fs::create_directory(dir_);
+  for (std::size_t file = 0; file < RecordingFolder::kMostFiles + 5; ++file) {
+    write_whole(concat(dir_, "/shop@", std::to_string(file), ".sband"), "");
+  }
+  ASSERT_TRUE(sink(1U << 30U).write(batch('a', 1)));
+  EXPECT_EQ(files_in(dir_).size(), RecordingFolder::kMostFiles);
+}
+
 TEST_F(Sink, ServiceNameCannotLeaveTheFolder) {
   ASSERT_TRUE(sink(8000, "../../\n" + std::string(240, 'x')).write(batch('a', 1)));
   EXPECT_THAT(files_in(dir_), ElementsAre(StartsWith(dir_ + "/_._..__xxx")));
@@ -82,7 +91,8 @@ TEST_F(Sink, OutageKeepsTheNewestBatchesAndCountsTheRest) {
     EXPECT_FALSE(files.write(batch(letter, 1'000'000)));
   fs::remove(dir_);
   EXPECT_TRUE(files.write(batch('g', 1)));
-  EXPECT_EQ(files.take_samples_lost(), 20U);
+  const Loss lost = files.take_lost();
+  EXPECT_EQ(std::pair(lost.samples, lost.earlier), std::pair(20UL, 2UL));
   EXPECT_EQ(stored().size(), 4'000'001U);
   EXPECT_EQ(stored().front(), 'c');
 }
@@ -91,7 +101,7 @@ TEST_F(Sink, BatchLargerThanTheCapIsCountedAndDeletesNothing) {
   FileSink files = sink(4096);
   ASSERT_TRUE(files.write(batch('a', 1)));
   EXPECT_THAT(files.write(batch('b', 5000)).error().message, HasSubstr("SIDEBAND_MAX_DISK"));
-  EXPECT_EQ(files.take_samples_lost(), 10U);
+  EXPECT_EQ(files.take_lost().samples, 10U);
   EXPECT_EQ(stored(), "a");
 }
 

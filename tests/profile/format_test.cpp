@@ -50,7 +50,14 @@ TEST_F(Format, GoldenRecordingOfVersion1OpensWhole) {
   EXPECT_EQ(extension.host.hostname, "demo");
   EXPECT_EQ(extension.health.rate_asked, 499U);
   EXPECT_EQ(extension.programs.size(), 2U);
-  // GOLDEN
+  EXPECT_EQ(extension.health.samples, 1507U);
+  EXPECT_EQ(extension.times.samples.size(), 1645U);
+  EXPECT_EQ(stored.parts.size(), 8U);
+
+  const Recording recording{path};
+  EXPECT_EQ(recording.count(";"), 1645);
+  EXPECT_EQ(recording.count(";bpf:request_firewall;bpf:request_firewall/is_denied;"), 129);
+  EXPECT_EQ(recording.count(";shop::quote_instalments"), 483);
 }
 
 TEST_F(Format, TornAtAnyByteKeepsTheFinishedBatches) {

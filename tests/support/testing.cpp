@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <sstream>
 #include <thread>
 
 namespace sideband::test {
@@ -55,6 +56,13 @@ bool eventually(const std::function<bool()>& holds) {
     std::this_thread::sleep_for(std::chrono::milliseconds{20});
   }
   return false;
+}
+
+double StolenTime::since_boot() {
+  std::istringstream fields{read_whole("/proc/stat").substr(3)};
+  double ticks = 0;
+  for (int field = 0; field < 8; ++field) fields >> ticks;
+  return ticks * 1000 / static_cast<double>(::sysconf(_SC_CLK_TCK));
 }
 
 std::size_t count_lines(const std::string& text) {

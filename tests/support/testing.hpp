@@ -8,9 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "sideband/os/version.hpp"
 #include "support/process.hpp"
-
-namespace sideband::detail {}
 
 namespace sideband::test {
 
@@ -33,6 +32,24 @@ Launch profiled(std::vector<std::string> command, const std::string& dir,
 
 /// Polls for up to 20 seconds.
 bool eventually(const std::function<bool()>& holds);
+
+/// The kernel's sampling clock goes on while a hypervisor has taken the CPU, and the clocks that
+/// workloads and getrusage go by do not. That time is measured, and added to upper bounds.
+class StolenTime {
+ public:
+  /// Since construction, on all CPUs.
+  [[nodiscard]] double millis() const { return since_boot() - start_; }
+
+ private:
+  static double since_boot();
+
+  double start_ = since_boot();
+};
+
+/// Within `margin` of `expected`, or above that by no more than `stolen`.
+inline Matcher<double> near(double expected, double margin, double stolen) {
+  return AllOf(Ge(expected - margin), Le(expected + margin + stolen));
+}
 
 std::size_t count_lines(const std::string& text);
 

@@ -31,6 +31,7 @@ double sampled_micros(const Recording& recording) {
 TEST(Accuracy, SharesAndTotalMatchTheWorkload) {
   SIDEBAND_NEEDS(user_sampling);
   const Scratch scratch;
+  const StolenTime stolen;
   const Outcome outcome = run(profiled({workload_path("shares"), "4"}, scratch.path()));
   ASSERT_EQ(outcome.status, 0) << outcome.err;
   const Recording recording{scratch.path()};
@@ -38,8 +39,8 @@ TEST(Accuracy, SharesAndTotalMatchTheWorkload) {
 
   const double ratio = sampled_micros(recording) / std::stod(outcome.out);
   std::cout << "sampled CPU / getrusage " << ratio << "\n";
-  EXPECT_NEAR(ratio, 1, 0.05);
-  EXPECT_NEAR(recording.health().rate_achieved, 999, 50);
+  EXPECT_THAT(ratio, near(1, 0.05, stolen.millis() / 4000));
+  EXPECT_THAT(recording.health().rate_achieved, near(999, 50, stolen.millis() / 4));
   EXPECT_EQ(recording.health().rate_asked, 999U);
 
   // Through libc into a callback, and through libstdc++, each from the thread's first frame.
@@ -59,11 +60,13 @@ TEST(Accuracy, SharesAndTotalMatchTheWorkload) {
 TEST(Accuracy, DefaultRateGivesTheTrueTotal) {
   SIDEBAND_NEEDS(user_sampling);
   const Scratch scratch;
+  const StolenTime stolen;
   const Outcome outcome =
       run(profiled({workload_path("shares"), "3"}, scratch.path(), {{"SIDEBAND_HZ", ""}}));
   const Recording recording{scratch.path()};
   EXPECT_EQ(recording.health().rate_asked, 99U);
-  EXPECT_NEAR(sampled_micros(recording) / std::stod(outcome.out), 1, 0.05);
+  EXPECT_THAT(sampled_micros(recording) / std::stod(outcome.out),
+              near(1, 0.05, stolen.millis() / 3000));
 }
 
 TEST(Accuracy, WithoutPrivilegeSamplesUserCodeAndSaysWhatIsMissing) {

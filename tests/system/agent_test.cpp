@@ -24,6 +24,7 @@ class AgentApi : public Test {
  protected:
   void SetUp() override { SIDEBAND_NEEDS(user_sampling); }
 
+  StolenTime stolen_;
   Scratch scratch_;
   Config config_{.dir = scratch_.path(), .hz = 999, .bpf = BpfMode::off, .log = LogLevel::off};
 };
@@ -44,10 +45,12 @@ TEST_F(AgentApi, FlushWritesABatchAndHealthSumsThem) {
 
 TEST_F(AgentApi, SamplesThreadsFromBeforeAndAfterTheStart) {
   std::latch started{1};
+  std::mutex turn;  // The agent is not optimized here, and forty busy threads would starve it.
   std::vector<std::jthread> threads(40);
   for (std::jthread& thread : threads) {
     thread = std::jthread{[&] {
       started.wait();
+      const std::lock_guard lock{turn};
       old_thread_work();
       std::jthread{&new_thread_work}.join();
     }};
@@ -58,19 +61,23 @@ TEST_F(AgentApi, SamplesThreadsFromBeforeAndAfterTheStart) {
   ASSERT_TRUE(agent && agent->flush());
   // Each thread leaves up to one period on each CPU unsampled.
   const Recording recording{scratch_.path()};
-  EXPECT_NEAR(static_cast<double>(recording.count("old_thread_work")), 780, 100)
+  EXPECT_THAT(static_cast<double>(recording.count("old_thread_work")),
+              near(780, 100, stolen_.millis()))
       << recording.describe();
-  EXPECT_NEAR(static_cast<double>(recording.count("new_thread_work")), 1980, 150);
+  EXPECT_THAT(static_cast<double>(recording.count("new_thread_work")),
+              near(1980, 150, stolen_.millis()));
 }
 
 TEST_F(AgentApi, ThreadsBornDuringTheStartAreCountedOnce) {
   std::latch started{1};
+  std::mutex turn;
   std::atomic<bool> spawning{true};
   std::vector<std::jthread> threads;
   std::jthread spawner{[&] {
     while (spawning && threads.size() < 100) {
       threads.emplace_back([&] {
         started.wait();
+        const std::lock_guard lock{turn};
         old_thread_work();
       });
       std::this_thread::sleep_for(std::chrono::microseconds{200});
@@ -83,8 +90,8 @@ TEST_F(AgentApi, ThreadsBornDuringTheStartAreCountedOnce) {
   started.count_down();
   threads.clear();
   ASSERT_TRUE(agent && agent->flush());
-  EXPECT_NEAR(static_cast<double>(Recording{scratch_.path()}.count("old_thread_work")), expected,
-              expected * 0.12 + 3);
+  EXPECT_THAT(static_cast<double>(Recording{scratch_.path()}.count("old_thread_work")),
+              near(expected, expected * 0.12 + 3, stolen_.millis()));
 }
 
 TEST_F(AgentApi, ThreadsPastTheDescriptorLimitAreReported) {
@@ -138,6 +145,50 @@ TEST_F(AgentApi, CallbackGetsMessagesAndFlushGetsTheCause) {
     EXPECT_EQ(agent->flush().error().code, ENOTDIR);
   }
   EXPECT_THAT(messages, HasSubstr("cannot write to /dev/null/recordings"));
+}
+
+TEST_F(AgentApi, NoCallbackBeginsAfterTheDestructor) {
+  const auto calls = std::make_shared<std::atomic<int>>(0);
+  const auto proceed = std::make_shared<std::latch>(1);
+  config_.log = LogLevel::warn;
+  config_.warnings = {"first", "second"};
+  config_.log_callback = [calls, proceed](LogLevel /*level*/, std::string_view /*message*/) {
+    ++*calls;
+    proceed->wait();
+  };
+  EXPECT_TRUE(Agent::start(config_));
+  proceed->count_down();
+  EXPECT_TRUE(eventually([] { return files_in("/proc/self/task").size() == 1; }));
+  EXPECT_EQ(*calls, 1);
+}
+
+TEST_F(AgentApi, ThreadMayBeCancelledWhileItFlushes) {
+  const auto agent = Agent::start(config_);
+  ASSERT_TRUE(agent);
+  std::thread flusher{[&] {
+    while (agent->flush()) ::pthread_testcancel();
+  }};
+  EXPECT_TRUE(eventually([&] { return read_stored(scratch_.path()).batches.size() > 2; }));
+  ::pthread_cancel(flusher.native_handle());
+  flusher.join();
+  EXPECT_TRUE(agent->flush());
+}
+
+TEST_F(AgentApi, LossesOutliveTheBatchesThatWereToReportThem) {
+  config_.max_disk = 4096;
+  config_.hz = 4000;
+  const auto agent = Agent::start(config_);
+  ASSERT_TRUE(agent);
+  for (int round = 0; round < 3; ++round) {
+    workload::repeat_for(0.3, [] { read_stored(source_path("tests/data/format-1.sband")); });
+    ASSERT_EQ(agent->flush().error().code, EFBIG);
+  }
+  ASSERT_TRUE(eventually([&] { return agent->flush().has_value(); }));
+  const Health written = Recording{scratch_.path()}.health();
+  const Health sum = agent->health();
+  EXPECT_GT(count_of(written.samples_lost, "write_failed"), 3000U);
+  EXPECT_EQ(total(written.samples_lost), total(sum.samples_lost));
+  EXPECT_EQ(written.samples + count_of(sum.samples_lost, "write_failed"), sum.samples);
 }
 
 TEST_F(AgentApi, ForkedChildCannotTouchTheParentsButMayStartItsOwn) {

@@ -44,7 +44,7 @@ class Bpf : public Test {
   }
 
   /// 2,000 samples put one standard error of a half at 1.1 points.
-  static void expect_known_split(const Recording& recording, const std::string& id) {
+  void expect_known_split(const Recording& recording, const std::string& id) const {
     const tool::Summary summary = tool::summarize(recording.merged());
     const auto expect_line = [&](const char* function, const std::string& comment, double share) {
       const auto row =
@@ -62,7 +62,7 @@ class Bpf : public Test {
     expect_line("first_part", "// half", 50);
     expect_line("second_part", "// one quarter", 25);
     expect_line("second_part", "// another quarter", 25);
-    EXPECT_NEAR(static_cast<double>(recording.count(kProgram)), 2000, 300);
+    EXPECT_THAT(static_cast<double>(recording.count(kProgram)), near(2000, 300, stolen_.millis()));
   }
 
   static bool is_loaded(const std::string& id) {
@@ -70,6 +70,7 @@ class Bpf : public Test {
     return fd >= 0 && ::close(fd) == 0;
   }
 
+  StolenTime stolen_;
   Scratch scratch_;
   std::optional<Process> agent_;
 };
@@ -156,7 +157,8 @@ TEST_F(Bpf, TwoAgentsInOneFolderCountAProgramOnce) {
   const Recording recording = finish();
   const tool::Summary summary = tool::summarize(recording.merged());
   ASSERT_FALSE(summary.programs.empty());
-  EXPECT_NEAR(static_cast<double>(summary.programs.front().total.samples), 1000, 200);
+  EXPECT_THAT(static_cast<double>(summary.programs.front().total.samples),
+              near(1000, 200, stolen_.millis()));
 }
 
 TEST_F(Bpf, ReusedAddressesGiveTheNameOfTheirTime) {

@@ -89,6 +89,13 @@ TEST_F(Host, ForkedChildrenLeaveTheParentsAgentAlone) {
   }
 }
 
+TEST_F(Host, EndsWithItsLastThread) {
+  const Outcome outcome = run(host("pthread_exit"));
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_EQ(outcome.out, "buffered until exit");
+  EXPECT_GT(Recording{out_}.count("workload::after"), 250);
+}
+
 TEST_F(Host, MayChangeItsWorkingFolder) {
   Launch launch = host("chdir", {{"SIDEBAND_DIR", "out/recordings"}});
   launch.folder = scratch_.path();

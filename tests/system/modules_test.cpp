@@ -1,6 +1,7 @@
 // Code that is unloaded, replaced, stripped or moved gets its own name or none: never another's.
 
 #include <algorithm>
+#include <thread>
 
 #include "sideband/elf/image.hpp"
 #include "support/recording.hpp"
@@ -145,6 +146,31 @@ TEST_F(Modules, FileOverwrittenInPlaceAfterUnloading) {
 TEST_F(Modules, FileTruncatedAfterUnloadingDoesNotHurtTheHost) {
   const Recording recording = record({"load", alpha_, "run", "0.3", "unload", "truncate", alpha_});
   EXPECT_GT(recording.count(";libalpha.so+0x"), 250) << recording.describe();
+}
+
+TEST_F(Modules, TouchedFileKeepsItsNames) {
+  EXPECT_GT(record({"load", alpha_, "touch", alpha_, "run", "0.3"}).count(kAlpha), 250);
+}
+
+TEST_F(Modules, HundredsOfLibrariesFitTheUsualDescriptorLimitAndTheRestAreCounted) {
+  std::vector<std::string> steps;
+  for (int copy = 0; copy < 300; ++copy) {
+    steps.insert(steps.end(), {"load", scratch_.copy_in(omega_, std::to_string(copy) + ".so")});
+  }
+  steps.insert(steps.end(), {"load", alpha_, "run", "0.3"});
+  Launch limited = launch(steps);
+  limited.environment["SIDEBAND_HZ"] = "499";
+  const rlim_t for_cpus = rlim_t{8} * std::thread::hardware_concurrency();
+  limited.limits[RLIMIT_NOFILE] = 1024 + for_cpus;
+  ASSERT_EQ(run(limited).status, 0);
+  EXPECT_GT(Recording{scratch_ / "out"}.count(kAlpha), 120);
+
+  fs::remove_all(scratch_ / "out");
+  limited.limits[RLIMIT_NOFILE] = 128 + for_cpus;
+  ASSERT_EQ(run(limited).status, 0);
+  const Recording recording{scratch_ / "out"};
+  EXPECT_GT(recording.count(";[truncated];libalpha.so+0x"), 120) << recording.describe();
+  EXPECT_GT(count_of(recording.health().stacks_cut, "unreadable_module"), 120U);
 }
 
 TEST_F(Modules, DebugLink) {

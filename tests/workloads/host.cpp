@@ -1,6 +1,7 @@
 // host CASE [FOLDER]: a service that does something rude while it is profiled.
 
 #include <fcntl.h>
+#include <pthread.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -10,6 +11,7 @@
 #include <cstdlib>
 #include <string>
 #include <string_view>
+#include <thread>
 
 #include "burn.hpp"
 
@@ -72,6 +74,13 @@ int main(int /*count*/, char** arguments) {
   if (name == "serve") return workload::serve();
   if (name == "close") return workload::close_everything(arguments[2]);
   if (name == "fork") return workload::fork_children();
+  if (name == "pthread_exit") {
+    std::thread{[] {
+      workload::after();
+      std::printf("buffered until exit");
+    }}.detach();
+    ::pthread_exit(nullptr);
+  }
   if (name == "chdir" && ::chdir("/") != 0) return 6;
   workload::before();
   return name == "exit42" ? 42 : 0;

@@ -1,7 +1,7 @@
 // loader STEP...: does what services do to their own code, one step after another.
 //
 //   load PATH | unload | run SECONDS    the library, under `run_first` until the first unload
-//   rename FROM TO | overwrite FROM TO | truncate PATH
+//   rename FROM TO | overwrite FROM TO | truncate PATH | touch PATH
 //   churn PATH_A PATH_B                 four threads load, run and unload both
 //   remap | own SECONDS                 moves this program's text to anonymous memory; runs in it
 //   start                               loads the agent named by AGENT_LIBRARY only now
@@ -9,6 +9,7 @@
 #include <dlfcn.h>
 #include <sys/mman.h>
 #include <unistd.h>
+#include <utime.h>
 
 #include <cstdio>
 #include <cstdlib>
@@ -102,6 +103,9 @@ int main(int /*count*/, char** arguments) {
     } else if (step == "overwrite") {
       std::ofstream{next[1]} << std::ifstream{next[0]}.rdbuf();
       next += 2;
+    } else if (step == "touch") {
+      ::usleep(700'000);  // Until the agent has seen the library.
+      if (::utime(*next++, nullptr) != 0) return 1;
     } else if (step == "truncate") {
       if (::truncate(*next++, 0) != 0) return 1;
     } else if (step == "churn") {

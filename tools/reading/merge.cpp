@@ -38,7 +38,8 @@ class Merger {
   }
 
  private:
-  using ProgramKey = std::tuple<std::string, ProgramId, Nanos>;
+  /// Boot, id and tag: an agent that could not read the program does not know its load time.
+  using ProgramKey = std::tuple<std::string, ProgramId, std::string>;
 
   StringId copy(const Profile& batch, StringId id) { return builder_.string(batch.at(id)); }
 
@@ -80,11 +81,11 @@ class Merger {
       mapping.build_id = copy(batch, mapping.build_id);
       std::uint64_t owner = 0;
       if (program != nullptr) {
-        const ProgramKey key{extension.boot_id, program->id, program->load_time};
+        const ProgramKey key{extension.boot_id, program->id, program->tag};
         owner = program_numbers_.try_emplace(key, program_numbers_.size() + 1).first->second;
       }
       ids.push_back(builder_.mapping(mapping, kind, owner));
-      if (program != nullptr && !merged_.programs.contains(ids.back())) {
+      if (program != nullptr && !merged_.programs[ids.back()].info.info_read) {
         merged_.programs[ids.back()] = {*program, extension.host.hostname};
       }
     }

@@ -13,11 +13,12 @@ namespace {
 /// A reason that a later agent invents is shown by its name.
 std::string explain(const std::string& reason) {
   using Meaning = std::pair<std::string_view, std::string_view>;
-  constexpr std::array<Meaning, 17> kMeanings{{
+  constexpr std::array<Meaning, 18> kMeanings{{
       {"stack_size", "deeper than the copy; raise SIDEBAND_STACK_SIZE"},
       {"stack_unreadable", "the kernel could not copy the stack"},
       {"signal_stack", "in a handler on an alternate signal stack"},
       {"no_unwind_info", "in code without unwind tables"},
+      {"unreadable_module", "in a library whose file is gone, or past RLIMIT_NOFILE"},
       {"unknown_code", "in code that belongs to no known file"},
       {"bad_frame", "the unwind tables did not match the stack"},
       {"too_deep", "more than 512 frames"},
@@ -64,6 +65,11 @@ std::vector<std::string> findings(const Merged& merged) {
     found.push_back(concat(format_time(gap),
                            " of CPU time has no samples; threads that end before their first "
                            "sample are the usual cause, and a higher SIDEBAND_HZ catches more"));
+  }
+  if (percent(-gap, merged.visible_cpu) > 10 && -gap / 20 > Nanos{merged.profile.period}) {
+    found.push_back(concat("the samples stand for ", format_time(-gap),
+                           " more than getrusage counts; time that a hypervisor takes from a "
+                           "running thread is the usual cause"));
   }
   if (health.samples != 0 && health.samples < 100) {
     found.emplace_back("so few samples give only rough shares; run longer or raise SIDEBAND_HZ");

@@ -84,7 +84,7 @@ class Summarizer {
     const std::string brief = brief_name(name);
     return !brief.starts_with("std::") && !brief.starts_with("__gnu_cxx::") && brief != "_start" &&
            !name.ends_with("@plt") && !base_name(path).starts_with("libsideband-preload") &&
-           !brief.starts_with("sideband::detail::");
+           !brief.starts_with("sideband::");
   }
 
   void add_service_sample(const Sample& sample, std::size_t index, const Amount& amount,

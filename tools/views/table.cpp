@@ -28,7 +28,7 @@ std::string fit(std::string text, Table::Fit how, std::size_t width) {
     for (std::size_t kept = 0; kept + 3 < width || !starts_character(text[end]); ++end) {
       if (starts_character(text[end])) ++kept;
     }
-    text.replace(end, std::string::npos, "...");
+    text.erase(end).append("...");
   }
   const std::string padding(width - characters(text), ' ');
   return how == Table::Fit::number ? padding + text : text + padding;

@@ -7,7 +7,9 @@
 #include <string_view>
 #include <vector>
 
-namespace sideband {
+#include "sideband/os/version.hpp"
+
+namespace sideband::inline v0_1_0 {
 
 /// How often something went wrong for one reason. docs/troubleshooting.md lists the reasons.
 struct ReasonCount {
@@ -117,4 +119,4 @@ inline void accumulate(Health& sum, const Health& later) {
 }
 
 }  // namespace detail
-}  // namespace sideband
+}  // namespace sideband::inline v0_1_0

@@ -6,6 +6,8 @@
 #include <utility>
 #include <vector>
 
+#include "sideband/os/version.hpp"
+
 namespace sideband::detail {
 
 /// Folds `value` into a running hash.

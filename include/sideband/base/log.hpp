@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <atomic>
 #include <condition_variable>
 #include <functional>
 #include <mutex>
@@ -40,6 +41,9 @@ class Log {
     changed_.notify_one();
   }
 
+  /// No call of the callback begins after this, since what it refers to may be gone.
+  void abandon() noexcept { abandoned_.store(true); }
+
   /// The body of the logging thread.
   void deliver() {
     for (;;) {
@@ -57,6 +61,7 @@ class Log {
 
   void emit(LogLevel level, const std::string& message) const noexcept {
     try {
+      if (abandoned_.load()) return;
       if (callback_) return callback_(level, message);
       // After a host closes everything, number 2 may be one of its data files.
       if (!standard_error_ || FileIdentity::of(STDERR_FILENO) != standard_error_) return;
@@ -75,6 +80,7 @@ class Log {
   std::condition_variable changed_;
   std::vector<std::pair<LogLevel, std::string>> waiting_;
   bool closed_ = false;
+  std::atomic<bool> abandoned_{false};
 };
 
 }  // namespace sideband::detail

@@ -8,9 +8,11 @@
 #include <utility>
 #include <vector>
 
+#include "sideband/os/version.hpp"
+
 // The types of <sideband/config.hpp>. They live here because every layer reads them.
 
-namespace sideband {
+namespace sideband::inline v0_1_0 {
 
 enum class BpfMode : std::uint8_t {
   automatic,  ///< `host` where the kernel allows it.
@@ -62,4 +64,4 @@ struct Config {
   [[nodiscard]] bool enabled() const noexcept { return !dir.empty(); }
 };
 
-}  // namespace sideband
+}  // namespace sideband::inline v0_1_0

@@ -61,6 +61,22 @@ class ProgramCache {
     dead_.push_back(id);
   }
 
+  /// Unloads the program that has had a function at `address` the longest.
+  void unload_at(std::uint64_t address, Instant time) {
+    std::unique_lock lock{mutex_};
+    const Life* oldest = nullptr;
+    for (auto at = ranges_.lower_bound(address); at != ranges_.end() && at->first == address;
+         ++at) {
+      const Life& life = *at->second.life;
+      const bool alive = life.loaded <= time && life.unloaded == Instant::max();
+      if (alive && (oldest == nullptr || life.loaded < oldest->loaded)) oldest = &life;
+    }
+    if (oldest == nullptr) return;
+    const ProgramId id = oldest->program->info.id;
+    lock.unlock();
+    unload(id, time);
+  }
+
   /// The programs that are not known to be unloaded, sorted.
   [[nodiscard]] std::vector<ProgramId> loaded() const {
     const std::lock_guard lock{mutex_};

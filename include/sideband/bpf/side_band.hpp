@@ -98,24 +98,32 @@ class SideBand {
     const bool numbered = record.origin.thread != TaskId{};
     const std::uint64_t loader = numbered ? raw(record.origin.thread) : ~std::uint64_t{ring};
     if (record.type == PERF_RECORD_KSYMBOL) {
-      auto symbol = parse_ksymbol(record.body);
-      // An interpreted program has no size. One from an unprivileged loader has no name.
-      if (!symbol || symbol->removed || symbol->size == 0) return;
-      if (!symbol->name.empty() && !symbol->name.starts_with("bpf_prog_")) return;
-      if (announced_.size() >= kMostLoaders) announced_.clear();
-      announced_[loader].push_back(std::move(*symbol));
-    } else if (record.type == PERF_RECORD_BPF_EVENT) {
-      const auto event = parse_fixed<BpfEventRecord>(record.body);
-      if (event && event->kind == PERF_BPF_EVENT_PROG_LOAD) {
-        const auto symbols = announced_.extract(loader);
-        load(*event, symbols.empty() ? std::vector<KsymbolRecord>{} : symbols.mapped(),
-             record.origin.time());
-      } else if (event && event->kind == PERF_BPF_EVENT_PROG_UNLOAD) {
-        cache_.unload(static_cast<ProgramId>(event->program), record.origin.time());
-      }
+      if (auto symbol = parse_ksymbol(record.body)) announce(loader, std::move(*symbol));
     } else if (record.type == PERF_RECORD_LOST) {
       announced_.clear();
+    } else if (const auto event = parse_fixed<BpfEventRecord>(record.body);
+               event && record.type == PERF_RECORD_BPF_EVENT) {
+      const std::vector<KsymbolRecord> symbols = std::move(announced_[loader]);
+      announced_.erase(loader);
+      if (event->kind == PERF_BPF_EVENT_PROG_LOAD) load(*event, symbols, record.origin.time());
+      if (event->kind == PERF_BPF_EVENT_PROG_UNLOAD) unload(*event, symbols, record.origin.time());
     }
+  }
+
+  void announce(std::uint64_t loader, KsymbolRecord symbol) {
+    // An interpreted program has no size. One from an unprivileged loader has no name.
+    if (symbol.size == 0 || (!symbol.name.empty() && !symbol.name.starts_with("bpf_prog_"))) return;
+    if (announced_.size() >= kMostLoaders) announced_.clear();
+    std::vector<KsymbolRecord>& symbols = announced_[loader];
+    if (!symbols.empty() && symbols.back().removed != symbol.removed) symbols.clear();
+    symbols.push_back(std::move(symbol));
+  }
+
+  /// Some kernels from 5.15 to 6.1 give id 0 here, but the symbols still tell which program it is.
+  void unload(const BpfEventRecord& event, const std::vector<KsymbolRecord>& symbols,
+              Instant time) {
+    if (event.program != 0) return cache_.unload(static_cast<ProgramId>(event.program), time);
+    if (!symbols.empty()) cache_.unload_at(symbols.front().address, time);
   }
 
   void load(const BpfEventRecord& event, const std::vector<KsymbolRecord>& symbols, Instant time) {
@@ -164,7 +172,7 @@ class SideBand {
   RingSet rings_;
   ProgramCache cache_;
   ProgramReader reader_;
-  /// KSYMBOL records carry no program id. They wait here, by loader, for the load event.
+  /// KSYMBOL records carry no program id. They wait here, by task, for the event that does.
   std::unordered_map<std::uint64_t, std::vector<KsymbolRecord>> announced_;
 
   std::atomic<Instant> watermark_{Instant{}};

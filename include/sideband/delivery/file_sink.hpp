@@ -50,14 +50,14 @@ class FileSink {
     Result<void> outcome;
     while (!waiting_.empty() && (outcome = append(waiting_.front()))) drop_oldest();
     while (waiting_bytes_ > kMostWaitingBytes) {
-      samples_lost_ += waiting_.front().samples;
+      lost_ += waiting_.front().if_dropped;
       drop_oldest();
     }
     return note_outcome(outcome);
   }
 
-  /// The samples in the batches that were given up since the last call.
-  std::uint64_t take_samples_lost() noexcept { return std::exchange(samples_lost_, 0); }
+  /// What went with the batches that were given up since the last call.
+  Loss take_lost() noexcept { return std::exchange(lost_, {}); }
 
  private:
   static constexpr std::uint64_t kLargestFile = std::uint64_t{64} << 20U;
@@ -82,7 +82,7 @@ class FileSink {
   }
 
   Error refuse(const PackedBatch& batch) {
-    samples_lost_ += batch.samples;
+    lost_ += batch.if_dropped;
     Error error{concat("a batch of ", std::to_string(batch.frame.size()),
                        " bytes is larger than SIDEBAND_MAX_DISK and was dropped: raise that, or "
                        "shorten SIDEBAND_INTERVAL"),
@@ -169,7 +169,7 @@ class FileSink {
   std::optional<OpenFile> open_;
   std::deque<PackedBatch> waiting_;
   std::size_t waiting_bytes_ = 0;
-  std::uint64_t samples_lost_ = 0;
+  Loss lost_;
   bool failing_ = false;
   bool refusal_logged_ = false;
 };

@@ -51,6 +51,9 @@ inline std::string compact_utc(WallTime time) {
 /// One service's files in a folder that other processes and services may share.
 class RecordingFolder {
  public:
+  /// Each write looks at all of them, and short-lived processes leave one each.
+  static constexpr std::size_t kMostFiles = 10'000;
+
   /// `writer` tells this process's files from the others'.
   RecordingFolder(std::string path, std::string_view service, std::string writer, std::uint64_t cap)
       : path_{std::move(path)},
@@ -76,7 +79,7 @@ class RecordingFolder {
     return folder;
   }
 
-  /// Deletes the service's oldest files until `bytes` more fit under the cap.
+  /// Deletes the service's oldest files until `bytes` more, and one more file, fit under the caps.
   Result<void> make_room(std::uint64_t bytes) const {
     const auto names = list_folder(path_);
     if (!names) return names.error();
@@ -90,17 +93,20 @@ class RecordingFolder {
       files.emplace_back(to_nanos(status.st_mtim), std::move(file), status.st_size);
       used += static_cast<std::uint64_t>(status.st_size);
     }
-    if (used + bytes <= cap_) return {};
+    std::size_t count = files.size();
+    const auto fits = [&] { return used + bytes <= cap_ && count < kMostFiles; };
+    if (fits()) return {};
 
     std::sort(files.begin(), files.end());
     int code = ENOSPC;
     for (const auto& [modified, file, size] : files) {
       if (::unlink(file.c_str()) == 0 || errno == ENOENT) {
         used -= size;
+        --count;
       } else {
         code = errno;
       }
-      if (used + bytes <= cap_) return {};
+      if (fits()) return {};
     }
     return system_error("deleting old recordings to stay under SIDEBAND_MAX_DISK", code);
   }

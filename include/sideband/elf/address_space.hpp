@@ -107,7 +107,7 @@ class AddressSpace {
   static std::vector<Placement> placements(const std::shared_ptr<const Module>& module,
                                            const MemoryArea& area) {
     std::vector<Placement> found;
-    if (!module || !module->image) return found;
+    if (!module->image) return found;
     for (const Segment& segment : module->image->segments()) {
       const bool overlaps = segment.offset < area.offset + (area.end - area.start) &&
                             area.offset < segment.offset + segment.size;
@@ -149,7 +149,7 @@ class AddressSpace {
         region.placement = std::move(found.front());
         return region;
       }
-      if (module && !module->image) region.placement = {module, region.file_base};
+      if (!module->image) region.placement = {module, region.file_base};
     }
     if (!may_be_copy(area)) return region;
 

@@ -174,17 +174,22 @@ class ElfImage {
       if (part.p_type == PT_LOAD) image.segments_.push_back({extent, (part.p_flags & PF_X) != 0});
       if (part.p_type == PT_GNU_EH_FRAME) image.eh_frame_header_ = extent;
       if (part.p_type == PT_NOTE && image.build_id_.empty()) {
-        image.build_id_ =
-            find_build_id(image.read(extent.offset, std::min(extent.size, kLongestNotes)));
+        image.notes_ = {0, extent.offset, std::min(extent.size, kLongestNotes)};
+        image.build_id_ = find_build_id(image.read(image.notes_.offset, image.notes_.size));
       }
     }
     return image;
   }
 
-  [[nodiscard]] int unchanged_fd() const noexcept {
+  /// -1 once the file has other content. A mere `touch` leaves the size and the build id.
+  [[nodiscard]] int unchanged_fd() const {
     const int fd = file_.get();
     struct stat status {};
-    return ::fstat(fd, &status) == 0 && FileVersion::of(status) == version_ ? fd : -1;
+    if (::fstat(fd, &status) != 0 || status.st_size != version_.size) return -1;
+    if (FileVersion::of(status) == version_) return fd;
+    const bool same_build =
+        !build_id_.empty() && find_build_id(read_at(fd, notes_.offset, notes_.size)) == build_id_;
+    return same_build ? fd : -1;
   }
 
   Descriptor file_;
@@ -193,6 +198,7 @@ class ElfImage {
 
   std::vector<Segment> segments_;
   Extent eh_frame_header_;
+  Extent notes_;
   std::string build_id_;
   std::uint64_t entry_point_ = 0;
 };

@@ -33,13 +33,13 @@ struct Module : std::enable_shared_from_this<Module> {
 /// what they say. A file that is not the one that was mapped is never used.
 class ModuleRegistry {
  public:
-  /// Each module holds a descriptor.
+  /// Each module holds a descriptor, so those past `most_modules` get no image.
   explicit ModuleRegistry(std::size_t most_modules) : most_modules_{most_modules} {
     struct stat status {};
     if (::stat(kExecutable, &status) == 0) main_inode_ = status.st_ino;
   }
 
-  /// `mapped_at` is when the area was seen to be mapped. Null past the cap.
+  /// `mapped_at` is when the area was seen to be mapped.
   std::shared_ptr<const Module> open(const MemoryArea& area, Instant mapped_at) {
     const std::optional<Source> source = find_source(area);
     // A file written since then may hold the next version of a plugin that has been unloaded.
@@ -56,13 +56,14 @@ class ModuleRegistry {
       }
     }
     if (entries_.size() >= most_modules_) release_unused();
-    if (entries_.size() >= most_modules_) return nullptr;
 
     auto module = std::make_shared<Module>();
     module->id = static_cast<ModuleId>(++last_id_);
     module->path = area.path;
     module->inode = area.inode;
     module->is_main = area.inode != 0 && area.inode == main_inode_;
+    if (entries_.size() >= most_modules_ && !is_essential(*module)) return module;
+
     if (area.path == "[vdso]") {
       module->image = copy_vdso(area);
     } else if (!source) {
@@ -94,6 +95,13 @@ class ModuleRegistry {
     std::uint64_t start;
     bool rewritten;
   };
+
+  /// Nearly every stack passes through these, and they are the last in the address space.
+  static bool is_essential(const Module& module) noexcept {
+    const std::string_view name = base_name(module.path);
+    return name == "[vdso]" || name.starts_with("libc.so") || name.starts_with("ld-") ||
+           module.is_main;
+  }
 
   /// A path that leads to the mapped file. The last one needs CAP_SYS_ADMIN.
   static std::optional<Source> find_source(const MemoryArea& area) {

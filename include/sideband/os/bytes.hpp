@@ -7,6 +7,8 @@
 #include <string_view>
 #include <type_traits>
 
+#include "sideband/os/version.hpp"
+
 namespace sideband::detail {
 
 /// Raw bytes, which need be neither text nor aligned.

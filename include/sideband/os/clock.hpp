@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <ctime>
 
+#include "sideband/os/version.hpp"
+
 namespace sideband::detail {
 
 using Nanos = std::chrono::nanoseconds;

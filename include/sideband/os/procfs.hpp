@@ -87,6 +87,23 @@ inline Result<std::vector<OwnThread>> own_threads() {
   return threads;
 }
 
+/// Whether the main thread has called `pthread_exit`, and all that remain are the agent's.
+inline bool only_agent_threads_remain() {
+  const auto is_zombie = [](const std::string& status) {
+    return status.compare(status.rfind(')') + 1, 2, " Z") == 0;
+  };
+  if (!is_zombie(read_file("/proc/self/stat"))) return false;
+  const auto threads = own_threads();
+  if (!threads) return false;
+  for (const OwnThread& thread : *threads) {
+    const std::string status = read_file(concat(thread.folder, "/stat"));
+    const bool ours = status.find(" (sideband-") != std::string::npos ||
+                      status.find(" (iou-") != std::string::npos;
+    if (!ours && !is_zombie(status)) return false;
+  }
+  return true;
+}
+
 /// A range of the address space and what backs it.
 struct MemoryArea {
   std::uint64_t start = 0;

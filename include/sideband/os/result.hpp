@@ -4,7 +4,9 @@
 #include <string>
 #include <utility>
 
-namespace sideband {
+#include "sideband/os/version.hpp"
+
+namespace sideband::inline v0_1_0 {
 
 /// Why something failed.
 struct Error {
@@ -52,4 +54,4 @@ class [[nodiscard]] Result<void> {
   bool failed_ = false;
 };
 
-}  // namespace sideband
+}  // namespace sideband::inline v0_1_0

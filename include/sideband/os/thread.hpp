@@ -14,6 +14,18 @@
 
 namespace sideband::detail {
 
+/// Holds off `pthread_cancel`, which would unwind through `noexcept` code and abort the host.
+class Uncancellable {
+ public:
+  Uncancellable() noexcept { ::pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &previous_); }
+  Uncancellable(const Uncancellable&) = delete;
+  Uncancellable& operator=(const Uncancellable&) = delete;
+  ~Uncancellable() { ::pthread_setcancelstate(previous_, nullptr); }
+
+ private:
+  int previous_ = PTHREAD_CANCEL_ENABLE;
+};
+
 /// A named thread that takes none of the host's signals and lets no exception escape.
 /// The destructor joins it.
 class Thread {
@@ -47,6 +59,8 @@ class Thread {
   ~Thread() {
     if (handle_) ::pthread_join(*handle_, nullptr);
   }
+
+  explicit operator bool() const noexcept { return handle_.has_value(); }
 
   /// Joins the thread, or leaves it to finish alone if it is still running at `deadline`.
   void join_or_abandon(Instant deadline) noexcept {

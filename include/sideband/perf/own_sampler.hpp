@@ -47,6 +47,7 @@ class OwnSampler {
   [[nodiscard]] bool sees_kernel() const noexcept { return attr_.exclude_kernel == 0; }
   [[nodiscard]] bool rings_shrunk() const noexcept { return shrunk_; }
   [[nodiscard]] std::size_t ring_bytes() const noexcept { return rings_.ring_bytes(); }
+  [[nodiscard]] std::size_t event_count() const noexcept { return events_.size(); }
   [[nodiscard]] std::size_t threads_missed() const noexcept { return threads_missed_; }
 
   /// Like `RingSet::drain`, with `visit(record)`, and with each of our threads counted once.

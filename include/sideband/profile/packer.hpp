@@ -19,11 +19,27 @@ struct PackedPart {
   std::string frame;
 };
 
+/// What goes missing with a batch.
+struct Loss {
+  std::uint64_t samples = 0;
+  std::uint64_t earlier = 0;  ///< Lost before, and this batch's health was to say so.
+
+  static Loss of(const Health& health) noexcept {
+    return {health.samples + health.host_samples, total(health.samples_lost)};
+  }
+
+  Loss& operator+=(const Loss& other) noexcept {
+    samples += other.samples;
+    earlier += other.earlier;
+    return *this;
+  }
+};
+
 /// A batch as it is stored, and the parts that its programs refer to.
 struct PackedBatch {
   std::string frame;
   std::vector<std::shared_ptr<const PackedPart>> parts;
-  std::uint64_t samples = 0;
+  Loss if_dropped;
 };
 
 /// Encodes and compresses batches, and each program's parts once. For one thread.
@@ -35,13 +51,14 @@ class Packer {
     std::erase_if(programs_, [](const auto& entry) { return entry.second.program.expired(); });
     Extension& extension = *batch.profile.extension;
     PackedBatch packed;
-    packed.samples = extension.times.samples.size();
+    packed.if_dropped = Loss::of(extension.health);
     for (std::size_t index = 0; index < batch.programs.size(); ++index) {
       const PackedProgram& program = parts_of(*batch.programs[index]);
       extension.programs[index].parts = program.keys;
       packed.parts.insert(packed.parts.end(), program.parts.begin(), program.parts.end());
     }
-    auto frame = frames_.batch(encode(batch.profile));
+    const std::string bytes = encode(std::exchange(batch.profile, {}));
+    auto frame = frames_.batch(bytes);
     if (!frame) return frame.error();
     packed.frame = std::move(*frame);
     return packed;

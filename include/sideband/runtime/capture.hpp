@@ -43,6 +43,7 @@ class Capture {
              EBADF});
         sources_->description.notes = control_->health().notes;  // For the last batch.
       }
+      stop_if_orphaned();
       const Requests requests = control_->requests();
       last = requests.stop;
       turn(requests);
@@ -55,6 +56,13 @@ class Capture {
   static constexpr Nanos kRetry = std::chrono::milliseconds{20};
   static constexpr Nanos kSideBandPatience = std::chrono::milliseconds{250};
   static constexpr Nanos kRescanInterval = std::chrono::seconds{5};
+
+  /// Our threads must not keep alive a process that would have ended, and that no signal reaches.
+  void stop_if_orphaned() {
+    if (now() < orphan_check_) return;
+    orphan_check_ = now() + std::chrono::seconds{1};
+    if (only_agent_threads_remain()) control_->request_stop();
+  }
 
   void turn(const Requests& requests) {
     const Instant until = now();
@@ -102,6 +110,7 @@ class Capture {
   Instant batch_start_;
   ProcessCpu cpu_at_start_;
   Instant rescanned_;
+  Instant orphan_check_;
   FlushTicket flushed_{};
 };
 

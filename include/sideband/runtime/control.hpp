@@ -58,6 +58,12 @@ class Control {
     ring(lock);
   }
 
+  /// False if the agent is still at work at `deadline`.
+  bool await_end(Instant deadline) {
+    std::unique_lock lock{mutex_};
+    return host_.wait_until(lock, deadline, [&] { return ended_; });
+  }
+
   [[nodiscard]] Health health() const {
     const std::lock_guard lock{mutex_};
     return health_;

@@ -9,8 +9,8 @@
 #include <string>
 
 #include "sideband/base/settings.hpp"
-#include "sideband/base/version.hpp"
 #include "sideband/os/procfs.hpp"
+#include "sideband/os/version.hpp"
 #include "sideband/profile/model.hpp"
 
 namespace sideband::detail {

@@ -57,11 +57,12 @@ class Output {
                                                     identity_.process.labels, symbolizer_);
     Health& health = captured.health;
     health.io = sink_.io_name();
-    add_count(health.samples_lost, "write_failed",
-              sink_.take_samples_lost() + std::exchange(unpacked_samples_, 0));
+    const Loss lost = std::exchange(unpacked_, {}) += sink_.take_lost();
+    add_count(health.samples_lost, "write_failed", lost.samples);
     meter_.update();
     health.agent_cpu = control_->take_agent_cpu();
     control_->add_health(health);
+    add_count(health.samples_lost, "write_failed", lost.earlier);  // The sum has these already.
 
     Extension& extension = *batch.profile.extension;
     extension.boot_id = identity_.boot_id;
@@ -72,13 +73,13 @@ class Output {
     extension.process = identity_.process;
     auto packed = packer_.pack(std::move(batch));
     if (!packed) {
-      unpacked_samples_ = captured.samples.hits().size();
+      unpacked_ = Loss::of(health);
       control_->log().write(LogLevel::warn, concat("dropped a batch: ", packed.error().message));
       return packed.error();
     }
     control_->log().write(LogLevel::debug,
-                          concat("batch of ", std::to_string(packed->samples), " samples in ",
-                                 std::to_string(packed->frame.size()), " bytes"));
+                          concat("batch of ", std::to_string(packed->if_dropped.samples),
+                                 " samples in ", std::to_string(packed->frame.size()), " bytes"));
     return sink_.write(std::move(*packed));
   }
 
@@ -89,7 +90,7 @@ class Output {
   Packer packer_;
   FileSink sink_;
   std::uint64_t sequence_ = 0;
-  std::uint64_t unpacked_samples_ = 0;
+  Loss unpacked_;
 };
 
 }  // namespace sideband::detail

@@ -26,6 +26,7 @@ class Runtime {
   using Handle = std::unique_ptr<Runtime, Stop>;
 
   static Result<Handle> start(Config config) {
+    const Uncancellable uncancellable;
     if (const auto valid = validate(config); !valid) return valid.error();
     // The host may change its working folder and its arguments later.
     config.dir = absolute_path(config.dir);
@@ -48,16 +49,20 @@ class Runtime {
 
   /// Threads that are stuck on a disk or a terminal are left to finish alone.
   ~Runtime() {
-    const Instant start = now();
+    const Uncancellable uncancellable;
     control_->request_stop();
-    capture_thread_.join_or_abandon(start + kStopPatience);
-    control_->log().close();
-    log_thread_.join_or_abandon(now() + kLogPatience);
+    Log& log = control_->log();
+    if (thread_ && !control_->await_end(now() + kStopPatience)) {
+      log.write(LogLevel::warn, "stopping takes too long, so the last batch may be lost");
+    }
+    thread_.join_or_abandon(now() + kLogPatience);
+    log.abandon();
     if (slot_ != nullptr) release(slot_->agent_pid);
   }
 
   Result<void> flush() {
     if (!guard_.in_creator()) return Error{"this agent belongs to the parent process", ESRCH};
+    const Uncancellable uncancellable;
     return control_->flush(now() + kPatience);
   }
 
@@ -77,24 +82,34 @@ class Runtime {
     for (const std::string& warning : control_->config().warnings) {
       control_->log().write(LogLevel::warn, warning);
     }
-    auto log = Thread::start("sideband-log", [control = control_] { control->log().deliver(); });
-    if (!log) return log.error();
-    log_thread_ = std::move(*log);
-
-    auto capture = Thread::start("sideband-cap", [control = control_] {
-      run_guarded(*control, [&] { return Pipeline::run(*control); });
-      control->announce_end();
-    });
-    if (!capture) return capture.error();
-    capture_thread_ = std::move(*capture);
+    auto thread = Thread::start("sideband-log", [control = control_] { supervise(*control); });
+    if (!thread) return thread.error();
+    thread_ = std::move(*thread);
     return control_->await_start(now() + kPatience);
+  }
+
+  /// The one thread with the host's descriptor table is the first to start and the last to end. If
+  /// it outlives the host's threads, it is the one that runs the host's exit handlers.
+  static void supervise(Control& control) {
+    const auto end = [&control] {
+      control.log().close();
+      control.announce_end();
+    };
+    const auto capture = Thread::start("sideband-cap", [&control, end] {
+      run_guarded(control, [&] { return Pipeline::run(control); });
+      end();
+    });
+    if (!capture) {
+      control.fail(capture.error());
+      end();
+    }
+    control.log().deliver();
   }
 
   ForkGuard guard_;
   std::shared_ptr<Control> control_;
   SidebandProcessSlot* slot_ = nullptr;
-  Thread log_thread_;
-  Thread capture_thread_;
+  Thread thread_;
 };
 
 }  // namespace sideband::detail

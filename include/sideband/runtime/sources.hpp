@@ -82,18 +82,19 @@ inline void note_own_limits(const OwnSampler& own, Health& health) {
 
 inline Result<Sources> open_sources(const Config& config, DescriptorTable table,
                                     const KernelSymbols& kernel) {
-  // Three more rings for each CPU and a few files come first. An eighth of the rest is for modules,
-  // and as much again for their debug files.
+  // Three rings for each CPU and a few files come first, then the threads' events. Modules share
+  // the rest with their debug files.
   const std::size_t reserved = 3 * online_cpus().size() + 16;
   const std::size_t budget = std::max(descriptor_budget(table), reserved) - reserved;
-  const std::size_t most_modules = std::min<std::size_t>(budget / 8, 2048);
 
   const Nanos period = Nanos{std::chrono::seconds{1}} / config.hz;
   auto own = OwnSampler::open({.period = period,
                                .register_mask = arch::kPerfRegisterMask,
                                .stack_bytes = config.stack_size,
-                               .most_events = budget - 2 * most_modules});
+                               .most_events = budget * 3 / 4});
   if (!own) return own.error();
+  const std::size_t most_modules =
+      std::min<std::size_t>((budget - own->event_count()) * 3 / 4, 4096);
   Sources sources{period, ProcessCpu::read(), now(), std::move(*own), {}, {}, most_modules, {}};
 
   Health& health = sources.description;

@@ -58,12 +58,13 @@ class KernelSymbols {
     if (!visible()) return;
 
     core_ = {"[kernel.kallsyms]", find_build_id(read_file("/sys/kernel/notes"))};
+    // Room that is never touched costs nothing, while growing would leave copies in the heap.
+    entries_.reserve(std::size_t{1} << 18U);
+    names_.reserve(std::size_t{1} << 23U);
     for_each_line(kallsyms_, [&](std::string_view line) { add(line); });
     std::sort(entries_.begin(), entries_.end(), [](const Entry& left, const Entry& right) {
       return std::pair{left.address, left.name} < std::pair{right.address, right.name};
     });
-    entries_.shrink_to_fit();
-    names_.shrink_to_fit();
   }
 
   /// Valid until the next `refresh`.

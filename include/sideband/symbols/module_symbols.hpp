@@ -2,6 +2,7 @@
 
 #include <cxxabi.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <cstdlib>
 #include <memory>
@@ -23,10 +24,28 @@ struct FunctionName {
   std::string system_name;  ///< The linker's or kernel's; empty if the function has no symbol.
 };
 
-/// Names longer than 4 KiB are cut.
+/// How deeply a mangled name's back references (`S3_`) can nest. Each level can double the
+/// demangled name, and the demangler has no limit of its own. Clang's own symbols reach 10.
+inline std::size_t back_reference_depth(std::string_view symbol) noexcept {
+  std::size_t depth = 0;
+  std::uint64_t newest = 0;
+  for (take_until(symbol, 'S'); !symbol.empty(); take_until(symbol, 'S')) {
+    const std::string_view id =
+        symbol.substr(0, symbol.find_first_not_of("0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ"));
+    if (id.size() > 2 || !symbol.substr(id.size()).starts_with('_')) continue;
+    const std::uint64_t number = parse_unsigned(id, 36).value_or(0);
+    if (number > newest) ++depth;
+    newest = std::max(newest, number);
+  }
+  return depth;
+}
+
+/// Names longer than 4 KiB are cut, and those that could take megabytes stay mangled.
 inline std::string demangle(const std::string& symbol) {
   constexpr std::size_t kLongest = 4096;
-  if (!symbol.starts_with("_Z")) return symbol.substr(0, kLongest);
+  constexpr std::size_t kDeepest = 14;
+  if (!symbol.starts_with("_Z") || back_reference_depth(symbol) > kDeepest)
+    return symbol.substr(0, kLongest);
   const std::unique_ptr<char, void (*)(void*)> text{
       abi::__cxa_demangle(symbol.c_str(), nullptr, nullptr, nullptr), &std::free};
   return std::string{(text ? std::string_view{text.get()} : symbol).substr(0, kLongest)};

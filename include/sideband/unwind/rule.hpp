@@ -103,4 +103,10 @@ inline Step step_general(const Rule& rule, Registers& registers, const StackCopy
   return Step::done;
 }
 
+/// The registers change only if the step succeeds.
+inline Step step_to_caller(const Rule& rule, Registers& registers,
+                           const StackCopy& stack) noexcept {
+  return rule.general ? step_general(rule, registers, stack) : step_compact(rule, registers, stack);
+}
+
 }  // namespace sideband::detail

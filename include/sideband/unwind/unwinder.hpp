@@ -21,6 +21,7 @@ enum class Cut : std::uint8_t {
   stack_unreadable,
   signal_stack,
   no_unwind_info,
+  unreadable_module,
   unknown_code,
   bad_frame,
   too_deep,
@@ -33,6 +34,7 @@ inline std::string_view reason(Cut cut) noexcept {
     case Cut::stack_unreadable: return "stack_unreadable";
     case Cut::signal_stack: return "signal_stack";
     case Cut::no_unwind_info: return "no_unwind_info";
+    case Cut::unreadable_module: return "unreadable_module";
     case Cut::unknown_code: return "unknown_code";
     case Cut::bad_frame: return "bad_frame";
     case Cut::too_deep: return "too_deep";
@@ -67,11 +69,7 @@ class Unwinder {
       if (registers.pc() == 0) return std::nullopt;  // The convention for the end of a stack.
       const std::uint64_t back = interrupted ? 0 : 1;
       const CodeAddress code = space.find(registers.pc() - back, state.time);
-      if (code.module == nullptr) {
-        // Outside all modules, nothing tells a return address from garbage.
-        if (interrupted) frames.push_back(code);
-        return Cut::unknown_code;
-      }
+      if (code.module == nullptr || !code.module->image) return end_in(code, interrupted, frames);
 
       const Rule& rule = rule_for(*code.module, code.address + back, interrupted);
       if (rule.kind == Rule::Kind::fiber_base) return std::nullopt;
@@ -80,10 +78,8 @@ class Unwinder {
       if (rule.kind == Rule::Kind::missing) return Cut::no_unwind_info;
       if (is_first_frame(rule, registers)) return std::nullopt;
 
-      const bool changed_stack = interrupted && depth > 0 && !stack.word(registers.sp());
-      const Step step = rule.general ? step_general(rule, registers, stack)
-                                     : step_compact(rule, registers, stack);
-      if (step != Step::done) return changed_stack ? Cut::signal_stack : explain(step, state);
+      const Step step = step_to_caller(rule, registers, stack);
+      if (step != Step::done) return explain(step, state, registers.sp());
       interrupted = rule.signal_frame;
     }
     return Cut::too_deep;
@@ -117,12 +113,20 @@ class Unwinder {
     }
   }
 
+  /// For code that has no image. Outside all modules, nothing tells a return address from garbage.
+  static Cut end_in(const CodeAddress& code, bool interrupted, std::vector<CodeAddress>& frames) {
+    if (interrupted || code.module != nullptr) frames.push_back(code);
+    return code.module != nullptr ? Cut::unreadable_module : Cut::unknown_code;
+  }
+
   static bool is_first_frame(const Rule& rule, const Registers& registers) noexcept {
     return rule.kind == Rule::Kind::outermost ||
            (rule.kind == Rule::Kind::new_thread && registers.get(arch::kSystemCallResult) == 0U);
   }
 
-  static Cut explain(Step failure, const ThreadState& state) noexcept {
+  static Cut explain(Step failure, const ThreadState& state, std::uint64_t sp) noexcept {
+    // Only a signal frame can have led to a stack pointer outside the copy.
+    if (sp - state.registers.sp() > state.stack.size()) return Cut::signal_stack;
     if (failure == Step::impossible) return Cut::bad_frame;
     return state.stack_filled_copy ? Cut::stack_size : Cut::stack_unreadable;
   }
@@ -141,7 +145,6 @@ class Unwinder {
   }
 
   Rule derive(const Module& module, std::uint64_t address, bool interrupted) {
-    if (!module.image) return {};
     Table& table = tables_[module.id];
     if (!table.cfi) table = {module.weak_from_this(), std::make_unique<CfiTable>(module)};
     return interrupted ? table.cfi->interrupted_at(address) : table.cfi->returning_to(address);

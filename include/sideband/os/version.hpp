@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string_view>
+
+/// Everything is in a namespace named after the release. Libraries that were built against
+/// different releases can then share a process without calling each other's code on their own
+/// structs. A header that includes this one reopens the inner namespace as plain
+/// `sideband::detail`.
+namespace sideband::inline v0_1_0::detail {
+
+/// The build reads the project's version from this line.
+inline constexpr std::string_view kVersion = "0.1.0";
+
+}  // namespace sideband::inline v0_1_0::detail
