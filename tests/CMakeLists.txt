@@ -33,7 +33,7 @@ add_executable(unit_tests
 target_link_libraries(unit_tests PRIVATE sideband_test_support)
 gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 120)
 
-# These run against the real kernel. Each has the machine's BPF programs and CPUs to itself.
+# These run against the real kernel.
 add_executable(system_tests
   packaging/packaging_test.cpp
   system/accuracy_test.cpp
@@ -44,4 +44,11 @@ add_executable(system_tests
   system/real_input_test.cpp
   system/stacks_test.cpp)
 target_link_libraries(system_tests PRIVATE sideband_test_support)
-gtest_discover_tests(system_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 240 RUN_SERIAL ON)
+
+# Workloads go by their own CPU clocks, so most tests can share the machine. These need all of its
+# CPUs or BPF programs to themselves.
+set(alone "Accuracy.*:AgentApi.*:Bpf*.*:Demo.*:Modules.Churn*")
+gtest_discover_tests(system_tests DISCOVERY_MODE PRE_TEST TEST_FILTER "${alone}"
+  PROPERTIES TIMEOUT 240 RUN_SERIAL ON)
+gtest_discover_tests(system_tests DISCOVERY_MODE PRE_TEST TEST_FILTER "*-${alone}"
+  PROPERTIES TIMEOUT 240)

@@ -5,11 +5,11 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 cmake/install-deps.sh tests
-cmake -S . -B build -G Ninja -DCMAKE_UNITY_BUILD=ON >/dev/null
+cmake -S . -B build -G Ninja -DCMAKE_UNITY_BUILD=ON -DSIDEBAND_BUILD_BENCH=OFF >/dev/null
 cmake --build build --parallel "$(nproc)"
 
 status=0
-ctest --test-dir build --output-on-failure --no-tests=error "$@" || status=$?
+ctest --test-dir build --output-on-failure --no-tests=error --parallel 2 "$@" || status=$?
 # ctest lists the skipped tests, but not their reasons.
 grep -h -A1 ': Skipped$' build/Testing/Temporary/LastTest.log | grep -v -e ': Skipped$' -e '^--$' |
   sort | uniq -c | sed 's/^ *\([0-9]*\)/\1 skipped:/' || true

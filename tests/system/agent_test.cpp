@@ -175,7 +175,7 @@ TEST_F(AgentApi, ThreadMayBeCancelledWhileItFlushes) {
 }
 
 TEST_F(AgentApi, LossesOutliveTheBatchesThatWereToReportThem) {
-  config_.max_disk = 4096;
+  config_.max_disk = 14336;
   config_.hz = 4000;
   const auto agent = Agent::start(config_);
   ASSERT_TRUE(agent);
