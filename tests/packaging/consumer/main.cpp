@@ -1,4 +1,4 @@
-// Prints how many capture threads, threads and descriptors it has, and whether its library could
+// Prints how many agents, threads and descriptors it has, and whether its library could
 // start another agent in the folder that it is given.
 
 #include <cstdio>
@@ -17,7 +17,7 @@ int main(int /*count*/, char** arguments) {
   for (const auto& thread : Folder{"/proc/self/task"}) {
     std::string name;
     std::ifstream{thread.path() / "comm"} >> name;
-    agents += name == "sideband-cap" ? 1 : 0;
+    agents += name == "sideband-log" ? 1 : 0;
   }
   const long threads = std::distance(Folder{"/proc/self/task"}, {});
   const long descriptors = std::distance(Folder{"/proc/self/fd"}, {});
