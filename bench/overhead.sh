@@ -6,6 +6,7 @@
 set -euo pipefail
 build=$(cd "${1:-$(dirname "$0")/../build}" && pwd)
 scratch=$(mktemp -d)
+export SIDEBAND_CACHE_DIR=$scratch/cache
 trap 'kill $(jobs -p) 2>/dev/null || true; rm -rf "$scratch"' EXIT
 
 # Nanoseconds on a CPU, of the threads of process $1 whose names match $2.

@@ -21,7 +21,7 @@ constexpr Nanos kPeriod = std::chrono::microseconds{250};
 
 /// The sample records, copied out of the rings. Empty if perf events are denied.
 std::vector<std::string> take_samples() {
-  auto sampler = OwnSampler::open({kPeriod, arch::kPerfRegisterMask, 32768, 512});
+  auto sampler = OwnSampler::open({{kPeriod}, arch::kPerfRegisterMask, 32768, 512});
   std::vector<std::string> bodies;
   for (std::uint64_t path = 0; sampler && bodies.size() < kSamples; ++path) {
     bench::descend<25>(path, [] {

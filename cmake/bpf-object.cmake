@@ -8,8 +8,9 @@ function(sideband_bpf_object name source)
   add_custom_command(OUTPUT "${object}"
     COMMAND "${SIDEBAND_CLANG}" -target bpf -O2 -g -Wall -Werror ${ARGN}
       -idirafter "${SIDEBAND_BPF_INCLUDE_DIR}" -idirafter "/usr/include/${CMAKE_LIBRARY_ARCHITECTURE}"
-      -c "${CMAKE_CURRENT_SOURCE_DIR}/${source}" -o "${object}"
+      -c "${CMAKE_CURRENT_SOURCE_DIR}/${source}" -o "${object}" -MD -MF "${object}.d"
     DEPENDS "${source}"
+    DEPFILE "${object}.d"
     VERBATIM)
   add_custom_target(${name}_bpf ALL DEPENDS "${object}")
 endfunction()

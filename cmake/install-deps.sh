@@ -8,10 +8,10 @@ set -euo pipefail
 
 agent=(g++ make cmake pkg-config libbpf-dev liburing-dev libconcurrentqueue-dev libzstd-dev
   zlib1g-dev libdw-dev libelf-dev libprotozero-dev)
-tools=("${agent[@]}" ninja-build libcli11-dev nlohmann-json3-dev)
+tools=("${agent[@]}" ninja-build libcli11-dev nlohmann-json3-dev libcapstone-dev libncurses-dev)
 examples=("${tools[@]}" clang)
 tests=("${examples[@]}" libgtest-dev libgmock-dev libbenchmark-dev git lld mold zstd golang-go
-  protobuf-compiler redis-server redis-tools libxdp1 libc6-dbg)
+  protobuf-compiler redis-server redis-tools libxdp1 libc6-dbg bpftool tmux iproute2 util-linux)
 ci=("${tests[@]}" clang-format clang-tidy shellcheck)
 
 case "${1:-tools}" in

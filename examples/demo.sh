@@ -22,7 +22,8 @@ fi
 recordings=$(mktemp -d -t sideband-demo.XXXXXX)
 filters=$build/examples/filters.bpf.o
 echo "Running the shop under load for 5 seconds, with SIDEBAND_DIR=$recordings" >&2
-exec 3< <(SIDEBAND_DIR=$recordings SIDEBAND_HZ=499 exec "$build/examples/shop" "$filters")
+exec 3< <(SIDEBAND_DIR=$recordings SIDEBAND_HZ=499 SIDEBAND_CACHE_DIR=off \
+  exec "$build/examples/shop" "$filters")
 shop=$!
 read -r port filtering <&3
 "$build/examples/customers" "$filters" "$port" 5 >&2
@@ -33,6 +34,7 @@ if compgen -G "$recordings/*.sband" >/dev/null; then
   "$build/bin/sideband" report "$recordings"
   echo
   echo "Next: $build/bin/sideband export -o shop.pb.gz $recordings"
+  [ "$filtering" != filtered ] || echo "  or: $build/bin/sideband annotate request_firewall $recordings"
 else
   rmdir "$recordings"
   echo "The kernel did not let this user sample anything, for the reason above."

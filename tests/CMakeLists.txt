@@ -28,6 +28,7 @@ add_executable(unit_tests
   symbols/demangle_test.cpp
   symbols/kernel_symbols_test.cpp
   tools/commands_test.cpp
+  tools/listing_test.cpp
   tools/views_test.cpp
   unwind/unwinder_test.cpp)
 target_link_libraries(unit_tests PRIVATE sideband_test_support)
@@ -38,7 +39,10 @@ add_executable(system_tests
   packaging/packaging_test.cpp
   system/accuracy_test.cpp
   system/agent_test.cpp
+  system/bpf_lifecycle_test.cpp
+  system/bpf_sharing_test.cpp
   system/bpf_test.cpp
+  system/bpf_views_test.cpp
   system/host_test.cpp
   system/modules_test.cpp
   system/real_input_test.cpp
@@ -47,7 +51,7 @@ target_link_libraries(system_tests PRIVATE sideband_test_support)
 
 # Workloads go by their own CPU clocks, so most tests can share the machine. These need all of its
 # CPUs or BPF programs to themselves.
-set(alone "Accuracy.*:AgentApi.*:Bpf*.*:Demo.*:Modules.Churn*")
+set(alone "Accuracy.*:AgentApi.*:Bpf*:Demo.*:Modules.Churn*")
 gtest_discover_tests(system_tests DISCOVERY_MODE PRE_TEST TEST_FILTER "${alone}"
   PROPERTIES TIMEOUT 240 RUN_SERIAL ON)
 gtest_discover_tests(system_tests DISCOVERY_MODE PRE_TEST TEST_FILTER "*-${alone}"

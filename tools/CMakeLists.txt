@@ -1,6 +1,9 @@
 include(CheckLinkerFlag)
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(capstone REQUIRED IMPORTED_TARGET capstone)
+pkg_check_modules(ncurses REQUIRED IMPORTED_TARGET ncursesw)
 
 # The build tree mirrors the installed one, so `sideband record` finds the library in both.
 file(RELATIVE_PATH bin_to_lib "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}")
@@ -22,24 +25,43 @@ endif()
 add_library(sideband_tool_parts STATIC
   child_process.cpp
   output_file.cpp
+  annotation/annotation.cpp
+  annotation/annotation_views.cpp
+  annotation/bpf_instructions.cpp
+  annotation/machine_code.cpp
+  commands/annotate.cpp
   commands/export.cpp
+  commands/host.cpp
+  commands/progs.cpp
   commands/record.cpp
   commands/report.cpp
+  commands/top.cpp
+  commands/variables.cpp
+  live/follower.cpp
+  live/live_agent.cpp
+  live/terminal.cpp
+  live/top_view.cpp
   reading/merge.cpp
   reading/recordings.cpp
   views/export_views.cpp
   views/findings.cpp
+  views/program_views.cpp
   views/report_json.cpp
   views/report_text.cpp
   views/summary.cpp
   views/table.cpp)
+# These have headers whose names and macros clash with others'.
+set_source_files_properties(annotation/machine_code.cpp live/live_agent.cpp live/terminal.cpp
+  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(sideband_tool_parts PUBLIC .)
 target_compile_definitions(sideband_tool_parts PRIVATE SIDEBAND_BIN_TO_LIB="${bin_to_lib}")
 target_link_libraries(sideband_tool_parts
   PUBLIC sideband::sideband
-  PRIVATE nlohmann_json::nlohmann_json sideband_warnings)
+  PRIVATE nlohmann_json::nlohmann_json PkgConfig::capstone PkgConfig::ncurses sideband_warnings)
 
 add_executable(sideband_tool main.cpp)
+# It only parses arguments, and CLI11 is slow to optimize.
+target_compile_options(sideband_tool PRIVATE -O0)
 target_link_libraries(sideband_tool PRIVATE sideband_tool_parts CLI11::CLI11 sideband_warnings)
 set_target_properties(sideband_tool PROPERTIES
   OUTPUT_NAME sideband
@@ -49,4 +71,6 @@ add_dependencies(sideband_tool sideband-preload)
 if(SIDEBAND_INSTALL)
   install(TARGETS sideband_tool RUNTIME DESTINATION "${CMAKE_INSTALL_BINDIR}")
   install(TARGETS sideband-preload LIBRARY DESTINATION "${CMAKE_INSTALL_LIBDIR}")
+  configure_file(../cmake/sideband-host.service.in sideband-host.service @ONLY)
+  install(FILES "${CMAKE_CURRENT_BINARY_DIR}/sideband-host.service" DESTINATION lib/systemd/system)
 endif()

@@ -1,10 +1,14 @@
 #include <CLI/CLI.hpp>
 #include <exception>
+#include <functional>
+#include <map>
 #include <string>
 
 #include "commands/commands.hpp"
+#include "sideband/base/values.hpp"
 #include "sideband/os/bytes.hpp"
 #include "sideband/os/version.hpp"
+#include "views/numbers.hpp"
 
 namespace sideband::tool {
 namespace {
@@ -15,20 +19,41 @@ void add_paths(CLI::App& command, std::vector<std::string>& paths) {
       ->required();
 }
 
+void add_setting(CLI::App& command, Variables& variables, const char* flags, const char* type,
+                 const std::string& variable, const char* help) {
+  const auto store = [&variables, variable](const std::string& value) {
+    variables[variable] = value;
+  };
+  command.add_option_function<std::string>(flags, store, help)->type_name(type);
+}
+
+void add_duration(CLI::App& command, const std::string& flag, Nanos& field, Nanos least,
+                  const char* help) {
+  const auto store = [&field, flag, least](const std::string& value) {
+    const auto time = parse_duration(unquote(value));
+    if (!time || *time > std::chrono::hours{1} || *time < least) {
+      throw CLI::ValidationError{
+          flag, concat(value, " is not a duration from ", format_time(least), " to 1 h")};
+    }
+    field = *time;
+  };
+  command.add_option_function<std::string>(flag, store, help)->type_name("TIME");
+}
+
 CLI::App* add_record(CLI::App& app, RecordOptions& options) {
   CLI::App* const command = app.add_subcommand("record", "Run a program under the agent");
-  const auto add_setting = [&](const char* flags, const char* type, const std::string& variable,
-                               const char* help) {
-    const auto store = [&options, variable](const std::string& value) {
-      options.variables[variable] = value;
-    };
-    command->add_option_function<std::string>(flags, store, help)->type_name(type);
-  };
-  add_setting("-o,--output", "DIR", "SIDEBAND_DIR", "Where recordings go [sideband-recordings]");
-  add_setting("--hz", "N", "SIDEBAND_HZ", "Samples per CPU second [99]");
-  add_setting("--interval", "TIME", "SIDEBAND_INTERVAL", "Length of a batch [1s]");
-  add_setting("--bpf", "MODE", "SIDEBAND_BPF", "auto, host, self or off [auto]");
-  add_setting("--service", "NAME", "SIDEBAND_SERVICE", "The service's name [the program's]");
+  Variables& set = options.variables;
+  add_setting(*command, set, "-o,--output", "DIR", "SIDEBAND_DIR",
+              "Where recordings go [sideband-recordings]");
+  add_setting(*command, set, "--hz", "N", "SIDEBAND_HZ", "Samples per CPU second [99]");
+  add_setting(*command, set, "--interval", "TIME", "SIDEBAND_INTERVAL", "Length of a batch [1s]");
+  add_setting(*command, set, "--service", "NAME", "SIDEBAND_SERVICE",
+              "The service's name [the program's]");
+  add_setting(*command, set, "--bpf", "MODE", "SIDEBAND_BPF", "auto, host, self or off [auto]");
+  command
+      ->add_flag_callback(
+          "--no-bpf", [&set] { set["SIDEBAND_BPF"] = "off"; }, "Track no BPF programs")
+      ->excludes("--bpf");
   command->add_option("COMMAND", options.command, "The program and its arguments, after --")
       ->type_name("")
       ->required();
@@ -50,7 +75,7 @@ CLI::App* add_report(CLI::App& app, ReportOptions& options) {
   return command;
 }
 
-void add_export(CLI::App& app, ExportOptions& options) {
+CLI::App* add_export(CLI::App& app, ExportOptions& options) {
   CLI::App* const command = app.add_subcommand("export", "Merge recordings and convert them");
   add_paths(*command, options.paths);
   command->add_option("-o,--output", options.output, "The file to write; - for standard output")
@@ -60,18 +85,84 @@ void add_export(CLI::App& app, ExportOptions& options) {
       ->transform(CLI::IsMember({"pprof", "folded"}, CLI::ignore_case));
   command->add_option("--type", options.type, "Which samples [cpu]")
       ->transform(CLI::IsMember({"cpu", "off_cpu", "probe"}, CLI::ignore_case));
+  return command;
+}
+
+CLI::App* add_progs(CLI::App& app, ProgsOptions& options) {
+  CLI::App* const command =
+      app.add_subcommand("progs", "List BPF programs, loaded now or recorded");
+  command->add_option("PATH", options.paths, "Recordings or folders; none for this host now")
+      ->type_name("");
+  add_duration(*command, "--sample", options.sample, {},
+               "Without PATH: how long to measure CPU; 0 to skip [1s]");
+  command->add_flag("--json", options.json, "Print JSON, with bpftool's keys");
+  return command;
+}
+
+CLI::App* add_annotate(CLI::App& app, AnnotateOptions& options) {
+  CLI::App* const command =
+      app.add_subcommand("annotate", "Show a BPF program's source and code, with samples");
+  command->add_option("PROGRAM", options.program, "Its name, id or tag")->type_name("")->required();
+  add_paths(*command, options.paths);
+  command->add_flag("--source", options.source, "Show source lines alone");
+  command->add_flag("--xlated", options.xlated, "Show BPF instructions in place of machine code")
+      ->excludes("--source");
+  command
+      ->add_option("--source-dir", options.source_dirs,
+                   "Where to read lines that BTF lacks; may be repeated")
+      ->type_name("DIR")
+      ->allow_extra_args(false);
+  command->add_flag("--json", options.json, "Print JSON");
+  return command;
+}
+
+CLI::App* add_top(CLI::App& app, TopOptions& options) {
+  CLI::App* const command = app.add_subcommand("top", "Watch BPF programs by CPU time");
+  command
+      ->add_option("PATH", options.path,
+                   "A folder that an agent is writing; none to sample this host")
+      ->type_name("");
+  command->add_flag("--once", options.once, "Print one plain snapshot");
+  add_duration(*command, "--interval", options.interval, std::chrono::milliseconds{100},
+               "Time between updates [1s]");
+  command->add_option("--sort", options.sort, "[cpu]")
+      ->transform(CLI::IsMember({"cpu", "runs", "name", "id"}, CLI::ignore_case));
+  command->add_option("--filter", options.filter,
+                      "Only programs whose id, type, name or loader contains this");
+  command->add_flag("--json", options.json, "Print snapshots as JSON");
+  return command;
+}
+
+CLI::App* add_host(CLI::App& app, Variables& set) {
+  CLI::App* const command =
+      app.add_subcommand("host", "Profile the host's BPF programs, and fill the shared cache");
+  add_setting(*command, set, "-o,--output", "DIR", "SIDEBAND_DIR",
+              "Where recordings go [/var/lib/sideband]");
+  add_setting(*command, set, "--cache-dir", "DIR", "SIDEBAND_CACHE_DIR",
+              "The shared cache [/run/sideband]");
+  command->footer("SIDEBAND_* variables apply too. It runs until SIGTERM or SIGINT.");
+  return command;
 }
 
 int run(int count, char** arguments) {
   CLI::App app{"Sideband profiles Linux services and the host's BPF programs.", "sideband"};
   app.set_version_flag("--version", concat("sideband ", kVersion));
   app.require_subcommand(0, 1);
-  RecordOptions record_options;
-  ReportOptions report_options;
-  ExportOptions export_options;
-  const CLI::App* const record = add_record(app, record_options);
-  const CLI::App* const report = add_report(app, report_options);
-  add_export(app, export_options);
+  RecordOptions record;
+  ReportOptions report;
+  ExportOptions exported;
+  ProgsOptions progs;
+  AnnotateOptions annotate;
+  TopOptions top;
+  Variables host;
+  std::map<const CLI::App*, std::function<int()>> actions;
+  actions[add_record(app, record)] = [&] { return run_record(record); };
+  actions[add_report(app, report)] = [&] { return raw(run_report(report)); };
+  actions[add_export(app, exported)] = [&] { return raw(run_export(exported)); };
+  actions[add_progs(app, progs)] = [&] { return raw(run_progs(progs)); };
+  actions[add_annotate(app, annotate)] = [&] { return raw(run_annotate(annotate)); };
+  actions[add_top(app, top)] = [&] { return raw(run_top(top)); };
+  actions[add_host(app, host)] = [&] { return raw(run_host(host)); };
   try {
     app.parse(count, arguments);
   } catch (const CLI::ParseError& error) {
@@ -85,8 +176,7 @@ int run(int count, char** arguments) {
     static_cast<void>(std::fputs(app.help().c_str(), stderr));
     return raw(ExitStatus::wrong_usage);
   }
-  if (record->parsed()) return run_record(record_options);
-  return raw(report->parsed() ? run_report(report_options) : run_export(export_options));
+  return actions.at(app.get_subcommands().front())();
 }
 
 }  // namespace

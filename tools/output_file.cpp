@@ -1,10 +1,13 @@
 #include "output_file.hpp"
 
 #include <fcntl.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
+#include <cstdlib>
 
 #include "sideband/os/descriptor.hpp"
 
@@ -30,6 +33,16 @@ Result<void> write_file(const std::string& target, int flags, Bytes bytes,
 }
 
 }  // namespace
+
+std::size_t output_width() {
+  constexpr std::size_t kNarrowest = 40;
+  constexpr std::size_t kWhenPiped = 120;
+  const char* const columns = std::getenv("COLUMNS");
+  std::size_t width = parse_unsigned(columns != nullptr ? columns : "").value_or(0);
+  winsize window{};
+  if (width == 0 && ::ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) == 0) width = window.ws_col;
+  return width == 0 ? kWhenPiped : std::max(width, kNarrowest);
+}
 
 Result<void> write_standard_output(Bytes bytes) {
   return write_all(STDOUT_FILENO, bytes, "to standard output");

@@ -7,6 +7,9 @@
 
 namespace sideband::tool {
 
+/// `COLUMNS`, or the terminal's width, or a width that suits a pipe.
+std::size_t output_width();
+
 Result<void> write_standard_output(Bytes bytes);
 
 /// `-` means standard output. A regular file is replaced whole or not at all, and is not readable

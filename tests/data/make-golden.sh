@@ -18,7 +18,8 @@ cp "$build"/examples/{shop,customers} "$root/examples/filters.bpf.c" /srv
 cd /srv
 clang -target bpf -O2 -g -idirafter "/usr/include/$(c++ -dumpmachine)" -c filters.bpf.c -o filters.o
 
-exec 3< <(SIDEBAND_DIR=out SIDEBAND_HZ=499 SIDEBAND_LABELS=zone=test exec ./shop filters.o)
+exec 3< <(SIDEBAND_DIR=out SIDEBAND_HZ=499 SIDEBAND_LABELS=zone=test SIDEBAND_CACHE_DIR=off \
+  exec ./shop filters.o)
 shop=$!
 read -r port _ <&3
 ./customers filters.o "$port" 3

@@ -30,6 +30,9 @@ bool sees_kernel_addresses() {
 
 }  // namespace
 
+/// No agent that a test starts takes part in this machine's own election.
+const int kCacheIsOff = ::setenv("SIDEBAND_CACHE_DIR", "off", 1);
+
 std::string tool_path() { return SIDEBAND_TOOL; }
 std::string preload_path() { return SIDEBAND_PRELOAD; }
 std::string workload_path(const std::string& name) { return build_path("tests/workloads/" + name); }

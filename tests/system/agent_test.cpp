@@ -26,7 +26,11 @@ class AgentApi : public Test {
 
   StolenTime stolen_;
   Scratch scratch_;
-  Config config_{.dir = scratch_.path(), .hz = 999, .bpf = BpfMode::off, .log = LogLevel::off};
+  Config config_{.dir = scratch_.path(),
+                 .hz = 999,
+                 .bpf = BpfMode::off,
+                 .log = LogLevel::off,
+                 .cache_dir = ""};
 };
 
 TEST_F(AgentApi, FlushWritesABatchAndHealthSumsThem) {

@@ -7,11 +7,10 @@
 
 #include <algorithm>
 #include <iostream>
-#include <optional>
 #include <set>
 
 #include "sideband/profile/decode.hpp"
-#include "support/recording.hpp"
+#include "support/bpf_fixture.hpp"
 #include "views/summary.hpp"
 
 namespace sideband::test {
@@ -19,25 +18,8 @@ namespace {
 
 constexpr const char* kProgram = "bpf:known_split_of_three_lines";
 
-class Bpf : public Test {
+class Bpf : public BpfFixture {
  protected:
-  void SetUp() override { SIDEBAND_NEEDS(bpf); }
-
-  /// An idle service with an agent.
-  Launch service(const std::string& mode = "host") {
-    return profiled({workload_path("host"), "serve"}, scratch_.path(), {{"SIDEBAND_BPF", mode}});
-  }
-
-  void start_agent(const Launch& launch) { ASSERT_EQ(agent_.emplace(launch).read_line(), "ready"); }
-
-  Recording finish() {
-    const Outcome outcome = agent_->finish();
-    EXPECT_EQ(outcome.status, 0) << outcome.err;
-    return Recording{scratch_.path()};
-  }
-
-  static Launch runner() { return {{workload_path("bpf_runner"), workload_path("split.bpf.o")}}; }
-
   static std::int64_t line_with(const std::string& comment) {
     const std::string source = read_whole(source_path("tests/workloads/split.bpf.c"));
     return static_cast<std::int64_t>(count_lines(source.substr(0, source.find(comment)))) + 1;
@@ -52,7 +34,7 @@ class Bpf : public Test {
             return std::to_string(raw(at.program->info.id)) == id && at.line == line_with(comment);
           });
       ASSERT_NE(row, summary.lines.end()) << comment << recording.describe();
-      const double measured = tool::percent(row->total.cpu, row->program_total.cpu);
+      const double measured = tool::percent(row->total.cpu, row->program->total.cpu);
       std::cout << comment << ": " << measured << "%\n";
       EXPECT_NEAR(measured, share, 5);
       EXPECT_EQ(row->function, concat(kProgram, "/", function));
@@ -69,10 +51,6 @@ class Bpf : public Test {
     const int fd = ::bpf_prog_get_fd_by_id(static_cast<std::uint32_t>(std::stoul(id)));
     return fd >= 0 && ::close(fd) == 0;
   }
-
-  StolenTime stolen_;
-  Scratch scratch_;
-  std::optional<Process> agent_;
 };
 
 TEST_F(Bpf, ProgramLoadedBeforeTheAgent) {
@@ -111,8 +89,8 @@ TEST_F(Bpf, SystemNamesAreTheKernelsSymbols) {
   other.ask("run 0.3");
   const std::string kallsyms = read_whole("/proc/kallsyms");
   const Recording recording = finish();
-  ASSERT_FALSE(recording.merged().programs.empty());
-  for (const auto& [mapping, program] : recording.merged().programs) {
+  ASSERT_FALSE(recording.merged().programs.all().empty());
+  for (const tool::MergedProgram& program : recording.merged().programs.all()) {
     for (const BpfFunction& function : program.info.functions) {
       EXPECT_TRUE(kallsyms.find(concat(hex(function.address), " t ", function.symbol, "\t")) !=
                   std::string::npos)
@@ -150,14 +128,14 @@ TEST_F(Bpf, SelfAndOffLeaveOtherProcessesAlone) {
 
 TEST_F(Bpf, TwoAgentsInOneFolderCountAProgramOnce) {
   start_agent(service());
-  Process second{profiled(runner().command, scratch_.path(), {{"SIDEBAND_BPF", "host"}})};
+  Process second{profiled(runner().command, out_, {{"SIDEBAND_BPF", "host"}})};
   second.ask("load");
   second.ask("run 1");
   second.finish();
   const Recording recording = finish();
   const tool::Summary summary = tool::summarize(recording.merged());
   ASSERT_FALSE(summary.programs.empty());
-  EXPECT_THAT(static_cast<double>(summary.programs.front().total.samples),
+  EXPECT_THAT(static_cast<double>(summary.programs.front()->total.samples),
               near(1000, 200, stolen_.millis()));
 }
 
@@ -165,7 +143,7 @@ TEST_F(Bpf, ReusedAddressesGiveTheNameOfTheirTime) {
   start_agent(service());
   Process other{
       {{workload_path("bpf_runner"), workload_path("left.bpf.o"), workload_path("right.bpf.o")}}};
-  other.ask("alternate 30");
+  other.ask("alternate 60 0.01");
   const Recording recording = finish();
   for (const std::string name : {"left", "right"}) {
     const std::int64_t named = recording.count(";bpf:" + name);
@@ -175,10 +153,10 @@ TEST_F(Bpf, ReusedAddressesGiveTheNameOfTheirTime) {
     })) << recording.describe();
   }
   std::set<std::uint64_t> addresses;
-  for (const auto& [mapping, program] : recording.merged().programs) {
+  for (const tool::MergedProgram& program : recording.merged().programs.all()) {
     addresses.insert(program.info.functions.front().address);
   }
-  EXPECT_LT(addresses.size(), recording.merged().programs.size()) << "no address was reused";
+  EXPECT_LT(addresses.size(), recording.merged().programs.all().size()) << "no address was reused";
 }
 
 TEST_F(Bpf, WithoutProgramAccessKeepsNamesAndSaysWhy) {
@@ -192,7 +170,7 @@ TEST_F(Bpf, WithoutProgramAccessKeepsNamesAndSaysWhy) {
   const Recording recording = finish();
   EXPECT_GT(recording.count(concat(kProgram, "/second_part;")), 150) << recording.describe();
   EXPECT_GT(count_of(recording.health().gaps, "programs_unread"), 0U);
-  EXPECT_THAT(run_tool({"report", scratch_.path()}).out, HasSubstr("(no line info)"));
+  EXPECT_THAT(run_tool({"report", out_}).out, HasSubstr("(no line info)"));
 }
 
 TEST_F(Bpf, BulkyPartsAreStoredOnceAndSufficeForAnnotation) {
@@ -204,11 +182,12 @@ TEST_F(Bpf, BulkyPartsAreStoredOnceAndSufficeForAnnotation) {
   other.ask("run 1");
   finish();
 
-  const Stored stored = read_stored(scratch_.path());
+  const Stored stored = read_stored(out_);
   std::vector<ProgramRecord> records;
   for (const Profile& batch : stored.batches) {
     for (const ProgramRecord& record : batch.extension->programs) {
-      if (std::to_string(raw(record.info.id)) == id) records.push_back(record);
+      if (std::to_string(raw(record.info.id)) == id && record.mapping != MappingId{})
+        records.push_back(record);
     }
   }
   ASSERT_GE(records.size(), 3U);
@@ -218,7 +197,8 @@ TEST_F(Bpf, BulkyPartsAreStoredOnceAndSufficeForAnnotation) {
     const auto found = std::find_if(stored.parts.begin(), stored.parts.end(), matches);
     return found == stored.parts.end() ? std::string{} : found->content.bytes;
   };
-  const auto& [info, mapping, keys] = records.back();
+  const ProgramInfo& info = records.back().info;
+  const PartKeys& keys = records.back().parts;
   EXPECT_EQ(info.type_name, "xdp");
   EXPECT_EQ(info.kernel_name, "known_split_of_");
   EXPECT_GT(info.load_time.count(), 0);
@@ -254,7 +234,7 @@ TEST_F(Bpf, DebiansXdpFilterResolvesToFileAndLine) {
   EXPECT_GT(samples, 100) << recording.describe();
   EXPECT_GT(with_line, samples / 2);  // Its compiler gave some instructions line 0.
   EXPECT_THAT(files, Contains("xdpfilt_prog.h"));
-  EXPECT_THAT(run_tool({"report", scratch_.path()}).out, ContainsRegex("xdpfilt_prog.h:[1-9]"));
+  EXPECT_THAT(run_tool({"report", out_}).out, ContainsRegex("xdpfilt_prog.h:[1-9]"));
 }
 
 }  // namespace

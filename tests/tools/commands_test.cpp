@@ -157,7 +157,7 @@ TEST_F(Commands, ExportNamesWhatItCannotDo) {
 
 TEST_F(Commands, RecordReturnsTheProgramsStatus) {
   const auto record = [&](std::vector<std::string> command) {
-    command.insert(command.begin(), {"record", "-o", scratch_ / "out", "--bpf", "off", "--"});
+    command.insert(command.begin(), {"record", "-o", scratch_ / "out", "--no-bpf", "--"});
     return run_tool(command);
   };
   const Outcome outcome = record({"sh", "-c", "echo \"$1\"; exit 9", "sh", "--hz"});

@@ -48,7 +48,7 @@ class Merging : public Test {
     const tool::Summary summary = tool::summarize(recording.merged());
     service_samples_ = summary.service.samples;
     std::int64_t sum = 0;
-    for (const tool::ProgramRow& row : summary.programs) sum += row.total.samples;
+    for (const tool::MergedProgram* program : summary.programs) sum += program->total.samples;
     return sum;
   }
 

@@ -1,19 +1,26 @@
 // bpf_runner OBJECT...: runs XDP programs through BPF_PROG_TEST_RUN, attached to nothing.
 // It reads commands from standard input, and answers each with a line.
 //
-//   load          loads the first object's first program; answers with its id
-//   run SECONDS   runs it
+//   load                 loads the first object; answers with its first program's id
+//   run SECONDS          runs that
 //   unload
-//   alternate N   N times: loads each object in turn, runs it for 10 ms under its name, unloads it
+//   pause SECONDS
+//   alternate N SECONDS  N times: loads each object in turn, runs it under its name, unloads it
+//   nameless SECONDS     loads and runs a program without name or BTF; answers with its id
+//   flood N              loads and unloads N tiny programs
+//   switch N             attaches the loaded scheduler program, filtered to this process, for N
+//                        sleeps; answers with the nanoseconds that the program measured
 
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
 #include <sys/prctl.h>
+#include <unistd.h>
 
 #include <array>
 #include <cstdlib>
 #include <iostream>
 #include <string>
+#include <vector>
 
 #include "burn.hpp"
 
@@ -30,17 +37,22 @@ bpf_object* load(const char* path) {
 }
 
 bpf_program* program_of(const bpf_object* object) {
-  return ::bpf_object__next_program(object, nullptr);
+  bpf_program* const entry = ::bpf_object__find_program_by_name(object, "tail_entry");
+  return entry != nullptr ? entry : ::bpf_object__next_program(object, nullptr);
 }
 
-unsigned id_of(const bpf_object* object) {
+int fd_of(const bpf_object* object) { return ::bpf_program__fd(program_of(object)); }
+
+unsigned id_of(int fd) {
   bpf_prog_info info{};
   unsigned size = sizeof info;
-  ::bpf_obj_get_info_by_fd(::bpf_program__fd(program_of(object)), &info, &size);
+  ::bpf_obj_get_info_by_fd(fd, &info, &size);
   return info.id;
 }
 
-WORKLOAD_FUNCTION void run_program(const bpf_object* object, double seconds, int repeat) {
+/// A call with several runs waits for RCU, so `batched` calls grow to about 20 ms each.
+WORKLOAD_FUNCTION void run_program(int fd, double seconds, bool batched) {
+  int repeat = batched ? 100 : 1;
   // Ethernet, IPv4 and UDP headers.
   std::array<unsigned char, 64> packet{};
   packet[12] = 0x08;
@@ -53,33 +65,79 @@ WORKLOAD_FUNCTION void run_program(const bpf_object* object, double seconds, int
     options.data_in = packet.data();
     options.data_size_in = packet.size();
     options.repeat = repeat;
-    if (::bpf_prog_test_run_opts(::bpf_program__fd(program_of(object)), &options) != 0)
-      std::abort();
+    if (::bpf_prog_test_run_opts(fd, &options) != 0) std::abort();
+    if (batched) repeat = static_cast<int>(20'000'000 / (options.duration + 1)) + 1;
   });
+}
+
+int load_nameless(std::size_t multiplications) {
+  std::vector<bpf_insn> code{{BPF_LDX | BPF_MEM | BPF_W, 2, 1, 12, 0}};
+  code.resize(1 + multiplications, {BPF_ALU64 | BPF_MUL | BPF_X, 2, 2, 0, 0});
+  code.push_back({BPF_ALU64 | BPF_MOV | BPF_K, 0, 0, 0, XDP_PASS});
+  code.push_back({BPF_JMP | BPF_EXIT, 0, 0, 0, 0});
+  return ::bpf_prog_load(BPF_PROG_TYPE_XDP, nullptr, "Dual MIT/GPL", code.data(), code.size(),
+                         nullptr);
+}
+
+void alternate(const std::vector<const char*>& paths, int rounds, double seconds) {
+  for (int round = 0; round < rounds; ++round) {
+    for (const char* const path : paths) {
+      bpf_object* const brief = load(path);
+      ::prctl(PR_SET_NAME, ::bpf_program__name(program_of(brief)));
+      run_program(fd_of(brief), seconds, false);
+      ::bpf_object__close(brief);
+    }
+  }
+}
+
+std::uint64_t sleep_under_program(const bpf_object* object, int sleeps) {
+  const int globals = ::bpf_map__fd(::bpf_object__next_map(object, nullptr));
+  const int key = 0;
+  std::array<std::uint64_t, 2> values{static_cast<std::uint64_t>(::getpid()), 0};
+  ::bpf_map_update_elem(globals, &key, values.data(), BPF_ANY);
+  bpf_link* const link = ::bpf_program__attach(program_of(object));
+  if (link == nullptr) std::abort();
+  for (int turn = 0; turn < sleeps; ++turn) ::usleep(100);
+  ::bpf_link__destroy(link);
+  ::bpf_map_lookup_elem(globals, &key, values.data());
+  return values[1];
 }
 
 }  // namespace workload
 
 int main(int count, char** arguments) {
   ::libbpf_set_print(nullptr);
+  const auto number = [] {
+    double value = 0;
+    std::cin >> value;
+    return value;
+  };
   bpf_object* object = nullptr;
   for (std::string command; std::cin >> command;) {
-    double amount = 0;
+    std::uint64_t answer = 0;
     if (command == "load") {
       object = workload::load(arguments[1]);
-    } else if (command == "run" && std::cin >> amount) {
-      workload::run_program(object, amount, 5000);
+      answer = workload::id_of(workload::fd_of(object));
+    } else if (command == "run") {
+      workload::run_program(workload::fd_of(object), number(), true);
     } else if (command == "unload") {
       ::bpf_object__close(object);
       object = nullptr;
-    } else if (command == "alternate" && std::cin >> amount) {
-      for (int turn = 0; turn < static_cast<int>(amount) * (count - 1); ++turn) {
-        bpf_object* const brief = workload::load(arguments[1 + turn % (count - 1)]);
-        ::prctl(PR_SET_NAME, ::bpf_program__name(workload::program_of(brief)));
-        workload::run_program(brief, 0.01, 1);
-        ::bpf_object__close(brief);
-      }
+    } else if (command == "pause") {
+      ::usleep(static_cast<useconds_t>(number() * 1e6));
+    } else if (command == "alternate") {
+      const auto rounds = static_cast<int>(number());
+      workload::alternate({arguments + 1, arguments + count}, rounds, number());
+    } else if (command == "nameless") {
+      const int fd = workload::load_nameless(2000);
+      workload::run_program(fd, number(), true);
+      answer = workload::id_of(fd);
+    } else if (command == "flood") {
+      for (auto left = static_cast<int>(number()); left > 0; --left)
+        ::close(workload::load_nameless(0));
+    } else if (command == "switch") {
+      answer = workload::sleep_under_program(object, static_cast<int>(number()));
     }
-    std::cout << (object != nullptr ? workload::id_of(object) : 0) << std::endl;
+    std::cout << answer << std::endl;
   }
 }

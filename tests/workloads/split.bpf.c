@@ -4,23 +4,21 @@
 
 #include <bpf/bpf_helpers.h>
 
+#include "spin.h"
+
 #ifndef PROGRAM
 #define PROGRAM known_split_of_three_lines
+#define QUARTER 1000
 #endif
 
-// Each multiplication waits for the one before, so time follows their number whatever the layout.
-#define SQUARE "%0 *= %0; %0 *= %0; %0 *= %0; %0 *= %0;"
-#define SPIN(value, rounds) \
-  _Pragma("nounroll") for (int i = 0; i < (rounds); ++i) asm volatile(SQUARE SQUARE : "+r"(value))
-
 static __attribute__((noinline)) __u64 first_part(__u64 value) {
-  SPIN(value, 2000);  // half
+  SPIN(value, 2 * QUARTER);  // half
   return value;
 }
 
 static __attribute__((noinline)) __u64 second_part(__u64 value) {
-  SPIN(value, 1000);  // one quarter
-  SPIN(value, 1000);  // another quarter
+  SPIN(value, QUARTER);  // one quarter
+  SPIN(value, QUARTER);  // another quarter
   return value;
 }
 

@@ -7,14 +7,20 @@
 #include <vector>
 
 #include "console.hpp"
+#include "sideband/os/clock.hpp"
 
 // Each command's options, as main.cpp reads them from the command line.
 
 namespace sideband::tool {
 
+/// `SIDEBAND_*` variables and their values.
+using Variables = std::map<std::string, std::string>;
+
+/// Flags win over the environment, and that over a command's own defaults.
+void set_variables(const Variables& flags, const Variables& defaults);
+
 struct RecordOptions {
-  /// `SIDEBAND_*` variables that flags have set.
-  std::map<std::string, std::string> variables;
+  Variables variables;
   std::vector<std::string> command;
 };
 
@@ -37,5 +43,37 @@ struct ExportOptions {
 };
 
 ExitStatus run_export(const ExportOptions& options);
+
+struct ProgsOptions {
+  std::vector<std::string> paths;  ///< None for the programs that are loaded now.
+  Nanos sample = std::chrono::seconds{1};
+  bool json = false;
+};
+
+ExitStatus run_progs(const ProgsOptions& options);
+
+struct AnnotateOptions {
+  std::string program;
+  std::vector<std::string> paths;
+  std::vector<std::string> source_dirs;
+  bool source = false;
+  bool xlated = false;
+  bool json = false;
+};
+
+ExitStatus run_annotate(const AnnotateOptions& options);
+
+struct TopOptions {
+  std::string path;  ///< Empty to sample the host.
+  Nanos interval = std::chrono::seconds{1};
+  std::string sort = "cpu";
+  std::string filter;
+  bool once = false;
+  bool json = false;
+};
+
+ExitStatus run_top(const TopOptions& options);
+
+ExitStatus run_host(const Variables& variables);
 
 }  // namespace sideband::tool

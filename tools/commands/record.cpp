@@ -20,10 +20,6 @@ std::string variable(const char* name) {
   return value != nullptr ? value : "";
 }
 
-void set_default(const char* name, const char* value) {
-  if (unquote(variable(name)).empty()) ::setenv(name, value, 1);
-}
-
 void prepend(const char* name, const std::string& entry) {
   const std::string old = variable(name);
   ::setenv(name, concat(entry, old.empty() ? "" : ":", old).c_str(), 1);
@@ -82,9 +78,9 @@ void describe_outcome(const std::string& dir, const std::vector<RecordingPath>& 
 int run_record(const RecordOptions& options) {
   constexpr int kCannotExecute = 126;
   constexpr int kNotFound = 127;
-  for (const auto& [name, value] : options.variables) ::setenv(name.c_str(), value.c_str(), 1);
-  set_default("SIDEBAND_DIR", "sideband-recordings");
-  set_default("SIDEBAND_INTERVAL", "1s");  // Ctrl-C loses the batch in progress.
+  // The interval is short because Ctrl-C loses the batch in progress.
+  set_variables(options.variables,
+                {{"SIDEBAND_DIR", "sideband-recordings"}, {"SIDEBAND_INTERVAL", "1s"}});
   const Config config = Config::from_env();
   if (!config.error.empty()) return raw(fail({config.error}, ExitStatus::wrong_usage));
   if (const auto ready = arrange_preload(); !ready) return raw(fail(ready.error()));

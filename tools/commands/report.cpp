@@ -1,27 +1,8 @@
-#include <sys/ioctl.h>
-#include <unistd.h>
-
-#include <algorithm>
-#include <cstdlib>
-
 #include "commands/commands.hpp"
 #include "output_file.hpp"
 #include "views/report_views.hpp"
 
 namespace sideband::tool {
-namespace {
-
-std::size_t output_width() {
-  constexpr std::size_t kNarrowest = 40;
-  constexpr std::size_t kWhenPiped = 120;
-  const char* const columns = std::getenv("COLUMNS");
-  std::size_t width = parse_unsigned(columns != nullptr ? columns : "").value_or(0);
-  winsize window{};
-  if (width == 0 && ::ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) == 0) width = window.ws_col;
-  return width == 0 ? kWhenPiped : std::max(width, kNarrowest);
-}
-
-}  // namespace
 
 ExitStatus run_report(const ReportOptions& options) {
   const auto files = find_recordings(options.paths);

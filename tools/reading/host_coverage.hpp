@@ -15,12 +15,16 @@ namespace sideband::tool {
 /// sampled the same host; the first to claim a period keeps it, so nothing is counted twice.
 class HostCoverage {
  public:
-  /// Gives `agent` the parts of the period that are still free.
-  void claim(Nanos start, Nanos end, const std::string& agent) {
+  /// Gives `agent` the parts of the period that are still free. Returns the fraction of it that is
+  /// now the agent's.
+  double claim(Nanos start, Nanos end, const std::string& agent) {
+    const Nanos length = end - start;
+    Nanos foreign{};
     while (start < end) {
       const auto next = claims_.upper_bound(start);
       const auto previous = next == claims_.begin() ? claims_.end() : std::prev(next);
       if (previous != claims_.end() && start < previous->second.end) {
+        if (previous->second.agent != agent) foreign += std::min(end, previous->second.end) - start;
         start = previous->second.end;
         continue;
       }
@@ -33,6 +37,7 @@ class HostCoverage {
       }
       start = free_until;
     }
+    return foreign == Nanos{} ? 1 : 1 - std::chrono::duration<double>{foreign} / length;
   }
 
   [[nodiscard]] bool belongs_to_another(Nanos time, const std::string& agent) const {

@@ -19,12 +19,22 @@ std::int64_t portion(std::int64_t value, std::int64_t part, std::int64_t whole) 
   return value / whole * part;
 }
 
+/// Whether a service's own BPF samples count is known only once all host samplers have been read.
+bool must_come_late(const Profile& batch) {
+  const std::vector<ProgramRecord>& programs = batch.extension->programs;
+  return !samples_host(batch) &&
+         std::any_of(programs.begin(), programs.end(),
+                     [](const ProgramRecord& at) { return at.mapping != MappingId{}; });
+}
+
 class Merger {
  public:
+  explicit Merger(Listing listing) : listing_{listing} {}
+
   void add(const Profile& batch) {
     if (merged_.batches++ == 0) copy_types(batch);
     add_facts(batch);
-    const std::vector<MappingId> mappings = add_mappings(batch);
+    const std::vector<MappingId> mappings = add_mappings(batch, add_programs(batch));
     const std::vector<LocationId> locations = add_locations(batch, mappings);
     add_samples(batch, locations, covered_elsewhere(batch));
   }
@@ -34,13 +44,11 @@ class Merger {
     merged_.profile.time = Nanos{merged_.time.start()};
     merged_.profile.duration = Nanos{merged_.time.size()};
     merged_.health.rate_achieved = rate_over(merged_.health.samples, merged_.visible_cpu);
+    charge_programs();
     return std::move(merged_);
   }
 
  private:
-  /// Boot, id and tag: an agent that could not read the program does not know its load time.
-  using ProgramKey = std::tuple<std::string, ProgramId, std::string>;
-
   StringId copy(const Profile& batch, StringId id) { return builder_.string(batch.at(id)); }
 
   void copy_types(const Profile& batch) {
@@ -60,36 +68,70 @@ class Merger {
     merged_.executables.insert(extension.process.executable);
     merged_.time.add(static_cast<std::uint64_t>(batch.time.count()),
                      static_cast<std::uint64_t>((batch.time + batch.duration).count()));
+    const std::string sampler = merged_.health.host_sampler;
     accumulate(merged_.health, extension.health);
+    if (merged_.health.host_sampler.empty()) merged_.health.host_sampler = sampler;
     add_time(merged_.visible_cpu, visible_cpu(extension.health));
     merged_.all_kernel_sampled = merged_.all_kernel_sampled && extension.health.kernel_sampled;
     merged_.any_host_sampled = merged_.any_host_sampled || samples_host(batch);
   }
 
-  /// The result is indexed by the batch's ids, as is that of `add_locations`.
-  std::vector<MappingId> add_mappings(const Profile& batch) {
+  /// Returns the index of each sampled program, by its mapping in the batch.
+  std::map<MappingId, std::size_t> add_programs(const Profile& batch) {
     const Extension& extension = *batch.extension;
-    std::vector<const ProgramInfo*> programs(batch.mappings.size() + 1);
-    for (const ProgramRecord& record : extension.programs)
-      programs[raw(record.mapping)] = &record.info;
+    // Several agents may have read the same counters.
+    const double fresh = extension.health.bpf_counters
+                             ? counter_coverage_[extension.boot_id].claim(
+                                   batch.time, batch.time + batch.duration, extension.instance)
+                             : 0;
+    std::map<MappingId, std::size_t> sampled;
+    for (const ProgramRecord& record : extension.programs) {
+      const bool notable = record.mapping != MappingId{} || record.counters ||
+                           (may_be_unseen(record.info) && record.unload_time == Nanos{}) ||
+                           merged_.programs.knows(extension.boot_id, record.info);
+      if (!notable && listing_ != Listing::all_programs) continue;
+      const std::size_t index = merged_.programs.learn(extension, record);
+      if (record.mapping != MappingId{}) sampled[record.mapping] = index;
+      if (!record.counters) continue;
+      auto& counters = merged_.programs[index].counters;
+      const auto part = [&](auto amount) {
+        return fresh >= 1 ? amount
+                          : static_cast<decltype(amount)>(fresh * static_cast<double>(amount));
+      };
+      (counters ? *counters : counters.emplace()) +=
+          {part(record.counters->count), Nanos{part(record.counters->time.count())}};
+    }
+    return sampled;
+  }
 
+  /// The result is indexed by the batch's ids, as is that of `add_locations`.
+  std::vector<MappingId> add_mappings(const Profile& batch,
+                                      const std::map<MappingId, std::size_t>& programs) {
     std::vector<MappingId> ids{MappingId{}};
     for (Mapping mapping : batch.mappings) {
-      const ProgramInfo* const program = programs[raw(mapping.id)];
-      const CodeKind kind = extension.mapping_kinds[raw(mapping.id) - 1];
+      const auto program = programs.find(mapping.id);
+      const CodeKind kind = batch.extension->mapping_kinds[raw(mapping.id) - 1];
       mapping.file = copy(batch, mapping.file);
       mapping.build_id = copy(batch, mapping.build_id);
-      std::uint64_t owner = 0;
-      if (program != nullptr) {
-        const ProgramKey key{extension.boot_id, program->id, program->tag};
-        owner = program_numbers_.try_emplace(key, program_numbers_.size() + 1).first->second;
-      }
-      ids.push_back(builder_.mapping(mapping, kind, owner));
-      if (program != nullptr && !merged_.programs[ids.back()].info.info_read) {
-        merged_.programs[ids.back()] = {*program, extension.host.hostname};
-      }
+      ids.push_back(
+          builder_.mapping(mapping, kind, program == programs.end() ? 0 : program->second + 1));
+      if (program != programs.end()) merged_.program_of_mapping[ids.back()] = program->second;
     }
     return ids;
+  }
+
+  void charge_programs() {
+    const Profile& profile = merged_.profile;
+    for (std::size_t index = 0; index < profile.samples.size(); ++index) {
+      const Sample& sample = profile.samples[index];
+      const BpfFrame frame = innermost_bpf_frame(merged_, sample);
+      if (frame.program == nullptr) continue;
+      MergedProgram& program =
+          merged_.programs[merged_.program_of_mapping[profile.at(frame.location).mapping]];
+      program.total += merged_.for_programs[index];
+      if (profile.label(sample, key::kScope) != key::kHost)
+        program.in_service += {sample.values.front(), Nanos{sample.values.back()}};
+    }
   }
 
   std::vector<LocationId> add_locations(const Profile& batch,
@@ -169,25 +211,41 @@ class Merger {
 
   ProfileBuilder builder_;
   Merged merged_;
-  std::map<ProgramKey, std::uint64_t> program_numbers_;
+  Listing listing_;
+  std::map<std::string, HostCoverage> counter_coverage_;
   std::map<std::string, HostCoverage> coverage_;  ///< By boot id.
 };
 
 }  // namespace
 
-Merged merge_recordings(const std::vector<RecordingPath>& files, BatchKind kind) {
-  Merger merger;
-  // Whether a service's own BPF samples count is known only once all host samplers have been read.
-  const auto postpone = [](const Profile& batch) {
-    return !samples_host(batch) && !batch.extension->programs.empty();
-  };
+Merged merge_recordings(const std::vector<RecordingPath>& files, BatchKind kind, Listing listing) {
+  Merger merger{listing};
   const auto visit = [&](const Profile& batch) {
     if (batch.extension->kind == kind) merger.add(batch);
   };
-  const ReadTotals totals = read_batches(files, {postpone, visit});
+  const ReadTotals totals = read_batches(files, {&must_come_late, visit});
   Merged merged = std::move(merger).finish();
   merged.read = totals;
   return merged;
+}
+
+Merged merge_batches(const std::vector<Profile>& batches) {
+  Merger merger{Listing::all_programs};
+  for (const bool late : {false, true}) {
+    for (const Profile& batch : batches) {
+      if (must_come_late(batch) == late) merger.add(batch);
+    }
+  }
+  return std::move(merger).finish();
+}
+
+BpfFrame innermost_bpf_frame(const Merged& merged, const Sample& sample) {
+  for (const LocationId id : sample.locations) {
+    const auto program = merged.program_of_mapping.find(merged.profile.at(id).mapping);
+    if (program != merged.program_of_mapping.end())
+      return {&merged.programs.all()[program->second], id};
+  }
+  return {};
 }
 
 }  // namespace sideband::tool

@@ -6,28 +6,12 @@
 #include <string>
 #include <vector>
 
+#include "reading/program_list.hpp"
 #include "reading/range_set.hpp"
 #include "reading/recordings.hpp"
 #include "sideband/profile/model.hpp"
 
 namespace sideband::tool {
-
-/// A number of samples, and the CPU time that they stand for.
-struct Amount {
-  std::int64_t samples = 0;
-  Nanos cpu{};
-
-  Amount& operator+=(const Amount& other) noexcept {
-    samples = saturating_sum(samples, other.samples);
-    cpu = Nanos{saturating_sum(cpu.count(), other.cpu.count())};
-    return *this;
-  }
-};
-
-struct MergedProgram {
-  ProgramInfo info;
-  std::string hostname;
-};
 
 struct ProcessName {
   std::string service;
@@ -43,7 +27,8 @@ struct Merged {
   /// For each sample, the part that counts towards BPF programs' totals. It is less than the
   /// sample's value where another agent's samples of the host cover the same time.
   std::vector<Amount> for_programs;
-  std::map<MappingId, MergedProgram> programs;
+  ProgramList programs;
+  std::map<MappingId, std::size_t> program_of_mapping;
 
   std::set<ProcessName> processes;
   std::set<std::string> executables;
@@ -56,7 +41,21 @@ struct Merged {
   ReadTotals read;
 };
 
+/// Which programs a merge keeps. A host may load millions that never cost anything.
+enum class Listing : std::uint8_t { notable_programs, all_programs };
+
 /// Merges the batches of one kind.
-Merged merge_recordings(const std::vector<RecordingPath>& files, BatchKind kind);
+Merged merge_recordings(const std::vector<RecordingPath>& files, BatchKind kind,
+                        Listing listing = Listing::notable_programs);
+
+Merged merge_batches(const std::vector<Profile>& batches);
+
+struct BpfFrame {
+  const MergedProgram* program = nullptr;  ///< Null if the stack has no BPF frame.
+  LocationId location{};
+};
+
+/// The frame that a sample is charged to: a program that interrupts another pays alone.
+BpfFrame innermost_bpf_frame(const Merged& merged, const Sample& sample);
 
 }  // namespace sideband::tool

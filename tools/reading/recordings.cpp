@@ -134,4 +134,19 @@ ReadTotals read_batches(const std::vector<RecordingPath>& files, const BatchVisi
   return totals;
 }
 
+std::map<std::string, std::string> find_parts(const std::vector<RecordingPath>& files,
+                                              std::set<std::string> keys) {
+  std::map<std::string, std::string> parts;
+  keys.erase("");
+  for (auto file = files.begin(); file != files.end() && !keys.empty(); ++file) {
+    auto reader = RecordingReader::open(file->path);
+    if (!reader) continue;
+    reader->on_part([&](Part part) {
+      if (keys.erase(part.key.bytes) != 0) parts[part.key.bytes] = std::move(part.content.bytes);
+    });
+    reader->skip_to_end();
+  }
+  return parts;
+}
+
 }  // namespace sideband::tool

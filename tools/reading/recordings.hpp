@@ -2,6 +2,8 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -34,5 +36,9 @@ struct BatchVisitor {
 /// Visits each distinct batch once, holding one in memory at a time. Problems with a file are
 /// reported on standard error.
 ReadTotals read_batches(const std::vector<RecordingPath>& files, const BatchVisitor& visitor);
+
+/// The content of the programs' parts that have these keys, as far as the files hold them.
+std::map<std::string, std::string> find_parts(const std::vector<RecordingPath>& files,
+                                              std::set<std::string> keys);
 
 }  // namespace sideband::tool

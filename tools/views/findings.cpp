@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "views/numbers.hpp"
+#include "views/program_views.hpp"
 #include "views/summary.hpp"
 
 namespace sideband::tool {
@@ -13,7 +14,7 @@ namespace {
 /// A reason that a later agent invents is shown by its name.
 std::string explain(const std::string& reason) {
   using Meaning = std::pair<std::string_view, std::string_view>;
-  constexpr std::array<Meaning, 18> kMeanings{{
+  constexpr std::array<Meaning, 20> kMeanings{{
       {"stack_size", "deeper than the copy; raise SIDEBAND_STACK_SIZE"},
       {"stack_unreadable", "the kernel could not copy the stack"},
       {"signal_stack", "in a handler on an alternate signal stack"},
@@ -31,6 +32,8 @@ std::string explain(const std::string& reason) {
       {"throttled", "times the kernel paused sampling; lower SIDEBAND_HZ"},
       {"programs_unread", "BPF programs were gone or off limits when read, so have only a name"},
       {"programs_unplaced", "BPF programs could not be located, so are not in the BPF tables"},
+      {"programs_unlisted", "BPF programs came and went too fast to be listed"},
+      {"holders_incomplete", "searches for programs' holders ran out of time"},
       {"program_records_lost", "bursts of BPF load records were lost"},
   }};
   const auto* const known = std::find_if(kMeanings.begin(), kMeanings.end(),
@@ -39,6 +42,42 @@ std::string explain(const std::string& reason) {
 }
 
 }  // namespace
+
+bool samples_disagree(const Merged& merged, const MergedProgram& program) {
+  if (!program.counters || !merged.any_host_sampled) return false;
+  // A factor of two is more than four standard errors once the gap is worth twenty samples.
+  const auto [low, high] = std::minmax(program.total.cpu, program.counters->time);
+  return low < high / 2 && (high - low) / 20 > Nanos{merged.profile.period};
+}
+
+std::vector<std::string> program_findings(const Merged& merged) {
+  constexpr std::size_t kMostNamed = 5;
+  std::vector<std::string> found;
+  std::string unseen;
+  std::size_t unseen_count = 0;
+  for (const MergedProgram* program : by_cost(merged.programs)) {
+    const std::string name =
+        concat(program->info.name, " (id ", std::to_string(raw(program->info.id)), ")");
+    if (samples_disagree(merged, *program) && found.size() < kMostNamed) {
+      const bool missed = program->counters->time > program->total.cpu;
+      found.push_back(
+          concat(name, ": the kernel counted ", format_time(program->counters->time),
+                 " and the samples show ", format_time(program->total.cpu), "; ",
+                 missed ? "they miss time with interrupts off, and the count includes tail calls"
+                        : "the counters ran for only part of the time, or it is tail-called"));
+    }
+    if (may_be_unseen(program->info) && ++unseen_count <= kMostNamed)
+      unseen += concat(unseen.empty() ? "" : ", ", name);
+  }
+  if (unseen_count != 0 && !merged.health.bpf_counters && merged.health.event != "cycles") {
+    found.push_back(concat("samples may miss programs that run with interrupts off: ", unseen,
+                           unseen_count > kMostNamed
+                               ? concat(" and ", std::to_string(unseen_count - kMostNamed), " more")
+                               : "",
+                           "; SIDEBAND_BPF_STATS=on measures them"));
+  }
+  return found;
+}
 
 std::vector<std::string> findings(const Merged& merged) {
   const Health& health = merged.health;
@@ -51,13 +90,14 @@ std::vector<std::string> findings(const Merged& merged) {
     found.push_back(concat(counted(cut.count, "stack", "stacks"), " cut: ", explain(cut.reason)));
   }
   // Every loader tries out a few programs that live for microseconds. They matter only if sampled.
-  const bool sampled_unread =
-      std::any_of(merged.programs.begin(), merged.programs.end(),
-                  [](const auto& program) { return !program.second.info.info_read; });
+  const bool sampled_unread = std::any_of(
+      merged.programs.all().begin(), merged.programs.all().end(),
+      [](const auto& program) { return program.total.samples != 0 && !program.info.info_read; });
   for (const ReasonCount& gap : health.gaps) {
     if (gap.reason == "programs_unread" && !sampled_unread) continue;
     found.push_back(concat(std::to_string(gap.count), " ", explain(gap.reason)));
   }
+  for (const std::string& finding : program_findings(merged)) found.push_back(finding);
 
   // A tenth is beyond the sampler's rounding once the gap is worth twenty samples.
   const Nanos gap = merged.visible_cpu - health.sampled_cpu;

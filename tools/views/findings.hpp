@@ -10,4 +10,10 @@ namespace sideband::tool {
 /// What a reader must know before trusting the profile, as sentences; empty if all is well.
 std::vector<std::string> findings(const Merged& merged);
 
+/// The part of those that concerns single programs.
+std::vector<std::string> program_findings(const Merged& merged);
+
+/// Whether the kernel's count of a program's time and its samples are too far apart for chance.
+bool samples_disagree(const Merged& merged, const MergedProgram& program);
+
 }  // namespace sideband::tool

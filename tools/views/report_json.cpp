@@ -1,16 +1,9 @@
-#include <nlohmann/json.hpp>
-
 #include "views/findings.hpp"
+#include "views/json.hpp"
 #include "views/report_views.hpp"
 
 namespace sideband::tool {
 namespace {
-
-using Json = nlohmann::ordered_json;
-
-Json amount_json(const Amount& amount) {
-  return {{"samples", amount.samples}, {"cpu_ns", amount.cpu.count()}};
-}
 
 Json counts_json(const std::vector<ReasonCount>& counts) {
   Json object = Json::object();
@@ -35,13 +28,14 @@ Json own_code_json(const FunctionRow& row) {
   return {{"name", row.name}, {"module", row.module}, {"charged", amount_json(row.charged)}};
 }
 
-Json program_json(const ProgramRow& row) {
-  const ProgramInfo& info = row.program->info;
+Json program_json(const MergedProgram* program) {
+  const ProgramInfo& info = program->info;
   Json object{{"id", raw(info.id)}, {"name", info.name}, {"tag", info.tag}};
   if (info.info_read) object["type"] = info.type_name;
-  object["hostname"] = row.program->hostname;
-  object["total"] = amount_json(row.total);
-  object["in_service"] = amount_json(row.in_service);
+  object["hostname"] = program->host.hostname;
+  object["total"] = amount_json(program->total);
+  object["in_service"] = amount_json(program->in_service);
+  add_counters_json(object, *program);
   return object;
 }
 
@@ -64,6 +58,8 @@ Json health_json(const Merged& merged) {
           {"event", health.event},
           {"io", health.io},
           {"bpf", merged.any_host_sampled ? "host" : health.bpf},
+          {"host_sampler", health.host_sampler},
+          {"bpf_counters", health.bpf_counters},
           {"kernel_sampled", merged.all_kernel_sampled},
           {"rate_asked", health.rate_asked},
           {"rate_achieved", health.rate_achieved},
@@ -111,7 +107,7 @@ std::string report_json(const Merged& merged, const Summary& summary,
                     {"bpf_programs", rows_json(summary.programs, rows, program_json)},
                     {"bpf_lines", rows_json(summary.lines, rows, line_json)},
                     {"health", health_json(merged)}};
-  return report.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) + "\n";
+  return dump(report);
 }
 
 }  // namespace sideband::tool

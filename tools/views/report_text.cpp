@@ -122,24 +122,27 @@ class TextReport {
       text_ += '\n';
       return add_line(concat("No BPF program was sampled ", where, "."));
     }
-    Table table{{{"time", Fit::number},
-                 {"of a core", Fit::number},
-                 {"in service", Fit::number},
-                 {"id", Fit::number},
-                 {"type", Fit::text},
-                 {"program", Fit::text}}};
+    const bool counting = merged_.health.bpf_counters;
+    std::vector<Table::Column> columns{{"time", Fit::number},       {"of a core", Fit::number},
+                                       {"in service", Fit::number}, {"id", Fit::number},
+                                       {"type", Fit::text},         {"program", Fit::text}};
+    if (counting)
+      columns.insert(columns.begin() + 2, {{"counted", Fit::number}, {"runs", Fit::number}});
+    Table table{columns};
     const auto rows = top(summary_.programs, kShortTable);
-    for (const ProgramRow& row : rows) {
-      const ProgramInfo& info = row.program->info;
-      table.add({format_time(row.total.cpu), of_a_core(row.total), format_time(row.in_service.cpu),
-                 std::to_string(raw(info.id)), info.info_read ? info.type_name : "?", info.name});
+    for (const MergedProgram* program : rows) {
+      const ProgramInfo& info = program->info;
+      std::vector<std::string> cells{
+          format_time(program->total.cpu),       of_a_core(program->total),
+          format_time(program->in_service.cpu),  std::to_string(raw(info.id)),
+          info.info_read ? info.type_name : "?", info.name};
+      const RunCounters runs = program->counters.value_or(RunCounters{});
+      const std::string time =
+          concat(samples_disagree(merged_, *program) ? "! " : "", format_time(runs.time));
+      if (counting) cells.insert(cells.begin() + 2, {time, std::to_string(runs.count)});
+      table.add(cells);
     }
     add_table(concat("BPF programs ", where), rows.size(), summary_.programs.size(), table);
-  }
-
-  static std::string place(const LineRow& row) {
-    if (row.file.empty()) return "(no line info)";
-    return concat(base_name(row.file), ":", row.line == 0 ? "?" : std::to_string(row.line));
   }
 
   void add_lines() {
@@ -155,8 +158,9 @@ class TextReport {
                  {has_text ? "source" : "", Fit::text}}};
     for (const LineRow& row : rows) {
       table.add({format_time(row.total.cpu),
-                 format_percent(percent(row.total.cpu, row.program_total.cpu)),
-                 std::to_string(raw(row.program->info.id)), row.function, place(row), row.text});
+                 format_percent(percent(row.total.cpu, row.program->total.cpu)),
+                 std::to_string(raw(row.program->info.id)), row.function,
+                 line_label(row.file, row.line), row.text});
     }
     add_table("Hottest BPF lines, with the helpers that they call", rows.size(),
               summary_.lines.size(), table);
@@ -182,6 +186,9 @@ class TextReport {
                     format_time(process), " of CPU time by getrusage; the agent used ",
                     format_time(health.agent_cpu), " of that"),
              "  ");
+    if (!merged_.any_host_sampled && !health.host_sampler.empty()) {
+      add_line(concat("The host's other BPF programs are sampled by ", health.host_sampler), "  ");
+    }
     for (const std::string& finding : findings(merged_)) add_line(finding, "  ! ");
   }
 

@@ -7,6 +7,7 @@
 
 #include "sideband/symbols/frame.hpp"
 #include "views/names.hpp"
+#include "views/program_views.hpp"
 
 namespace sideband::tool {
 namespace {
@@ -43,11 +44,9 @@ class Summarizer {
       const Sample& sample = profile_.samples[index];
       const bool own = profile_.label(sample, key::kScope) != key::kHost;
       const Amount amount{sample.values.front(), Nanos{sample.values.back()}};
-      const auto bpf = std::find_if(sample.locations.begin(), sample.locations.end(),
-                                    [&](LocationId id) { return kind_of(id) == CodeKind::bpf; });
-      const bool in_bpf = bpf != sample.locations.end();
-      if (own) add_service_sample(sample, index, amount, in_bpf);
-      if (in_bpf) add_bpf_sample(*bpf, merged_.for_programs[index], own ? amount : Amount{});
+      const BpfFrame bpf = innermost_bpf_frame(merged_, sample);
+      if (own) add_service_sample(sample, index, amount, bpf.program != nullptr);
+      if (bpf.program != nullptr) add_bpf_sample(bpf, merged_.for_programs[index]);
     }
     collect_rows();
     return std::move(summary_);
@@ -110,26 +109,17 @@ class Summarizer {
 
   Tally& tally_of(LocationId id) { return functions_[row_of_location_[raw(id) - 1]]; }
 
-  /// `id` is the innermost BPF frame: a program that interrupts another is charged alone.
-  void add_bpf_sample(LocationId id, const Amount& amount, const Amount& in_service) {
-    const Location& location = profile_.at(id);
-    const auto program = merged_.programs.find(location.mapping);
-    if (program == merged_.programs.end()) return;
-    ProgramRow& row = programs_[location.mapping];
-    row.program = &program->second;
-    row.total += amount;
-    row.in_service += in_service;
-
+  void add_bpf_sample(const BpfFrame& frame, const Amount& amount) {
+    const Location& location = profile_.at(frame.location);
     const Line& line = location.lines.front();
     const Function& function = profile_.at(line.function);
     LineRow& source = lines_[{location.mapping, line.function, line.line}];
     if (source.program == nullptr) {
-      source = {row.program,
+      source = {frame.program,
                 profile_.at(function.name),
                 profile_.at(function.file),
                 line.line,
-                std::string{trim(profile_.at(texts_[id]))},
-                {},
+                std::string{trim(profile_.at(texts_[frame.location]))},
                 {}};
     }
     source.total += amount;
@@ -141,16 +131,15 @@ class Summarizer {
       if (row.total.samples != 0 && row.name != kTruncatedName) summary_.functions.push_back(row);
       if (row.charged.samples != 0) summary_.own_code.push_back(row);
     }
-    for (const auto& [mapping, row] : programs_) summary_.programs.push_back(row);
-    for (auto& [place, row] : lines_) {
-      row.program_total = programs_[std::get<MappingId>(place)].total;
+    summary_.programs = by_cost(merged_.programs);
+    std::erase_if(summary_.programs, [](const MergedProgram* at) { return at->cost() == Nanos{}; });
+    for (const auto& [place, row] : lines_) {
       if (row.total.samples != 0) summary_.lines.push_back(row);
     }
     sort_rows(summary_.functions, [](const auto& row) {
       return std::pair{row.self.cpu, row.total.cpu};
     });
     sort_rows(summary_.own_code, [](const auto& row) { return row.charged.cpu; });
-    sort_rows(summary_.programs, [](const auto& row) { return row.total.cpu; });
     sort_rows(summary_.lines, [](const auto& row) { return row.total.cpu; });
   }
 
@@ -159,7 +148,6 @@ class Summarizer {
   std::map<LocationId, StringId> texts_;
   std::vector<Tally> functions_;
   std::vector<std::size_t> row_of_location_;
-  std::map<MappingId, ProgramRow> programs_;
   std::map<std::tuple<MappingId, FunctionId, std::int64_t>, LineRow> lines_;
   Summary summary_;
 };

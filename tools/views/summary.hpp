@@ -17,20 +17,13 @@ struct FunctionRow {
   Amount charged;  ///< For the service's own code: with the libraries and kernel that it calls.
 };
 
-struct ProgramRow {
-  const MergedProgram* program = nullptr;
-  Amount total;  ///< With the helpers that it calls.
-  Amount in_service;
-};
-
 struct LineRow {
   const MergedProgram* program = nullptr;
   std::string function;
   std::string file;
   std::int64_t line = 0;
   std::string text;
-  Amount total;          ///< With the helpers that it calls.
-  Amount program_total;  ///< For its share.
+  Amount total;  ///< With the helpers that it calls.
 };
 
 /// The tables of a report, hottest first. It refers to the `Merged` that it was made from.
@@ -42,13 +35,19 @@ struct Summary {
   Amount bpf;
   Amount truncated;
 
-  std::vector<FunctionRow> functions;  ///< By self time.
-  std::vector<FunctionRow> own_code;   ///< By charged time.
-  std::vector<ProgramRow> programs;
+  std::vector<FunctionRow> functions;          ///< By self time.
+  std::vector<FunctionRow> own_code;           ///< By charged time.
+  std::vector<const MergedProgram*> programs;  ///< Those that cost anything.
   std::vector<LineRow> lines;
 };
 
 Summary summarize(const Merged& merged);
+
+/// `FILE:LINE`, with `?` for code that the compiler gave no line.
+inline std::string line_label(std::string_view file, std::int64_t line) {
+  if (file.empty()) return "(no line info)";
+  return concat(base_name(file), ":", line == 0 ? "?" : std::to_string(line));
+}
 
 /// `part` as a percentage of `whole`; 0 if that is empty.
 inline double percent(Nanos part, Nanos whole) noexcept {

@@ -20,7 +20,7 @@ struct ReasonCount {
 /// How far a profile can be trusted. Each batch carries its own; `Agent::health()` sums them.
 struct Health {
   std::string sampler;  ///< "perf".
-  std::string event;    ///< "cpu-clock".
+  std::string event;    ///< "cpu-clock" or "cycles".
   std::string io;       ///< "uring" or "plain".
   std::string bpf;      ///< What is really tracked: "host", "self" or "off".
   bool kernel_sampled = false;
@@ -42,6 +42,11 @@ struct Health {
 
   /// What the agent could not do, why, and the remedy.
   std::vector<std::string> notes;
+
+  /// The agent that samples the host's BPF programs, which may be this one; empty if unknown.
+  std::string host_sampler;
+  /// Whether the kernel's run counters for BPF programs were recorded.
+  bool bpf_counters = false;
 };
 
 namespace detail {
@@ -103,6 +108,8 @@ inline void accumulate(Health& sum, const Health& later) {
   sum.event = later.event;
   sum.io = later.io;
   sum.bpf = later.bpf;
+  sum.host_sampler = later.host_sampler;
+  sum.bpf_counters = sum.bpf_counters || later.bpf_counters;
   sum.kernel_sampled = later.kernel_sampled;
   sum.rate_asked = later.rate_asked;
   sum.samples += later.samples;

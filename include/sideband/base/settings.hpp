@@ -15,11 +15,13 @@
 namespace sideband::inline v0_1_0 {
 
 enum class BpfMode : std::uint8_t {
-  automatic,  ///< `host` where the kernel allows it.
+  automatic,  ///< `host`, unless another agent that shares the cache folder does that.
   host,       ///< Sample every BPF program on the host.
   self,       ///< Name BPF frames only under this process's threads.
   off,
 };
+
+enum class SampleEvent : std::uint8_t { cpu_clock, cycles };
 
 enum class IoMode : std::uint8_t { automatic, uring, plain };
 
@@ -51,6 +53,14 @@ struct Config {
   LogLevel log = LogLevel::warn;
   /// Takes messages in place of standard error. It runs on a thread of the agent's.
   std::function<void(LogLevel, std::string_view)> log_callback{};
+
+  /// SIDEBAND_CACHE_DIR: where a host's agents share program info and elect its sampler. Empty
+  /// means nowhere.
+  std::string cache_dir = "/run/sideband";
+  /// SIDEBAND_BPF_STATS: switches the kernel's run counters for BPF programs on.
+  bool bpf_stats = false;
+  /// SIDEBAND_EVENT
+  SampleEvent event = SampleEvent::cpu_clock;
 
   /// Set by `from_env` for a wrong value. `Agent::start` returns it.
   std::string error{};

@@ -52,6 +52,10 @@ inline bool read_labels(Config& config, std::string_view text) {
   return true;
 }
 
+inline bool valid_folder(const std::string& path) noexcept {
+  return path.size() <= 3800 && path.find('\0') == std::string::npos;
+}
+
 inline bool valid_labels(const Config& config) {
   const auto& labels = config.labels;
   return labels.size() <= 16 && std::all_of(labels.begin(), labels.end(), [&](const auto& label) {
@@ -63,12 +67,10 @@ inline bool valid_labels(const Config& config) {
          });
 }
 
-inline constexpr std::array<Variable, 11> kVariables{{
+inline constexpr std::array<Variable, 14> kVariables{{
     {"SIDEBAND_DIR", "dir", "a folder's path of at most 3800 bytes",
      [](Config& config, std::string_view text) { return !(config.dir = text).empty(); },
-     [](const Config& config) {
-       return config.dir.size() <= 3800 && config.dir.find('\0') == std::string::npos;
-     }},
+     [](const Config& config) { return valid_folder(config.dir); }},
     {"SIDEBAND_SERVICE", "service", "a name of at most 256 bytes",
      [](Config& config, std::string_view text) { return !(config.service = text).empty(); },
      [](const Config& config) { return config.service.size() <= 256; }},
@@ -108,6 +110,22 @@ inline constexpr std::array<Variable, 11> kVariables{{
                       {"self", BpfMode::self},
                       {"off", BpfMode::off}});
      }},
+    {"SIDEBAND_CACHE_DIR", "cache_dir", "a folder's path of at most 3800 bytes, or off",
+     [](Config& config, std::string_view text) {
+       config.cache_dir = parse_word(text) == "off" ? "" : text;
+       return true;
+     },
+     [](const Config& config) { return valid_folder(config.cache_dir); }},
+    {"SIDEBAND_BPF_STATS", "bpf_stats", "on or off",
+     [](Config& config, std::string_view text) {
+       return choose(config.bpf_stats, text, {{"on", true}, {"off", false}});
+     }},
+    {"SIDEBAND_EVENT", "event", "cpu-clock or cycles",
+     [](Config& config, std::string_view text) {
+       return choose(config.event, text,
+                     {{"cpu-clock cpu_clock", SampleEvent::cpu_clock},
+                      {"cycles cpu-cycles", SampleEvent::cycles}});
+     }},
     {"SIDEBAND_IO", "io", "auto, uring or plain",
      [](Config& config, std::string_view text) {
        return choose(config.io, text,
@@ -132,17 +150,14 @@ struct ReservedVariable {
   std::string_view honoured = {};  ///< The choices that describe what this version does.
 };
 
-inline constexpr std::array<ReservedVariable, 15> kReservedVariables{{
+inline constexpr std::array<ReservedVariable, 12> kReservedVariables{{
     {"SIDEBAND_URL"},
     {"SIDEBAND_PROTOCOL", "sideband pyroscope otlp", "sideband"},
     {"SIDEBAND_HEADERS"},
     {"SIDEBAND_TLS_CA"},
     {"SIDEBAND_TLS_CERT"},
     {"SIDEBAND_TLS_KEY"},
-    {"SIDEBAND_CACHE_DIR"},
-    {"SIDEBAND_BPF_STATS", "on off", "off"},
     {"SIDEBAND_SAMPLER", "auto perf timer", "auto perf"},
-    {"SIDEBAND_EVENT", "cpu-clock cycles", "cpu-clock"},
     {"SIDEBAND_FORK", "follow ignore", "ignore"},
     {"SIDEBAND_SYMBOLS", "names lines", "names"},
     {"SIDEBAND_OFF_CPU", "on off", "off"},

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "sideband/base/health.hpp"
 #include "sideband/os/bytes.hpp"
 #include "sideband/os/clock.hpp"
 
@@ -45,6 +46,40 @@ struct ProgramInfo {
   std::vector<std::uint32_t> map_ids;
   std::uint32_t btf_id = 0;
   std::vector<BpfFunction> functions;  ///< The main one first.
+  std::uint64_t bytes_memlock = 0;
+};
+
+/// A process that loaded or holds a program. What procfs no longer knew is empty.
+struct ProcessRef {
+  std::uint32_t pid = 0;  ///< 0 outside our pid namespace.
+  std::string comm;
+  std::string exe;
+};
+
+/// False for what an agent in a pid namespace, or without privilege, makes of another process.
+inline bool is_complete(const std::optional<ProcessRef>& process) noexcept {
+  return process && !process->exe.empty();
+}
+
+/// The kernel's own count of a program's runs, and of the time that they took.
+struct RunCounters {
+  std::uint64_t count = 0;
+  Nanos time{};
+
+  RunCounters& operator+=(const RunCounters& other) noexcept {
+    count += other.count;
+    add_time(time, other.time);
+    return *this;
+  }
+};
+
+/// BPF instructions name a helper by its distance from this kernel function.
+inline constexpr std::string_view kHelperBase = "__bpf_call_base";
+
+/// A kernel function that a program calls.
+struct CallTarget {
+  std::uint64_t address = 0;
+  std::string name;
 };
 
 /// The source of the machine code from `code_offset` up to the next line's.
@@ -107,6 +142,13 @@ struct Program : std::enable_shared_from_this<Program> {
            btf.size() + machine_code.size() + instructions.size();
   }
 };
+
+/// One of the program's functions, by its own name or else its position.
+inline std::string function_label(const ProgramInfo& program, const BpfFunction& function) {
+  const auto index = &function - program.functions.data();
+  if (index == 0) return program.name;
+  return function.name.empty() ? "F" + std::to_string(index) : function.name;
+}
 
 /// Names a program after its main function, or else as well as it can be.
 inline void choose_name(ProgramInfo& info) {

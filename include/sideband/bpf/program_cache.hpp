@@ -8,6 +8,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <tuple>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -23,6 +24,13 @@ struct ProgramAddress {
   CodeOffset offset{};
 };
 
+struct ProgramLife {
+  std::shared_ptr<const Program> program;
+  Instant loaded;
+  Instant unloaded = Instant::max();
+  std::optional<ProcessRef> loader = {};  ///< Empty if the load was not seen.
+};
+
 /// Resolves a kernel address *at a time* to a program: the kernel reuses JIT memory within
 /// milliseconds. One thread publishes, and another resolves and forgets.
 class ProgramCache {
@@ -33,7 +41,7 @@ class ProgramCache {
   explicit ProgramCache(std::size_t capacity = kDefaultCapacity) noexcept : capacity_{capacity} {}
 
   /// False if the cache is full. A program that is known already is left as it is.
-  bool load(std::shared_ptr<Program> program, Instant time) {
+  bool load(std::shared_ptr<Program> program, Instant time, std::optional<ProcessRef> loader = {}) {
     const std::lock_guard lock{mutex_};
     if (lives_.contains(program->info.id)) return true;
     if (weight_ + program->weight() > capacity_ / 2) {
@@ -43,7 +51,7 @@ class ProgramCache {
     if (weight_ + program->weight() > capacity_) return false;
     weight_ += program->weight();
     const ProgramId id = program->info.id;
-    const Life& life = lives_[id] = {std::move(program), time};
+    const Life& life = lives_[id] = {std::move(program), time, Instant::max(), std::move(loader)};
     for (const BpfFunction& function : life.program->info.functions) {
       ranges_.emplace(function.address, Range{&life, &function});
       longest_ = std::max(longest_, function.size);
@@ -51,6 +59,20 @@ class ProgramCache {
       highest_ = std::max(highest_.load(), function.address + function.size);
     }
     return true;
+  }
+
+  void set_loader(ProgramId id, ProcessRef loader) {
+    const std::lock_guard lock{mutex_};
+    if (lives_.contains(id)) lives_[id].loader = std::move(loader);
+  }
+
+  /// The loaded programs, and the unloaded ones that have not been forgotten.
+  [[nodiscard]] std::vector<ProgramLife> lives() const {
+    const std::lock_guard lock{mutex_};
+    std::vector<ProgramLife> all;
+    all.reserve(lives_.size());
+    for (const auto& [id, life] : lives_) all.push_back(life);
+    return all;
   }
 
   void unload(ProgramId id, Instant time) {
@@ -113,8 +135,9 @@ class ProgramCache {
     return ProgramAddress{best->life->program.get(), static_cast<CodeOffset>(offset)};
   }
 
-  /// No address will be resolved at a time before `time` any more.
-  void forget_before(Instant time) {
+  /// No address will be resolved at a time before `time` any more. Returns what it forgot.
+  std::vector<ProgramLife> forget_before(Instant time) {
+    std::vector<ProgramLife> forgotten;
     const std::lock_guard lock{mutex_};
     std::erase_if(dead_, [&](ProgramId id) {
       const Life& life = lives_[id];
@@ -125,9 +148,11 @@ class ProgramCache {
         ranges_.erase(range);
       }
       weight_ -= life.program->weight();
+      forgotten.push_back(life);
       lives_.erase(id);
       return true;
     });
+    return forgotten;
   }
 
  private:
@@ -137,11 +162,7 @@ class ProgramCache {
   /// Covers a sample that reaches its ring some time after it was stamped.
   static constexpr Nanos kKept = std::chrono::milliseconds{100};
 
-  struct Life {
-    std::shared_ptr<const Program> program;
-    Instant loaded;
-    Instant unloaded = Instant::max();
-  };
+  using Life = ProgramLife;
 
   struct Range {
     const Life* life;
@@ -150,8 +171,9 @@ class ProgramCache {
 
   /// The living come first. The kernel's load time precedes verification, so two lives can seem to
   /// overlap; the memory then still belongs to the one that ends first.
-  static std::pair<bool, Instant> rank(const Life& life, Instant time) noexcept {
-    return {life.unloaded < time, life.unloaded};
+  /// If neither has ended, the older one's end went unheard.
+  static std::tuple<bool, Instant, Nanos> rank(const Life& life, Instant time) noexcept {
+    return {life.unloaded < time, life.unloaded, time - life.loaded};
   }
 
   mutable std::mutex mutex_;

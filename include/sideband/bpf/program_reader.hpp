@@ -14,12 +14,14 @@
 #include "sideband/bpf/btf.hpp"
 #include "sideband/bpf/program.hpp"
 #include "sideband/os/descriptor.hpp"
+#include "sideband/os/procfs.hpp"
 
 namespace sideband::detail {
 
 /// `bpf_prog_info` with its arrays. An array that the kernel withholds is empty.
 struct KernelProgram {
   bpf_prog_info info{};
+  std::uint64_t memlock = 0;
   std::string machine_code;
   std::string instructions;
   std::vector<std::uint32_t> map_ids;
@@ -45,6 +47,11 @@ struct KernelProgram {
     visit(line_addresses, &Info::nr_jited_line_info, &Info::jited_line_info);
   }
 };
+
+/// The descriptor keeps the program loaded, so it must not be kept.
+inline Result<Descriptor> open_program(ProgramId id) {
+  return Descriptor::adopt(::bpf_prog_get_fd_by_id(raw(id)), "BPF_PROG_GET_FD_BY_ID");
+}
 
 inline Result<void> query_program(const Descriptor& fd, bpf_prog_info& info) {
   std::uint32_t size = sizeof info;
@@ -161,6 +168,7 @@ class ProgramReader {
     info.bytes_jited = source.jited_prog_len;
     info.map_ids = kernel->map_ids;
     info.btf_id = source.btf_id;
+    info.bytes_memlock = kernel->memlock;
     if (info.bytes_jited != 0 && !kernel->addresses.empty()) add_functions(info, *kernel, btf);
     choose_name(info);
     if (btf != nullptr) add_lines(*program, *kernel, *btf);
@@ -170,11 +178,12 @@ class ProgramReader {
   }
 
  private:
-  /// The descriptor keeps the program loaded, so it lives only as long as this call.
   Result<KernelProgram> copy(ProgramId id) {
-    const auto fd = Descriptor::adopt(::bpf_prog_get_fd_by_id(raw(id)), "BPF_PROG_GET_FD_BY_ID");
+    const auto fd = open_program(id);
     if (!fd) return fd.error();
     auto kernel = read_kernel_program(*fd);
+    const std::string details = concat("/proc/thread-self/fdinfo/", std::to_string(fd->get()));
+    if (kernel) kernel->memlock = parse_unsigned(read_field(details, "memlock")).value_or(0);
     if (kernel && kernel->info.btf_id != 0 && (kernel->info.btf_id != btf_id_ || !btf_)) {
       btf_id_ = kernel->info.btf_id;
       btf_ = Btf::from_kernel(btf_id_);

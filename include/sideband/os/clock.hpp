@@ -39,6 +39,10 @@ inline WallTime wall_now() noexcept { return WallTime{read_clock(CLOCK_REALTIME)
 
 inline WallTime to_wall(Instant instant) noexcept { return wall_now() - (now() - instant); }
 
+inline Nanos to_boot_time(Instant instant) noexcept {
+  return read_clock(CLOCK_BOOTTIME) - (now() - instant);
+}
+
 inline Instant from_boot_time(Nanos since_boot) noexcept {
   return now() - (read_clock(CLOCK_BOOTTIME) - since_boot);
 }

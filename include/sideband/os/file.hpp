@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -67,6 +68,13 @@ inline std::string read_file(const std::string& path) {
     for_each_piece(*file, [&](Bytes piece) { content += piece; });
   }
   return content;
+}
+
+/// Empty if it cannot be read.
+inline std::string read_link(const std::string& path) {
+  std::array<char, 4096> target;
+  const ssize_t size = ::readlink(path.c_str(), target.data(), target.size());
+  return {target.data(), size < 0 ? 0 : static_cast<std::size_t>(size)};
 }
 
 /// The names in a folder, without `.` and `..`.

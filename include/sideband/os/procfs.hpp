@@ -25,6 +25,8 @@ inline std::string read_line(const std::string& path) {
   return line;
 }
 
+inline std::string read_boot_id() { return read_line("/proc/sys/kernel/random/boot_id"); }
+
 /// The value of `key` among `key: value` lines.
 inline std::string find_field(std::string_view content, std::string_view key) {
   for (std::string_view line : split(content, '\n')) {

@@ -1,6 +1,10 @@
 #pragma once
 
 #include <pthread.h>
+#include <sched.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <functional>
@@ -25,6 +29,25 @@ class Uncancellable {
  private:
   int previous_ = PTHREAD_CANCEL_ENABLE;
 };
+
+/// Lets the calling thread run as soon as it is woken, as far as the kernel allows: the best nice
+/// value, and from Linux 6.12 the shortest slice. It gets no real-time priority.
+inline void hurry_this_thread() noexcept {
+  struct Attributes {  // sched_attr, which older C libraries lack.
+    std::uint32_t size = sizeof(Attributes);
+    std::uint32_t policy = SCHED_OTHER;
+    std::uint64_t flags = 0;
+    std::int32_t nice = -20;
+    std::uint32_t priority = 0;
+    std::uint64_t slice_nanos = 100'000;
+    std::uint64_t deadline = 0;
+    std::uint64_t period = 0;
+  } attributes;
+  if (::sched_getscheduler(0) != SCHED_OTHER) return;
+  if (::syscall(SYS_sched_setattr, 0, &attributes, 0) == 0) return;
+  attributes.nice = ::getpriority(PRIO_PROCESS, 0);
+  ::syscall(SYS_sched_setattr, 0, &attributes, 0);
+}
 
 /// A named thread that takes none of the host's signals and lets no exception escape.
 /// The destructor joins it.

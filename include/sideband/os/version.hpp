@@ -6,6 +6,7 @@
 /// different releases can then share a process without calling each other's code on their own
 /// structs. A header that includes this one reopens the inner namespace as plain
 /// `sideband::detail`.
+// NOLINTNEXTLINE(modernize-concat-nested-namespaces): they are; version 14 misreads `inline`.
 namespace sideband::inline v0_1_0::detail {
 
 /// The build reads the project's version from this line.

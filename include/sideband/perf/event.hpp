@@ -33,11 +33,22 @@ inline perf_event_attr dummy_event() noexcept {
   return attr;
 }
 
-/// Takes the kernel's call chain once in each `period` of CPU time, and reports task names.
-inline perf_event_attr clock_event(Nanos period) noexcept {
+/// What triggers samples.
+struct SampleClock {
+  Nanos period{};            ///< The CPU time that a sample stands for.
+  std::uint64_t cycles = 0;  ///< How many make a period; 0 for the kernel's timer.
+};
+
+/// Takes the kernel's call chain once in each period of CPU time, and reports task names.
+inline perf_event_attr clock_event(const SampleClock& clock) noexcept {
   perf_event_attr attr = dummy_event();
   attr.config = PERF_COUNT_SW_CPU_CLOCK;
-  attr.sample_period = static_cast<std::uint64_t>(period.count());
+  attr.sample_period = static_cast<std::uint64_t>(clock.period.count());
+  if (clock.cycles != 0) {
+    attr.type = PERF_TYPE_HARDWARE;
+    attr.config = PERF_COUNT_HW_CPU_CYCLES;
+    attr.sample_period = clock.cycles;
+  }
   attr.sample_type |= PERF_SAMPLE_CALLCHAIN;
   attr.exclude_callchain_user = 1;
   attr.comm = 1;

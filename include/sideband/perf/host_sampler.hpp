@@ -17,11 +17,12 @@ namespace sideband::detail {
 /// since XDP programs run there.
 class HostSampler {
  public:
-  static Result<HostSampler> open(Nanos period) {
+  static Result<HostSampler> open(const SampleClock& clock) {
     constexpr std::size_t kKiB = 1024;
-    perf_event_attr attr = clock_event(period);
+    perf_event_attr attr = clock_event(clock);
     attr.exclude_user = 1;
-    const std::size_t wanted = period < std::chrono::milliseconds{4} ? 512 * kKiB : 128 * kKiB;
+    const std::size_t wanted =
+        clock.period < std::chrono::milliseconds{4} ? 512 * kKiB : 128 * kKiB;
     auto rings = RingSet::open(attr, std::nullopt, {.wanted = wanted, .least = 32 * kKiB});
     if (!rings) return rings.error();
     return HostSampler{std::move(*rings)};

@@ -17,7 +17,7 @@
 namespace sideband::detail {
 
 struct OwnSamplerOptions {
-  Nanos period{};
+  SampleClock clock;
   std::uint64_t register_mask = 0;
   std::uint64_t stack_bytes = 0;
   std::size_t most_events = 0;  ///< Each takes a descriptor.
@@ -69,7 +69,7 @@ class OwnSampler {
 
  private:
   OwnSampler(RingSet rings, const OwnSamplerOptions& options)
-      : rings_{std::move(rings)}, attr_{clock_event(options.period)} {
+      : rings_{std::move(rings)}, attr_{clock_event(options.clock)} {
     attr_.sample_type |= PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
     attr_.sample_regs_user = options.register_mask;
     attr_.sample_stack_user =
@@ -92,7 +92,8 @@ class OwnSampler {
   static RingSize ring_size(const OwnSamplerOptions& options) {
     constexpr std::size_t kMiB = std::size_t{1} << 20U;
     const std::size_t record = std::bit_ceil(options.stack_bytes);
-    const auto samples = static_cast<std::size_t>(std::chrono::milliseconds{100} / options.period);
+    const auto samples =
+        static_cast<std::size_t>(std::chrono::milliseconds{100} / options.clock.period);
     const std::size_t share = std::bit_floor(128 * kMiB / online_cpus().size());
     const std::size_t wanted = std::min(std::bit_ceil(std::max<std::size_t>(samples, 32) * record),
                                         std::clamp(share, 8 * record, 4 * kMiB));

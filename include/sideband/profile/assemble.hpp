@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdint>
+#include <iterator>
 #include <utility>
 #include <vector>
 
@@ -21,8 +22,24 @@ struct BatchSpan {
 /// A symbolized batch. Its extension still lacks health and identity.
 struct AssembledBatch {
   Profile profile;
-  /// One for each program record. They belong to the sample log.
+  /// One for each of the first program records: the sampled ones. They belong to the sample log.
   std::vector<const Program*> programs;
+
+  /// Adds records of programs to those of the sampled ones.
+  void list(std::vector<ProgramRecord> listed) {
+    std::vector<ProgramRecord>& records = profile.extension->programs;
+    for (ProgramRecord& sampled : records) {
+      const auto same = std::find_if(listed.begin(), listed.end(), [&](const ProgramRecord& at) {
+        return at.info.id == sampled.info.id;
+      });
+      if (same == listed.end()) continue;
+      same->mapping = sampled.mapping;
+      same->info = std::move(sampled.info);
+      sampled = std::move(*same);
+      listed.erase(same);
+    }
+    std::move(listed.begin(), listed.end(), std::back_inserter(records));
+  }
 };
 
 /// Turns a sample log into a CPU profile.
@@ -72,7 +89,7 @@ class BatchAssembler {
                     .build_id = builder_.string(range.build_id)};
     const Program* const program = frame.program();
     if (program == nullptr) {
-      const bool kernel = frame.kind() == Frame::Kind::kernel;
+      const bool kernel = frame.kind() != Frame::Kind::native;
       return builder_.mapping(mapping, kernel ? CodeKind::kernel : CodeKind::user);
     }
     mapping.has_filenames = mapping.has_line_numbers = !program->lines.empty();

@@ -58,6 +58,7 @@ class BatchChecker {
     const Profile& batch = *batch_;
     require(!batch.strings.empty() && batch.strings.front().empty(), "string table");
     require(batch.time.count() >= 0 && batch.time.count() < INT64_MAX - kLargestValue, "time");
+    require(batch.extension->host.boot_time.count() < INT64_MAX - kLargestValue, "boot time");
     require_amounts({batch.duration});
     require_dense(batch.mappings);
     require_dense(batch.locations);
@@ -108,6 +109,8 @@ class BatchChecker {
     require(extension.sequence < static_cast<std::uint64_t>(kLargestValue), "sequence number");
     for (const ProgramRecord& program : extension.programs) {
       if (program.mapping != MappingId{}) require_entry(program.mapping, batch.mappings);
+      require_amounts({program.info.load_time, program.unload_time,
+                       program.counters.value_or(RunCounters{}).time});
     }
     for (const SourceText& source : extension.source_texts) {
       require_entry(source.location, batch.locations);

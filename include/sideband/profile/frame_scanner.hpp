@@ -28,11 +28,15 @@ class FrameScanner {
   static Result<FrameScanner> open(const std::string& path) {
     auto file = open_for_reading(path);
     if (!file) return file.error();
+    return of(std::move(*file), path);
+  }
+
+  static Result<FrameScanner> of(Descriptor file, const std::string& path) {
     struct stat status {};
-    if (::fstat(file->get(), &status) != 0 || !S_ISREG(status.st_mode)) {
+    if (::fstat(file.get(), &status) != 0 || !S_ISREG(status.st_mode)) {
       return Error{concat(path, ": not a regular file"), EINVAL};
     }
-    return FrameScanner{std::move(*file), static_cast<std::uint64_t>(status.st_size)};
+    return FrameScanner{std::move(file), static_cast<std::uint64_t>(status.st_size)};
   }
 
   /// Empty at the end of the file.
@@ -68,6 +72,7 @@ class FrameScanner {
     return !head.empty() && (kBatchMagic.starts_with(head) || kSideRecordMagic.starts_with(head));
   }
 
+  [[nodiscard]] std::uint64_t position() const noexcept { return position_; }
   [[nodiscard]] std::uint64_t size() const noexcept { return size_; }
   [[nodiscard]] std::uint64_t damaged_bytes() const noexcept { return damaged_bytes_; }
   [[nodiscard]] std::uint64_t oversized_frames() const noexcept { return oversized_frames_; }

@@ -129,12 +129,17 @@ struct PartKeys {
   Binary instructions;
   Binary lines;
   Binary btf;
+  Binary call_targets;
 };
 
 struct ProgramRecord {
   ProgramInfo info;
-  MappingId mapping{};
+  MappingId mapping{};  ///< None if no sample of the batch is in the program.
   PartKeys parts;
+  Nanos unload_time{};  ///< Since boot; 0 if this record does not know of one.
+  std::optional<ProcessRef> loader = {};
+  std::vector<ProcessRef> holders = {};      ///< At the agent's start, where the loader is unknown.
+  std::optional<RunCounters> counters = {};  ///< Their increase during the batch.
 };
 
 struct SourceText {
@@ -190,7 +195,14 @@ struct Profile {
   }
 };
 
-enum class PartKind : std::uint32_t { unknown, machine_code, instructions, lines, btf };
+enum class PartKind : std::uint32_t {
+  unknown,
+  machine_code,
+  instructions,
+  lines,
+  btf,
+  call_targets
+};
 
 /// A bulky part of a program, stored once in each file.
 struct Part {
@@ -202,6 +214,22 @@ struct Part {
 /// The content of a part of kind `lines`.
 struct LineTable {
   std::vector<BpfLine> lines;
+};
+
+/// The content of a part of kind `call_targets`.
+struct CallTargetTable {
+  std::vector<CallTarget> targets;
+};
+
+/// A file of the shared cache holds one, in a zstd frame.
+struct CacheEntry {
+  std::string boot_id;
+  ProgramInfo info;
+  std::vector<BpfLine> lines;
+  Binary btf;
+  Binary machine_code;
+  Binary instructions;
+  std::optional<ProcessRef> loader;
 };
 
 /// What a skippable frame holds.

@@ -10,6 +10,7 @@
 #include "sideband/profile/assemble.hpp"
 #include "sideband/profile/container.hpp"
 #include "sideband/profile/encode.hpp"
+#include "sideband/symbols/call_targets.hpp"
 
 namespace sideband::detail {
 
@@ -47,13 +48,13 @@ class Packer {
  public:
   explicit Packer(FrameWriter frames) noexcept : frames_{std::move(frames)} {}
 
-  Result<PackedBatch> pack(AssembledBatch batch) {
+  Result<PackedBatch> pack(AssembledBatch batch, Symbolizer& symbolizer) {
     std::erase_if(programs_, [](const auto& entry) { return entry.second.program.expired(); });
     Extension& extension = *batch.profile.extension;
     PackedBatch packed;
     packed.if_dropped = Loss::of(extension.health);
     for (std::size_t index = 0; index < batch.programs.size(); ++index) {
-      const PackedProgram& program = parts_of(*batch.programs[index]);
+      const PackedProgram& program = parts_of(*batch.programs[index], symbolizer);
       extension.programs[index].parts = program.keys;
       packed.parts.insert(packed.parts.end(), program.parts.begin(), program.parts.end());
     }
@@ -71,7 +72,7 @@ class Packer {
     std::vector<std::shared_ptr<const PackedPart>> parts;
   };
 
-  const PackedProgram& parts_of(const Program& program) {
+  const PackedProgram& parts_of(const Program& program, Symbolizer& symbolizer) {
     PackedProgram& packed = programs_[&program];
     if (!packed.program.expired()) return packed;
     packed.program = program.weak_from_this();
@@ -83,10 +84,12 @@ class Packer {
       packed.parts.push_back(std::make_shared<PackedPart>(PackedPart{key, std::move(*frame)}));
       return {key};
     };
-    packed.keys = {add(PartKind::machine_code, program.machine_code),
-                   add(PartKind::instructions, program.instructions),
-                   add(PartKind::lines, encode(LineTable{program.lines})),
-                   add(PartKind::btf, program.btf)};
+    packed.keys = {
+        add(PartKind::machine_code, program.machine_code),
+        add(PartKind::instructions, program.instructions),
+        add(PartKind::lines, encode(LineTable{program.lines})), add(PartKind::btf, program.btf),
+        add(PartKind::call_targets,
+            encode(CallTargetTable{find_call_targets(program, symbolizer.kernel_symbols())}))};
     return packed;
   }
 

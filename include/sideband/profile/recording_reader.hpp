@@ -53,7 +53,16 @@ class RecordingReader {
 
   /// Where the last batch starts, for `seek`.
   [[nodiscard]] std::uint64_t offset() const noexcept { return offset_; }
+  /// Where it ends.
+  [[nodiscard]] std::uint64_t position() const noexcept { return scanner_.position(); }
   void seek(std::uint64_t offset) noexcept { scanner_.seek(offset); }
+
+  /// Passes the rest of the file's parts on, without decoding its batches.
+  void skip_to_end() {
+    while (const auto frame = scanner_.next()) {
+      if (frame->is_side_record) read_side_record(frame->content);
+    }
+  }
 
   FileFindings findings() {
     FileFindings found{scanner_.size(), batches_, scanner_.damaged_bytes(), refused_};

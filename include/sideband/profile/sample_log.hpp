@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <span>
 #include <string_view>
@@ -78,6 +79,20 @@ class SampleLog {
     ++stacks_[found.index].count;
     stacks_[found.index].weight += weight;
     hits_.push_back({time, found.index});
+  }
+
+  /// `better(program)` returns a fuller copy with the same layout, or null. Nothing may be added
+  /// afterwards.
+  template <class Better>
+  void replace_programs(Better better) {
+    std::map<const Program*, std::shared_ptr<const Program>> replacements;
+    for (Frame& frame : frames_) {
+      if (frame.program() == nullptr) continue;
+      const auto [entry, is_new] = replacements.try_emplace(frame.program());
+      if (is_new) owners_.push_back(entry->second = better(*frame.program()));
+      if (entry->second)
+        frame = Frame::bpf(*entry->second, static_cast<CodeOffset>(frame.address()));
+    }
   }
 
   /// The batch should end now, whatever its interval.

@@ -126,6 +126,8 @@ void fields(Is<Health> auto& message, auto&& field) {
   field(15, message.process_system_cpu);
   field(16, message.agent_cpu);
   field(17, message.notes);
+  field(18, message.host_sampler);
+  field(19, message.bpf_counters);
 }
 
 void fields(Is<HostFacts> auto& message, auto&& field) {
@@ -164,6 +166,10 @@ void fields(Is<ProgramRecord> auto& message, auto&& field) {
   field(1, message.info);
   field(2, message.mapping);
   field(3, message.parts);
+  field(4, message.unload_time);
+  field(5, message.loader);
+  field(6, message.holders);
+  field(7, message.counters);
 }
 
 void fields(Is<ProgramInfo> auto& message, auto&& field) {
@@ -182,6 +188,7 @@ void fields(Is<ProgramInfo> auto& message, auto&& field) {
   field(13, message.map_ids);
   field(14, message.btf_id);
   field(15, message.functions);
+  field(16, message.bytes_memlock);
 }
 
 void fields(Is<BpfFunction> auto& message, auto&& field) {
@@ -198,6 +205,7 @@ void fields(Is<PartKeys> auto& message, auto&& field) {
   field(2, message.instructions);
   field(3, message.lines);
   field(4, message.btf);
+  field(5, message.call_targets);
 }
 
 void fields(Is<BpfLine> auto& message, auto&& field) {
@@ -218,5 +226,33 @@ void fields(Is<Part> auto& message, auto&& field) {
 }
 
 void fields(Is<SideRecord> auto& message, auto&& field) { field(1, message.part); }
+
+void fields(Is<ProcessRef> auto& message, auto&& field) {
+  field(1, message.pid);
+  field(2, message.comm);
+  field(3, message.exe);
+}
+
+void fields(Is<RunCounters> auto& message, auto&& field) {
+  field(1, message.count);
+  field(2, message.time);
+}
+
+void fields(Is<CallTarget> auto& message, auto&& field) {
+  field(1, message.address);
+  field(2, message.name);
+}
+
+void fields(Is<CallTargetTable> auto& message, auto&& field) { field(1, message.targets); }
+
+void fields(Is<CacheEntry> auto& message, auto&& field) {
+  field(1, message.boot_id);
+  field(2, message.info);
+  field(3, message.lines);
+  field(4, message.btf);
+  field(5, message.machine_code);
+  field(6, message.instructions);
+  field(7, message.loader);
+}
 
 }  // namespace sideband::detail

@@ -10,6 +10,7 @@
 #include <memory>
 #include <new>
 #include <utility>
+#include <vector>
 
 #include "sideband/base/health.hpp"
 #include "sideband/profile/assemble.hpp"
@@ -23,7 +24,8 @@ struct CapturedBatch {
   SampleLog samples;
   BatchSpan span;
   Health health;
-  FlushTicket flush{};  ///< The latest flush that this batch satisfies.
+  std::vector<ProgramRecord> programs;  ///< To be listed, whether sampled or not.
+  FlushTicket flush{};                  ///< The latest flush that this batch satisfies.
 };
 
 /// Carries batches from one producer to one consumer, in order.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <memory>
+#include <optional>
 #include <thread>
 #include <tuple>
 #include <utility>
@@ -12,6 +13,7 @@
 #include "sideband/runtime/batch_queue.hpp"
 #include "sideband/runtime/collector.hpp"
 #include "sideband/runtime/control.hpp"
+#include "sideband/runtime/program_ledger.hpp"
 
 namespace sideband::detail {
 
@@ -26,14 +28,15 @@ class Capture {
         meter_{control},
         batch_start_{sources.start},
         cpu_at_start_{sources.cpu_at_start},
-        rescanned_{sources.start} {}
+        rescanned_{sources.start} {
+    if (!sources.side_band) return;
+    ledger_.emplace(sources.side_band->cache(), static_cast<bool>(sources.run_counters));
+    ledger_->set_host_role(sources.host.has_value());
+  }
 
   /// Returns after the last batch is queued.
   void run(const Wakeup& wakeup) {
-    std::vector<int> fds;
-    sources_->own.rings().add_fds(fds);
-    if (sources_->host) sources_->host->rings().add_fds(fds);
-    Poller poller{wakeup, fds};
+    Poller poller{wakeup, ring_fds()};
     for (bool last = false; !last;) {
       const Nanos left = batch_start_ + control_->config().interval - now();
       if (!poller.wait(queue_->full() ? kRetry : std::min(left, kLongestSleep))) {
@@ -46,7 +49,13 @@ class Capture {
       stop_if_orphaned();
       const Requests requests = control_->requests();
       last = requests.stop;
-      turn(requests);
+      // A batch stands for the host in all of its time or in none.
+      const bool switching = !last && role_changed();
+      turn(requests, switching);
+      if (!switching) continue;
+      sources_->sample_host(!sources_->host);
+      ledger_->set_host_role(sources_->host.has_value());
+      poller = {wakeup, ring_fds()};
     }
   }
 
@@ -64,13 +73,26 @@ class Capture {
     if (only_agent_threads_remain()) control_->request_stop();
   }
 
-  void turn(const Requests& requests) {
+  [[nodiscard]] std::vector<int> ring_fds() const {
+    std::vector<int> fds;
+    sources_->own.rings().add_fds(fds);
+    if (sources_->host) sources_->host->rings().add_fds(fds);
+    return fds;
+  }
+
+  bool role_changed() {
+    if (!sources_->role || now() < role_check_) return false;
+    role_check_ = now() + std::min<Nanos>(control_->config().interval, kLongestSleep) / 2;
+    return sources_->role->wanted() != sources_->host.has_value();
+  }
+
+  void turn(const Requests& requests, bool must_end_batch) {
     const Instant until = now();
     const bool asked = requests.stop || requests.flush != flushed_;
-    const bool due =
-        until >= batch_start_ + control_->config().interval || collector_->log().ripe();
+    const bool due = until >= batch_start_ + control_->config().interval ||
+                     collector_->log().ripe() || (ledger_ && ledger_->ripe());
     // While the output thread is behind, the batch grows longer instead.
-    const bool ends_batch = requests.stop || ((due || asked) && !queue_->full());
+    const bool ends_batch = requests.stop || must_end_batch || ((due || asked) && !queue_->full());
     const ProcessCpu cpu = ends_batch ? ProcessCpu::read() : ProcessCpu{};
 
     // Whoever asks for a flush expects all samples up to now in it.
@@ -78,6 +100,7 @@ class Capture {
       std::this_thread::sleep_for(std::chrono::milliseconds{1});
     }
     if (requests.stop) collector_->abandon_waiting();
+    if (ledger_) ledger_->advance(collector_->settled());
     if (ends_batch) end_batch(until, cpu, requests.flush);
     if (until >= rescanned_ + kRescanInterval) {
       collector_->rescan();
@@ -88,7 +111,7 @@ class Capture {
   void end_batch(Instant end, const ProcessCpu& cpu, FlushTicket flush) {
     auto batch = std::make_unique<CapturedBatch>();
     std::tie(batch->samples, batch->health) = collector_->take();
-    batch->span = {std::exchange(batch_start_, end), end, sources_->period};
+    batch->span = {std::exchange(batch_start_, end), end, sources_->clock.period};
     batch->flush = flushed_ = flush;
 
     Health& health = batch->health;
@@ -96,6 +119,9 @@ class Capture {
     health.process_system_cpu = cpu.system - cpu_at_start_.system;
     cpu_at_start_ = cpu;
     if (sources_->side_band) sources_->side_band->report(health);
+    if (ledger_) batch->programs = ledger_->end_batch(health);
+    if (sources_->role)
+      sources_->description.host_sampler = sources_->role->holder(sources_->host.has_value());
     accumulate(health, sources_->description);
     meter_.update();
     queue_->push(std::move(batch));
@@ -111,6 +137,8 @@ class Capture {
   ProcessCpu cpu_at_start_;
   Instant rescanned_;
   Instant orphan_check_;
+  Instant role_check_;
+  std::optional<ProgramLedger> ledger_;
   FlushTicket flushed_{};
 };
 

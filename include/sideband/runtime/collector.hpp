@@ -23,6 +23,9 @@ class Collector {
 
   [[nodiscard]] const SampleLog& log() const noexcept { return log_; }
 
+  /// No sample before this is left to resolve.
+  [[nodiscard]] Instant settled() const noexcept { return settled_; }
+
   /// Reads the records up to `until`. Returns false if some must wait for the side band.
   bool collect(Instant until) {
     SideBand* const side_band = sources_->side_band.get();
@@ -40,7 +43,7 @@ class Collector {
     if (sources_->host) {
       sources_->host->drain(settled_, [&](const Record& record) { on_host_record(record); });
     }
-    if (side_band != nullptr) side_band->cache().forget_before(settled_);
+    if (side_band != nullptr) side_band->stubs().forget_before(settled_);
     return settled_ == until;
   }
 
@@ -152,10 +155,16 @@ class Collector {
     for (const std::uint64_t address : sample.kernel) {
       const auto place = resolve_bpf(address, sample.time, /*is_caller=*/!frames_.empty());
       frames_.push_back(place ? Frame::bpf(*place->program, place->offset)
-                              : Frame::kernel(address));
+                              : kernel_frame(address, sample.time));
       has_bpf = has_bpf || place;
     }
     return has_bpf;
+  }
+
+  [[nodiscard]] Frame kernel_frame(std::uint64_t address, Instant time) const {
+    const Stub* const stub =
+        sources_->side_band ? sources_->side_band->stubs().resolve(address, time) : nullptr;
+    return stub != nullptr ? Frame::stub(*stub, address) : Frame::kernel(address);
   }
 
   /// A caller's address is past its call, and may be on the next source line. A frame that was
@@ -178,7 +187,7 @@ class Collector {
     if (sample.cut) frames_.push_back(Frame::truncated());
     if (!store(sample.owner, sample.time)) return;
     ++health_.samples;
-    health_.sampled_cpu += sources_->period;
+    health_.sampled_cpu += sources_->clock.period;
     if (sample.cut) add_count(health_.stacks_cut, reason(*sample.cut), 1);
   }
 
@@ -187,7 +196,7 @@ class Collector {
       add_count(health_.samples_lost, "queue_full", 1);
       return false;
     }
-    log_.add(frames_, owner, time, sources_->period);
+    log_.add(frames_, owner, time, sources_->clock.period);
     return true;
   }
 

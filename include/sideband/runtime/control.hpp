@@ -120,10 +120,22 @@ class Control {
     ring(lock);
   }
 
-  void await_ring() {
+  void await_ring(std::optional<Instant> deadline) {
     std::unique_lock lock{mutex_};
-    output_.wait(lock, [&] { return std::exchange(rung_, false); });
+    const auto rung = [&] { return std::exchange(rung_, false); };
+    if (deadline) {
+      output_.wait_until(lock, *deadline, rung);
+    } else {
+      output_.wait(lock, rung);
+    }
   }
+
+  /// Programs have come or gone. Only the first call after `clear_news` wakes the output thread.
+  void announce_news() {
+    if (!news_.exchange(true)) ring();
+  }
+  [[nodiscard]] bool has_news() const noexcept { return news_.load(); }
+  void clear_news() noexcept { news_.store(false); }
 
   void add_agent_cpu(Nanos spent) noexcept { agent_cpu_ += spent.count(); }
   Nanos take_agent_cpu() noexcept { return Nanos{agent_cpu_.exchange(0)}; }
@@ -137,6 +149,7 @@ class Control {
   const Config config_;
   Log log_;
   std::atomic<std::int64_t> agent_cpu_{0};
+  std::atomic<bool> news_{false};
 
   mutable std::mutex mutex_;
   std::condition_variable host_;

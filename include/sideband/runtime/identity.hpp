@@ -53,18 +53,13 @@ inline HostFacts read_host_facts() {
 }
 
 inline Identity read_identity(const Config& config) {
-  std::string executable(4096, '\0');
-  if (::readlink("/proc/thread-self/exe", executable.data(), executable.size()) < 0) {
-    executable.clear();
-  }
   ProcessFacts process{config.service,
                        raw(own_process()),
-                       std::string{without_deleted_mark(until_nul(executable))},
+                       std::string{without_deleted_mark(read_link("/proc/thread-self/exe"))},
                        std::string{kVersion},
                        {}};
   for (const auto& [key, value] : config.labels) process.labels.push_back({key, value});
-  return {read_line("/proc/sys/kernel/random/boot_id"), random_instance_id(), read_host_facts(),
-          std::move(process)};
+  return {read_boot_id(), random_instance_id(), read_host_facts(), std::move(process)};
 }
 
 }  // namespace sideband::detail

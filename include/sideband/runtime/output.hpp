@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <utility>
 
@@ -8,20 +9,25 @@
 #include "sideband/profile/assemble.hpp"
 #include "sideband/profile/packer.hpp"
 #include "sideband/runtime/batch_queue.hpp"
+#include "sideband/runtime/cache_publisher.hpp"
 #include "sideband/runtime/control.hpp"
 #include "sideband/runtime/identity.hpp"
+#include "sideband/runtime/program_facts.hpp"
 
 namespace sideband::detail {
 
 /// The output thread's loop: it names, packs and writes batches. Create it on that thread.
 class Output {
  public:
-  Output(Control& control, DescriptorTable table, KernelSymbols kernel, FrameWriter frames)
+  Output(Control& control, DescriptorTable table, KernelSymbols kernel, FrameWriter frames,
+         ProgramFacts programs, std::optional<CachePublisher> publisher)
       : control_{&control},
         meter_{control},
         identity_{read_identity(control.config())},
         symbolizer_{std::move(kernel), control.config().debug_dirs},
         packer_{std::move(frames)},
+        programs_{std::move(programs)},
+        publisher_{std::move(publisher)},
         sink_{folder_for(control.config(), identity_),
               FileWriter{control.config().io, table, control.log()}, control.log()} {}
 
@@ -33,29 +39,48 @@ class Output {
     for (;;) {
       const Requests requests = control_->requests();
       if (std::exchange(passed_on, requests) != requests) capture.signal();
+      if (!publish_at_ && control_->has_news()) publish_at_ = now() + kPublishDelay;
+      if (publish_at_ && *publish_at_ <= now()) publish();
       const bool closed = queue.closed();
       if (const auto batch = queue.pop()) {
         control_->finish_flush(batch->flush, deliver(*batch));
+        publish();  // The role may have become free.
       } else if (closed) {
         return;
       } else {
-        control_->await_ring();
+        control_->await_ring(publish_at_);
       }
     }
   }
 
  private:
+  /// Lets a burst of loads cost one pass, and the briefest programs none.
+  static constexpr Nanos kPublishDelay = std::chrono::milliseconds{50};
+
   static RecordingFolder folder_for(const Config& config, const Identity& identity) {
     return {config.dir, config.service,
             concat(std::to_string(identity.process.pid), "-", identity.instance.substr(0, 8)),
             config.max_disk};
   }
 
+  void publish() {
+    publish_at_.reset();
+    control_->clear_news();
+    const Result<void> outcome = publisher_ ? publisher_->update() : Result<void>{};
+    if (outcome || std::exchange(publishing_failed_, true)) return;
+    control_->log().write(LogLevel::warn,
+                          concat("cannot fill the shared cache: ", outcome.error().message));
+  }
+
   Result<void> deliver(CapturedBatch& captured) {
+    programs_.complete(captured.samples);
+    programs_.complete(captured.programs);
     symbolizer_.tidy();
     AssembledBatch batch = BatchAssembler::assemble(captured.samples, captured.span,
                                                     identity_.process.labels, symbolizer_);
+    batch.list(std::move(captured.programs));
     Health& health = captured.health;
+    if (const auto note = programs_.report(health)) control_->log().write(LogLevel::warn, *note);
     health.io = sink_.io_name();
     const Loss lost = std::exchange(unpacked_, {}) += sink_.take_lost();
     add_count(health.samples_lost, "write_failed", lost.samples);
@@ -71,7 +96,7 @@ class Output {
     extension.health = health;
     extension.host = identity_.host;
     extension.process = identity_.process;
-    auto packed = packer_.pack(std::move(batch));
+    auto packed = packer_.pack(std::move(batch), symbolizer_);
     if (!packed) {
       unpacked_ = Loss::of(health);
       control_->log().write(LogLevel::warn, concat("dropped a batch: ", packed.error().message));
@@ -88,6 +113,10 @@ class Output {
   Identity identity_;
   Symbolizer symbolizer_;
   Packer packer_;
+  ProgramFacts programs_;
+  std::optional<CachePublisher> publisher_;
+  std::optional<Instant> publish_at_;
+  bool publishing_failed_ = false;
   FileSink sink_;
   std::uint64_t sequence_ = 0;
   Loss unpacked_;

@@ -5,10 +5,10 @@
 #include <utility>
 #include <vector>
 
-#include "sideband/os/poller.hpp"
 #include "sideband/os/thread.hpp"
 #include "sideband/runtime/capture.hpp"
 #include "sideband/runtime/output.hpp"
+#include "sideband/runtime/side_band_loop.hpp"
 #include "sideband/runtime/sources.hpp"
 
 namespace sideband::detail {
@@ -65,38 +65,40 @@ class Pipeline {
 
   Result<void> start_threads(KernelSymbols& kernel) {
     auto output = Thread::start("sideband-out", [this, &kernel] {
-      run_guarded(*control_, [&]() -> Result<void> {
-        auto frames = FrameWriter::create();
-        if (!frames) return frames.error();
-        Output{*control_, table_, std::move(kernel), std::move(*frames)}.run(queue_,
-                                                                             *wake_capture_);
-        return {};
-      });
+      run_guarded(*control_, [&] { return write_batches(kernel); });
     });
     if (!output) return output.error();
     output_thread_ = std::move(*output);
     if (!sources_->side_band) return {};
 
-    auto side_band = Thread::start(
-        "sideband-bpf", [this] { run_guarded(*control_, [&] { return follow_programs(); }); });
+    auto side_band = Thread::start("sideband-bpf", [this] {
+      run_guarded(*control_, [&] {
+        return follow_programs(*control_, *sources_->side_band,
+                               {*wake_side_band_, finished_, table_, publishes()});
+      });
+    });
     if (!side_band) return side_band.error();
     side_band_thread_ = std::move(*side_band);
     return {};
   }
 
-  Result<void> follow_programs() {
-    SideBand& side_band = *sources_->side_band;
-    std::vector<int> fds;
-    side_band.rings().add_fds(fds);
-    Poller poller{*wake_side_band_, fds};
-    CpuMeter meter{*control_};
-    // A wake-up that the host can close may never come.
-    const auto timeout = table_ == DescriptorTable::own ? std::optional<Nanos>{} : kSharedTimeout;
-    do {
-      side_band.update();
-      meter.update();
-    } while (poller.wait(timeout) && !finished_.load());
+  Result<void> write_batches(KernelSymbols& kernel) {
+    auto frames = FrameWriter::create();
+    auto cache_frames = FrameWriter::create();
+    if (!frames || !cache_frames) return frames ? cache_frames.error() : frames.error();
+    ProgramFacts programs{sources_->cache};
+    if (sources_->side_band) programs.note_holders();
+    std::optional<CachePublisher> publisher;
+    if (publishes())
+      publisher.emplace(*sources_->cache, *sources_->side_band, table_, std::move(*cache_frames));
+    Output{*control_,           table_, std::move(kernel), std::move(*frames), std::move(programs),
+           std::move(publisher)}
+        .run(queue_, *wake_capture_);
     return {};
+  }
+
+  [[nodiscard]] bool publishes() const noexcept {
+    return sources_->reads_programs && sources_->cache;
   }
 
   void capture() {
@@ -118,8 +120,6 @@ class Pipeline {
     control_->add_health(description);
     control_->announce_start({});
   }
-
-  static constexpr Nanos kSharedTimeout = std::chrono::milliseconds{500};
 
   Control* control_;
   Sources* sources_;

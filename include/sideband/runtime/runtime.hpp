@@ -30,6 +30,7 @@ class Runtime {
     if (const auto valid = validate(config); !valid) return valid.error();
     // The host may change its working folder and its arguments later.
     config.dir = absolute_path(config.dir);
+    if (!config.cache_dir.empty()) config.cache_dir = absolute_path(config.cache_dir);
     for (std::string& dir : config.debug_dirs) dir = absolute_path(dir);
     if (config.service.empty()) config.service = program_name();
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -10,9 +11,13 @@
 
 #include "sideband/base/health.hpp"
 #include "sideband/base/settings.hpp"
+#include "sideband/bpf/run_counters.hpp"
 #include "sideband/bpf/side_band.hpp"
+#include "sideband/delivery/shared_cache.hpp"
+#include "sideband/perf/cycles.hpp"
 #include "sideband/perf/host_sampler.hpp"
 #include "sideband/perf/own_sampler.hpp"
+#include "sideband/runtime/host_role.hpp"
 #include "sideband/symbols/kernel_symbols.hpp"
 #include "sideband/unwind/machine.hpp"
 
@@ -20,33 +25,78 @@ namespace sideband::detail {
 
 /// The best set of perf events that the kernel grants, and an account of what it does not.
 struct Sources {
-  Nanos period{};
+  SampleClock clock;
   ProcessCpu cpu_at_start;
   Instant start;
   OwnSampler own;
-  std::unique_ptr<SideBand> side_band;  ///< Null if BPF programs are not tracked.
-  std::optional<HostSampler> host;
   std::size_t most_modules = 0;
-  /// The part of health that is the same in every batch.
-  Health description;
+  /// The part of health that changes only with the host's role.
+  Health description = {};
+
+  std::unique_ptr<SideBand> side_band = {};  ///< Null if BPF programs are not tracked.
+  bool reads_programs = false;               ///< In full, and so may publish them.
+  std::optional<SharedCache> cache = {};
+  Descriptor run_counters = {};       ///< Held while we have them switched on.
+  std::optional<HostRole> role = {};  ///< Empty if this agent will never sample the host.
+  std::optional<HostSampler> host = {};
+
+  /// Starts or stops sampling the host. An agent that turns out unable to leaves the election.
+  void sample_host(bool wanted) {
+    host.reset();
+    if (auto opened = wanted ? HostSampler::open(clock) : Error{}) {
+      host = std::move(*opened);
+    } else if (wanted) {
+      role.reset();
+      add_note(description, concat("BPF programs are profiled only under this process's threads (",
+                                   opened.error().message, ")"));
+    }
+    description.bpf = host ? "host" : "self";
+    description.host_sampler = role ? role->holder(host.has_value()) : "";
+  }
 };
 
-/// Adds a note if programs can be heard of but not read.
-inline void note_program_access(const KernelSymbols& kernel, Health& health) {
-  if (const auto listed = ProgramReader::list(); !listed) {
-    add_note(health, concat("BPF programs have no source lines, and those loaded before the agent "
-                            "are not recognized (",
-                            listed.error().message, "): grant CAP_SYS_ADMIN"));
-  } else if (!kernel.visible()) {
-    add_note(health,
-             "BPF programs have no source lines, and those loaded before the agent are not "
-             "recognized, because kernel addresses are hidden");
-  }
+/// A folder that is missing or closed to us may still become usable, and is kept.
+inline std::optional<SharedCache> open_shared_cache(const std::string& path, Health& health) {
+  if (path.empty()) return std::nullopt;
+  SharedCache cache{path};
+  cache.folder().create();
+  const auto folder = cache.folder().open();
+  if (folder || folder.error().code != CacheFolder::kUntrusted) return cache;
+  add_note(health, concat("the shared cache is ignored: ", folder.error().message));
+  return std::nullopt;
 }
 
-inline void open_bpf_sources(BpfMode mode, const KernelSymbols& kernel, Sources& sources) {
+inline std::map<ProgramId, std::shared_ptr<Program>> published_programs(
+    const std::optional<SharedCache>& cache) {
+  std::map<ProgramId, std::shared_ptr<Program>> programs;
+  if (!cache || !cache->has_publisher()) return programs;
+  for (const ProgramId id : cache->loaded()) {
+    const auto shared = cache->read(id);
+    if (!shared && shared.error().code == ENOENT) continue;
+    // An empty program keeps a bad entry in sight: it is counted, listed and warned of.
+    programs[id] = shared ? shared->program : std::make_shared<Program>();
+    programs[id]->info.id = id;
+  }
+  return programs;
+}
+
+/// Adds a note if programs can be heard of, but neither read nor looked up.
+inline void check_program_access(const KernelSymbols& kernel, Sources& sources) {
+  const auto listed = ProgramReader::list();
+  sources.reads_programs = listed && kernel.visible();
+  if (sources.reads_programs || (sources.cache && sources.cache->has_publisher())) return;
+  add_note(sources.description,
+           concat("BPF programs have no source lines, and those loaded before the agent are not "
+                  "recognized (",
+                  listed ? "kernel addresses are hidden" : listed.error().message,
+                  "): run `sideband host`, or grant CAP_SYS_ADMIN and CAP_SYSLOG"));
+}
+
+inline void open_bpf_sources(const Config& config, DescriptorTable table,
+                             const KernelSymbols& kernel, Sources& sources) {
   Health& health = sources.description;
-  auto side_band = SideBand::open();
+  sources.cache = open_shared_cache(config.cache_dir, health);
+  auto side_band = SideBand::open([cache = sources.cache] { return published_programs(cache); });
   if (!side_band) {
     const bool denied = is_denial(side_band.error());
     add_note(health, concat("BPF programs are not profiled (", side_band.error().message, ")",
@@ -54,18 +104,22 @@ inline void open_bpf_sources(BpfMode mode, const KernelSymbols& kernel, Sources&
     return;
   }
   sources.side_band = std::move(*side_band);
-  health.bpf = "self";
-  note_program_access(kernel, health);
-  if (mode == BpfMode::self) return;
-
-  auto host = HostSampler::open(sources.period);
-  if (!host) {
-    add_note(health, concat("BPF programs are profiled only under this process's threads (",
-                            host.error().message, ")"));
-    return;
+  check_program_access(kernel, sources);
+  if (auto counters = config.bpf_stats ? enable_run_counters() : Error{}) {
+    sources.run_counters = std::move(*counters);
+  } else if (config.bpf_stats) {
+    add_note(health, concat("BPF programs' runs are not counted (", counters.error().message,
+                            "): grant CAP_SYS_ADMIN"));
   }
-  sources.host = std::move(*host);
-  health.bpf = "host";
+  // The side band's events cover whole CPUs, so this agent may sample them too.
+  if (config.bpf != BpfMode::self)
+    sources.role.emplace(config, sources.cache, table, sources.reads_programs);
+  sources.sample_host(sources.role && sources.role->wanted());
+  if (const std::string obstacle = sources.role ? sources.role->obstacle() : "";
+      !obstacle.empty()) {
+    add_note(health, concat("sampling the host without an election (", obstacle,
+                            "), so other agents may do it too: see SIDEBAND_CACHE_DIR"));
+  }
 }
 
 inline void note_own_limits(const OwnSampler& own, Health& health) {
@@ -84,22 +138,29 @@ inline Result<Sources> open_sources(const Config& config, DescriptorTable table,
                                     const KernelSymbols& kernel) {
   // Three rings for each CPU and a few files come first, then the threads' events. Modules share
   // the rest with their debug files.
-  const std::size_t reserved = 3 * online_cpus().size() + 16;
+  const std::size_t reserved = 3 * online_cpus().size() + 24;
   const std::size_t budget = std::max(descriptor_budget(table), reserved) - reserved;
 
   const Nanos period = Nanos{std::chrono::seconds{1}} / config.hz;
-  auto own = OwnSampler::open({.period = period,
+  const auto wanted =
+      config.event == SampleEvent::cycles ? cycle_clock(period) : SampleClock{period};
+  const SampleClock clock = wanted ? *wanted : SampleClock{period};
+  auto own = OwnSampler::open({.clock = clock,
                                .register_mask = arch::kPerfRegisterMask,
                                .stack_bytes = config.stack_size,
                                .most_events = budget * 3 / 4});
   if (!own) return own.error();
   const std::size_t most_modules =
       std::min<std::size_t>((budget - own->event_count()) * 3 / 4, 4096);
-  Sources sources{period, ProcessCpu::read(), now(), std::move(*own), {}, {}, most_modules, {}};
+  Sources sources{clock, ProcessCpu::read(), now(), std::move(*own), most_modules};
 
   Health& health = sources.description;
   health.sampler = "perf";
-  health.event = "cpu-clock";
+  health.event = clock.cycles != 0 ? "cycles" : "cpu-clock";
+  if (!wanted) {
+    add_note(health, concat("sampling with cpu-clock, because there is no cycle counter (",
+                            wanted.error().message, ")"));
+  }
   health.bpf = "off";
   health.rate_asked = config.hz;
   health.kernel_sampled = sources.own.sees_kernel();
@@ -115,7 +176,7 @@ inline Result<Sources> open_sources(const Config& config, DescriptorTable table,
     add_note(health,
              "kernel frames have no names: grant CAP_SYSLOG, with kernel.kptr_restrict below 2");
   }
-  if (wants_bpf) open_bpf_sources(config.bpf, kernel, sources);
+  if (wants_bpf) open_bpf_sources(config, table, kernel, sources);
   return sources;
 }
 

@@ -6,6 +6,7 @@
 
 #include "sideband/base/index_table.hpp"
 #include "sideband/bpf/program.hpp"
+#include "sideband/bpf/stubs.hpp"
 #include "sideband/elf/module.hpp"
 
 namespace sideband::detail {
@@ -17,7 +18,7 @@ inline constexpr std::string_view kTruncatedName = "[truncated]";
 /// or program is unloaded. It does not keep its owner alive.
 class Frame {
  public:
-  enum class Kind : std::uint8_t { native, kernel, bpf, truncated };
+  enum class Kind : std::uint8_t { native, kernel, stub, bpf, truncated };
 
   /// A null module stands for code that belongs to no file.
   static Frame native(const Module* module, std::uint64_t address) noexcept {
@@ -26,6 +27,9 @@ class Frame {
   static Frame kernel(std::uint64_t address) noexcept { return {Kind::kernel, nullptr, address}; }
   static Frame bpf(const Program& program, CodeOffset offset) noexcept {
     return {Kind::bpf, &program, raw(offset)};
+  }
+  static Frame stub(const Stub& stub, std::uint64_t address) noexcept {
+    return {Kind::stub, &stub, address};
   }
   /// The root of a stack that was cut.
   static Frame truncated() noexcept { return {Kind::truncated, nullptr, 0}; }
@@ -39,11 +43,15 @@ class Frame {
   [[nodiscard]] const Program* program() const noexcept {
     return kind_ == Kind::bpf ? static_cast<const Program*>(owner_) : nullptr;
   }
+  [[nodiscard]] const Stub* stub() const noexcept {
+    return kind_ == Kind::stub ? static_cast<const Stub*>(owner_) : nullptr;
+  }
 
   /// A reference that keeps the module or program alive; null for other frames.
   [[nodiscard]] std::shared_ptr<const void> retain_owner() const {
     if (module() != nullptr) return module()->shared_from_this();
     if (program() != nullptr) return program()->shared_from_this();
+    if (stub() != nullptr) return stub()->shared_from_this();
     return nullptr;
   }
 

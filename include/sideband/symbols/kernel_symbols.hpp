@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "sideband/bpf/program.hpp"
 #include "sideband/elf/image.hpp"
 #include "sideband/os/file.hpp"
 
@@ -25,6 +26,7 @@ struct KernelImage {
 struct KernelSymbol {
   const KernelImage* image;
   std::string_view name;  ///< Empty if the image has no symbol there.
+  std::uint64_t start = 0;
 };
 
 /// Kernel functions by address. kallsyms gives no sizes, so a symbol counts only up to the end of
@@ -76,8 +78,12 @@ class KernelSymbols {
     if (after == entries_.begin() || (after - 1)->address < image->start) {
       return KernelSymbol{image, {}};
     }
-    return KernelSymbol{image, until_nul(Bytes{names_}.substr((after - 1)->name))};
+    return KernelSymbol{image, until_nul(Bytes{names_}.substr((after - 1)->name)),
+                        (after - 1)->address};
   }
+
+  /// The address of `kHelperBase`; 0 if it is unknown.
+  [[nodiscard]] std::uint64_t helper_base() const noexcept { return helper_base_; }
 
  private:
   struct Entry {
@@ -116,6 +122,7 @@ class KernelSymbols {
     const std::string_view type = take_until(line, ' ');
     const std::string_view name = take_until(line, '\t');
     if (name == "_stext") core_.start = address;
+    if (name == kHelperBase) helper_base_ = address;
     if (name == "_etext") core_.end = address;
     // BPF addresses are reused, so they are resolved by time elsewhere. `__pfx_` marks padding.
     const bool code = type.find_first_of("tTwW") != std::string_view::npos;
@@ -128,6 +135,7 @@ class KernelSymbols {
   Descriptor modules_;
   bool read_ = false;
   KernelImage core_;
+  std::uint64_t helper_base_ = 0;
   std::vector<KernelImage> module_images_;
   std::vector<Entry> entries_;
   std::string names_;

@@ -32,11 +32,8 @@ struct Symbol {
 
 /// `bpf:PROGRAM` for the main function, and `bpf:PROGRAM/FUNCTION` for the others.
 inline std::string bpf_function_name(const ProgramInfo& program, const BpfFunction& function) {
-  const auto index = &function - program.functions.data();
-  if (index == 0) return concat("bpf:", program.name);
-  const std::string name =
-      function.name.empty() ? concat("F", std::to_string(index)) : function.name;
-  return concat("bpf:", program.name, "/", name);
+  const bool is_main = &function == program.functions.data();
+  return concat("bpf:", is_main ? "" : program.name + "/", function_label(program, function));
 }
 
 /// The range of a module's code that holds `address`.
@@ -60,10 +57,16 @@ class Symbolizer {
     switch (frame.kind()) {
       case Frame::Kind::native: return native(frame.module(), frame.address());
       case Frame::Kind::kernel: return kernel(frame.address());
+      case Frame::Kind::stub: return {frame.stub()->name, frame.stub()->name, {}, kUnplacedKernel};
       case Frame::Kind::bpf: return bpf(*frame.program(), static_cast<CodeOffset>(frame.address()));
       case Frame::Kind::truncated: break;
     }
     return {kTruncatedName, {}, {}, {}};
+  }
+
+  const KernelSymbols& kernel_symbols() {
+    if (!std::exchange(kernel_is_fresh_, true)) kernel_.refresh();
+    return kernel_;
   }
 
   /// Call it between batches. It lets go of unloaded modules, and notices new kernel modules.
@@ -73,6 +76,8 @@ class Symbolizer {
   }
 
  private:
+  static constexpr CodeRange kUnplacedKernel{"[kernel]", {}, 0, UINT64_MAX};
+
   struct Known {
     std::weak_ptr<const Module> module;
     std::unique_ptr<ModuleSymbols> symbols;
@@ -96,9 +101,8 @@ class Symbolizer {
   }
 
   Symbol kernel(std::uint64_t address) {
-    if (!std::exchange(kernel_is_fresh_, true)) kernel_.refresh();
-    const auto symbol = kernel_.find(address);
-    if (!symbol) return unknown("[kernel]", address, {"[kernel]", {}, 0, UINT64_MAX});
+    const auto symbol = kernel_symbols().find(address);
+    if (!symbol) return unknown("[kernel]", address, kUnplacedKernel);
     const KernelImage& image = *symbol->image;
     const CodeRange range{image.name, image.build_id, image.start, image.end};
     if (symbol->name.empty()) return unknown(image.name, address - image.start, range);

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <optional>
+#include <vector>
+
+#include "sideband/bpf/side_band.hpp"
+#include "sideband/os/affinity.hpp"
+#include "sideband/os/poller.hpp"
+#include "sideband/os/thread.hpp"
+#include "sideband/runtime/control.hpp"
+
+namespace sideband::detail {
+
+struct SideBandLoop {
+  const Wakeup& wakeup;
+  const std::atomic<bool>& finished;
+  DescriptorTable table;
+  bool publishes;  ///< The output thread wants to hear of changes.
+};
+
+/// The side-band thread's loop.
+///
+/// Waking an idle CPU can take longer than a program lives. After a miss, the thread therefore
+/// waits on the CPU where programs are being loaded, which is awake, until half a second passes
+/// without one.
+inline Result<void> follow_programs(Control& control, SideBand& side_band,
+                                    const SideBandLoop& loop) {
+  constexpr Nanos kQuiet = std::chrono::milliseconds{500};
+  std::vector<int> fds;
+  side_band.rings().add_fds(fds);
+  Poller poller{loop.wakeup, fds};
+  CpuMeter meter{control};
+  CpuTether tether;
+  Instant last_load;
+  Instant asked = now();
+  side_band.update();  // The first listing is long, and must not get ahead of the host.
+  hurry_this_thread();
+  for (;;) {
+    if (loop.publishes) control.announce_news();
+    meter.update();
+    // A wake-up that the host can close may never come.
+    const bool timed =
+        tether.tied() || side_band.awaits_hearsay() || loop.table != DescriptorTable::own;
+    if (!poller.wait(timed ? std::optional{kQuiet} : std::nullopt) || loop.finished.load())
+      return {};
+    side_band.update();
+    if (side_band.awaits_hearsay() && now() - asked >= kQuiet) {
+      side_band.ask_again();
+      asked = now();
+    }
+
+    const SideBand::Activity activity = side_band.take_activity();
+    if (activity.last_load) last_load = now();
+    if (activity.last_load && (activity.missed || tether.tied())) tether.tie(*activity.last_load);
+    if (now() - last_load >= kQuiet) tether.release();
+  }
+}
+
+}  // namespace sideband::detail

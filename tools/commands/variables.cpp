@@ -1,0 +1,16 @@
+#include <cstdlib>
+
+#include "commands/commands.hpp"
+#include "sideband/base/values.hpp"
+
+namespace sideband::tool {
+
+void set_variables(const Variables& flags, const Variables& defaults) {
+  for (const auto& [name, value] : flags) ::setenv(name.c_str(), value.c_str(), 1);
+  for (const auto& [name, value] : defaults) {
+    const char* const given = std::getenv(name.c_str());
+    if (given == nullptr || unquote(given).empty()) ::setenv(name.c_str(), value.c_str(), 1);
+  }
+}
+
+}  // namespace sideband::tool
