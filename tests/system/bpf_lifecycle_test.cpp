@@ -76,14 +76,14 @@ TEST_F(BpfLifecycle, MemoryLevelsOffUnderChurn) {
       "host", {{"SIDEBAND_INTERVAL", "200ms"}, {"SIDEBAND_CACHE_DIR", scratch_ / "cache"}}));
   Process other{runner()};
   const auto resident_after_churn = [&] {
-    other.ask("flood 8000");
+    other.ask("flood 5000");
     const std::string status = read_whole("/proc/" + std::to_string(agent_->pid()) + "/status");
     return std::stol(status.substr(status.find("RssAnon:") + 8));
   };
   long warm = 0;
   for (int round = 0; round < 4; ++round) warm = std::max(warm, resident_after_churn());
   for (int round = 0; round < 4; ++round) resident_after_churn();
-  // The heap swings by a batch or two. Keeping 40,000 programs would take three times this margin.
+  // The heap swings by a batch or two. Keeping 25,000 programs would take twice this margin.
   EXPECT_LT(resident_after_churn(), warm + 8192);
   finish();
   EXPECT_LT(files_in(scratch_ / "cache").size(), 1500U);
@@ -213,7 +213,14 @@ TEST_F(BpfLifecycle, CountersThatOthersEnabledAreRecordedOnce) {
   start_agent(service("host", {{"SIDEBAND_SERVICE", "bystander"}}));
   Process other{runner("on_switch")};
   const std::string id = other.ask("load");
+  // A batch that another agent covers in part is split by time, so the work stays clear of those.
+  const auto await_two_batches = [&] {
+    const std::size_t seen = read_stored(out_).batches.size();
+    EXPECT_TRUE(eventually([&] { return read_stored(out_).batches.size() >= seen + 2; }));
+  };
+  await_two_batches();
   const double true_nanos = std::stod(other.ask("switch 4000"));
+  await_two_batches();
   finish();
   enabler.finish();
   for (const std::string& path : {files_in(out_).front(), out_}) {

@@ -71,8 +71,11 @@ TEST_F(Host, MayCloseEveryDescriptor) {
 TEST_F(Host, MayCloseEveryDescriptorOfASharedTable) {
   Launch launch = host("close", {{"SIDEBAND_LOG", "debug"}, {"SIDEBAND_BPF", "auto"}});
   launch.denied_calls = {SYS_close_range};
-  EXPECT_EQ(run(launch).status, 0);
-  EXPECT_GT(Recording{out_}.count("workload::before"), 100);
+  Process service{launch};
+  // Names that have not been read by then go with the descriptors.
+  EXPECT_TRUE(
+      eventually([&] { return batches() > 0 && Recording{out_}.count("workload::before") > 250; }));
+  EXPECT_EQ(service.finish().status, 0);
   EXPECT_THAT(Recording{out_}.health().notes,
               Contains(HasSubstr("closed the agent's descriptors")));
   for (int fd = 0; fd < 50; ++fd) EXPECT_EQ(read_whole(scratch_ / std::to_string(fd)), "host data");

@@ -35,7 +35,7 @@ TEST(Listing, SpellsBpfInstructionsAsTheVerifierDoes) {
   program.info.functions.resize(1);
   for (const bpf_insn& insn :
        std::vector<bpf_insn>{{BPF_ALU | BPF_MOV | BPF_K, 1, 0, 0, -5},
-                             {BPF_LD | BPF_DW | BPF_IMM, 2, BPF_PSEUDO_MAP_FD, 0, 7},
+                             {BPF_LD | BPF_DW, 2, BPF_PSEUDO_MAP_FD, 0, 7},
                              {},
                              {BPF_LDX | BPF_MEM | BPF_H, 3, 10, -8, 0},
                              {BPF_STX | BPF_ATOMIC | BPF_DW, 1, 2, 0, BPF_ADD},

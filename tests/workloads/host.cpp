@@ -35,6 +35,7 @@ int serve() {
 int close_everything(const std::string& folder) {
   constexpr int kFiles = 50;
   before();
+  static_cast<void>(std::getchar());  // The test says when.
   for (int fd = 0; fd < 1024; ++fd) ::close(fd);
   for (int fd = 0; fd < kFiles; ++fd) {
     const std::string path = folder + "/" + std::to_string(fd);

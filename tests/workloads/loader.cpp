@@ -82,6 +82,16 @@ void remap_text() {
   }
 }
 
+/// The steps that change files. False if one fails or is unknown.
+bool change_files(std::string_view step, char**& next) {
+  const char* const first = *next++;
+  if (step == "rename") return std::rename(first, *next++) == 0;
+  if (step == "overwrite") return (std::ofstream{*next++} << std::ifstream{first}.rdbuf()).good();
+  if (step == "truncate") return ::truncate(first, 0) == 0;
+  ::usleep(700'000);  // Until the agent has seen the library.
+  return step == "touch" && ::utime(first, nullptr) == 0;
+}
+
 }  // namespace workload
 
 int main(int /*count*/, char** arguments) {
@@ -97,17 +107,6 @@ int main(int /*count*/, char** arguments) {
       first = false;
     } else if (step == "run") {
       (first ? workload::run_first : workload::run_second)(library, std::strtod(*next++, nullptr));
-    } else if (step == "rename") {
-      if (std::rename(next[0], next[1]) != 0) return 1;
-      next += 2;
-    } else if (step == "overwrite") {
-      std::ofstream{next[1]} << std::ifstream{next[0]}.rdbuf();
-      next += 2;
-    } else if (step == "touch") {
-      ::usleep(700'000);  // Until the agent has seen the library.
-      if (::utime(*next++, nullptr) != 0) return 1;
-    } else if (step == "truncate") {
-      if (::truncate(*next++, 0) != 0) return 1;
     } else if (step == "churn") {
       workload::churn(next[0], next[1]);
       next += 2;
@@ -117,8 +116,8 @@ int main(int /*count*/, char** arguments) {
       workload::own_work(std::strtod(*next++, nullptr));
     } else if (step == "start") {
       workload::load(std::getenv("AGENT_LIBRARY"));
-    } else {
-      return 2;
+    } else if (!workload::change_files(step, next)) {
+      return 1;
     }
   }
 }
