@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "sideband/os/clock.hpp"
 #include "sideband/os/file.hpp"
 
 namespace sideband::detail {

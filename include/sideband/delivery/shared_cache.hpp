@@ -10,6 +10,7 @@
 
 #include "sideband/delivery/cache_folder.hpp"
 #include "sideband/delivery/election.hpp"
+#include "sideband/os/procfs.hpp"
 #include "sideband/profile/decode.hpp"
 #include "sideband/profile/encode.hpp"
 #include "sideband/profile/frame_scanner.hpp"
