@@ -37,14 +37,16 @@ int close_everything(const std::string& folder) {
   before();
   static_cast<void>(std::getchar());  // The test says when.
   for (int fd = 0; fd < 1024; ++fd) ::close(fd);
-  for (int fd = 0; fd < kFiles; ++fd) {
-    const std::string path = folder + "/" + std::to_string(fd);
-    if (::open(path.c_str(), O_RDWR | O_CREAT, 0600) != fd || ::pwrite(fd, "host data", 9, 0) != 9)
-      return 3;
+  // In a shared table the agent, like any thread, may take a number in between.
+  std::array<int, kFiles> files{};
+  for (std::size_t index = 0; index < files.size(); ++index) {
+    const std::string path = folder + "/" + std::to_string(index);
+    files[index] = ::open(path.c_str(), O_RDWR | O_CREAT, 0600);
+    if (::pwrite(files[index], "host data", 9, 0) != 9) return 3;
   }
   after();
   ::usleep(700'000);
-  for (int fd = 0; fd < kFiles; ++fd) {
+  for (const int fd : files) {
     struct stat status {};
     if (::fstat(fd, &status) != 0 || status.st_size != 9 || ::lseek(fd, 0, SEEK_CUR) != 0) return 4;
   }
