@@ -1,4 +1,5 @@
 #include "sideband/symbols/kernel_symbols.hpp"
+#include "sideband/symbols/symbolizer.hpp"
 
 #include "support/testing.hpp"
 
@@ -29,6 +30,21 @@ TEST(KernelSymbols, NamesStopAtTheEndOfTheirImage) {
   write_whole(procfs / "modules", "");
   symbols.refresh();
   EXPECT_EQ(name_at(symbols, 0xA0050), "none");
+}
+
+TEST(KernelSymbols, OutOfTimeGivesOffsetsAndSaysSo) {
+  const Scratch procfs;
+  std::string table = "0000000000001000 T _stext\n0000000000900000 T _etext\n";
+  for (std::uint64_t at = 0x2000; at < 0x20000; at += 16) table += hex(at) + " T filler\n";
+  write_whole(procfs / "kallsyms", table);
+
+  Symbolizer in_time{KernelSymbols{procfs.path()}, {}, [] { return false; }};
+  EXPECT_EQ(in_time.resolve(Frame::kernel(0x1FFF0)).name, "filler");
+  EXPECT_FALSE(in_time.take_skipped());
+
+  Symbolizer late{KernelSymbols{procfs.path()}, {}, [asked = 0]() mutable { return ++asked > 1; }};
+  EXPECT_EQ(late.resolve(Frame::kernel(0x1FFF0)).name, "[kernel.kallsyms]+0x1eff0");
+  EXPECT_TRUE(late.take_skipped());
 }
 
 TEST(KernelSymbols, HiddenAddressesGiveNoNames) {

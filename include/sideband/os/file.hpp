@@ -7,6 +7,7 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -37,11 +38,14 @@ inline std::string read_at(int fd, std::uint64_t offset, std::size_t size) {
   return bytes;
 }
 
+/// Asked between the steps of long work; true ends it early.
+using GiveUp = std::function<bool()>;
+
 /// Passes a file to `visit` from its start, a piece at a time.
 template <class Visit>
-void for_each_piece(const Descriptor& file, Visit visit) {
+void for_each_piece(const Descriptor& file, Visit visit, const GiveUp& give_up = {}) {
   constexpr std::size_t kPiece = 16384;
-  for (std::uint64_t offset = 0;; offset += kPiece) {
+  for (std::uint64_t offset = 0; !give_up || !give_up(); offset += kPiece) {
     const std::string piece = read_at(file.get(), offset, kPiece);
     visit(Bytes{piece});
     if (piece.size() < kPiece) return;
@@ -50,15 +54,16 @@ void for_each_piece(const Descriptor& file, Visit visit) {
 
 /// Passes each complete line of a file to `visit`, without holding the whole file.
 template <class Visit>
-void for_each_line(const Descriptor& file, Visit visit) {
+void for_each_line(const Descriptor& file, Visit visit, const GiveUp& give_up = {}) {
   std::string pending;
-  for_each_piece(file, [&](Bytes piece) {
+  const auto take = [&](Bytes piece) {
     pending += piece;
     const std::size_t complete = pending.rfind('\n') + 1;
     std::string_view lines = std::string_view{pending}.substr(0, complete);
     while (!lines.empty()) visit(take_until(lines, '\n'));
     pending.erase(0, complete);
-  });
+  };
+  for_each_piece(file, take, give_up);
 }
 
 /// A small file, whole. Empty if it cannot be read.

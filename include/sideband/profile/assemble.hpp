@@ -50,10 +50,14 @@ class BatchAssembler {
     BatchAssembler assembler;
     assembler.describe(span);
     assembler.add_main_mapping(log);
-    std::vector<LocationId> locations;
-    locations.reserve(log.frames().size());
-    for (const Frame& frame : log.frames()) {
-      locations.push_back(assembler.add_location(frame, symbolizer.resolve(frame)));
+    std::vector<LocationId> locations(log.frames().size());
+    // The service's own code first, since time may run out at exit.
+    for (const bool native : {true, false}) {
+      for (std::size_t index = 0; index < locations.size(); ++index) {
+        const Frame& frame = log.frames()[index];
+        if ((frame.kind() == Frame::Kind::native) != native) continue;
+        locations[index] = assembler.add_location(frame, symbolizer.resolve(frame));
+      }
     }
     assembler.add_samples(log, locations, labels);
     assembler.add_times(log.hits(), span);

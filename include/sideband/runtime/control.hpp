@@ -54,7 +54,7 @@ class Control {
 
   void request_stop() {
     std::unique_lock lock{mutex_};
-    requests_.stop = true;
+    if (!std::exchange(requests_.stop, true)) stop_asked_at_ = now();
     ring(lock);
   }
 
@@ -99,6 +99,13 @@ class Control {
   [[nodiscard]] Requests requests() const {
     const std::lock_guard lock{mutex_};
     return requests_;
+  }
+
+  /// `grace` after the request to stop; empty before it.
+  [[nodiscard]] std::optional<Instant> stop_deadline(Nanos grace) const {
+    const std::lock_guard lock{mutex_};
+    if (!requests_.stop) return std::nullopt;
+    return stop_asked_at_ + grace;
   }
 
   void add_health(const Health& batch) {
@@ -156,6 +163,7 @@ class Control {
   std::condition_variable output_;
   std::optional<Result<void>> started_;
   Requests requests_;
+  Instant stop_asked_at_;
   FlushTicket flushed_{};
   Result<void> flush_outcome_;
   Health health_;

@@ -24,7 +24,10 @@ class Output {
       : control_{&control},
         meter_{control},
         identity_{read_identity(control.config())},
-        symbolizer_{std::move(kernel), control.config().debug_dirs},
+        symbolizer_{std::move(kernel), control.config().debug_dirs,
+                    [&control] {
+                      return control.stop_deadline(kNamingGrace).value_or(Instant::max()) < now();
+                    }},
         packer_{std::move(frames)},
         programs_{std::move(programs)},
         publisher_{std::move(publisher)},
@@ -56,6 +59,9 @@ class Output {
  private:
   /// Lets a burst of loads cost one pass, and the briefest programs none.
   static constexpr Nanos kPublishDelay = std::chrono::milliseconds{50};
+  /// On a busy machine the first reading of symbols can take longer than exit may wait. A last
+  /// batch with some frames unnamed is better than none.
+  static constexpr Nanos kNamingGrace = std::chrono::milliseconds{450};
 
   static RecordingFolder folder_for(const Config& config, const Identity& identity) {
     return {config.dir, config.service,
@@ -81,6 +87,7 @@ class Output {
     batch.list(std::move(captured.programs));
     Health& health = captured.health;
     if (const auto note = programs_.report(health)) control_->log().write(LogLevel::warn, *note);
+    if (symbolizer_.take_skipped()) add_count(health.gaps, "names_skipped", 1);
     health.io = sink_.io_name();
     const Loss lost = std::exchange(unpacked_, {}) += sink_.take_lost();
     add_count(health.samples_lost, "write_failed", lost.samples);

@@ -49,8 +49,9 @@ class KernelSymbols {
     });
   }
 
-  /// Reads the table if it has not been read, or if the set of modules has changed.
-  void refresh() {
+  /// Reads the table if it has not been read, or if the set of modules has changed. If it gives
+  /// up, no address has a name.
+  void refresh(const GiveUp& give_up = {}) {
     std::vector<KernelImage> modules = read_modules();
     if (read_ && modules == module_images_) return;
     read_ = true;
@@ -63,10 +64,18 @@ class KernelSymbols {
     // Room that is never touched costs nothing, while growing would leave copies in the heap.
     entries_.reserve(std::size_t{1} << 18U);
     names_.reserve(std::size_t{1} << 23U);
-    for_each_line(kallsyms_, [&](std::string_view line) { add(line); });
-    std::sort(entries_.begin(), entries_.end(), [](const Entry& left, const Entry& right) {
-      return std::pair{left.address, left.name} < std::pair{right.address, right.name};
-    });
+    bool cut_short = false;
+    for_each_line(
+        kallsyms_, [&](std::string_view line) { add(line); },
+        [&] { return cut_short = give_up && give_up(); });
+    if (cut_short) entries_.clear();
+    // The kernel's own symbols come in order, and only modules' do not.
+    const auto lower = [](const Entry& left, const Entry& right) {
+      return left.address < right.address;
+    };
+    const auto unsorted = std::is_sorted_until(entries_.begin(), entries_.end(), lower);
+    std::stable_sort(unsorted, entries_.end(), lower);
+    std::inplace_merge(entries_.begin(), unsorted, entries_.end(), lower);
   }
 
   /// Valid until the next `refresh`.

@@ -48,8 +48,11 @@ inline CodeRange module_range(const Module& module, std::uint64_t address) noexc
 /// Gives frames their names. For one thread.
 class Symbolizer {
  public:
-  Symbolizer(KernelSymbols kernel, std::vector<std::string> debug_dirs)
-      : kernel_{std::move(kernel)}, debug_dirs_{std::move(debug_dirs)} {
+  /// Once `out_of_time` is true, no further table of symbols is read.
+  Symbolizer(KernelSymbols kernel, std::vector<std::string> debug_dirs, GiveUp out_of_time = {})
+      : kernel_{std::move(kernel)},
+        debug_dirs_{std::move(debug_dirs)},
+        out_of_time_{std::move(out_of_time)} {
     debug_dirs_.emplace_back("/usr/lib/debug");
   }
 
@@ -65,9 +68,12 @@ class Symbolizer {
   }
 
   const KernelSymbols& kernel_symbols() {
-    if (!std::exchange(kernel_is_fresh_, true)) kernel_.refresh();
+    if (!std::exchange(kernel_is_fresh_, true)) kernel_.refresh([this] { return skips_table(); });
     return kernel_;
   }
+
+  /// Whether frames went without names for lack of time, since the last call.
+  bool take_skipped() noexcept { return std::exchange(skipped_, false); }
 
   /// Call it between batches. It lets go of unloaded modules, and notices new kernel modules.
   void tidy() {
@@ -83,6 +89,12 @@ class Symbolizer {
     std::unique_ptr<ModuleSymbols> symbols;
   };
 
+  bool skips_table() {
+    const bool late = out_of_time_ && out_of_time_();
+    skipped_ = skipped_ || late;
+    return late;
+  }
+
   Symbol unknown(std::string_view module, std::uint64_t offset, const CodeRange& range) {
     name_ = unknown_function(module, offset).name;
     return {name_, {}, {}, range};
@@ -94,6 +106,7 @@ class Symbolizer {
     if (!module->image) return unknown(base_name(module->path), address, range);
     Known& known = modules_[module->id];
     if (!known.symbols) {
+      if (skips_table()) return unknown(base_name(module->path), address, range);
       known = {module->weak_from_this(), std::make_unique<ModuleSymbols>(*module, debug_dirs_)};
     }
     const FunctionName& function = known.symbols->name_at(address);
@@ -125,6 +138,8 @@ class Symbolizer {
   KernelSymbols kernel_;
   bool kernel_is_fresh_ = false;
   std::vector<std::string> debug_dirs_;
+  GiveUp out_of_time_;
+  bool skipped_ = false;
   std::unordered_map<ModuleId, Known> modules_;
   std::string name_;
   std::string file_;
