@@ -1,4 +1,10 @@
-add_executable(shop shop.cpp profiler.cpp)
+add_executable(shop shop.cpp)
+if(SIDEBAND_BUILD_TESTS)
+  # The preload library's source is the same one line, and it is slow to compile.
+  target_sources(shop PRIVATE $<TARGET_OBJECTS:sideband-preload>)
+else()
+  target_sources(shop PRIVATE profiler.cpp)
+endif()
 target_link_libraries(shop PRIVATE sideband::sideband sideband_warnings)
 set_target_properties(shop PROPERTIES UNITY_BUILD OFF)
 

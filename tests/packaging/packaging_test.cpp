@@ -1,5 +1,6 @@
-// A project outside the checkout, which has the header in two translation units and in a library
-// with hidden visibility.
+// A project outside the checkout. Compiling the agent is slow, so each way to get Sideband builds
+// one part of it: pkg-config an object, FetchContent a library with hidden visibility, and
+// find_package the program that has all three copies.
 
 #include <sys/statvfs.h>
 
@@ -24,79 +25,77 @@ class Packaging : public Test {
     ASSERT_EQ(outcome.status, 0) << outcome.out << outcome.err;
   }
 
-  [[nodiscard]] Launch consumer(const std::map<std::string, std::string>& environment = {}) const {
-    return {{scratch_ / "build/consumer", scratch_ / "other"}, environment};
+  [[nodiscard]] Launch consumer(const std::string& program,
+                                const std::map<std::string, std::string>& environment = {}) const {
+    return {{scratch_ / program, scratch_ / "other"}, environment};
   }
 
-  void expect_one_agent_and_none_when_off() const {
+  void expect_one_agent_and_none_when_off(const std::string& program) const {
+    SCOPED_TRACE(program);
     // `ls` too has one descriptor for the folder that it reads.
     const std::string descriptors = std::to_string(count_lines(run({{"ls", "/proc/self/fd"}}).out));
-    EXPECT_THAT(run(consumer()).out,
-                StartsWith("agents=0 threads=1 descriptors=" + descriptors + " "));
-    SIDEBAND_NEEDS(user_sampling);
-    EXPECT_THAT(run(consumer()).out, EndsWith("another=yes\n"));
+    EXPECT_THAT(run(consumer(program)).out,
+                AllOf(StartsWith("agents=0 threads=1 descriptors=" + descriptors + " "),
+                      EndsWith("another=yes\n")));
 
-    const Outcome on = run(consumer({{"SIDEBAND_DIR", scratch_ / "out"}}));
+    const std::string out = scratch_ / (program + ".out");
+    const Outcome on = run(consumer(program, {{"SIDEBAND_DIR", out}}));
     EXPECT_THAT(on.out, AllOf(StartsWith("agents=1 "), EndsWith(descriptors + " another=no\n")));
-    EXPECT_GT(Recording{scratch_ / "out"}.count(";main;consumer_work();"), 10);
-    const std::string refusal = run(consumer({{"SIDEBAND_HZ", "x"}})).err;
+    EXPECT_GT(Recording{out}.count(";main;consumer_work();"), 10) << on.err;
+    const std::string refusal = run(consumer(program, {{"SIDEBAND_HZ", "x"}})).err;
     EXPECT_THAT(refusal, HasSubstr("SIDEBAND_HZ"));
     EXPECT_EQ(refusal.find("SIDEBAND_HZ"), refusal.rfind("SIDEBAND_HZ"))
         << "one message, not one a copy";
   }
 
+  void expect_one_agent_with_the_installed_preload(const std::string& program) const {
+    const std::string tool = scratch_ / "the prefix/bin/sideband";
+    const Outcome recorded = run(
+        {{tool, "record", "-o", scratch_ / "both", "--", scratch_ / program, scratch_ / "other"}});
+    EXPECT_THAT(recorded.out, AllOf(StartsWith("agents=1 "), EndsWith("another=no\n")))
+        << recorded.err;
+    EXPECT_THAT(run({{tool, "report", scratch_ / "both"}}).out, HasSubstr("consumer_work()"));
+  }
+
+  void expect_setuid_to_stay_off(const std::string& program) const {
+    SIDEBAND_NEEDS(root);
+    struct statvfs disk {};
+    ::statvfs(scratch_.path().c_str(), &disk);
+    if ((disk.f_flag & ST_NOSUID) != 0) GTEST_SKIP() << "the temporary folder is mounted nosuid";
+    shell("chown nobody " + program + "; chmod u+s " + program);
+    const Outcome outcome = run(consumer(program, {{"SIDEBAND_DIR", scratch_ / "untrusted"}}));
+    EXPECT_THAT(outcome.out, StartsWith("agents=0 "));
+    EXPECT_THAT(outcome.err, HasSubstr("not trusted in a setuid"));
+    EXPECT_FALSE(fs::exists(scratch_ / "untrusted"));
+  }
+
   Scratch scratch_;
 };
 
-TEST_F(Packaging, FindPackageAndTheInstalledTool) {
-  shell(
-      R"(cmake -S project -B build -G Ninja -DCMAKE_PREFIX_PATH="$PWD/the prefix"; cmake --build build)");
-  expect_one_agent_and_none_when_off();
-  if (IsSkipped()) return;
-
-  // The preload library and the header make one agent between them.
-  EXPECT_TRUE(fs::exists(scratch_ / "the prefix/lib/libsideband-preload.so"));
-  const Outcome recorded =
-      run({{scratch_ / "the prefix/bin/sideband", "record", "-o", scratch_ / "both", "--",
-            scratch_ / "build/consumer", scratch_ / "other"}});
-  EXPECT_THAT(recorded.out, AllOf(StartsWith("agents=1 "), EndsWith("another=no\n")))
-      << recorded.err;
-  EXPECT_THAT(run({{scratch_ / "the prefix/bin/sideband", "report", scratch_ / "both"}}).out,
-              HasSubstr("consumer_work()"));
-}
-
-TEST_F(Packaging, PkgConfigAndSetuid) {
-  shell(R"(
-    mv "the prefix" prefix; mkdir build
+TEST_F(Packaging, PkgConfigFetchContentAndFindPackage) {
+  ASSERT_NO_FATAL_FAILURE(shell(R"(
+    cp -r "the prefix" prefix
     export PKG_CONFIG_PATH=$PWD/prefix/lib/pkgconfig
-    compile() { c++ -std=c++20 $(pkg-config --cflags sideband) "$@"; }
-    echo '{ global: library_can_start; local: *; };' >exports
-    compile -c project/main.cpp & compile -c project/second.cpp; wait $!
-    compile -shared -fPIC -fvisibility=hidden -Wl,--version-script=exports,--gc-sections \
-      project/library.cpp -o build/libhidden.so $(pkg-config --libs sideband)
-    compile main.o second.o -o build/consumer "$PWD/build/libhidden.so" $(pkg-config --libs sideband))");
-  expect_one_agent_and_none_when_off();
+    c++ -std=c++20 $(pkg-config --cflags sideband) -c project/work.cpp project/main.cpp &
 
-  SIDEBAND_NEEDS(root);
-  struct statvfs disk {};
-  ::statvfs(scratch_.path().c_str(), &disk);
-  if ((disk.f_flag & ST_NOSUID) != 0) GTEST_SKIP() << "the temporary folder is mounted nosuid";
-  shell("chown nobody build/consumer; chmod u+s build/consumer");
-  const Outcome outcome = run(consumer({{"SIDEBAND_DIR", scratch_ / "untrusted"}}));
-  EXPECT_THAT(outcome.out, StartsWith("agents=0 "));
-  EXPECT_THAT(outcome.err, HasSubstr("not trusted in a setuid"));
-  EXPECT_FALSE(fs::exists(scratch_ / "untrusted"));
-}
-
-TEST_F(Packaging, FetchContentFromGit) {
-  shell(R"(
     git init -q -b main origin
     cp -r "$SOURCE"/{CMakeLists.txt,cmake,include} origin
     git -C origin add .
     git -C origin -c user.name=test -c user.email=test@localhost commit -q -m copy
-    cmake -S project -B build -G Ninja -DSIDEBAND_GIT_URL="file://$PWD/origin"
-    cmake --build build)");
-  expect_one_agent_and_none_when_off();
+    cmake -S project -B fetched -G Ninja -DSIDEBAND_GIT_URL="file://$PWD/origin"
+    cmake --build fetched
+    wait $!
+    c++ main.o work.o "$PWD/fetched/libhidden.so" $(pkg-config --libs sideband) -o plain
+
+    cmake -S project -B found -G Ninja -DCMAKE_PREFIX_PATH="$PWD/the prefix" \
+      -DPARTS="$PWD/main.o;$PWD/work.o;$PWD/fetched/libhidden.so"
+    cmake --build found)"));
+
+  SIDEBAND_NEEDS(user_sampling);
+  expect_one_agent_and_none_when_off("plain");
+  expect_one_agent_and_none_when_off("found/consumer");
+  expect_one_agent_with_the_installed_preload("found/consumer");
+  expect_setuid_to_stay_off("plain");
 }
 
 }  // namespace

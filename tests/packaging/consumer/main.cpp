@@ -5,7 +5,6 @@
 #include <filesystem>
 #include <fstream>
 #include <iterator>
-#include <sideband/auto.hpp>
 #include <string>
 
 void consumer_work();

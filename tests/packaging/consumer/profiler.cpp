@@ -1,0 +1,1 @@
+#include <sideband/auto.hpp>
