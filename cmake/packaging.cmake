@@ -31,6 +31,10 @@ set(pc_header_only "${SIDEBAND_QUEUE_INCLUDE_DIR}" "${SIDEBAND_PROTOZERO_INCLUDE
 list(REMOVE_ITEM pc_header_only ${CMAKE_CXX_IMPLICIT_INCLUDE_DIRECTORIES})
 list(TRANSFORM pc_header_only PREPEND "-isystem")
 list(JOIN pc_header_only " " pc_header_only)
+if(SIDEBAND_DEFINITIONS)
+  set(pc_tls_packages ", libssl, libcrypto")
+  set(pc_tls_flags " -D${SIDEBAND_DEFINITIONS}")
+endif()
 configure_file(cmake/sideband.pc.in sideband.pc @ONLY)
 install(FILES "${PROJECT_BINARY_DIR}/sideband.pc" DESTINATION "${CMAKE_INSTALL_LIBDIR}/pkgconfig")
 

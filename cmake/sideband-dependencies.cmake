@@ -42,8 +42,23 @@ if(_sideband_absent)
   return()
 endif()
 
+# Without OpenSSL, an https URL is an error.
+option(SIDEBAND_USE_OPENSSL "Support https, if OpenSSL is installed" ON)
+set(SIDEBAND_DEFINITIONS "")
+if(SIDEBAND_USE_OPENSSL)
+  find_package(OpenSSL 1.1.1 QUIET)
+  if(OpenSSL_FOUND)
+    set(SIDEBAND_DEFINITIONS SIDEBAND_WITH_OPENSSL)
+    list(APPEND _sideband_includes "${OPENSSL_INCLUDE_DIR}")
+    list(APPEND _sideband_libraries ${OPENSSL_LIBRARIES})
+  else()
+    message(STATUS "Sideband: OpenSSL was not found, so https will not work")
+  endif()
+endif()
+
 list(REMOVE_DUPLICATES _sideband_includes)
 add_library(sideband::dependencies INTERFACE IMPORTED GLOBAL)
 set_target_properties(sideband::dependencies PROPERTIES
+  INTERFACE_COMPILE_DEFINITIONS "${SIDEBAND_DEFINITIONS}"
   INTERFACE_INCLUDE_DIRECTORIES "${_sideband_includes}"
   INTERFACE_LINK_LIBRARIES "${_sideband_libraries};${CMAKE_DL_LIBS};-pthread")

@@ -5,7 +5,12 @@
 ///     auto agent = sideband::Agent::start({.dir = "/var/lib/shop/profiles"});
 ///     if (!agent) std::fprintf(stderr, "no profiling: %s\n", agent.error().message.c_str());
 
+#include <cerrno>
+#include <chrono>
 #include <exception>
+#include <memory>
+#include <optional>
+#include <string>
 #include <utility>
 
 #include "sideband/base/health.hpp"
@@ -22,8 +27,8 @@ namespace sideband::inline v0_1_0 {
 class Agent {
  public:
   /// Returns once all threads are being sampled. It fails for a wrong `config`, if the process has
-  /// an agent already, or if perf events are denied. A folder that cannot be written is no failure:
-  /// the agent logs it and keeps trying.
+  /// an agent already, or if perf events are denied. A folder or collector that cannot be
+  /// reached is no failure: the agent logs it and keeps trying.
   static Result<Agent> start(const Config& config) noexcept {
     try {
       auto runtime = detail::Runtime::start(config);
@@ -34,7 +39,8 @@ class Agent {
     }
   }
 
-  /// Ends the current batch, and waits up to ten seconds for it to be in its file.
+  /// Ends the current batch, and waits up to ten seconds for it to be in its file and uploaded. If
+  /// the upload fails, that is the error, and the agent keeps trying.
   Result<void> flush() const noexcept {
     try {
       return runtime_ ? runtime_->flush() : Error{"the agent was moved", EINVAL};
@@ -61,4 +67,49 @@ class Agent {
   detail::Runtime::Handle runtime_;
 };
 
+namespace detail {
+
+/// Says why there will be no agent. Standard error may be a pipe that nobody reads, and its SIGPIPE
+/// must not reach the host, so even this is written on a thread of ours.
+inline void report_staying_off(const Config& config, const Error& cause) {
+  // With nowhere to write, a warning is the likely reason: a misspelt or unsupported variable.
+  const bool only_warnings = !config.enabled() && config.error.empty();
+  std::string message =
+      concat("not profiling: ",
+             only_warnings ? "neither SIDEBAND_DIR nor SIDEBAND_URL is set" : cause.message);
+  if (!validate(config)) {
+    for (const std::string& warning : config.warnings) message += concat("; ", warning);
+  }
+  const auto log = std::make_shared<Log>(config);
+  log->write(LogLevel::warn, message);
+  log->close();
+  if (auto thread = Thread::start("sideband-log", [log] { log->deliver(); })) {
+    thread->join_or_abandon(now() + std::chrono::seconds{1});
+  }
+}
+
+/// What `auto.hpp` and the preload library do. Only the first call in a process has any effect.
+inline std::optional<Agent> start_from_environment() noexcept {
+  const int saved_errno = errno;
+  const Uncancellable uncancellable;
+  std::optional<Agent> agent;
+  try {
+    const Config config = Config::from_env();
+    const bool wanted = config.enabled() || !config.error.empty() || !config.warnings.empty();
+    if (wanted && claim(process_slot().automatic_pid)) {
+      auto started = Agent::start(config);
+      if (started) {
+        agent = std::move(*started);
+      } else if (started.error().code != EALREADY) {
+        report_staying_off(config, started.error());
+      }
+    }
+  } catch (const std::exception&) {
+    // Out of memory before main: the host will have its own trouble to report.
+  }
+  errno = saved_errno;
+  return agent;
+}
+
+}  // namespace detail
 }  // namespace sideband::inline v0_1_0

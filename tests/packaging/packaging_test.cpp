@@ -82,10 +82,11 @@ TEST_F(Packaging, PkgConfigFetchContentAndFindPackage) {
     cp -r "$SOURCE"/{CMakeLists.txt,cmake,include} origin
     git -C origin add .
     git -C origin -c user.name=test -c user.email=test@localhost commit -q -m copy
-    cmake -S project -B fetched -G Ninja -DSIDEBAND_GIT_URL="file://$PWD/origin"
+    cmake -S project -B fetched -G Ninja -DSIDEBAND_GIT_URL="file://$PWD/origin" \
+      -DSIDEBAND_USE_OPENSSL=OFF
     cmake --build fetched
     wait $!
-    c++ main.o work.o "$PWD/fetched/libhidden.so" $(pkg-config --libs sideband) -o plain
+    c++ main.o work.o fetched/libhidden.so -Wl,-rpath,"$PWD/fetched" $(pkg-config --libs sideband) -o plain
 
     cmake -S project -B found -G Ninja -DCMAKE_PREFIX_PATH="$PWD/the prefix" \
       -DPARTS="$PWD/main.o;$PWD/work.o;$PWD/fetched/libhidden.so"
@@ -95,6 +96,10 @@ TEST_F(Packaging, PkgConfigFetchContentAndFindPackage) {
   expect_one_agent_and_none_when_off("plain");
   expect_one_agent_and_none_when_off("found/consumer");
   expect_one_agent_with_the_installed_preload("found/consumer");
+  // The library starts first, and has no OpenSSL.
+  const Outcome secure = run(consumer("plain", {{"SIDEBAND_URL", "https://127.0.0.1:1"}}));
+  EXPECT_THAT(secure.out, StartsWith("agents=0 "));
+  EXPECT_THAT(secure.err, HasSubstr("https needs OpenSSL"));
   expect_setuid_to_stay_off("plain");
 }
 

@@ -4,23 +4,12 @@
 #include <string>
 #include <string_view>
 
+#include "sideband/base/foreign_variables.hpp"
 #include "sideband/base/settings.hpp"
 #include "sideband/base/values.hpp"
 #include "sideband/base/variables.hpp"
 
 namespace sideband::detail {
-
-/// Enough of a value to recognize it in a message.
-inline std::string excerpt(std::string_view text) {
-  constexpr std::size_t kLongest = 80;
-  return concat(text.substr(0, kLongest), text.size() > kLongest ? "..." : "");
-}
-
-inline void reject(Config& config, std::string_view name, std::string_view value,
-                   std::string_view allowed) {
-  if (!config.error.empty()) config.error += "; ";
-  config.error += concat(name, "=\"", excerpt(value), "\" is not valid: expected ", allowed);
-}
 
 inline std::string_view nearest_variable(std::string_view name) {
   const std::string typed = lowercase(excerpt(name));
@@ -57,7 +46,7 @@ inline void read_variable(Config& config, std::string_view name, std::string_vie
   for (const Variable& variable : kVariables) {
     if (variable.name != name) continue;
     if (!variable.read(config, value) || !variable.valid(config)) {
-      reject(config, name, value, variable.allowed);
+      reject(config, name, variable.shown(value), variable.allowed);
     }
     return;
   }
@@ -71,6 +60,7 @@ inline void read_variable(Config& config, std::string_view name, std::string_vie
 /// Reads a null-terminated array of `NAME=value`. A process that gained privilege at `exec` does
 /// not trust it: whoever ran it could choose where it writes.
 inline Config read_environment(const char* const* entries, bool trusted) {
+  const Environment environment{entries};
   Config config;
   for (; entries != nullptr && *entries != nullptr; ++entries) {
     std::string_view entry{*entries};
@@ -79,6 +69,8 @@ inline Config read_environment(const char* const* entries, bool trusted) {
     const std::string_view value = unquote(entry);
     if (!value.empty()) read_variable(config, name, value);
   }
+  read_proxy_variables(config, environment);
+  if (config.protocol == UploadProtocol::otlp) OtelVariables::read(config, environment);
   if (trusted) return config;
 
   Config ignored;

@@ -17,6 +17,13 @@ struct ReasonCount {
   std::uint64_t count = 0;
 };
 
+/// What became of uploads. A batch tells what happened since the one before it.
+struct UploadHealth {
+  std::uint64_t delivered = 0;         ///< Batches.
+  std::uint64_t failed_tries = 0;      ///< Requests that had to be repeated, or will be.
+  std::vector<ReasonCount> dropped{};  ///< Batches that did not arrive whole, and never will.
+};
+
 /// How far a profile can be trusted. Each batch carries its own; `Agent::health()` sums them.
 struct Health {
   std::string sampler;  ///< "perf".
@@ -47,6 +54,8 @@ struct Health {
   std::string host_sampler;
   /// Whether the kernel's run counters for BPF programs were recorded.
   bool bpf_counters = false;
+
+  UploadHealth uploads;
 };
 
 namespace detail {
@@ -102,6 +111,12 @@ inline double rate_over(std::uint64_t samples, std::chrono::nanoseconds cpu) noe
   return static_cast<double>(samples) / std::chrono::duration<double>{cpu}.count();
 }
 
+inline void accumulate(UploadHealth& sum, const UploadHealth& later) {
+  sum.delivered += later.delivered;
+  sum.failed_tries += later.failed_tries;
+  for (const auto& drop : later.dropped) add_count(sum.dropped, drop.reason, drop.count);
+}
+
 /// Adds the counters of `later` to `sum`, and takes over its description of the sampler.
 inline void accumulate(Health& sum, const Health& later) {
   sum.sampler = later.sampler;
@@ -121,6 +136,7 @@ inline void accumulate(Health& sum, const Health& later) {
   add_time(sum.process_user_cpu, later.process_user_cpu);
   add_time(sum.process_system_cpu, later.process_system_cpu);
   add_time(sum.agent_cpu, later.agent_cpu);
+  accumulate(sum.uploads, later.uploads);
   sum.rate_achieved = rate_over(sum.samples, visible_cpu(sum));
   for (const std::string& note : later.notes) add_note(sum, note);
 }

@@ -25,12 +25,22 @@ enum class SampleEvent : std::uint8_t { cpu_clock, cycles };
 
 enum class IoMode : std::uint8_t { automatic, uring, plain };
 
+enum class UploadProtocol : std::uint8_t {
+  sideband,   ///< To `sideband collect`.
+  pyroscope,  ///< Pyroscope's Push API.
+  otlp,       ///< OpenTelemetry's profiles, over HTTP.
+};
+
 enum class LogLevel : std::uint8_t { off, warn, info, debug };
 
 /// The agent's settings. docs/configuration.md gives the limits of each.
 struct Config {
   /// SIDEBAND_DIR: where recordings go. Created if missing.
   std::string dir{};
+  /// SIDEBAND_URL: a collector's base URL, `http` or `https`.
+  std::string url{};
+  /// SIDEBAND_PROTOCOL
+  UploadProtocol protocol = UploadProtocol::sideband;
   /// SIDEBAND_SERVICE: the service's name. Empty means the program's.
   std::string service{};
   /// SIDEBAND_LABELS: keys and values on every batch.
@@ -62,6 +72,29 @@ struct Config {
   /// SIDEBAND_EVENT
   SampleEvent event = SampleEvent::cpu_clock;
 
+  /// SIDEBAND_HEADERS: names and values to send with each upload.
+  std::vector<std::pair<std::string, std::string>> headers{};
+  /// SIDEBAND_HEADERS=@FILE: a file with more, one a line. It is read again for each upload.
+  std::string headers_file{};
+  /// SIDEBAND_TLS_CA: a file of the CAs to trust, in place of the system's.
+  std::string tls_ca{};
+  /// SIDEBAND_TLS_CERT: a client certificate.
+  std::string tls_cert{};
+  /// SIDEBAND_TLS_KEY: its key, unless that is in the same file.
+  std::string tls_key{};
+  /// SIDEBAND_UPLOAD_TIMEOUT: for each of connecting, sending and receiving.
+  std::chrono::milliseconds upload_timeout{10'000};
+  /// HTTP_PROXY
+  std::string http_proxy{};
+  /// HTTPS_PROXY
+  std::string https_proxy{};
+  /// NO_PROXY
+  std::string no_proxy{};
+  /// OTEL_EXPORTER_OTLP_PROFILES_ENDPOINT: the protocol's path is not added to `url`.
+  bool url_is_endpoint = false;
+  /// OTEL_EXPORTER_OTLP_COMPRESSION: whether OTLP requests are compressed.
+  bool gzip = true;
+
   /// Set by `from_env` for a wrong value. `Agent::start` returns it.
   std::string error{};
   /// Set by `from_env` for variables that it ignored. `Agent::start` logs them.
@@ -71,7 +104,7 @@ struct Config {
   [[nodiscard]] static inline Config from_env();
 
   /// Whether there is anywhere to send profiles.
-  [[nodiscard]] bool enabled() const noexcept { return !dir.empty(); }
+  [[nodiscard]] bool enabled() const noexcept { return !dir.empty() || !url.empty(); }
 };
 
 }  // namespace sideband::inline v0_1_0

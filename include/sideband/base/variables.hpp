@@ -8,7 +8,9 @@
 #include <string_view>
 #include <utility>
 
+#include "sideband/base/headers.hpp"
 #include "sideband/base/settings.hpp"
+#include "sideband/base/url.hpp"
 #include "sideband/base/values.hpp"
 #include "sideband/os/result.hpp"
 
@@ -23,7 +25,21 @@ struct Variable {
   bool (*read)(Config&, std::string_view);
   /// Whether the field is within its limits, however it was set.
   bool (*valid)(const Config&) = [](const Config&) { return true; };
+  /// What a message may repeat of a wrong value.
+  std::string (*shown)(std::string_view) = [](std::string_view text) { return std::string{text}; };
 };
+
+/// Enough of a value to recognize it in a message.
+inline std::string excerpt(std::string_view text) {
+  constexpr std::size_t kLongest = 80;
+  return concat(text.substr(0, kLongest), text.size() > kLongest ? "..." : "");
+}
+
+inline void reject(Config& config, std::string_view name, std::string_view value,
+                   std::string_view allowed) {
+  if (!config.error.empty()) config.error += "; ";
+  config.error += concat(name, "=\"", excerpt(value), "\" is not valid: expected ", allowed);
+}
 
 template <class T>
 bool store(T& field, std::optional<T> value) {
@@ -52,6 +68,39 @@ inline bool read_labels(Config& config, std::string_view text) {
   return true;
 }
 
+inline bool read_headers(Config& config, std::string_view text) {
+  if (text.starts_with('@')) return !(config.headers_file = unquote(text.substr(1))).empty();
+  for (const std::string_view pair : split(text, ',')) config.headers.push_back(split_header(pair));
+  return text.find_first_of("\r\n") == std::string_view::npos;
+}
+
+template <std::string Config::*Field>
+bool read_text(Config& config, std::string_view text) {
+  config.*Field = text;
+  return true;
+}
+
+/// A key that was pasted in place of its path must not be repeated in a message about that path.
+template <std::string Config::*Field>
+bool valid_file(const Config& config) {
+  const std::string& path = config.*Field;
+  return path.size() <= 1024 &&
+         path.find_first_of(std::string_view{"\n\0", 2}) == std::string::npos &&
+         path.find("-----") == std::string::npos;
+}
+
+inline std::string hidden(std::string_view /*value*/) { return "***"; }
+
+inline constexpr std::string_view kUrlAllowed =
+    "http://HOST[:PORT][/PATH] or the same with https, of at most 2048 bytes, with IPv6 addresses "
+    "in "
+    "brackets and special characters percent-encoded";
+inline constexpr std::string_view kHeadersAllowed =
+    "@FILE, or at most 32 name=value pairs separated by commas, of 16 KiB in all, in printable "
+    "ASCII "
+    "without line breaks, and none about the content or the connection";
+inline constexpr std::string_view kPemAllowed = "the path of a PEM file, of at most 1024 bytes";
+
 inline bool valid_folder(const std::string& path) noexcept {
   return path.size() <= 3800 && path.find('\0') == std::string::npos;
 }
@@ -67,12 +116,35 @@ inline bool valid_labels(const Config& config) {
          });
 }
 
-inline constexpr std::array<Variable, 14> kVariables{{
-    {"SIDEBAND_DIR", "dir", "a folder's path of at most 3800 bytes",
-     [](Config& config, std::string_view text) { return !(config.dir = text).empty(); },
+inline constexpr std::array<Variable, 21> kVariables{{
+    {"SIDEBAND_DIR", "dir", "a folder's path of at most 3800 bytes", &read_text<&Config::dir>,
      [](const Config& config) { return valid_folder(config.dir); }},
-    {"SIDEBAND_SERVICE", "service", "a name of at most 256 bytes",
-     [](Config& config, std::string_view text) { return !(config.service = text).empty(); },
+    {"SIDEBAND_URL", "url", kUrlAllowed, &read_text<&Config::url>,
+     [](const Config& config) { return config.url.empty() || Url::parse(config.url).has_value(); },
+     &redacted_url},
+    {"SIDEBAND_PROTOCOL", "protocol", "sideband, pyroscope or otlp",
+     [](Config& config, std::string_view text) {
+       return choose(config.protocol, text,
+                     {{"sideband", UploadProtocol::sideband},
+                      {"pyroscope", UploadProtocol::pyroscope},
+                      {"otlp", UploadProtocol::otlp}});
+     }},
+    {"SIDEBAND_HEADERS", "headers", kHeadersAllowed, &read_headers,
+     [](const Config& config) { return check_headers(config.headers).has_value(); }, &hidden},
+    {"SIDEBAND_TLS_CA", "tls_ca", kPemAllowed, &read_text<&Config::tls_ca>,
+     &valid_file<&Config::tls_ca>},
+    {"SIDEBAND_TLS_CERT", "tls_cert", kPemAllowed, &read_text<&Config::tls_cert>,
+     &valid_file<&Config::tls_cert>, &hidden},
+    {"SIDEBAND_TLS_KEY", "tls_key", kPemAllowed, &read_text<&Config::tls_key>,
+     &valid_file<&Config::tls_key>, &hidden},
+    {"SIDEBAND_UPLOAD_TIMEOUT", "upload_timeout", "a duration from 100ms to 10m",
+     [](Config& config, std::string_view text) {
+       return store(config.upload_timeout, parse_duration(text));
+     },
+     [](const Config& config) {
+       return config.upload_timeout.count() >= 100 && config.upload_timeout.count() <= 600'000;
+     }},
+    {"SIDEBAND_SERVICE", "service", "a name of at most 256 bytes", &read_text<&Config::service>,
      [](const Config& config) { return config.service.size() <= 256; }},
     {"SIDEBAND_LABELS", "labels",
      "at most 16 key=value pairs separated by commas, with keys of 1 to 128 bytes, each once and "
@@ -150,13 +222,7 @@ struct ReservedVariable {
   std::string_view honoured = {};  ///< The choices that describe what this version does.
 };
 
-inline constexpr std::array<ReservedVariable, 12> kReservedVariables{{
-    {"SIDEBAND_URL"},
-    {"SIDEBAND_PROTOCOL", "sideband pyroscope otlp", "sideband"},
-    {"SIDEBAND_HEADERS"},
-    {"SIDEBAND_TLS_CA"},
-    {"SIDEBAND_TLS_CERT"},
-    {"SIDEBAND_TLS_KEY"},
+inline constexpr std::array<ReservedVariable, 6> kReservedVariables{{
     {"SIDEBAND_SAMPLER", "auto perf timer", "auto perf"},
     {"SIDEBAND_FORK", "follow ignore", "ignore"},
     {"SIDEBAND_SYMBOLS", "names lines", "names"},
@@ -169,7 +235,9 @@ inline constexpr std::array<ReservedVariable, 12> kReservedVariables{{
 inline Result<void> validate(const Config& config) {
   if (!config.error.empty()) return Error{config.error, EINVAL};
   if (!config.enabled()) {
-    return Error{"there is nowhere to write: set SIDEBAND_DIR or Config::dir", EINVAL};
+    return Error{
+        "there is nowhere to write: set SIDEBAND_DIR or SIDEBAND_URL, or their Config fields",
+        EINVAL};
   }
   for (const Variable& variable : kVariables) {
     if (variable.valid(config)) continue;

@@ -44,11 +44,11 @@ class FileSink {
 
   /// Succeeds once this batch and all before it are in a file.
   Result<void> write(PackedBatch batch) {
-    if (batch.frame.size() > folder_.cap()) return refuse(batch);
-    waiting_bytes_ += weight(batch);
+    if (batch.stored.frame.size() > folder_.cap()) return refuse(batch);
+    waiting_bytes_ += batch.stored.weight();
     waiting_.push_back(std::move(batch));
     Result<void> outcome;
-    while (!waiting_.empty() && (outcome = append(waiting_.front()))) drop_oldest();
+    while (!waiting_.empty() && (outcome = append(waiting_.front().stored))) drop_oldest();
     while (waiting_bytes_ > kMostWaitingBytes) {
       lost_ += waiting_.front().if_dropped;
       drop_oldest();
@@ -70,20 +70,14 @@ class FileSink {
     std::unordered_set<std::string> parts = {};
   };
 
-  static std::size_t weight(const PackedBatch& batch) noexcept {
-    std::size_t bytes = sizeof batch + batch.frame.size();
-    for (const auto& part : batch.parts) bytes += part->frame.size();
-    return bytes;
-  }
-
   void drop_oldest() {
-    waiting_bytes_ -= weight(waiting_.front());
+    waiting_bytes_ -= waiting_.front().stored.weight();
     waiting_.pop_front();
   }
 
   Error refuse(const PackedBatch& batch) {
     lost_ += batch.if_dropped;
-    Error error{concat("a batch of ", std::to_string(batch.frame.size()),
+    Error error{concat("a batch of ", std::to_string(batch.stored.frame.size()),
                        " bytes is larger than SIDEBAND_MAX_DISK and was dropped: raise that, or "
                        "shorten SIDEBAND_INTERVAL"),
                 EFBIG};
@@ -114,7 +108,7 @@ class FileSink {
   }
 
   /// The batch, and the parts that the open file lacks and the cap has room for.
-  std::string bytes_for(const PackedBatch& batch, std::unordered_set<std::string>& added) const {
+  std::string bytes_for(const StoredBatch& batch, std::unordered_set<std::string>& added) const {
     std::string bytes = batch.frame;
     added.clear();
     for (const auto& part : batch.parts) {
@@ -125,7 +119,7 @@ class FileSink {
     return bytes;
   }
 
-  Result<void> append(const PackedBatch& batch) {
+  Result<void> append(const StoredBatch& batch) {
     const auto lock = folder_.lock();
     if (!lock) return lock.error();
     // An eighth of the cap, so that deleting the oldest file keeps most of the history.

@@ -3,35 +3,20 @@
 #include <unistd.h>
 
 #include <cstdint>
-#include <optional>
 #include <string_view>
-#include <utility>
 
-#include "sideband/base/log.hpp"
-#include "sideband/base/settings.hpp"
-#include "sideband/delivery/uring.hpp"
-#include "sideband/os/descriptor.hpp"
+#include "sideband/delivery/io_backend.hpp"
 
 namespace sideband::detail {
 
 /// Writes through io_uring, or with plain system calls where that is denied. For one thread.
 class FileWriter {
  public:
-  FileWriter(IoMode mode, DescriptorTable table, Log& log) : mode_{mode}, log_{&log} {
-    if (mode == IoMode::plain) return;
-    // liburing would use and close its descriptor without asking whether it is still ours.
-    auto uring = table == DescriptorTable::own
-                     ? Uring::create()
-                     : Error{"the agent shares the host's descriptor table"};
-    if (uring) {
-      uring_ = std::move(*uring);
-    } else {
-      fall_back(uring.error());
-    }
-  }
+  FileWriter(IoMode mode, DescriptorTable table, Log& log)
+      : io_{mode, table, log, "plain writes"} {}
 
   /// As `Health::io` says it.
-  [[nodiscard]] std::string_view name() const noexcept { return uring_ ? "uring" : "plain"; }
+  [[nodiscard]] std::string_view name() const noexcept { return io_.name(); }
 
   /// Writes all of `bytes`, or some of them and fails.
   Result<void> write(const Descriptor& file, Bytes bytes, std::uint64_t offset) {
@@ -49,25 +34,17 @@ class FileWriter {
  private:
   /// A count, or a negated `errno`.
   long write_some(int fd, Bytes bytes, std::uint64_t offset) {
-    if (uring_) {
-      const auto result = uring_->write(fd, bytes, offset);
+    if (Uring* const uring = io_.uring()) {
+      const auto result = uring->write(fd, bytes, offset);
       // These two mean that the kernel could not start a worker for the write.
       if (result && *result != -EAGAIN && *result != -ECANCELED) return *result;
-      fall_back(result ? system_error("io_uring write", -*result) : result.error());
+      io_.fall_back(result ? system_error("io_uring write", -*result) : result.error());
     }
     const ssize_t written = ::pwrite(fd, bytes.data(), bytes.size(), static_cast<off_t>(offset));
     return written < 0 ? -errno : written;
   }
 
-  void fall_back(const Error& cause) {
-    uring_.reset();
-    log_->write(mode_ == IoMode::uring ? LogLevel::warn : LogLevel::info,
-                concat("io_uring is not available (", cause.message, "); using plain writes"));
-  }
-
-  IoMode mode_;
-  Log* log_;
-  std::optional<Uring> uring_;
+  IoBackend io_;
 };
 
 }  // namespace sideband::detail

@@ -10,6 +10,8 @@
 #include <chrono>
 #include <cstdint>
 #include <ctime>
+#include <optional>
+#include <set>
 #include <string>
 #include <thread>
 #include <tuple>
@@ -22,19 +24,41 @@
 
 namespace sideband::detail {
 
-/// The start of the names of a service's files: a safe form of its name, then `@`. Names that had
-/// to be changed get a hash, so that two services never share a prefix.
-inline std::string recording_prefix(std::string_view service) {
+/// A form of `name` that is safe in a path. Names that had to be changed get a hash, so that two
+/// never share one.
+inline std::string safe_file_name(std::string_view name) {
   constexpr std::size_t kLongest = 64;
-  std::string safe{service.substr(0, kLongest)};
+  std::string safe{name.substr(0, kLongest)};
   for (char& letter : safe) {
-    const bool plain = (letter >= 'a' && letter <= 'z') || (letter >= 'A' && letter <= 'Z') ||
-                       (letter >= '0' && letter <= '9');
     const bool inner = &letter != safe.data() && (letter == '-' || letter == '.');
-    if (!plain && !inner) letter = '_';
+    if (!is_alphanumeric(letter) && !inner) letter = '_';
   }
-  if (safe != service) safe += concat("~", hex_bytes(content_key(service).substr(0, 4)));
-  return safe + "@";
+  if (safe != name || name.empty()) safe += concat("~", hex_bytes(content_key(name).substr(0, 4)));
+  return safe;
+}
+
+/// The start of the names of a service's files.
+inline std::string recording_prefix(std::string_view service) {
+  return safe_file_name(service) + "@";
+}
+
+/// The middle of `PREFIXTIME-WRITER-NUMBER.sband`; empty for any other name.
+inline std::string_view writer_of(std::string_view name, std::string_view prefix) noexcept {
+  if (!name.starts_with(prefix) || !name.ends_with(kRecordingSuffix)) return {};
+  name.remove_prefix(prefix.size());
+  take_until(name, '-');
+  return name.substr(0, name.rfind('-'));
+}
+
+/// Empty if the folder cannot be read.
+inline std::optional<std::set<std::string>> writers_of_recordings(const std::string& dir,
+                                                                  std::string_view service) {
+  const auto names = list_folder(dir);
+  if (!names) return std::nullopt;
+  const std::string prefix = recording_prefix(service);
+  std::set<std::string> writers;
+  for (const std::string& name : *names) writers.emplace(writer_of(name, prefix));
+  return writers;
 }
 
 /// Such as `20260131T235959Z`. `gmtime_r` would take a lock that a forked child could inherit.
@@ -118,7 +142,7 @@ class RecordingFolder {
 
   /// Recordings hold kernel addresses, so they are never readable by everyone.
   Result<NewFile> create_file() {
-    const std::string number = std::to_string(10000 + files_created_ % 10000).substr(1);
+    const std::string number = zero_padded(files_created_ % 10000, 4);
     std::string path = concat(path_, "/", prefix_, compact_utc(wall_now()), "-", writer_, "-",
                               number, kRecordingSuffix);
     auto fd = Descriptor::adopt(::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0640),

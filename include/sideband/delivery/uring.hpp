@@ -45,7 +45,25 @@ class Uring {
     return complete();
   }
 
+  /// A request that may wait for long. `wait(fd)` sleeps until the ring's descriptor is readable,
+  /// or returns false to have the request cancelled, which gives `-ETIMEDOUT`.
+  template <class Prepare, class Wait>
+  Result<int> perform(Prepare prepare, Wait wait) {
+    io_uring_sqe* const request = ::io_uring_get_sqe(ring_.get());
+    prepare(request);
+    request->user_data = kAwaited;
+    if (const int code = ::io_uring_submit(ring_.get()); code <= 0) {
+      return system_error("io_uring_enter", code < 0 ? -code : EAGAIN);
+    }
+    while (::io_uring_cq_ready(ring_.get()) == 0) {
+      if (!wait(ring_->ring_fd)) return cancel();
+    }
+    return complete();
+  }
+
  private:
+  static constexpr std::uint64_t kAwaited = 1;
+
   struct Close {
     void operator()(io_uring* ring) const noexcept {
       ::io_uring_queue_exit(ring);
@@ -54,6 +72,18 @@ class Uring {
   };
 
   explicit Uring(io_uring* ring) noexcept : ring_{ring} {}
+
+  /// The kernel is done with the request's buffers only when both have completed.
+  Result<int> cancel() {
+    io_uring_sqe* const request = ::io_uring_get_sqe(ring_.get());
+    ::io_uring_prep_rw(IORING_OP_ASYNC_CANCEL, request, -1, nullptr, 0, 0);
+    request->addr = kAwaited;
+    request->user_data = 0;
+    for (int pending = 2; pending > 0; --pending) {
+      if (const auto completed = complete(); !completed) return completed.error();
+    }
+    return -ETIMEDOUT;
+  }
 
   Result<int> complete() {
     io_uring_cqe* completion = nullptr;

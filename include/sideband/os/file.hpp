@@ -75,6 +75,27 @@ inline std::string read_file(const std::string& path) {
   return content;
 }
 
+/// A regular file that a user named, whole.
+inline Result<std::string> read_small_file(const std::string& path, std::size_t most) {
+  const auto file = open_for_reading(path);
+  if (!file) return file.error();
+  struct stat status {};
+  if (::fstat(file->get(), &status) != 0 || !S_ISREG(status.st_mode)) {
+    return Error{concat(path, ": not a regular file"), EINVAL};
+  }
+  const auto size = static_cast<std::size_t>(status.st_size);
+  if (size > most)
+    return Error{concat(path, ": larger than ", std::to_string(most >> 10U), " KiB"), EFBIG};
+  return read_at(file->get(), 0, size);
+}
+
+/// Bytes that change when the file is written or replaced.
+inline std::string file_version(const std::string& path) {
+  struct stat status {};
+  ::stat(path.c_str(), &status);
+  return concat(bytes_of(status.st_ino), bytes_of(status.st_size), bytes_of(status.st_ctim));
+}
+
 /// Empty if it cannot be read.
 inline std::string read_link(const std::string& path) {
   std::array<char, 4096> target;

@@ -49,6 +49,43 @@ inline std::string hex_bytes(std::string_view bytes) {
   return text;
 }
 
+inline std::string zero_padded(std::uint64_t number, std::size_t width) {
+  const std::string digits = std::to_string(number);
+  return std::string(width > digits.size() ? width - digits.size() : 0, '0') + digits;
+}
+
+/// "1 batch", "2 batches".
+inline std::string counted(std::uint64_t count, std::string_view one, std::string_view many) {
+  return concat(std::to_string(count), " ", count == 1 ? one : many);
+}
+
+inline std::string base64(std::string_view bytes) {
+  constexpr std::string_view kDigits =
+      "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+  std::string text;
+  for (std::size_t at = 0; at < bytes.size(); at += 3) {
+    const std::string_view group = bytes.substr(at, 3);
+    std::uint32_t bits = 0;
+    for (std::size_t index = 0; index < 3; ++index) {
+      bits = bits << 8U | (index < group.size() ? static_cast<unsigned char>(group[index]) : 0U);
+    }
+    for (std::size_t index = 0; index < 4; ++index) {
+      text += index <= group.size() ? kDigits[bits >> (18 - 6 * index) & 63U] : '=';
+    }
+  }
+  return text;
+}
+
+/// In ASCII, whatever the locale.
+constexpr bool is_alphanumeric(char letter) noexcept {
+  return (letter >= 'a' && letter <= 'z') || (letter >= 'A' && letter <= 'Z') ||
+         (letter >= '0' && letter <= '9');
+}
+
+inline std::string_view without_byte_order_mark(std::string_view text) noexcept {
+  return text.substr(text.starts_with("\xEF\xBB\xBF") ? 3 : 0);
+}
+
 inline std::string_view trim(std::string_view text) noexcept {
   constexpr std::string_view kSpace = " \t\r\n";
   const std::size_t first = text.find_first_not_of(kSpace);

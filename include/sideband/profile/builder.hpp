@@ -67,7 +67,9 @@ class ProfileBuilder {
 
   LocationId location(MappingId mapping, std::uint64_t address, std::span<const Line> lines,
                       std::string_view source_text) {
-    const auto found = locations_.intern(mix(mix(0, raw(mapping)), address), [&](std::uint32_t at) {
+    const std::uint64_t hash =
+        mix(mix(mix(0, raw(mapping)), address), lines.empty() ? 0 : raw(lines.front().function));
+    const auto found = locations_.intern(hash, [&](std::uint32_t at) {
       const Location& known = profile_.locations[at];
       return known.mapping == mapping && known.address == address &&
              std::equal(lines.begin(), lines.end(), known.lines.begin(), known.lines.end());

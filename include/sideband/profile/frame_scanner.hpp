@@ -66,6 +66,14 @@ class FrameScanner {
   /// Makes `next` continue from a frame that it found before.
   void seek(std::uint64_t offset) noexcept { position_ = offset; }
 
+  /// Whether a side record starts where `next` will continue.
+  bool at_side_record() { return window(position_).starts_with(kSideRecordMagic); }
+
+  /// Bytes of the file as they are.
+  [[nodiscard]] std::string read(std::uint64_t start, std::uint64_t end) const {
+    return read_at(file_.get(), start, end - start);
+  }
+
   /// Whether the file begins as a recording does, if only for a byte.
   bool begins_with_frame() {
     const Bytes head = window(0).substr(0, 4);

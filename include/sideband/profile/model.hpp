@@ -195,6 +195,11 @@ struct Profile {
   }
 };
 
+/// A batch without its samples and tables.
+struct BatchHead {
+  std::optional<Extension> extension;
+};
+
 enum class PartKind : std::uint32_t {
   unknown,
   machine_code,

@@ -8,17 +8,12 @@
 #include <vector>
 
 #include "sideband/profile/assemble.hpp"
+#include "sideband/profile/batch_frame.hpp"
 #include "sideband/profile/container.hpp"
 #include "sideband/profile/encode.hpp"
 #include "sideband/symbols/call_targets.hpp"
 
 namespace sideband::detail {
-
-/// A bulky part of a program, in its frame.
-struct PackedPart {
-  std::string key;
-  std::string frame;
-};
 
 /// What goes missing with a batch.
 struct Loss {
@@ -36,10 +31,9 @@ struct Loss {
   }
 };
 
-/// A batch as it is stored, and the parts that its programs refer to.
+/// A batch that is ready to be written.
 struct PackedBatch {
-  std::string frame;
-  std::vector<std::shared_ptr<const PackedPart>> parts;
+  StoredBatch stored;
   Loss if_dropped;
 };
 
@@ -52,16 +46,18 @@ class Packer {
     std::erase_if(programs_, [](const auto& entry) { return entry.second.program.expired(); });
     Extension& extension = *batch.profile.extension;
     PackedBatch packed;
+    packed.stored.sequence = extension.sequence;
     packed.if_dropped = Loss::of(extension.health);
     for (std::size_t index = 0; index < batch.programs.size(); ++index) {
       const PackedProgram& program = parts_of(*batch.programs[index], symbolizer);
       extension.programs[index].parts = program.keys;
-      packed.parts.insert(packed.parts.end(), program.parts.begin(), program.parts.end());
+      packed.stored.parts.insert(packed.stored.parts.end(), program.parts.begin(),
+                                 program.parts.end());
     }
     const std::string bytes = encode(std::exchange(batch.profile, {}));
     auto frame = frames_.batch(bytes);
     if (!frame) return frame.error();
-    packed.frame = std::move(*frame);
+    packed.stored.frame = std::move(*frame);
     return packed;
   }
 
@@ -69,7 +65,7 @@ class Packer {
   struct PackedProgram {
     std::weak_ptr<const Program> program;
     PartKeys keys;
-    std::vector<std::shared_ptr<const PackedPart>> parts;
+    PackedParts parts;
   };
 
   const PackedProgram& parts_of(const Program& program, Symbolizer& symbolizer) {

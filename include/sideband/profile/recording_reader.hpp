@@ -8,22 +8,11 @@
 #include <vector>
 
 #include "sideband/base/health.hpp"
-#include "sideband/profile/check.hpp"
-#include "sideband/profile/decode.hpp"
+#include "sideband/profile/batch_frame.hpp"
+#include "sideband/profile/file_findings.hpp"
 #include "sideband/profile/frame_scanner.hpp"
 
 namespace sideband::detail {
-
-/// What reading a file met, besides batches.
-struct FileFindings {
-  std::uint64_t size = 0;
-  std::uint64_t batches = 0;
-  std::uint64_t damaged_bytes = 0;
-  /// Intact batches that were not read, by cause.
-  std::vector<ReasonCount> refused;
-  /// False for a file that has no batch, and does not even look like the start of one.
-  bool is_recording = false;
-};
 
 /// Streams the batches of one `.sband` file.
 class RecordingReader {
@@ -76,36 +65,15 @@ class RecordingReader {
  private:
   explicit RecordingReader(FrameScanner scanner) : scanner_{std::move(scanner)} {}
 
-  /// The version, before anything that a later one might lay out differently.
-  static std::uint32_t version_of(Bytes content) noexcept {
-    using Wire = protozero::pbf_wire_type;
-    try {
-      protozero::pbf_reader profile{content.data(), content.size()};
-      if (!profile.next(1000, Wire::length_delimited)) return 0;
-      protozero::pbf_reader extension = profile.get_message();
-      return extension.next(1, Wire::varint) ? extension.get_uint32() : 0;
-    } catch (const protozero::exception&) {
-      return 0;
-    }
-  }
-
   std::optional<Profile> read_batch(const FrameScanner::Found& frame) {
-    const std::uint32_t version = version_of(frame.content);
-    if (version == 0) {
-      // After damage, this is the inside of a side record whose header was hit.
-      has_foreign_frame_ = has_foreign_frame_ || !frame.after_damage;
-      return std::nullopt;
+    auto batch = decode_batch(frame.content);
+    if (batch) return std::move(*batch);
+    if (batch.error().code != ENOMSG) {
+      add_count(refused_, batch.error().message, 1);
+    } else if (!frame.after_damage) {
+      // After damage, it is the inside of a side record whose header was hit.
+      has_foreign_frame_ = true;
     }
-    if (version > kFormatVersion) {
-      add_count(refused_,
-                concat("it has format version ", std::to_string(version), "; use a newer sideband"),
-                1);
-      return std::nullopt;
-    }
-    auto batch = decode<Profile>(frame.content);
-    const Result<void> checked = batch ? BatchChecker::check(*batch) : batch.error();
-    if (checked) return std::move(*batch);
-    add_count(refused_, checked.error().message, 1);
     return std::nullopt;
   }
 

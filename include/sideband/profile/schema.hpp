@@ -88,6 +88,8 @@ void fields(Is<Profile> auto& message, auto&& field) {
   field(1000, message.extension);
 }
 
+void fields(Is<BatchHead> auto& message, auto&& field) { field(1000, message.extension); }
+
 void fields(Is<Extension> auto& message, auto&& field) {
   field(1, message.version);
   field(2, message.kind);
@@ -106,6 +108,12 @@ void fields(Is<Extension> auto& message, auto&& field) {
 void fields(Is<ReasonCount> auto& message, auto&& field) {
   field(1, message.reason);
   field(2, message.count);
+}
+
+void fields(Is<UploadHealth> auto& message, auto&& field) {
+  field(1, message.delivered);
+  field(2, message.failed_tries);
+  field(3, message.dropped);
 }
 
 void fields(Is<Health> auto& message, auto&& field) {
@@ -128,6 +136,7 @@ void fields(Is<Health> auto& message, auto&& field) {
   field(17, message.notes);
   field(18, message.host_sampler);
   field(19, message.bpf_counters);
+  field(20, message.uploads);
 }
 
 void fields(Is<HostFacts> auto& message, auto&& field) {

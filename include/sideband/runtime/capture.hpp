@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "sideband/os/poller.hpp"
+#include "sideband/os/random.hpp"
 #include "sideband/runtime/batch_queue.hpp"
 #include "sideband/runtime/collector.hpp"
 #include "sideband/runtime/control.hpp"
@@ -27,6 +28,7 @@ class Capture {
         queue_{&queue},
         meter_{control},
         batch_start_{sources.start},
+        batch_due_{sources.start + first_length(control.config())},
         cpu_at_start_{sources.cpu_at_start},
         rescanned_{sources.start} {
     if (!sources.side_band) return;
@@ -38,7 +40,7 @@ class Capture {
   void run(const Wakeup& wakeup) {
     Poller poller{wakeup, ring_fds()};
     for (bool last = false; !last;) {
-      const Nanos left = batch_start_ + control_->config().interval - now();
+      const Nanos left = batch_due_ - now();
       if (!poller.wait(queue_->full() ? kRetry : std::min(left, kLongestSleep))) {
         control_->fail(
             {"the host closed the agent's descriptors, which could not be kept apart "
@@ -66,6 +68,12 @@ class Capture {
   static constexpr Nanos kSideBandPatience = std::chrono::milliseconds{250};
   static constexpr Nanos kRescanInterval = std::chrono::seconds{5};
 
+  /// A fleet that starts at once must not upload at once, then or later.
+  static Nanos first_length(const Config& config) {
+    return config.url.empty() ? config.interval
+                              : random_between(config.interval / 10, config.interval);
+  }
+
   /// Our threads must not keep alive a process that would have ended, and that no signal reaches.
   void stop_if_orphaned() {
     if (now() < orphan_check_) return;
@@ -89,8 +97,8 @@ class Capture {
   void turn(const Requests& requests, bool must_end_batch) {
     const Instant until = now();
     const bool asked = requests.stop || requests.flush != flushed_;
-    const bool due = until >= batch_start_ + control_->config().interval ||
-                     collector_->log().ripe() || (ledger_ && ledger_->ripe());
+    const bool due =
+        until >= batch_due_ || collector_->log().ripe() || (ledger_ && ledger_->ripe());
     // While the output thread is behind, the batch grows longer instead.
     const bool ends_batch = requests.stop || must_end_batch || ((due || asked) && !queue_->full());
     const ProcessCpu cpu = ends_batch ? ProcessCpu::read() : ProcessCpu{};
@@ -112,6 +120,7 @@ class Capture {
     auto batch = std::make_unique<CapturedBatch>();
     std::tie(batch->samples, batch->health) = collector_->take();
     batch->span = {std::exchange(batch_start_, end), end, sources_->clock.period};
+    batch_due_ = end + control_->config().interval;
     batch->flush = flushed_ = flush;
 
     Health& health = batch->health;
@@ -134,6 +143,7 @@ class Capture {
   BatchQueue* queue_;
   CpuMeter meter_;
   Instant batch_start_;
+  Instant batch_due_;
   ProcessCpu cpu_at_start_;
   Instant rescanned_;
   Instant orphan_check_;

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <condition_variable>
 #include <cstdint>
+#include <exception>
 #include <mutex>
 #include <optional>
 #include <utility>
@@ -113,6 +114,11 @@ class Control {
     accumulate(health_, batch);
   }
 
+  void add_uploads(const UploadHealth& change) {
+    const std::lock_guard lock{mutex_};
+    accumulate(health_.uploads, change);
+  }
+
   void finish_flush(FlushTicket ticket, Result<void> outcome) {
     const std::lock_guard lock{mutex_};
     if (ticket <= flushed_) return;
@@ -170,6 +176,16 @@ class Control {
   bool rung_ = false;
   bool ended_ = false;
 };
+
+/// Runs a thread's work. If that fails, the agent stops and says why.
+template <class Work>
+void run_guarded(Control& control, Work work) {
+  try {
+    if (const Result<void> outcome = work(); !outcome) control.fail(outcome.error());
+  } catch (const std::exception& failure) {
+    control.fail({concat("internal failure: ", failure.what())});
+  }
+}
 
 /// Adds the CPU time of the thread that owns it to the agent's.
 class CpuMeter {

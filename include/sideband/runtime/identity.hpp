@@ -1,15 +1,14 @@
 #pragma once
 
-#include <sys/random.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
-#include <array>
 #include <cerrno>
 #include <string>
 
 #include "sideband/base/settings.hpp"
 #include "sideband/os/procfs.hpp"
+#include "sideband/os/random.hpp"
 #include "sideband/os/version.hpp"
 #include "sideband/profile/model.hpp"
 
@@ -21,20 +20,17 @@ struct Identity {
   std::string instance;
   HostFacts host;
   ProcessFacts process;
+
+  /// What tells this process's files from others'.
+  [[nodiscard]] std::string writer() const {
+    return concat(std::to_string(process.pid), "-", instance.substr(0, 8));
+  }
 };
 
 /// The name that the program was started by. Ask before `main`, which may overwrite it.
 inline std::string program_name() {
   const std::string_view name = program_invocation_short_name;
   return std::string{name.empty() ? "unknown" : name.substr(0, 256)};
-}
-
-inline std::string random_instance_id() {
-  std::array<char, 16> random{};
-  // Early in a boot there may be no randomness yet; the time and the pid still differ.
-  [[maybe_unused]] const ssize_t got = ::getrandom(random.data(), random.size(), GRND_NONBLOCK);
-  return hex_bytes(
-      content_key(concat(bytes_of(wall_now()), bytes_of(own_process()), bytes_of(random))));
 }
 
 inline HostFacts read_host_facts() {
@@ -59,7 +55,7 @@ inline Identity read_identity(const Config& config) {
                        std::string{kVersion},
                        {}};
   for (const auto& [key, value] : config.labels) process.labels.push_back({key, value});
-  return {read_boot_id(), random_instance_id(), read_host_facts(), std::move(process)};
+  return {read_boot_id(), hex_bytes(random_bytes()), read_host_facts(), std::move(process)};
 }
 
 }  // namespace sideband::detail

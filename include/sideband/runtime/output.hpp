@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
@@ -13,10 +14,12 @@
 #include "sideband/runtime/control.hpp"
 #include "sideband/runtime/identity.hpp"
 #include "sideband/runtime/program_facts.hpp"
+#include "sideband/runtime/upload_thread.hpp"
 
 namespace sideband::detail {
 
-/// The output thread's loop: it names, packs and writes batches. Create it on that thread.
+/// The output thread's loop: it names, packs and writes batches, and hands them on for upload.
+/// Create it on that thread.
 class Output {
  public:
   Output(Control& control, DescriptorTable table, KernelSymbols kernel, FrameWriter frames,
@@ -30,14 +33,24 @@ class Output {
                     }},
         packer_{std::move(frames)},
         programs_{std::move(programs)},
-        publisher_{std::move(publisher)},
-        sink_{folder_for(control.config(), identity_),
-              FileWriter{control.config().io, table, control.log()}, control.log()} {}
+        publisher_{std::move(publisher)} {
+    const Config& config = control.config();
+    if (config.dir.empty()) return;
+    sink_.emplace(RecordingFolder{config.dir, config.service, identity_.writer(), config.max_disk},
+                  FileWriter{config.io, table, control.log()}, control.log());
+  }
+
+  Result<void> upload_to(Uplink& uplink, DescriptorTable table) {
+    auto thread = UploadThread::start(*control_, uplink, table, identity_.writer());
+    if (!thread) return thread.error();
+    uploads_ = std::move(*thread);
+    return {};
+  }
 
   /// Returns once the queue is closed and empty. It also passes the host's requests on to the
   /// capture thread, whose wake-up is a descriptor that the host's threads do not have.
   void run(BatchQueue& queue, const Wakeup& capture) {
-    sink_.prepare();
+    if (sink_) sink_->prepare();
     Requests passed_on;
     for (;;) {
       const Requests requests = control_->requests();
@@ -46,7 +59,7 @@ class Output {
       if (publish_at_ && *publish_at_ <= now()) publish();
       const bool closed = queue.closed();
       if (const auto batch = queue.pop()) {
-        control_->finish_flush(batch->flush, deliver(*batch));
+        deliver(*batch);
         publish();  // The role may have become free.
       } else if (closed) {
         return;
@@ -63,12 +76,6 @@ class Output {
   /// batch with some frames unnamed is better than none.
   static constexpr Nanos kNamingGrace = std::chrono::milliseconds{450};
 
-  static RecordingFolder folder_for(const Config& config, const Identity& identity) {
-    return {config.dir, config.service,
-            concat(std::to_string(identity.process.pid), "-", identity.instance.substr(0, 8)),
-            config.max_disk};
-  }
-
   void publish() {
     publish_at_.reset();
     control_->clear_news();
@@ -78,7 +85,17 @@ class Output {
                           concat("cannot fill the shared cache: ", outcome.error().message));
   }
 
-  Result<void> deliver(CapturedBatch& captured) {
+  /// The file comes first, so that a collector never has a batch that a restart would not know of.
+  void deliver(CapturedBatch& captured) {
+    auto packed = pack(captured);
+    if (!packed) return control_->finish_flush(captured.flush, packed.error());
+    const Result<void> stored = sink_ ? sink_->write(*packed) : Result<void>{};
+    if (!uploads_) return control_->finish_flush(captured.flush, stored);
+    uploads_->push({std::move(packed->stored), captured.health.uploads.dropped}, captured.flush,
+                   stored);
+  }
+
+  Result<PackedBatch> pack(CapturedBatch& captured) {
     programs_.complete(captured.samples);
     programs_.complete(captured.programs);
     symbolizer_.tidy();
@@ -88,13 +105,15 @@ class Output {
     Health& health = captured.health;
     if (const auto note = programs_.report(health)) control_->log().write(LogLevel::warn, *note);
     if (symbolizer_.take_skipped()) add_count(health.gaps, "names_skipped", 1);
-    health.io = sink_.io_name();
-    const Loss lost = std::exchange(unpacked_, {}) += sink_.take_lost();
+    health.io = sink_ ? sink_->io_name() : uploads_->io_name();
+    const Loss lost = std::exchange(unpacked_, {}) += sink_ ? sink_->take_lost() : Loss{};
     add_count(health.samples_lost, "write_failed", lost.samples);
     meter_.update();
     health.agent_cpu = control_->take_agent_cpu();
     control_->add_health(health);
-    add_count(health.samples_lost, "write_failed", lost.earlier);  // The sum has these already.
+    // The sum has these already.
+    add_count(health.samples_lost, "write_failed", lost.earlier);
+    if (uploads_) health.uploads = uploads_->take_health();
 
     Extension& extension = *batch.profile.extension;
     extension.boot_id = identity_.boot_id;
@@ -109,10 +128,11 @@ class Output {
       control_->log().write(LogLevel::warn, concat("dropped a batch: ", packed.error().message));
       return packed.error();
     }
-    control_->log().write(LogLevel::debug,
-                          concat("batch of ", std::to_string(packed->if_dropped.samples),
-                                 " samples in ", std::to_string(packed->frame.size()), " bytes"));
-    return sink_.write(std::move(*packed));
+    control_->log().write(
+        LogLevel::debug,
+        concat("batch of ", std::to_string(packed->if_dropped.samples), " samples in ",
+               std::to_string(packed->stored.frame.size()), " bytes"));
+    return packed;
   }
 
   Control* control_;
@@ -124,7 +144,8 @@ class Output {
   std::optional<CachePublisher> publisher_;
   std::optional<Instant> publish_at_;
   bool publishing_failed_ = false;
-  FileSink sink_;
+  std::optional<FileSink> sink_;
+  std::unique_ptr<UploadThread> uploads_;
   std::uint64_t sequence_ = 0;
   Loss unpacked_;
 };

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <atomic>
-#include <exception>
 #include <utility>
 #include <vector>
 
@@ -13,21 +12,12 @@
 
 namespace sideband::detail {
 
-/// Runs a thread's work. If that fails, the agent stops and says why.
-template <class Work>
-void run_guarded(Control& control, Work work) {
-  try {
-    if (const Result<void> outcome = work(); !outcome) control.fail(outcome.error());
-  } catch (const std::exception& failure) {
-    control.fail({concat("internal failure: ", failure.what())});
-  }
-}
-
 /// The capture thread's life. It owns every descriptor, and starts and ends the other two threads
 /// that share its table.
 class Pipeline {
  public:
-  static Result<void> run(Control& control) {
+  /// `uplink` is null if nothing is uploaded.
+  static Result<void> run(Control& control, Uplink* uplink) {
     const DescriptorTable table = isolate_descriptors();
     KernelSymbols kernel;
     auto sources = open_sources(control.config(), table, kernel);
@@ -38,6 +28,7 @@ class Pipeline {
     if (!wake_side_band) return wake_side_band.error();
 
     Pipeline pipeline{control, table, *sources, *wake_capture, *wake_side_band};
+    pipeline.uplink_ = uplink;
     if (auto started = pipeline.start_threads(kernel); !started) return started;
     pipeline.capture();
     return {};
@@ -91,9 +82,13 @@ class Pipeline {
     std::optional<CachePublisher> publisher;
     if (publishes())
       publisher.emplace(*sources_->cache, *sources_->side_band, table_, std::move(*cache_frames));
-    Output{*control_,           table_, std::move(kernel), std::move(*frames), std::move(programs),
-           std::move(publisher)}
-        .run(queue_, *wake_capture_);
+    Output output{*control_,           table_,
+                  std::move(kernel),   std::move(*frames),
+                  std::move(programs), std::move(publisher)};
+    if (uplink_ != nullptr) {
+      if (auto started = output.upload_to(*uplink_, table_); !started) return started;
+    }
+    output.run(queue_, *wake_capture_);
     return {};
   }
 
@@ -113,15 +108,20 @@ class Pipeline {
   void announce() {
     const Health& description = sources_->description;
     Log& log = control_->log();
-    log.write(LogLevel::info, concat("profiling ", control_->config().service, " at ",
-                                     std::to_string(description.rate_asked), " Hz into ",
-                                     control_->config().dir, " (BPF: ", description.bpf, ")"));
+    const Config& config = control_->config();
+    std::string places = config.dir;
+    if (uplink_ != nullptr)
+      places += concat(places.empty() ? "" : " and ", uplink_->destination.shown());
+    log.write(LogLevel::info,
+              concat("profiling ", config.service, " at ", std::to_string(description.rate_asked),
+                     " Hz into ", places, " (BPF: ", description.bpf, ")"));
     for (const std::string& note : description.notes) log.write(LogLevel::warn, note);
     control_->add_health(description);
     control_->announce_start({});
   }
 
   Control* control_;
+  Uplink* uplink_ = nullptr;
   Sources* sources_;
   const Wakeup* wake_capture_;
   const Wakeup* wake_side_band_;

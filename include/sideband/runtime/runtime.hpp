@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <memory>
+#include <optional>
 #include <utility>
 
 #include "sideband/base/variables.hpp"
@@ -29,10 +30,12 @@ class Runtime {
     const Uncancellable uncancellable;
     if (const auto valid = validate(config); !valid) return valid.error();
     // The host may change its working folder and its arguments later.
-    config.dir = absolute_path(config.dir);
+    if (!config.dir.empty()) config.dir = absolute_path(config.dir);
     if (!config.cache_dir.empty()) config.cache_dir = absolute_path(config.cache_dir);
     for (std::string& dir : config.debug_dirs) dir = absolute_path(dir);
     if (config.service.empty()) config.service = program_name();
+    auto destination = destination_for(config);
+    if (!destination) return destination.error();
 
     auto guard = ForkGuard::create();
     if (!guard) return guard.error();
@@ -41,7 +44,7 @@ class Runtime {
     if (!claim(slot.agent_pid))
       return Error{"an agent is already running in this process", EALREADY};
     runtime->slot_ = &slot;
-    if (const auto started = runtime->start_threads(); !started) return started.error();
+    if (const auto started = runtime->start_threads(*destination); !started) return started.error();
     return runtime;
   }
 
@@ -79,25 +82,35 @@ class Runtime {
   Runtime(ForkGuard guard, std::shared_ptr<Control> control)
       : guard_{std::move(guard)}, control_{std::move(control)} {}
 
-  Result<void> start_threads() {
+  static Result<std::optional<Destination>> destination_for(const Config& config) {
+    if (config.url.empty()) return std::optional<Destination>{};
+    auto destination = Destination::from(config);
+    if (!destination) return destination.error();
+    return std::optional{std::move(*destination)};
+  }
+
+  Result<void> start_threads(const std::optional<Destination>& destination) {
     for (const std::string& warning : control_->config().warnings) {
       control_->log().write(LogLevel::warn, warning);
     }
-    auto thread = Thread::start("sideband-log", [control = control_] { supervise(*control); });
+    auto thread = Thread::start(
+        "sideband-log", [control = control_, destination] { supervise(*control, destination); });
     if (!thread) return thread.error();
     thread_ = std::move(*thread);
     return control_->await_start(now() + kPatience);
   }
 
-  /// The one thread with the host's descriptor table is the first to start and the last to end. If
+  /// This thread has the host's descriptor table, and is the first to start and the last to end. If
   /// it outlives the host's threads, it is the one that runs the host's exit handlers.
-  static void supervise(Control& control) {
+  static void supervise(Control& control, const std::optional<Destination>& destination) {
+    std::optional<Uplink> uplink;
+    if (destination) uplink.emplace(*destination);
     const auto end = [&control] {
       control.log().close();
       control.announce_end();
     };
-    const auto capture = Thread::start("sideband-cap", [&control, end] {
-      run_guarded(control, [&] { return Pipeline::run(control); });
+    const auto capture = Thread::start("sideband-cap", [&control, &uplink, end] {
+      run_guarded(control, [&] { return Pipeline::run(control, uplink ? &*uplink : nullptr); });
       end();
     });
     if (!capture) {
