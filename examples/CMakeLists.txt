@@ -1,7 +1,8 @@
 add_executable(shop shop.cpp)
 if(SIDEBAND_BUILD_TESTS)
-  # The preload library's source is the same one line, and it is slow to compile.
-  target_sources(shop PRIVATE $<TARGET_OBJECTS:sideband-preload>)
+  # The agent is slow to compile, and the preload library's objects start it in the same way.
+  target_sources(shop PRIVATE
+    $<TARGET_OBJECTS:sideband-preload> $<TARGET_OBJECTS:sideband_compiled_agent>)
 else()
   target_sources(shop PRIVATE profiler.cpp)
 endif()

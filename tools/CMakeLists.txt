@@ -4,12 +4,20 @@ find_package(nlohmann_json REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(capstone REQUIRED IMPORTED_TARGET capstone)
 pkg_check_modules(ncurses REQUIRED IMPORTED_TARGET ncursesw)
+pkg_check_modules(httplib REQUIRED IMPORTED_TARGET cpp-httplib libssl libcrypto)
 
 # The build tree mirrors the installed one, so `sideband record` finds the library in both.
 file(RELATIVE_PATH bin_to_lib "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}")
 
+add_library(sideband_compiled_agent OBJECT compiled_agent.cpp)
+target_include_directories(sideband_compiled_agent PUBLIC .)
+target_link_libraries(sideband_compiled_agent PUBLIC sideband::sideband PRIVATE sideband_warnings)
+set_target_properties(sideband_compiled_agent PROPERTIES
+  CXX_VISIBILITY_PRESET hidden
+  POSITION_INDEPENDENT_CODE ON)
+
 add_library(sideband-preload MODULE preload/preload.cpp)
-target_link_libraries(sideband-preload PRIVATE sideband::sideband sideband_warnings)
+target_link_libraries(sideband-preload PRIVATE sideband_compiled_agent sideband_warnings)
 target_link_options(sideband-preload PRIVATE
   "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/preload/exports.map"
   "LINKER:-z,now" "LINKER:--gc-sections")
@@ -21,6 +29,18 @@ check_linker_flag(CXX "-static-libstdc++" SIDEBAND_HAS_STATIC_LIBSTDCXX)
 if(SIDEBAND_HAS_STATIC_LIBSTDCXX)
   target_link_options(sideband-preload PRIVATE -static-libstdc++)
 endif()
+
+add_library(sideband_collector OBJECT
+  collector/agent_files.cpp
+  collector/connection.cpp
+  collector/disk_budget.cpp
+  collector/listener.cpp
+  collector/routes.cpp
+  collector/store.cpp
+  collector/submission.cpp
+  commands/collect.cpp)
+target_include_directories(sideband_collector PRIVATE .)
+target_link_libraries(sideband_collector PRIVATE sideband::sideband PkgConfig::httplib sideband_warnings)
 
 add_library(sideband_tool_parts STATIC
   child_process.cpp
@@ -36,6 +56,7 @@ add_library(sideband_tool_parts STATIC
   commands/record.cpp
   commands/report.cpp
   commands/top.cpp
+  commands/upload.cpp
   commands/variables.cpp
   live/follower.cpp
   live/live_agent.cpp
@@ -51,18 +72,19 @@ add_library(sideband_tool_parts STATIC
   views/summary.cpp
   views/table.cpp)
 # These have headers whose names and macros clash with others'.
-set_source_files_properties(annotation/machine_code.cpp live/live_agent.cpp live/terminal.cpp
+set_source_files_properties(annotation/machine_code.cpp live/terminal.cpp
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(sideband_tool_parts PUBLIC .)
 target_compile_definitions(sideband_tool_parts PRIVATE SIDEBAND_BIN_TO_LIB="${bin_to_lib}")
 target_link_libraries(sideband_tool_parts
   PUBLIC sideband::sideband
-  PRIVATE nlohmann_json::nlohmann_json PkgConfig::capstone PkgConfig::ncurses sideband_warnings)
+  PRIVATE sideband_compiled_agent nlohmann_json::nlohmann_json PkgConfig::capstone PkgConfig::ncurses
+    sideband_warnings)
 
 add_executable(sideband_tool main.cpp)
 # It only parses arguments, and CLI11 is slow to optimize.
 target_compile_options(sideband_tool PRIVATE -O0)
-target_link_libraries(sideband_tool PRIVATE sideband_tool_parts CLI11::CLI11 sideband_warnings)
+target_link_libraries(sideband_tool PRIVATE sideband_collector sideband_tool_parts CLI11::CLI11 sideband_warnings)
 set_target_properties(sideband_tool PROPERTIES
   OUTPUT_NAME sideband
   RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")

@@ -24,9 +24,4 @@ inline ExitStatus fail(const Error& error, ExitStatus status = ExitStatus::faile
   return status;
 }
 
-/// "1 batch", "2 batches".
-inline std::string counted(std::uint64_t count, std::string_view one, std::string_view many) {
-  return concat(std::to_string(count), " ", count == 1 ? one : many);
-}
-
 }  // namespace sideband::tool

@@ -144,6 +144,51 @@ CLI::App* add_host(CLI::App& app, Variables& set) {
   return command;
 }
 
+CLI::App* add_collect(CLI::App& app, CollectOptions& options) {
+  CLI::App* const command =
+      app.add_subcommand("collect", "Receive batches and store them as recordings");
+  const auto add_path = [&](const char* flags, const char* type, std::string& path,
+                            const char* help) {
+    // An unset shell variable must not switch a safeguard off.
+    const auto not_empty = [](const std::string& value) {
+      return value.empty() ? "it is empty" : "";
+    };
+    return command->add_option(flags, path, help)->type_name(type)->check(not_empty);
+  };
+  add_path("-o,--output", "DIR", options.dir, "Where recordings go")->required();
+  add_path("--listen", "ADDRESS:PORT", options.listen, "[127.0.0.1:7460]");
+  const auto store_cap = [&options](const std::string& value) {
+    options.max_disk = parse_size(unquote(value)).value_or(0);
+    if (options.max_disk < 65536)
+      throw CLI::ValidationError{"--max-disk", concat(value, " is not a size of 64KiB or more")};
+  };
+  command
+      ->add_option_function<std::string>("--max-disk", store_cap,
+                                         "The oldest files go past it [10GiB]")
+      ->type_name("SIZE");
+  add_path("--token-file", "FILE", options.token_file, "Require the bearer token in this file");
+  CLI::Option* const certificate =
+      add_path("--tls-cert", "FILE", options.tls_cert, "Serve https with this certificate");
+  add_path("--tls-key", "FILE", options.tls_key, "Its key")->needs(certificate);
+  add_path("--tls-client-ca", "FILE", options.tls_client_ca,
+           "Require client certificates from these CAs")
+      ->needs(certificate);
+  command->footer("It runs until SIGTERM or SIGINT. GET /health tells how it is doing.");
+  return command;
+}
+
+CLI::App* add_upload(CLI::App& app, UploadOptions& options) {
+  CLI::App* const command = app.add_subcommand("upload", "Send recordings to a collector");
+  add_paths(*command, options.paths);
+  add_setting(*command, options.variables, "--url", "URL", "SIDEBAND_URL",
+              "The collector's base URL");
+  add_setting(*command, options.variables, "--protocol", "NAME", "SIDEBAND_PROTOCOL",
+              "sideband, pyroscope or otlp [sideband]");
+  add_duration(*command, "--retry-for", options.retry_for, {}, "How long an outage may last [30s]");
+  command->footer("SIDEBAND_HEADERS, SIDEBAND_TLS_* and the proxy variables apply too.");
+  return command;
+}
+
 int run(int count, char** arguments) {
   CLI::App app{"Sideband profiles Linux services and the host's BPF programs.", "sideband"};
   app.set_version_flag("--version", concat("sideband ", kVersion));
@@ -155,6 +200,8 @@ int run(int count, char** arguments) {
   AnnotateOptions annotate;
   TopOptions top;
   Variables host;
+  CollectOptions collect;
+  UploadOptions upload;
   std::map<const CLI::App*, std::function<int()>> actions;
   actions[add_record(app, record)] = [&] { return run_record(record); };
   actions[add_report(app, report)] = [&] { return raw(run_report(report)); };
@@ -163,6 +210,8 @@ int run(int count, char** arguments) {
   actions[add_annotate(app, annotate)] = [&] { return raw(run_annotate(annotate)); };
   actions[add_top(app, top)] = [&] { return raw(run_top(top)); };
   actions[add_host(app, host)] = [&] { return raw(run_host(host)); };
+  actions[add_collect(app, collect)] = [&] { return raw(run_collect(collect)); };
+  actions[add_upload(app, upload)] = [&] { return raw(run_upload(upload)); };
   try {
     app.parse(count, arguments);
   } catch (const CLI::ParseError& error) {

@@ -1,12 +1,14 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "console.hpp"
+#include "sideband/base/settings.hpp"
 #include "sideband/os/clock.hpp"
 
 // Each command's options, as main.cpp reads them from the command line.
@@ -75,5 +77,28 @@ struct TopOptions {
 ExitStatus run_top(const TopOptions& options);
 
 ExitStatus run_host(const Variables& variables);
+
+struct CollectOptions {
+  std::string listen = "127.0.0.1:7460";
+  std::string dir;
+  std::uint64_t max_disk = std::uint64_t{10} << 30U;
+  std::string token_file;
+  std::string tls_cert;
+  std::string tls_key;
+  std::string tls_client_ca;
+};
+
+ExitStatus run_collect(const CollectOptions& options);
+
+struct UploadOptions {
+  Variables variables;
+  std::vector<std::string> paths;
+  Nanos retry_for = std::chrono::seconds{30};
+};
+
+/// What an agent would say to the settings for uploads. `config` has a URL.
+Result<void> check_destination(const Config& config);
+
+ExitStatus run_upload(const UploadOptions& options);
 
 }  // namespace sideband::tool

@@ -2,10 +2,14 @@
 
 #include <cstdlib>
 #include <filesystem>
-#include <optional>
 #include <utility>
 
-#include "sideband/agent.hpp"
+#include "compiled_agent.hpp"
+#include "sideband/bpf/processes.hpp"
+#include "sideband/bpf/program_reader.hpp"
+#include "sideband/config.hpp"
+#include "sideband/delivery/shared_cache.hpp"
+#include "sideband/runtime/identity.hpp"
 
 namespace sideband::tool {
 namespace {
@@ -25,9 +29,9 @@ class RunningAgent final : public LiveAgent {
 
   static Result<std::unique_ptr<LiveAgent>> launch(const Config& config, bool temporary) {
     auto running = std::make_unique<RunningAgent>(config.dir, temporary);
-    auto agent = Agent::start(config);
+    auto agent = CompiledAgent::start(config);
     if (!agent) return agent.error();
-    if (agent->health().bpf == "off") {
+    if ((*agent)->health().bpf == "off") {
       return Error{"sampling the host's BPF programs needs root, or CAP_PERFMON", EPERM};
     }
     running->agent_ = std::move(*agent);
@@ -40,7 +44,7 @@ class RunningAgent final : public LiveAgent {
  private:
   std::string folder_;
   bool temporary_;
-  std::optional<Agent> agent_;
+  std::unique_ptr<CompiledAgent> agent_;
 };
 
 }  // namespace
@@ -58,6 +62,7 @@ Result<std::unique_ptr<LiveAgent>> LiveAgent::start_temporary(bool counters) {
   config.interval = std::chrono::hours{1};
   config.max_disk = std::uint64_t{16} << 20U;
   config.bpf = BpfMode::host;
+  config.url.clear();
   config.cache_dir.clear();
   config.log = LogLevel::off;  // The views show the notes in health.
   return RunningAgent::launch(config, true);

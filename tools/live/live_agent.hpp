@@ -9,7 +9,7 @@
 
 namespace sideband::tool {
 
-/// An agent in this process. It keeps the agent's headers out of the commands' source files.
+/// An agent in this process, which samples the host.
 class LiveAgent {
  public:
   LiveAgent() = default;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <csignal>
+#include <initializer_list>
 
 #include "console.hpp"
 #include "sideband/os/clock.hpp"
@@ -10,9 +11,11 @@ namespace sideband::tool {
 /// Holds back the signals that ask a command to end, so that it can clean up first.
 class StopSignals {
  public:
-  StopSignals() noexcept {
+  StopSignals() noexcept : StopSignals{SIGHUP, SIGINT, SIGPIPE, SIGTERM} {}
+
+  StopSignals(std::initializer_list<int> signals) noexcept {
     ::sigemptyset(&signals_);
-    for (const int signal : {SIGHUP, SIGINT, SIGPIPE, SIGTERM}) ::sigaddset(&signals_, signal);
+    for (const int signal : signals) ::sigaddset(&signals_, signal);
     ::pthread_sigmask(SIG_BLOCK, &signals_, nullptr);
   }
 

@@ -38,6 +38,8 @@ Result<void> search_folder(const std::string& root, std::vector<std::string>& fo
   return {};
 }
 
+}  // namespace
+
 void report_findings(const RecordingPath& file, const FileFindings& findings, ReadTotals& totals) {
   if (findings.size == 0 && !file.named) return;  // An agent has only just created it.
   if (!findings.is_recording) {
@@ -61,8 +63,6 @@ void report_findings(const RecordingPath& file, const FileFindings& findings, Re
     ++totals.damaged_files;
   }
 }
-
-}  // namespace
 
 Result<std::vector<RecordingPath>> find_recordings(const std::vector<std::string>& paths) {
   std::vector<RecordingPath> files;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "console.hpp"
+#include "sideband/profile/file_findings.hpp"
 #include "sideband/profile/model.hpp"
 
 namespace sideband::tool {
@@ -26,6 +27,9 @@ struct ReadTotals {
   std::uint64_t unreadable_files = 0;  ///< Any makes the command fail.
   std::uint64_t missing_batches = 0;   ///< Holes in an agent's sequence numbers.
 };
+
+/// Says on standard error what was wrong with a file, and adds it to `totals`.
+void report_findings(const RecordingPath& file, const FileFindings& findings, ReadTotals& totals);
 
 struct BatchVisitor {
   /// True for a batch that should be visited after all those for which it is false.

@@ -14,7 +14,7 @@ namespace {
 /// A reason that a later agent invents is shown by its name.
 std::string explain(const std::string& reason) {
   using Meaning = std::pair<std::string_view, std::string_view>;
-  constexpr std::array<Meaning, 21> kMeanings{{
+  constexpr std::array<Meaning, 27> kMeanings{{
       {"stack_size", "deeper than the copy; raise SIDEBAND_STACK_SIZE"},
       {"stack_unreadable", "the kernel could not copy the stack"},
       {"signal_stack", "in a handler on an alternate signal stack"},
@@ -35,6 +35,12 @@ std::string explain(const std::string& reason) {
       {"programs_unplaced", "BPF programs could not be located, so are not in the BPF tables"},
       {"programs_unlisted", "BPF programs came and went too fast to be listed"},
       {"holders_incomplete", "searches for programs' holders ran out of time"},
+      {"memory_full", "an outage outlasted the memory; set SIDEBAND_DIR"},
+      {"deleted", "an outage outlasted SIDEBAND_MAX_DISK"},
+      {"refused", "the server refused them; the agent's log has its words"},
+      {"gave_up", "they kept failing while others arrived"},
+      {"parts_refused", "they arrived without their programs' code"},
+      {"unreadable", "they could not be converted"},
       {"program_records_lost", "bursts of BPF load records were lost"},
   }};
   const auto* const known = std::find_if(kMeanings.begin(), kMeanings.end(),
@@ -89,6 +95,10 @@ std::vector<std::string> findings(const Merged& merged) {
   }
   for (const ReasonCount& cut : health.stacks_cut) {
     found.push_back(concat(counted(cut.count, "stack", "stacks"), " cut: ", explain(cut.reason)));
+  }
+  for (const ReasonCount& drop : health.uploads.dropped) {
+    found.push_back(
+        concat(counted(drop.count, "upload", "uploads"), " dropped: ", explain(drop.reason)));
   }
   // Every loader tries out a few programs that live for microseconds. They matter only if sampled.
   const bool sampled_unread = std::any_of(

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "collector/disk_budget.hpp"
+#include "collector/submission.hpp"
+#include "reading/range_set.hpp"
+#include "sideband/os/descriptor.hpp"
+
+namespace sideband::tool {
+
+/// What a submission came to. All of it is on the disk.
+struct Receipt {
+  bool is_new = false;
+  std::vector<std::string> missing_parts;
+};
+
+/// The files of one agent instance, in its host's folder. For one thread at a time.
+///
+/// A file's name ends with a sequence number, and it takes all batches from that number up to the
+/// next file's. So a repeat is found by reading one file, and a restart needs no index.
+class AgentFiles {
+ public:
+  AgentFiles(std::string folder, DiskBudget& budget)
+      : folder_{std::move(folder)}, budget_{&budget} {}
+
+  /// Whether this is the name of such a file.
+  static bool owns(std::string_view name);
+
+  Result<Receipt> store(const Submission& submission);
+
+ private:
+  /// What one file holds.
+  struct Contents {
+    std::string path;
+    std::uint64_t size = 0;
+    RangeSet batches = {};
+    std::set<std::string> parts = {};
+  };
+
+  Result<void> list(const std::string& tag);
+  Result<void> load(const std::string& path);
+  Result<Descriptor> open_for(const Submission& submission);
+  Result<Descriptor> create_for(const Submission& submission, const std::string& tag);
+  Result<void> append(const Descriptor& file, Bytes bytes);
+
+  std::string folder_;
+  DiskBudget* budget_;
+  std::optional<std::map<std::uint64_t, std::string>> paths_;  ///< By first sequence number.
+  std::optional<Contents> current_;
+};
+
+}  // namespace sideband::tool

@@ -1,0 +1,39 @@
+#include "collector/disk_budget.hpp"
+
+#include <unistd.h>
+
+#include <filesystem>
+
+namespace sideband::tool {
+
+std::uint64_t DiskBudget::used() const {
+  const std::lock_guard lock{mutex_};
+  return used_;
+}
+
+Result<void> DiskBudget::claim(const std::string& path, std::uint64_t size) {
+  const std::lock_guard lock{mutex_};
+  if (const auto known = by_path_.find(path); known != by_path_.end()) {
+    files_.splice(files_.end(), files_, known->second);
+  } else {
+    files_.push_back({path, 0});
+    by_path_.emplace(files_.back().path, std::prev(files_.end()));
+  }
+  used_ += size - std::exchange(files_.back().size, size);
+
+  while ((used_ > cap_ || files_.size() > kMostFiles) && files_.size() > 1) {
+    const File& oldest = files_.front();
+    if (::unlink(oldest.path.c_str()) != 0 && errno != ENOENT) {
+      return system_error(concat("deleting ", oldest.path), errno);
+    }
+    // The host's and the service's folders go with their last file.
+    const std::filesystem::path host = std::filesystem::path{oldest.path}.parent_path();
+    if (::rmdir(host.c_str()) == 0) ::rmdir(host.parent_path().c_str());
+    used_ -= oldest.size;
+    by_path_.erase(oldest.path);
+    files_.pop_front();
+  }
+  return {};
+}
+
+}  // namespace sideband::tool

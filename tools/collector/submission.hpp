@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "console.hpp"
+#include "sideband/os/bytes.hpp"
+#include "sideband/os/clock.hpp"
+
+namespace sideband::tool {
+
+/// The body of an upload, checked: a batch, and perhaps parts of its programs. It refers to the
+/// body.
+struct Submission {
+  std::string service;
+  std::string hostname;
+  std::string instance;
+  std::uint32_t pid = 0;
+  std::uint64_t sequence = 0;
+  WallTime time;
+
+  Bytes frame;
+  std::vector<std::string> wanted_parts;  ///< The keys that the batch refers to.
+  std::map<std::string, Bytes> parts;     ///< Their frames, by key.
+
+  /// The error's code is `E2BIG` past a limit, and `ENOTSUP` for a later version of the format.
+  static Result<Submission> parse(Bytes body);
+};
+
+}  // namespace sideband::tool

@@ -1,0 +1,205 @@
+#include <sys/stat.h>
+
+#include <map>
+#include <optional>
+#include <set>
+#include <thread>
+#include <utility>
+
+#include "commands/commands.hpp"
+#include "progress.hpp"
+#include "reading/range_set.hpp"
+#include "reading/recordings.hpp"
+#include "sideband/config.hpp"
+#include "sideband/delivery/upload/courier.hpp"
+#include "sideband/profile/stored_batches.hpp"
+#include "views/numbers.hpp"
+
+namespace sideband::tool {
+namespace {
+
+/// The distinct batches of some files, as they are stored.
+class FileBatches {
+ public:
+  FileBatches(std::vector<RecordingPath> files, Progress& progress)
+      : files_{std::move(files)}, progress_{&progress} {
+    for (const RecordingPath& file : files_) {
+      struct stat status {};
+      if (::stat(file.path.c_str(), &status) == 0)
+        total_bytes_ += static_cast<std::uint64_t>(status.st_size);
+    }
+  }
+
+  std::optional<StoredBatch> next() {
+    while (open_ || open_next()) {
+      while (open_->advance()) {
+        ++findings_.batches;
+        RangeSet& seen = seen_[open_->extension().instance];
+        if (seen.contains(open_->sequence())) continue;
+        seen.add(open_->sequence(), open_->sequence() + 1);
+        return open_->take();
+      }
+      close();
+    }
+    return std::nullopt;
+  }
+
+  [[nodiscard]] double percent() const {
+    const std::uint64_t done = done_bytes_ + (open_ ? open_->scanner().position() : 0);
+    return std::min(100.0, 100 * static_cast<double>(done) / static_cast<double>(total_bytes_ + 1));
+  }
+
+  [[nodiscard]] const ReadTotals& totals() const noexcept { return totals_; }
+
+ private:
+  bool open_next() {
+    while (!open_ && next_file_ < files_.size()) {
+      const RecordingPath& file = files_[next_file_++];
+      auto opened = StoredBatches::open(file.path);
+      if (opened) {
+        open_ = std::move(*opened);
+      } else if (file.named || opened.error().code != ENOENT) {
+        progress_->clear();
+        say(opened.error().message);
+        ++totals_.unreadable_files;
+      }
+    }
+    return open_.has_value();
+  }
+
+  void close() {
+    findings_.size = open_->scanner().size();
+    findings_.damaged_bytes = open_->scanner().damaged_bytes();
+    add_count(findings_.refused, "it would expand past the limit of 64 MiB",
+              open_->scanner().oversized_frames());
+    findings_.is_recording = findings_.batches != 0 || !findings_.refused.empty();
+    progress_->clear();
+    report_findings(files_[next_file_ - 1], findings_, totals_);
+    done_bytes_ += std::exchange(findings_, {}).size;
+    open_.reset();
+  }
+
+  std::vector<RecordingPath> files_;
+  Progress* progress_;
+  std::size_t next_file_ = 0;
+  std::optional<StoredBatches> open_;
+  FileFindings findings_;
+  ReadTotals totals_;
+  std::map<std::string, RangeSet> seen_;  ///< By agent instance.
+  std::uint64_t total_bytes_ = 0;
+  std::uint64_t done_bytes_ = 0;
+};
+
+/// Runs a courier until all batches are done with, or trying is hopeless.
+class UploadRun {
+ public:
+  UploadRun(Courier& courier, FileBatches& batches, Progress& progress, Nanos retry_for)
+      : courier_{&courier}, batches_{&batches}, progress_{&progress}, retry_for_{retry_for} {}
+
+  Result<void> run() {
+    for (;;) {
+      if (auto batch = courier_->wants_more() ? batches_->next() : std::nullopt)
+        courier_->add(std::move(*batch), Origin::own);
+      if (courier_->idle()) return {};
+      std::this_thread::sleep_until(courier_->backoff().due());
+      const Courier::Step step = courier_->step();
+      if (auto going = step.verdict ? weigh(*step.verdict) : Result<void>{}; !going) return going;
+      if (step.finished) count(*step.finished);
+      progress_->show(concat(fixed(batches_->percent(), 0),
+                             "%: ", counted(delivered_, "batch", "batches"), " uploaded"));
+    }
+  }
+
+  [[nodiscard]] std::uint64_t delivered() const noexcept { return delivered_; }
+  [[nodiscard]] std::uint64_t dropped() const noexcept { return dropped_; }
+
+ private:
+  static constexpr std::size_t kMostCauses = 10;
+
+  Result<void> weigh(const Verdict& verdict) {
+    if (verdict.wrong_settings) return verdict.cause;
+    if (verdict.kind != Verdict::Kind::retry) {
+      give_up_at_.reset();
+      return {};
+    }
+    if (!give_up_at_) give_up_at_ = now() + retry_for_;
+    if (courier_->backoff().due() > *give_up_at_) return verdict.cause;
+    say_once(
+        concat("trying again, for up to ", format_time(retry_for_), ": ", verdict.cause.message));
+    return {};
+  }
+
+  void count(const Courier::Finished& batch) {
+    ++(batch.dropped.empty() ? delivered_ : dropped_);
+    if (!batch.dropped.empty())
+      say_once(concat("a batch did not arrive whole: ", batch.cause.message));
+  }
+
+  void say_once(const std::string& message) {
+    if (said_.size() >= kMostCauses || !said_.insert(message).second) return;
+    progress_->clear();
+    say(message);
+  }
+
+  Courier* courier_;
+  FileBatches* batches_;
+  Progress* progress_;
+  Nanos retry_for_;
+  std::optional<Instant> give_up_at_;
+  std::set<std::string> said_;
+  std::uint64_t delivered_ = 0;
+  std::uint64_t dropped_ = 0;
+};
+
+ExitStatus upload_files(const Config& config, const Destination& destination,
+                        std::vector<RecordingPath> files, Nanos retry_for) {
+  auto wakeup = Wakeup::create();
+  if (!wakeup) return fail(wakeup.error());
+  const Patience patience{std::move(*wakeup)};
+  Resolver resolver{destination.route().first_hop()};
+  Log unheard{config};
+  IoBackend io{config.io, DescriptorTable::own, unheard, "plain sockets"};
+  Courier courier{destination, resolver, io, patience};
+  if (const auto ready = courier.prepare(); !ready) return fail(ready.error());
+
+  Progress progress;
+  FileBatches batches{std::move(files), progress};
+  UploadRun upload{courier, batches, progress, retry_for};
+  const Result<void> outcome = upload.run();
+  progress.clear();
+  if (!outcome) {
+    return fail({concat("cannot upload to ", destination.shown(), " (", outcome.error().message,
+                        "); stopped after ", counted(upload.delivered(), "batch", "batches"))});
+  }
+  say(concat("uploaded ", counted(upload.delivered(), "batch", "batches"), " to ",
+             destination.shown(),
+             upload.dropped() == 0
+                 ? ""
+                 : concat("; ", std::to_string(upload.dropped()), " more did not arrive whole")));
+  return upload.dropped() + batches.totals().unreadable_files == 0 ? ExitStatus::done
+                                                                   : ExitStatus::failed;
+}
+
+}  // namespace
+
+Result<void> check_destination(const Config& config) {
+  const auto destination = Destination::from(config);
+  return destination ? Result<void>{} : destination.error();
+}
+
+ExitStatus run_upload(const UploadOptions& options) {
+  // A folder lets OTEL_EXPORTER_OTLP_ENDPOINT count, and is not used.
+  set_variables(options.variables, {{"SIDEBAND_DIR", "."}});
+  const Config config = Config::from_env();
+  if (!config.error.empty()) return fail({config.error}, ExitStatus::wrong_usage);
+  for (const std::string& warning : config.warnings) say(warning);
+  if (config.url.empty())
+    return fail({"--url or SIDEBAND_URL is required"}, ExitStatus::wrong_usage);
+  const auto destination = Destination::from(config);
+  if (!destination) return fail(destination.error());
+  auto files = find_recordings(options.paths);
+  if (!files) return fail(files.error());
+  return upload_files(config, *destination, std::move(*files), options.retry_for);
+}
+
+}  // namespace sideband::tool
