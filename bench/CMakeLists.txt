@@ -6,3 +6,6 @@ target_link_libraries(sideband_bench PRIVATE
 
 add_executable(deep_stacks deep_stacks.cpp)
 target_link_libraries(deep_stacks PRIVATE sideband_warnings)
+
+add_executable(collector_load collector_load.cpp)
+target_link_libraries(collector_load PRIVATE sideband::sideband sideband_warnings)

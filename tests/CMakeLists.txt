@@ -7,7 +7,8 @@ add_subdirectory(workloads)
 # Optimizing the tests themselves would cost more time than it saves.
 add_compile_options(-O0)
 
-add_library(sideband_test_support STATIC support/process.cpp support/recording.cpp support/testing.cpp)
+add_library(sideband_test_support STATIC
+  support/process.cpp support/recording.cpp support/servers.cpp support/testing.cpp)
 target_include_directories(sideband_test_support PUBLIC .)
 target_compile_definitions(sideband_test_support PRIVATE
   SIDEBAND_TOOL="$<TARGET_FILE:sideband_tool>"
@@ -22,6 +23,8 @@ add_executable(unit_tests
   base/environment_test.cpp
   bpf/program_cache_test.cpp
   delivery/file_sink_test.cpp
+  delivery/http_test.cpp
+  delivery/spool_test.cpp
   os/text_test.cpp
   perf/ring_test.cpp
   profile/format_test.cpp
@@ -46,7 +49,11 @@ add_executable(system_tests
   system/host_test.cpp
   system/modules_test.cpp
   system/real_input_test.cpp
-  system/stacks_test.cpp)
+  system/stacks_test.cpp
+  upload/backends_test.cpp
+  upload/collect_test.cpp
+  upload/outage_test.cpp
+  upload/transport_test.cpp)
 target_link_libraries(system_tests PRIVATE sideband_test_support)
 
 # Workloads go by their own CPU clocks, so most tests can share the machine. These need all of its

@@ -5,7 +5,8 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 cmake/install-deps.sh tests
-cmake -S . -B build -G Ninja -DCMAKE_UNITY_BUILD=ON -DSIDEBAND_BUILD_BENCH=OFF >/dev/null
+cmake -S . -B build -G Ninja -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=16 \
+  -DSIDEBAND_BUILD_BENCH=OFF >/dev/null
 cmake --build build --parallel "$(nproc)"
 
 status=0

@@ -79,8 +79,58 @@ TEST(Environment, UnknownNameGetsTheNearestKnownOne) {
 
 TEST(Environment, FeatureThatThisVersionLacksIsNeverIgnoredSilently) {
   EXPECT_THAT(read({"SIDEBAND_OFF_CPU=0", "SIDEBAND_SAMPLER=perf"}).warnings, IsEmpty());
-  EXPECT_THAT(read({"SIDEBAND_OFF_CPU=true", "SIDEBAND_HEADERS=token=secret"}).warnings,
+  EXPECT_THAT(read({"SIDEBAND_OFF_CPU=true", "SIDEBAND_PROBES=secret"}).warnings,
               ElementsAre(StartsWith("SIDEBAND_OFF_CPU=on is ignored"), Not(HasSubstr("secret"))));
+}
+
+TEST(Environment, HeadersAsPeopleTypeThem) {
+  const Config config =
+      read({"SIDEBAND_URL=http://host",
+            "SIDEBAND_HEADERS=Authorization: Basic YQ== , X-Scope-OrgID=\"a:b\"\r"});
+  EXPECT_TRUE(config.enabled());
+  EXPECT_THAT(config.headers,
+              ElementsAre(Pair("Authorization", "Basic YQ=="), Pair("X-Scope-OrgID", "a:b")));
+
+  const Scratch scratch;
+  write_whole(scratch / "file", "\xEF\xBB\xBF# comment\r\nA = one, two\r\n\r\nB: 'three'");
+  EXPECT_THAT(*read_headers_file(scratch / "file"),
+              ElementsAre(Pair("A", "one, two"), Pair("B", "three")));
+  write_whole(scratch / "file", "A=1\ns3cret==\n");
+  EXPECT_THAT(read_headers_file(scratch / "file").error().message,
+              AllOf(HasSubstr("line 2"), Not(HasSubstr("s3cret"))));
+}
+
+TEST(Environment, WrongUploadSettingsAreRefusedWithoutTheirSecrets) {
+  for (const char* const entry :
+       {"SIDEBAND_HEADERS=A=s3cret\r\nB: c", "SIDEBAND_HEADERS=A=s3cret,\nB=c",
+        "SIDEBAND_HEADERS=Bearer s3cret", "SIDEBAND_HEADERS=Content-Length=s3cret",
+        "SIDEBAND_URL=user:s3cret@host", "SIDEBAND_URL=http://user:s3cret/x@host",
+        "SIDEBAND_URL=http://host:x?token=s3cret", "SIDEBAND_URL=http://host?token=s3cret@s3cret",
+        "SIDEBAND_TLS_KEY=-----BEGIN s3cret"}) {
+    EXPECT_THAT(read({entry}).error, AllOf(HasSubstr("is not valid"), Not(HasSubstr("s3cret"))))
+        << entry;
+  }
+  EXPECT_FALSE(validate({.url = "http://host", .headers = {{"A", "b\nC: d"}}}));
+}
+
+TEST(Environment, OtelVariablesFillInButNeverSwitchOn) {
+  std::vector<const char*> entries{
+      "OTEL_EXPORTER_OTLP_ENDPOINT=http://otel:4318", "OTEL_SERVICE_NAME=theirs",
+      "OTEL_EXPORTER_OTLP_TIMEOUT=2500",
+      "OTEL_RESOURCE_ATTRIBUTES=service.name=weaker,zone=their%20zone,team=a%2Cb"};
+  const auto with = [&](const char* entry) { return entries.push_back(entry), read(entries); };
+  EXPECT_EQ(with("SIDEBAND_LABELS=zone=ours").service, "") << "they are for OTLP only";
+  EXPECT_FALSE(with("SIDEBAND_PROTOCOL=OTLP").enabled());
+  const Config config = with("SIDEBAND_DIR=/x");
+  EXPECT_EQ(config.url, "http://otel:4318");
+  EXPECT_EQ(config.service, "theirs");
+  EXPECT_EQ(config.upload_timeout.count(), 2500);
+  EXPECT_THAT(config.labels, ElementsAre(Pair("zone", "ours"), Pair("team", "a,b")));
+  EXPECT_TRUE(with("OTEL_EXPORTER_OTLP_PROFILES_ENDPOINT=http://otel/exact").url_is_endpoint);
+  EXPECT_THAT(with("OTEL_EXPORTER_OTLP_PROTOCOL=grpc").error, HasSubstr("http/protobuf"));
+  EXPECT_EQ(with("SIDEBAND_URL=http://ours").url, "http://ours");
+  EXPECT_THAT(with("OTEL_EXPORTER_OTLP_HEADERS=a=b%0Ac").error, HasSubstr("line breaks"));
+  EXPECT_EQ(with("OTEL_SDK_DISABLED=TRUE").url, "");
 }
 
 TEST(Environment, IsNotTrustedAfterGainingPrivilege) {

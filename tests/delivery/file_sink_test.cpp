@@ -12,8 +12,9 @@ class Sink : public Test {
   }
 
   static PackedBatch batch(char letter, std::size_t size, bool with_part = false) {
-    PackedBatch packed{std::string(size, letter), {}, {10, 1}};
-    if (with_part) packed.parts.push_back(std::make_shared<PackedPart>(PackedPart{"key", "#"}));
+    PackedBatch packed{{std::string(size, letter)}, {10, 1}};
+    if (with_part)
+      packed.stored.parts.push_back(std::make_shared<PackedPart>(PackedPart{"key", "#"}));
     return packed;
   }
 

@@ -1,4 +1,5 @@
 #include "support/testing.hpp"
+#include "sideband/os/clock.hpp"
 
 #include <linux/io_uring.h>
 #include <linux/perf_event.h>
@@ -9,6 +10,8 @@
 #include <chrono>
 #include <sstream>
 #include <thread>
+
+#include "sideband/base/values.hpp"
 
 namespace sideband::test {
 namespace {
@@ -30,8 +33,20 @@ bool sees_kernel_addresses() {
 
 }  // namespace
 
-/// No agent that a test starts takes part in this machine's own election.
-const int kCacheIsOff = ::setenv("SIDEBAND_CACHE_DIR", "off", 1);
+/// No agent that a test starts takes part in this machine's own election, or goes by its settings.
+const int kCacheIsOff = [] {
+  std::vector<std::string> names;
+  for (char** entry = ::environ; *entry != nullptr; ++entry) {
+    std::string_view text{*entry};
+    names.emplace_back(take_until(text, '='));
+  }
+  for (const std::string& name : names) {
+    if (name.starts_with("SIDEBAND_") || name.starts_with("OTEL_") ||
+        lowercase(name).ends_with("_proxy"))
+      ::unsetenv(name.c_str());
+  }
+  return ::setenv("SIDEBAND_CACHE_DIR", "off", 1);
+}();
 
 std::string tool_path() { return SIDEBAND_TOOL; }
 std::string preload_path() { return SIDEBAND_PRELOAD; }
@@ -54,7 +69,7 @@ Launch profiled(std::vector<std::string> command, const std::string& dir,
 }
 
 bool eventually(const std::function<bool()>& holds) {
-  for (int attempt = 0; attempt < 1000; ++attempt) {
+  for (const Instant end = now() + std::chrono::seconds{20}; now() < end;) {
     if (holds()) return true;
     std::this_thread::sleep_for(std::chrono::milliseconds{20});
   }

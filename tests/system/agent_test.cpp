@@ -10,7 +10,7 @@
 #include <mutex>
 #include <thread>
 
-#include "support/recording.hpp"
+#include "support/servers.hpp"
 #include "workloads/burn.hpp"
 
 namespace sideband::test {
@@ -45,6 +45,25 @@ TEST_F(AgentApi, FlushWritesABatchAndHealthSumsThem) {
     EXPECT_GT(recording.count("main_work"), 170 * round);
     EXPECT_EQ(agent->health().samples, recording.health().samples);
   }
+}
+
+TEST_F(AgentApi, FlushWaitsForTheUploadAndTellsItsFate) {
+  StandIn server;
+  config_.dir.clear();
+  config_.url = server.url();
+  config_.interval = std::chrono::hours{1};
+  const auto agent = Agent::start(config_);
+  ASSERT_TRUE(agent) << agent.error().message;
+  EXPECT_TRUE(agent->flush());
+  EXPECT_THAT(server.statuses(), ElementsAre(200));
+  server.tell("script 400 503");
+  EXPECT_THAT(agent->flush().error().message, HasSubstr("status 400"));
+  EXPECT_THAT(agent->flush().error().message, HasSubstr("status 503"));
+  EXPECT_TRUE(agent->flush());
+  const UploadHealth uploads = agent->health().uploads;
+  EXPECT_EQ(uploads.delivered, 3U);
+  EXPECT_EQ(uploads.failed_tries, 1U);
+  EXPECT_EQ(count_of(uploads.dropped, "refused"), 1U);
 }
 
 TEST_F(AgentApi, SamplesThreadsFromBeforeAndAfterTheStart) {

@@ -9,6 +9,7 @@ add_executable(host host.cpp)
 add_executable(bpf_runner bpf_runner.cpp)
 target_link_libraries(bpf_runner PRIVATE sideband::dependencies)
 
+add_library(slow_lookup MODULE slow_lookup.cpp)
 add_library(alpha MODULE plugin.cpp)
 target_compile_definitions(alpha PRIVATE PLUGIN_WORK=alpha_work PLUGIN_NUMBER=1)
 add_library(omega MODULE plugin.cpp)

@@ -1,0 +1,233 @@
+// `sideband collect`, fed by curl and by `sideband upload`.
+
+#include <csignal>
+
+#include "sideband/profile/container.hpp"
+#include "sideband/profile/encode.hpp"
+#include "support/servers.hpp"
+
+namespace sideband::test {
+namespace {
+
+class Collect : public UploadFixture {
+ protected:
+  /// The reply's body, and then its status.
+  [[nodiscard]] std::string post(const std::string& url, const std::string& body,
+                                 const std::vector<std::string>& options = {}) const {
+    write_whole(scratch_ / "body", body);
+    std::vector<std::string> command{"curl",
+                                     "-s",
+                                     "-m",
+                                     "8",
+                                     "-w",
+                                     "%{http_code}",
+                                     "--data-binary",
+                                     "@" + scratch_ / "body",
+                                     url + "/v1/batches"};
+    command.insert(command.end(), options.begin(), options.end());
+    return run({command}).out;
+  }
+
+  static Json health(const std::string& url) {
+    return Json::parse(run({{"curl", "-s", url + "/health"}}).out);
+  }
+
+  [[nodiscard]] std::vector<tool::RecordingPath> files() const {
+    return *tool::find_recordings({collected_});
+  }
+};
+
+TEST_F(Collect, StoresRecordingsThatReportAndAnnotateAlike) {
+  input_ = source_path("tests/data/format-1.sband");
+  RunningCollector collector{collected_};
+  for (int round = 0; round < 2; ++round) EXPECT_EQ(upload(collector.url()).status, 0);
+  const Stored original = read_stored(input_);
+  ASSERT_THAT(files(), SizeIs(1));
+  EXPECT_THAT(files()[0].path, StartsWith(collected_ + "/shop/" +
+                                          original.batches[0].extension->host.hostname + "/"));
+  EXPECT_EQ(fs::file_size(files()[0].path), fs::file_size(input_));
+  EXPECT_EQ(fs::status(files()[0].path).permissions() & fs::perms::others_all, fs::perms::none);
+  EXPECT_EQ(run_tool({"report", collected_}).out, run_tool({"report", input_}).out);
+  const Outcome annotated = run_tool({"annotate", "request_firewall", collected_});
+  EXPECT_EQ(annotated.status, 0) << annotated.err;
+  EXPECT_EQ(annotated.out, run_tool({"annotate", "request_firewall", input_}).out);
+
+  EXPECT_EQ(health(collector.url())["batches_stored"], original.batches.size());
+  const Outcome stopped = collector.stop(SIGTERM);
+  EXPECT_EQ(stopped.status, 0);
+  EXPECT_THAT(stopped.err, HasSubstr("refused 0 requests"));
+}
+
+TEST_F(Collect, KnowsRepeatsInAnyOrderAfterACrashThatToreAFile) {
+  RunningCollector collector{collected_};
+  const auto send = [&](std::uint64_t sequence) {
+    return post(collector.url(), FakeBatch{.sequence = sequence}.frame());
+  };
+  for (const unsigned sequence : {5U, 2U, 7U, 3U, 6U}) EXPECT_EQ(send(sequence), "stored\n200");
+  collector.stop(SIGKILL);
+  for (const auto& file : files()) fs::resize_file(file.path, fs::file_size(file.path) - 9);
+  collector.start();
+  for (const unsigned sequence : {2U, 5U, 7U}) EXPECT_EQ(send(sequence), "stored before\n200");
+  for (const unsigned sequence : {3U, 6U, 4U}) EXPECT_EQ(send(sequence), "stored\n200");
+  EXPECT_EQ(batches_below(collected_).size(), 6U);
+  EXPECT_EQ(Recording{collected_}.merged().read.damaged_files, 0U);
+}
+
+TEST_F(Collect, SyncsBeforeItAcknowledges) {
+  RunningCollector collector{collected_};
+  Process tracer{{{"strace", "-f", "-y", "-o", scratch_ / "trace", "-e",
+                   "trace=fsync,fdatasync,sendto", "-p", std::to_string(collector.pid())}}};
+  ASSERT_TRUE(eventually([&] { return tracer.errors().find("attached") != std::string::npos; }));
+  EXPECT_EQ(post(collector.url(), recent().frame()), "stored\n200");
+  collector.stop(SIGTERM);
+  tracer.finish();
+  const std::string trace = read_whole(scratch_ / "trace");
+  EXPECT_THAT(trace.substr(0, trace.find("HTTP/1.1 200")),
+              AllOf(ContainsRegex("fdatasync[^\n]*sband>"), HasSubstr("collected>")));
+}
+
+TEST_F(Collect, AnswersRetryWhileItCannotStore) {
+  RunningCollector collector{collected_};
+  write_whole(collected_ + "/fake", "a file is in the way");
+  EXPECT_THAT(post(collector.url(), recent().frame()), EndsWith("Not a directory\n503"));
+  EXPECT_EQ(health(collector.url())["status"], "disk_failing");
+  fs::remove(collected_ + "/fake");
+  EXPECT_EQ(post(collector.url(), recent().frame()), "stored\n200");
+  EXPECT_EQ(health(collector.url())["status"], "ok");
+}
+
+TEST_F(Collect, KeepsToItsCapAcrossRestartsAndSparesOtherFiles) {
+  fs::create_directories(collected_ + "/mine/too");
+  write_whole(collected_ + "/mine/too/keep.sband", "");
+  RunningCollector collector{collected_, {"--max-disk", "64K"}};
+  for (const char* const instance : {"old", "new"}) {
+    std::string bytes;
+    for (std::uint64_t sequence = 0; sequence < 300; ++sequence)
+      bytes += FakeBatch{.instance = instance, .sequence = sequence}.frame();
+    ASSERT_GT(bytes.size(), 65536U);
+    write_whole(input_, bytes);
+    EXPECT_EQ(upload(collector.url()).status, 0);
+    std::uintmax_t used = 0;
+    for (const auto& file : files()) used += fs::file_size(file.path);
+    EXPECT_THAT(used, AllOf(Gt(55'000U), Le(65536U)));
+    EXPECT_TRUE(batches_below(collected_).contains({instance, 299}));
+    collector.stop(SIGTERM);
+    collector.start();
+  }
+  EXPECT_TRUE(fs::exists(collected_ + "/mine/too/keep.sband"));
+}
+
+TEST_F(Collect, NoNameReachesOutsideItsFolder) {
+  RunningCollector collector{collected_};
+  const std::vector<std::string> names{"..", "../escaped",           scratch_ / "absolute",   "",
+                                       ".",  std::string(5000, 'x'), std::string{"a\0/\n", 4}};
+  for (const std::string& name : names) {
+    Profile batch = recent().profile();
+    batch.extension->process.service = batch.extension->host.hostname = name;
+    batch.extension->instance = "../" + name;
+    EXPECT_EQ(post(collector.url(), frame_of(batch)), "stored\n200");
+  }
+  EXPECT_THAT(files_in(scratch_.path()), ElementsAre(scratch_ / "body", collected_));
+  ASSERT_THAT(files(), SizeIs(names.size()));
+  for (const auto& file : files())
+    EXPECT_EQ(fs::path{file.path}.parent_path().parent_path().parent_path(), collected_);
+}
+
+TEST_F(Collect, RefusesMalformedAndOversizedBodies) {
+  RunningCollector collector{collected_};
+  const std::string& url = collector.url();
+  const std::string good = recent().frame();
+  std::string damaged = good;
+  damaged[damaged.size() / 2] ^= 1;
+  Profile dangling = recent().profile();
+  dangling.samples[0].locations[0] = LocationId{99};
+  FrameWriter frames = std::move(*FrameWriter::create());
+  const std::string stray =
+      *frames.side_record(encode(SideRecord{Part{PartKind::btf, {content_key("x")}, {"x"}}}));
+  for (const std::string& body :
+       {std::string{}, std::string{"hello"}, good.substr(0, 50), damaged, good + good, good + stray,
+        frame_of(dangling), *frames.batch("no batch")}) {
+    EXPECT_THAT(post(url, body), AllOf(StartsWith("the batch is refused"), EndsWith("400")));
+  }
+  Profile later = recent().profile();
+  later.extension->version = kFormatVersion + 1;
+  EXPECT_THAT(post(url, frame_of(later)), EndsWith("use a newer sideband\n501"));
+
+  // None of these has to arrive, or be expanded.
+  const std::string bomb = run({.command = {"sh", "-c", "truncate -s 70M zeros && zstd -c zeros"},
+                                .folder = scratch_.path()})
+                               .out;
+  EXPECT_THAT(post(url, bomb), EndsWith("64 MiB\n413"));
+  EXPECT_THAT(post(url, good, {"-H", "Content-Length: 99999999999"}), EndsWith("413"));
+  EXPECT_THAT(post(url, "not zstd", {"-H", "Content-Length: 9999999"}), EndsWith("400"));
+  EXPECT_THAT(post(url, good, {"-H", "Transfer-Encoding: chunked"}), EndsWith("411"));
+  EXPECT_THAT(post(url, good, {"-H", "Content-Encoding: gzip"}), EndsWith("415"));
+  EXPECT_THAT(post(url, good, {"-H", "X-Long: " + std::string(20'000, 'x')}), EndsWith("400"));
+  EXPECT_THAT(post(url + "/elsewhere", good), EndsWith("404"));
+
+  EXPECT_EQ(health(url)["batches_stored"], 0);
+  EXPECT_EQ(post(url, good, {"-H", "Range: bytes=" + std::string(7900, '0') + "-"}), "stored\n200");
+}
+
+TEST_F(Collect, RequiresItsTokenAndAClientCertificate) {
+  write_batches(2);
+  write_whole(scratch_ / "token", "\xEF\xBB\xBFs3cret\r\n");
+  RunningCollector collector{
+      collected_,
+      {"--token-file", scratch_ / "token", "--tls-cert", certificate("good.crt"), "--tls-key",
+       certificate("good.key"), "--tls-client-ca", certificate("ca.pem")}};
+  Variables settings{{"SIDEBAND_TLS_CA", certificate("ca.pem")},
+                     {"SIDEBAND_HEADERS", "Authorization=Bearer s3cret"}};
+  EXPECT_THAT(upload(collector.url(), settings).err, HasSubstr("certificate required"));
+  settings["SIDEBAND_TLS_CERT"] = certificate("client.pem");
+  for (const char* const wrong : {"", "Authorization=Bearer s3cre", "Authorization=Basic s3cret"}) {
+    Variables changed = settings;
+    changed["SIDEBAND_HEADERS"] = wrong;
+    EXPECT_THAT(upload(collector.url(), changed).err, HasSubstr("status 401"));
+  }
+  EXPECT_THAT(batches_below(collected_), IsEmpty());
+  EXPECT_EQ(upload(collector.url(), settings).status, 0);
+  EXPECT_THAT(batches_below(collected_), SizeIs(2));
+}
+
+TEST_F(Collect, WrongSetUpIsNamed) {
+  RunningCollector collector{collected_};
+  EXPECT_THAT(collector.url(), StartsWith("http://127.0.0.1:"));
+  const auto refusal = [](std::vector<std::string> options) {
+    options.insert(options.begin(), "collect");
+    const Outcome outcome = run_tool(options);
+    return concat(std::to_string(outcome.status), " ", outcome.err);
+  };
+  EXPECT_THAT(refusal({"-o", collected_, "--listen", "0"}),
+              StartsWith("1 sideband: another collector"));
+  EXPECT_THAT(refusal({"-o", out_, "--listen", collector.url().substr(7)}),
+              HasSubstr("already in use"));
+  EXPECT_THAT(refusal({"-o", out_, "--listen", "localhost"}), StartsWith("2 sideband: --listen"));
+  EXPECT_THAT(refusal({"-o", out_, "--listen", "0", "--token-file", ""}),
+              StartsWith("2 sideband: --token-file"));
+  write_whole(scratch_ / "token", "\n");
+  EXPECT_THAT(refusal({"-o", out_, "--listen", "0", "--token-file", scratch_ / "token"}),
+              HasSubstr("the token alone"));
+}
+
+TEST_F(Collect, UploadReportsDamageStrangersAndAnAbsentServer) {
+  RunningCollector collector{collected_};
+  write_whole(input_, recent(0).frame() + recent(1).frame().substr(0, 40) + recent(2).frame() +
+                          recent(2).frame());
+  Outcome outcome = upload(collector.url());
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_THAT(outcome.err, AllOf(HasSubstr("torn or damaged"), HasSubstr("uploaded 2 batches")));
+  EXPECT_THAT(upload(collector.url(), {}, {"--protocol", "pyroscope"}).err,
+              HasSubstr("check SIDEBAND_PROTOCOL"));
+  write_whole(scratch_ / "notes.txt", "hello");
+  outcome = upload(collector.url(), {}, {scratch_ / "notes.txt"});
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.err, HasSubstr("is not a Sideband recording"));
+  collector.stop(SIGTERM);
+  EXPECT_THAT(upload(collector.url(), {}, {"--retry-for", "0"}).err,
+              HasSubstr("Connection refused); stopped after 0 batches"));
+  EXPECT_EQ(run_tool({"upload", input_}).status, 2);
+}
+
+}  // namespace
+}  // namespace sideband::test
