@@ -59,7 +59,6 @@ class UploadTally {
   /// Batches that are still unsent at exit.
   void left(std::uint64_t batches, bool spooled) {
     if (batches == 0) return;
-    if (!spooled) count({.dropped = {{"exit", batches}}});
     log_->write(LogLevel::warn, concat(counted(batches, "batch was", "batches were"),
                                        " not uploaded to ", place_, " before exit",
                                        spooled ? "; the service's next process will do that"
