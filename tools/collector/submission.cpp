@@ -42,7 +42,7 @@ Result<Submission> Submission::parse(Bytes body) {
   {
     const Bytes whole = body;
     const auto content = take_frame(body);
-    const auto batch = content ? decode_batch(*content) : content.error();
+    const auto batch = content ? decode_batch_outline(*content) : content.error();
     if (!batch) return batch.error();
     const Extension& extension = *batch->extension;
     if (extension.instance.empty()) return Error{"it names no agent instance", EBADMSG};

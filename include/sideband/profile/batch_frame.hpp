@@ -89,20 +89,55 @@ inline std::uint32_t batch_version(Bytes content) noexcept {
   }
 }
 
-/// The batch, with its extension and with all references checked. The error's code is `ENOMSG` if
-/// the content is no batch at all, and `ENOTSUP` if it is a later version's.
-inline Result<Profile> decode_batch(Bytes content) {
+/// The error's code is `ENOMSG` if the content is no batch at all, and `ENOTSUP` if it is a later
+/// version's.
+inline Result<void> check_version(Bytes content) {
   const std::uint32_t version = batch_version(content);
   if (version == 0) return Error{"it is no Sideband batch", ENOMSG};
-  if (version > kFormatVersion) {
-    return Error{
-        concat("it has format version ", std::to_string(version), "; use a newer sideband"),
-        ENOTSUP};
-  }
+  if (version <= kFormatVersion) return {};
+  return Error{concat("it has format version ", std::to_string(version), "; use a newer sideband"),
+               ENOTSUP};
+}
+
+/// The batch, with its extension and with all references checked.
+inline Result<Profile> decode_batch(Bytes content) {
+  if (const auto known = check_version(content); !known) return known.error();
   auto batch = decode<Profile>(content);
   if (!batch) return batch;
   if (const auto checked = BatchChecker::check(*batch); !checked) return checked.error();
   return batch;
+}
+
+/// The same checks, at a fraction of the cost, for a batch without its samples and locations.
+inline Result<Profile> decode_batch_outline(Bytes content) {
+  if (const auto known = check_version(content); !known) return known.error();
+  return guard_decoding([&]() -> Result<Profile> {
+    constexpr std::uint32_t kSamples = 2;
+    constexpr std::uint32_t kLocations = 4;
+    MessageReader decoder;
+    Profile batch;
+    std::size_t samples = 0;
+    std::size_t locations = 0;
+    for (protozero::pbf_reader reader{content.data(), content.size()}; reader.next();) {
+      if (reader.tag() == kSamples || reader.tag() == kLocations) {
+        ++(reader.tag() == kSamples ? samples : locations);
+        reader.skip();
+      } else {
+        decoder.read_field(reader, batch);
+      }
+    }
+    BatchChecker checker{batch, samples, locations};
+    const auto check_table = [&](std::uint32_t number, auto entry) {
+      for (protozero::pbf_reader reader{content.data(), content.size()}; reader.next(number);) {
+        decoder.read_entry(reader, entry);
+        checker.check_next(entry);
+      }
+    };
+    check_table(kLocations, Location{});
+    check_table(kSamples, Sample{});
+    if (const auto checked = checker.outcome(); !checked) return checked.error();
+    return batch;
+  });
 }
 
 inline Result<Profile> decode_batch_frame(Bytes frame) {

@@ -15,19 +15,42 @@ class BatchChecker {
  public:
   /// The batch has an extension.
   static Result<void> check(const Profile& batch) {
-    BatchChecker checker{batch};
-    checker.check_tables();
-    checker.check_samples();
-    checker.check_extension(*batch.extension);
-    if (checker.problem_ == nullptr) return {};
-    return Error{concat("it has a wrong ", checker.problem_), EBADMSG};
+    BatchChecker checker{batch, batch.samples.size(), batch.locations.size()};
+    for (const Location& location : batch.locations) checker.check_next(location);
+    for (const Sample& sample : batch.samples) checker.check_next(sample);
+    return checker.outcome();
+  }
+
+  /// For a batch whose two long tables are passed an entry at a time.
+  BatchChecker(const Profile& batch, std::size_t samples, std::size_t locations) noexcept
+      : batch_{&batch}, samples_{samples}, locations_{locations} {
+    check_tables();
+    check_extension(*batch.extension);
+  }
+
+  void check_next(const Location& location) noexcept {
+    require(raw(location.id) == ++locations_seen_, "id");
+    if (location.mapping != MappingId{}) require_entry(location.mapping, batch_->mappings.size());
+    require(!location.lines.empty(), "location");
+    for (const Line& line : location.lines) require_entry(line.function, batch_->functions.size());
+  }
+
+  void check_next(const Sample& sample) noexcept {
+    require(sample.values.size() == batch_->sample_types.size(), "number of values");
+    for (const std::int64_t value : sample.values) require_amounts({Nanos{value}});
+    for (const LocationId id : sample.locations) require_entry(id, locations_);
+    for (const SampleLabel& label : sample.labels)
+      require_strings({label.key, label.text, label.unit});
+  }
+
+  Result<void> outcome() const {
+    if (problem_ == nullptr) return {};
+    return Error{concat("it has a wrong ", problem_), EBADMSG};
   }
 
  private:
   /// Three days of 1024 CPUs, and far from overflow.
   static constexpr std::int64_t kLargestValue = std::int64_t{1} << 58U;
-
-  explicit BatchChecker(const Profile& batch) noexcept : batch_{&batch} {}
 
   void require(bool holds, const char* what) noexcept {
     if (!holds && problem_ == nullptr) problem_ = what;
@@ -43,9 +66,9 @@ class BatchChecker {
     }
   }
 
-  template <class Id, class Entry>
-  void require_entry(Id id, const std::vector<Entry>& table) noexcept {
-    require(raw(id) >= 1 && raw(id) <= table.size(), "reference");
+  template <class Id>
+  void require_entry(Id id, std::size_t table_size) noexcept {
+    require(raw(id) >= 1 && raw(id) <= table_size, "reference");
   }
 
   template <class Entry>
@@ -61,7 +84,6 @@ class BatchChecker {
     require(batch.extension->host.boot_time.count() < INT64_MAX - kLargestValue, "boot time");
     require_amounts({batch.duration});
     require_dense(batch.mappings);
-    require_dense(batch.locations);
     require_dense(batch.functions);
     require_strings({batch.period_type.type, batch.period_type.unit});
     for (const ValueType& type : batch.sample_types) require_strings({type.type, type.unit});
@@ -69,26 +91,9 @@ class BatchChecker {
     for (const Function& function : batch.functions) {
       require_strings({function.name, function.system_name, function.file});
     }
-    for (const Location& location : batch.locations) {
-      if (location.mapping != MappingId{}) require_entry(location.mapping, batch.mappings);
-      require(!location.lines.empty(), "location");
-      for (const Line& line : location.lines) require_entry(line.function, batch.functions);
-    }
-  }
-
-  void check_samples() noexcept {
-    const Profile& batch = *batch_;
     require(batch.sample_types.size() == 2 ||
                 (batch.extension->kind != BatchKind::cpu && !batch.sample_types.empty()),
             "list of sample types");
-    for (const Sample& sample : batch.samples) {
-      require(sample.values.size() == batch.sample_types.size(), "number of values");
-      for (const std::int64_t value : sample.values) require_amounts({Nanos{value}});
-      for (const LocationId id : sample.locations) require_entry(id, batch.locations);
-      for (const SampleLabel& label : sample.labels) {
-        require_strings({label.key, label.text, label.unit});
-      }
-    }
   }
 
   void check_extension(const Extension& extension) noexcept {
@@ -99,7 +104,7 @@ class BatchChecker {
     require(extension.mapping_kinds.size() == batch.mappings.size(), "list of mapping kinds");
     require(extension.times.samples.size() == extension.times.gaps_micros.size(), "list of times");
     for (const std::uint32_t sample : extension.times.samples) {
-      require(sample < batch.samples.size(), "sample index");
+      require(sample < samples_, "sample index");
     }
     auto micros_left = static_cast<std::uint64_t>(batch.duration.count() / 1000);
     for (const std::uint64_t gap : extension.times.gaps_micros) {
@@ -108,17 +113,20 @@ class BatchChecker {
     }
     require(extension.sequence < static_cast<std::uint64_t>(kLargestValue), "sequence number");
     for (const ProgramRecord& program : extension.programs) {
-      if (program.mapping != MappingId{}) require_entry(program.mapping, batch.mappings);
+      if (program.mapping != MappingId{}) require_entry(program.mapping, batch.mappings.size());
       require_amounts({program.info.load_time, program.unload_time,
                        program.counters.value_or(RunCounters{}).time});
     }
     for (const SourceText& source : extension.source_texts) {
-      require_entry(source.location, batch.locations);
+      require_entry(source.location, locations_);
       require_strings({source.text});
     }
   }
 
   const Profile* batch_;
+  std::size_t samples_;
+  std::size_t locations_;
+  std::size_t locations_seen_ = 0;
   const char* problem_ = nullptr;
 };
 

@@ -25,16 +25,34 @@ class MessageReader {
 
   template <class Message>
   void read_message(protozero::pbf_reader reader, Message& message) {
-    while (reader.next()) {
-      const std::uint32_t tag = reader.tag();
-      bool known = false;
-      fields(message, [&](std::uint32_t number, auto& field) {
-        if (number != tag) return;
-        known = true;
-        read(reader, field);
-      });
-      if (!known) reader.skip();
-    }
+    while (reader.next()) read_field(reader, message);
+  }
+
+  /// Reads the field at which `reader` stands into its place in `message`.
+  template <class Message>
+  void read_field(protozero::pbf_reader& reader, Message& message) {
+    const std::uint32_t tag = reader.tag();
+    bool known = false;
+    fields(message, [&](std::uint32_t number, auto& field) {
+      if (number != tag) return;
+      known = true;
+      read(reader, field);
+    });
+    if (!known) reader.skip();
+  }
+
+  /// Reads it as one more entry of a table that is not kept, into the memory of the one before.
+  template <class Message>
+  void read_entry(protozero::pbf_reader& reader, Message& entry) {
+    fields(entry, [](std::uint32_t /*number*/, auto& field) {
+      if constexpr (requires { field.clear(); }) {
+        field.clear();
+      } else {
+        field = {};
+      }
+    });
+    spend(sizeof entry);
+    read(reader, entry);
   }
 
  private:
@@ -46,10 +64,14 @@ class MessageReader {
     return reader;
   }
 
+  void spend(std::size_t bytes) {
+    spent_ += bytes;
+    if (spent_ > kMostDecodedBytes) throw TooLarge{};
+  }
+
   template <class T>
   T& grow(std::vector<T>& list) {
-    spent_ += sizeof(T);
-    if (spent_ > kMostDecodedBytes) throw TooLarge{};
+    spend(sizeof(T));
     return list.emplace_back();
   }
 
@@ -78,7 +100,7 @@ class MessageReader {
     if constexpr (Scalar<T>) {
       if (reader.wire_type() == Wire::length_delimited) {
         const auto packed = reader.get_packed_uint64();
-        if (list.empty()) list.reserve(std::min<std::size_t>(packed.size(), 1024));
+        if (list.capacity() == 0) list.reserve(std::min<std::size_t>(packed.size(), 1024));
         for (const std::uint64_t value : packed) grow(list) = static_cast<T>(value);
         return;
       }
@@ -94,18 +116,26 @@ class MessageReader {
   std::size_t spent_ = 0;
 };
 
-/// The error's code is `E2BIG` past the limit, and otherwise `EBADMSG`.
-template <class Message>
-Result<Message> decode(Bytes bytes) {
+/// Turns what `read` throws into an error, whose code is `E2BIG` past the limit, and otherwise
+/// `EBADMSG`.
+template <class Read>
+auto guard_decoding(Read read) -> decltype(read()) {
   try {
-    Message message;
-    MessageReader{}.read_message(protozero::pbf_reader{bytes.data(), bytes.size()}, message);
-    return message;
+    return read();
   } catch (const MessageReader::TooLarge&) {
     return Error{"its tables would take more than 128 MiB", E2BIG};
   } catch (const protozero::exception&) {
     return Error{"it is not valid protobuf", EBADMSG};
   }
+}
+
+template <class Message>
+Result<Message> decode(Bytes bytes) {
+  return guard_decoding([&]() -> Result<Message> {
+    Message message;
+    MessageReader{}.read_message(protozero::pbf_reader{bytes.data(), bytes.size()}, message);
+    return message;
+  });
 }
 
 }  // namespace sideband::detail
