@@ -48,7 +48,7 @@ std::uint64_t send_all(const Destination& destination, std::vector<StoredBatch> 
   for (StoredBatch& batch : batches) {
     std::this_thread::sleep_until(std::exchange(due, due + period));
     for (courier.add(std::move(batch), Origin::own); !courier.idle();) {
-      std::this_thread::sleep_until(courier.backoff().due());
+      std::this_thread::sleep_until(courier.due());
       if (courier.step().verdict->kind != Verdict::Kind::accepted && ++failures > 5)
         return failures;
     }

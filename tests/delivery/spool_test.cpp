@@ -17,7 +17,8 @@ class Spooling : public Test {
   }
 
   Scratch scratch_;
-  Spool::Place place_{scratch_.path(), "shop", "0 http://127.0.0.1:7460/v1/batches team"};
+  Spool::Place place_{scratch_.path(), "shop", "0 http://127.0.0.1:7460/v1/batches a1b2c3 team"};
+  std::uint64_t lost_ = 0;
   Log log_{Config{}};
   Outbox outbox_;
   UploadTally tally_{log_, "there", "here", [](const UploadHealth& /*change*/) {}};
@@ -26,26 +27,50 @@ class Spooling : public Test {
 TEST_F(Spooling, FormatOneStillOpensAndIsStillWritten) {
   const std::string golden = read_whole(source_path("tests/data/spool-1.spool"));
   const std::string path = place_.folder() + "/shop@12-abcdef01.spool";
-  Spool::create(place_, "12-abcdef01")->advance({42, 3});
+  const UploadProgress progress{42, 57, {{30, 2, 9, 1}, {41, 0, 1, 0}}};
+  Spool::create(place_, "12-abcdef01")->advance(progress);
   EXPECT_EQ(read_whole(path), golden);
 
   write_whole(path, golden);
-  const auto adopted = Spool::adopt(place_);
+  write_whole(scratch_ / "shop@20260101T000000Z-12-abcdef01-0000.sband", "");
+  const auto adopted = Spool::adopt(place_, lost_);
   ASSERT_TRUE(adopted);
   EXPECT_EQ(adopted->writer(), "12-abcdef01");
-  EXPECT_EQ(adopted->cursor(), (Cursor{42, 3}));
-  EXPECT_FALSE(Spool::adopt(place_)) << "it is locked";
+  EXPECT_EQ(adopted->progress(), progress);
+  EXPECT_FALSE(Spool::adopt(place_, lost_)) << "it is locked";
 }
 
 TEST_F(Spooling, AnotherDestinationsSpoolStaysAsLongAsItsRecordings) {
   ASSERT_TRUE(Spool::create({place_.dir, "shop", "elsewhere"}, "1-a"));
   const std::string recording = scratch_ / "shop@20260101T000000Z-1-a-0000.sband";
   write_whole(recording, "");
-  EXPECT_FALSE(Spool::adopt(place_));
+  EXPECT_FALSE(Spool::adopt(place_, lost_));
   EXPECT_THAT(files_in(place_.folder()), SizeIs(1));
   fs::remove(recording);
-  EXPECT_FALSE(Spool::adopt(place_));
+  EXPECT_FALSE(Spool::adopt(place_, lost_));
   EXPECT_THAT(files_in(place_.folder()), IsEmpty());
+}
+
+TEST_F(Spooling, OrphansWithoutRecordingsAreDeletedAndCounted) {
+  Spool::create(place_, "1-a")->advance({3, 7, {{1}}});
+  Spool::create(place_, "2-b")->advance({0, 2});
+  EXPECT_FALSE(Spool::adopt(place_, lost_));
+  EXPECT_EQ(lost_, 7U);
+  EXPECT_THAT(files_in(place_.folder()), IsEmpty());
+}
+
+TEST(Destinations, DifferByTenantUserAndQueryButNotByPassword) {
+  const auto identity = [](const char* url, Headers headers = {}) {
+    return Destination::from({.url = url, .headers = std::move(headers)})->identity();
+  };
+  EXPECT_EQ(identity("http://ann:old@host/"), identity("http://ann:new@HOST:80"));
+  EXPECT_EQ(identity("http://ann:old@host"),
+            identity("http://host", {{"Authorization", "Basic YW5uOnBAc3M="}}));
+  const std::set<std::string> all{
+      identity("http://host"),       identity("http://ann:x@host"),
+      identity("http://anm:x@host"), identity("http://host?t=a"),
+      identity("http://host?t=b"),   identity("http://host", {{"X-Scope-OrgID", "a"}})};
+  EXPECT_EQ(all.size(), 6U);
 }
 
 TEST_F(Spooling, MemoryKeepsTheNewestFourMebibytes) {

@@ -9,7 +9,8 @@ It prints its URL, and then answers each line of its input with one line:
   log              the requests so far, as JSON
 
 A fault is a status, `STATUS+SECONDS` with Retry-After, or one of `ok`, `reset` (in mid-body),
-`stall`, `unacknowledged` (taken, but not answered), `partial` (OTLP's) and `garbage`.
+`stall`, `unacknowledged` (taken, but not answered), `partial` (OTLP's), `page` (HTML) and
+`garbage`.
 """
 
 import argparse
@@ -87,6 +88,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
             # Some servers repeat the request's credentials.
             words = f"scripted, for {self.headers['Authorization']} at {self.path}"
             return int(status), {"Retry-After": seconds} if seconds else {}, words.encode()
+        if fault == "page":
+            return 200, {"Content-Type": "text/html"}, b"<p>Log in"
         if fault == "partial":
             return 200, {}, b"\x0a\x0b\x08\x01\x12\x07too odd"
         if fault not in ("ok", "unacknowledged"):

@@ -155,10 +155,17 @@ TEST_F(OneBackend, BatchThatIsAlwaysRateLimitedBlocksNoOther) {
   StandIn server{{"--protocol", "pyroscope"}};
   write_batches(6);
   server.tell("poison 429");
-  const Outcome outcome = upload(server.url(), {{"SIDEBAND_PROTOCOL", "pyroscope"}});
-  EXPECT_THAT(outcome.err,
-              AllOf(HasSubstr("uploaded 5 batches"), HasSubstr("1 more did not arrive")));
+  const Outcome outcome =
+      upload(server.url(), {{"SIDEBAND_PROTOCOL", "pyroscope"}}, {"--retry-for", "3"});
+  EXPECT_THAT(outcome.err, HasSubstr("stopped after 5 batches"));
   EXPECT_EQ(server.sum("fake"), 50);
+}
+
+TEST_F(OneBackend, WebPageIsNoAcknowledgement) {
+  StandIn server;
+  write_batches(1);
+  server.tell("script page");
+  EXPECT_THAT(upload(server.url()).err, HasSubstr("a web page"));
 }
 
 TEST_F(OneBackend, PartialSuccessIsCountedAndNotRetried) {

@@ -147,6 +147,38 @@ TEST_F(Outage, BatchesThatTheDiskCapDeletesAreCounted) {
             kept.begin()->second);
 }
 
+TEST_F(Outage, BatchThatAlwaysFailsIsGivenUpAcrossARestartAndNoOtherIsSentTwice) {
+  RunningCollector collector{collected_};
+  StandIn relay{{"--relay", collector.url()}};
+  relay.tell("poison 500");
+  Process first{service(relay.url())};
+  ASSERT_TRUE(eventually([&] { return batches_below(collected_).size() >= 3; }));
+  first.finish();
+  ASSERT_EQ(spools(), 1U);
+  Process second{service(relay.url())};
+  EXPECT_TRUE(
+      eventually([&] { return second.errors().find("did not reach") != std::string::npos; }));
+  second.finish();
+  EXPECT_EQ(count_of(Recording{collected_}.health().uploads.dropped, "gave_up"), 1U);
+  EXPECT_EQ(batches_below(collected_).size(), batches_below(out_).size() - 1);
+  EXPECT_THAT(run({{"curl", "-s", collector.url() + "/health"}}).out,
+              HasSubstr(R"("batches_repeated":0,)"));
+}
+
+TEST_F(Outage, WrongTokenLeavesOrphansAlone) {
+  StandIn server;
+  const Variables otlp{{"SIDEBAND_PROTOCOL", "otlp"}, {"SIDEBAND_INTERVAL", "1h"}};
+  for (const char* const answer : {"always 503+60", "always 401"}) {
+    server.tell(answer);
+    Process shop{service(server.url(), otlp)};
+    shop.read_line();
+    shop.ask("work");
+    shop.finish();
+  }
+  EXPECT_THAT(server.statuses(), ElementsAre(503, 401));
+  EXPECT_EQ(spools(), 1U);
+}
+
 TEST_F(Outage, UnwritableFolderStopsNoUpload) {
   StandIn server;
   write_whole(out_, "a file is in the way");

@@ -101,7 +101,7 @@ class UploadRun {
       if (auto batch = courier_->wants_more() ? batches_->next() : std::nullopt)
         courier_->add(std::move(*batch), Origin::own);
       if (courier_->idle()) return {};
-      std::this_thread::sleep_until(courier_->backoff().due());
+      std::this_thread::sleep_until(courier_->due());
       const Courier::Step step = courier_->step();
       if (auto going = step.verdict ? weigh(*step.verdict) : Result<void>{}; !going) return going;
       if (step.finished) count(*step.finished);
@@ -123,7 +123,7 @@ class UploadRun {
       return {};
     }
     if (!give_up_at_) give_up_at_ = now() + retry_for_;
-    if (courier_->backoff().due() > *give_up_at_) return verdict.cause;
+    if (std::max(courier_->due(), now()) > *give_up_at_) return verdict.cause;
     say_once(
         concat("trying again, for up to ", format_time(retry_for_), ": ", verdict.cause.message));
     return {};

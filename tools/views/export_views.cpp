@@ -1,6 +1,5 @@
 #include "views/export_views.hpp"
-
-#include <zlib.h>
+#include "sideband/profile/gzip.hpp"
 
 #include <algorithm>
 #include <map>
@@ -11,26 +10,6 @@
 
 namespace sideband::tool {
 namespace {
-
-Result<std::string> gzip(std::string bytes) {
-  constexpr int kGzipWindow = 15 + 16;
-  z_stream stream{};
-  if (bytes.size() > INT32_MAX) return Error{"the profile is larger than pprof's limit of 2 GiB"};
-  if (deflateInit2(&stream, Z_DEFAULT_COMPRESSION, Z_DEFLATED, kGzipWindow, 8,
-                   Z_DEFAULT_STRATEGY) != Z_OK) {
-    return system_error("gzip", ENOMEM);
-  }
-  std::string packed(::deflateBound(&stream, bytes.size()), '\0');
-  stream.next_in = reinterpret_cast<Bytef*>(bytes.data());
-  stream.avail_in = static_cast<uInt>(bytes.size());
-  stream.next_out = reinterpret_cast<Bytef*>(packed.data());
-  stream.avail_out = static_cast<uInt>(packed.size());
-  const int status = ::deflate(&stream, Z_FINISH);
-  packed.resize(stream.total_out);
-  ::deflateEnd(&stream);
-  if (status != Z_STREAM_END) return Error{"gzip failed"};
-  return packed;
-}
 
 /// The format has no way to quote its separator.
 std::string folded_name(std::string_view name) {
@@ -48,7 +27,9 @@ Result<std::string> export_pprof(Merged merged) {
     profile.strings.push_back(printable(finding));
   }
   profile.extension.reset();
-  return gzip(encode(profile));
+  std::string bytes = encode(profile);
+  if (bytes.size() > INT32_MAX) return Error{"the profile is larger than pprof's limit of 2 GiB"};
+  return gzip(std::move(bytes));
 }
 
 std::string export_folded(const Merged& merged) {

@@ -59,9 +59,22 @@ inline std::string counted(std::uint64_t count, std::string_view one, std::strin
   return concat(std::to_string(count), " ", count == 1 ? one : many);
 }
 
+inline constexpr std::string_view kBase64Digits =
+    "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+
+/// As far as `text` is base64.
+inline std::string base64_decoded(std::string_view text) {
+  std::string bytes;
+  std::uint32_t bits = 0;
+  for (std::size_t at = 0;
+       at < text.size() && kBase64Digits.find(text[at]) != std::string_view::npos; ++at) {
+    bits = bits << 6U | static_cast<std::uint32_t>(kBase64Digits.find(text[at]));
+    if (at % 4 != 0) bytes += static_cast<char>(bits >> (6 - 2 * (at % 4)));
+  }
+  return bytes;
+}
+
 inline std::string base64(std::string_view bytes) {
-  constexpr std::string_view kDigits =
-      "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
   std::string text;
   for (std::size_t at = 0; at < bytes.size(); at += 3) {
     const std::string_view group = bytes.substr(at, 3);
@@ -70,7 +83,7 @@ inline std::string base64(std::string_view bytes) {
       bits = bits << 8U | (index < group.size() ? static_cast<unsigned char>(group[index]) : 0U);
     }
     for (std::size_t index = 0; index < 4; ++index) {
-      text += index <= group.size() ? kDigits[bits >> (18 - 6 * index) & 63U] : '=';
+      text += index <= group.size() ? kBase64Digits[bits >> (18 - 6 * index) & 63U] : '=';
     }
   }
   return text;

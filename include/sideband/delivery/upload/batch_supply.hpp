@@ -6,8 +6,10 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "sideband/delivery/upload/backlog.hpp"
+#include "sideband/delivery/upload/courier.hpp"
 #include "sideband/delivery/upload/outbox.hpp"
 #include "sideband/delivery/upload/spool.hpp"
 #include "sideband/delivery/upload/upload_tally.hpp"
@@ -16,7 +18,7 @@
 namespace sideband::detail {
 
 /// Finds the next batch to upload: this process's own, from memory or else from its recordings, and
-/// when there are none, those of ended processes. It keeps the spools' cursors. For one thread.
+/// when there are none, those of ended processes. It keeps the spools up to date. For one thread.
 class BatchSupply {
  public:
   /// Without a `place` there is only memory. Orphans are first looked for within `interval`.
@@ -51,36 +53,47 @@ class BatchSupply {
   /// Gives the courier a batch, if there is one.
   void feed(Courier& courier, const GiveUp& give_up) {
     if (auto batch = next_own(give_up)) return courier.add(std::move(*batch), Origin::own);
-    while (now() >= search_at_ && !give_up() && !feed_adopted(courier, give_up)) {
+    if (courier.settings_refused() && now() >= search_at_) search_at_ = now() + search_interval_;
+    const std::size_t before = courier.in_transit(Origin::adopted).size();
+    while (now() >= search_at_ && !give_up() &&
+           courier.in_transit(Origin::adopted).size() == before) {
+      feed_adopted(courier, give_up);
     }
   }
 
-  /// Where the courier stands in this process's batches.
-  [[nodiscard]] Cursor own_cursor(const Courier& courier) const {
-    return courier.earliest(Origin::own).value_or(Cursor{next_});
+  /// All of this process's batches before this one are done with.
+  [[nodiscard]] std::uint64_t done_until(const Courier& courier) const {
+    const std::vector<InTransit> begun = courier.in_transit(Origin::own);
+    return begun.empty() ? next_ : begun.front().sequence;
   }
 
   /// Writes down how far the courier has come.
   void save(const Courier& courier) {
     keep_spool();
-    if (spool_) spool_->advance(own_cursor(courier));
-    if (orphan_) orphan_->spool.advance(courier.earliest(Origin::adopted).value_or(orphan_->next));
+    if (spool_) spool_->advance({next_, outbox_->end(), courier.in_transit(Origin::own)});
+    if (!orphan_) return;
+    UploadProgress progress = orphan_->untaken;
+    const std::vector<InTransit> taken = courier.in_transit(Origin::adopted);
+    progress.in_transit.insert(progress.in_transit.begin(), taken.begin(), taken.end());
+    orphan_->spool.advance(progress);
   }
 
   /// Call it last, once the outbox is closed.
   void finish(const Courier& courier) {
     save(courier);
-    const std::uint64_t evicted = backlog_ ? outbox_->oldest().value_or(next_) - next_ : 0;
-    const std::uint64_t left = courier.size(Origin::own) + evicted + outbox_->size();
+    const std::uint64_t waiting = backlog_ ? outbox_->end() - next_ : outbox_->size();
+    const std::uint64_t left = courier.in_transit(Origin::own).size() + waiting;
     tally_->left(left, spool_.has_value());
     if (spool_ && left == 0) spool_->remove();
   }
 
  private:
+  static constexpr unsigned kMostReadFailures = 30;
+
   struct Orphan {
     Spool spool;
     Backlog backlog;
-    Cursor next;
+    UploadProgress untaken;  ///< Without what the courier has.
   };
 
   /// A folder that cannot be written is the file sink's to report.
@@ -105,7 +118,11 @@ class BatchSupply {
       if (!in_memory) return std::nullopt;
       if (*in_memory == next_) continue;
       auto found = backlog_->from(next_, give_up);
-      if (give_up()) return std::nullopt;
+      const int code = found.error().code;
+      const bool passing = code == EMFILE || code == ENFILE || code == ENOMEM || code == EIO;
+      read_failures_ = passing ? read_failures_ + 1 : 0;
+      // The next batch brings another try.
+      if (give_up() || (passing && read_failures_ <= kMostReadFailures)) return std::nullopt;
       const bool stored = found && *found && (*found)->sequence < *in_memory;
       const std::uint64_t resumed = stored ? (*found)->sequence : *in_memory;
       count_deleted(resumed - std::exchange(next_, resumed));
@@ -114,32 +131,49 @@ class BatchSupply {
     }
   }
 
-  /// False if the orphan in hand is done with, and there may be another.
-  bool feed_adopted(Courier& courier, const GiveUp& give_up) {
-    if (!orphan_) adopt();
-    auto found =
-        orphan_ ? orphan_->backlog.from(orphan_->next.sequence, give_up) : Error{"there is none"};
-    if (found && *found) {
-      const std::uint64_t sequence = (*found)->sequence;
-      const Cursor from = std::exchange(orphan_->next, {sequence + 1});
-      count_deleted(sequence - from.sequence);
-      courier.add(std::move(**found), Origin::adopted,
-                  sequence == from.sequence ? from.requests : 0);
-      return true;
+  /// Whether the orphan had another batch to give. An error means that it may have one later.
+  Result<bool> feed_from(Orphan& orphan, Courier& courier, const GiveUp& give_up) {
+    UploadProgress& left = orphan.untaken;
+    auto found = orphan.backlog.from(
+        left.in_transit.empty() ? left.next : left.in_transit.front().sequence, give_up);
+    if (!found) return found.error();
+    if (!*found) {
+      count_deleted(left.unsent());
+      left = {std::max(left.next, left.end), left.end};
+      return false;
     }
-    const bool in_transit = courier.earliest(Origin::adopted).has_value();
-    const bool removed = found && !in_transit && orphan_->spool.remove();
+    const std::uint64_t sequence = (*found)->sequence;
+    count_deleted(std::erase_if(left.in_transit,
+                                [&](const InTransit& at) { return at.sequence < sequence; }));
+    if (sequence >= left.next) {
+      count_deleted(sequence - std::exchange(left.next, sequence + 1));
+      courier.add(std::move(**found), Origin::adopted);
+    } else if (!left.in_transit.empty() && left.in_transit.front().sequence == sequence) {
+      courier.add(std::move(**found), Origin::adopted, left.in_transit.front());
+      left.in_transit.erase(left.in_transit.begin());
+    }
+    return true;
+  }
+
+  /// Sets when to come back, unless there may be more at once.
+  void feed_adopted(Courier& courier, const GiveUp& give_up) {
+    if (!orphan_) adopt();
+    const Result<bool> more = orphan_ ? feed_from(*orphan_, courier, give_up) : Error{};
+    if (more && *more) return;
+    const bool in_transit = !courier.in_transit(Origin::adopted).empty();
+    const bool removed = more && !in_transit && orphan_->spool.remove();
     if (!in_transit) orphan_.reset();
     if (!removed) search_at_ = now() + search_interval_;
-    return !removed;
   }
 
   void adopt() {
-    auto spool = Spool::adopt(*place_);
+    std::uint64_t lost = 0;
+    auto spool = Spool::adopt(*place_, lost);
+    count_deleted(lost);
     if (!spool) return;
     Backlog backlog{place_->dir, place_->service, spool->writer()};
-    const Cursor next = spool->cursor();
-    orphan_ = {std::move(*spool), std::move(backlog), next};
+    UploadProgress progress = spool->progress();
+    orphan_ = {std::move(*spool), std::move(backlog), std::move(progress)};
   }
 
   Outbox* outbox_;
@@ -150,6 +184,7 @@ class BatchSupply {
   Instant search_at_;
 
   std::uint64_t next_ = 0;
+  unsigned read_failures_ = 0;
   std::optional<Backlog> backlog_;
   std::optional<Spool> spool_;
   std::optional<Orphan> orphan_;

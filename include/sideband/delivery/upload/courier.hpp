@@ -1,26 +1,21 @@
 #pragma once
 
 #include <algorithm>
-#include <compare>
+#include <chrono>
 #include <cstdint>
 #include <list>
 #include <optional>
 #include <string_view>
+#include <tuple>
 #include <utility>
+#include <vector>
 
 #include "sideband/delivery/http/client.hpp"
 #include "sideband/delivery/upload/backoff.hpp"
 #include "sideband/delivery/upload/parcel.hpp"
+#include "sideband/delivery/upload/progress.hpp"
 
 namespace sideband::detail {
-
-/// How far a stream of batches has been delivered.
-struct Cursor {
-  std::uint64_t sequence = 0;  ///< All batches before this one are done with.
-  std::uint32_t requests = 0;  ///< And so are this many of its requests.
-
-  auto operator<=>(const Cursor&) const = default;
-};
 
 /// Whose batch it is: this process's, or one that has ended.
 enum class Origin : std::uint8_t { own, adopted };
@@ -28,8 +23,8 @@ enum class Origin : std::uint8_t { own, adopted };
 /// Delivers batches, one try at a time. For one thread.
 ///
 /// An error does not say whether the server is in trouble or will never take this batch. So after
-/// three failures the next batch gets a turn, and a batch is given up only if it keeps failing
-/// while others succeed.
+/// three failures a batch is suspect, and the next one is sent right after each of its tries. Only
+/// if that one succeeds does the failure count as a strike against the batch.
 class Courier {
  public:
   /// A batch that the courier is done with.
@@ -52,71 +47,101 @@ class Courier {
   Result<void> prepare() { return client_.prepare(); }
 
   [[nodiscard]] const Destination& destination() const noexcept { return destination_; }
-  [[nodiscard]] Backoff& backoff() noexcept { return backoff_; }
   [[nodiscard]] bool idle() const noexcept { return jobs_.empty(); }
 
-  [[nodiscard]] std::size_t size(Origin origin) const noexcept {
-    return static_cast<std::size_t>(std::count_if(
-        jobs_.begin(), jobs_.end(), [&](const Job& job) { return job.origin == origin; }));
-  }
+  /// Whether the last answer said that the URL or the credentials are wrong.
+  [[nodiscard]] bool settings_refused() const noexcept { return settings_refused_; }
 
   [[nodiscard]] bool wants_more() const noexcept {
-    return jobs_.size() < kMostJobs && std::all_of(jobs_.begin(), jobs_.end(), &Courier::set_aside);
+    return jobs_.size() < kMostInTransit &&
+           std::all_of(jobs_.begin(), jobs_.end(), &Courier::suspect);
   }
 
-  /// It gets the next try. The first `done` of its requests are left out.
-  void add(StoredBatch batch, Origin origin, std::uint32_t done = 0) {
-    const std::uint64_t sequence = batch.sequence;
-    jobs_.push_front({Parcel::wrap(std::move(batch), destination_, done), origin, sequence});
+  /// When the next step should be.
+  [[nodiscard]] Instant due() const noexcept { return comparing() ? Instant{} : backoff_.due(); }
+
+  /// Lets it come as soon as the server allows.
+  void hurry() noexcept { backoff_.hurry(); }
+
+  /// `history` is what another process had done with the batch.
+  void add(StoredBatch batch, Origin origin, InTransit history = {}) {
+    history.sequence = batch.sequence;
+    jobs_.push_back(
+        {Parcel::wrap(std::move(batch), destination_, history.requests), origin, history});
   }
 
-  /// The earliest of its batches from `origin`.
-  [[nodiscard]] std::optional<Cursor> earliest(Origin origin) const {
-    std::optional<Cursor> found;
+  /// Its batches from `origin`, in order.
+  [[nodiscard]] std::vector<InTransit> in_transit(Origin origin) const {
+    std::vector<InTransit> found;
     for (const Job& job : jobs_) {
-      const Cursor at{job.sequence, job.parcel ? job.parcel->done() : 0};
-      if (job.origin == origin && (!found || at < *found)) found = at;
+      if (job.origin == origin) found.push_back(job.state);
     }
     return found;
   }
 
   /// Makes one request, whether it is due or not. There is a batch.
   Step step() {
-    Job& job = jobs_.front();
-    if (!job.parcel) job.spoil("unreadable", job.parcel.error());
+    Job* const compared = comparing() ? just_failed_ : nullptr;
+    just_failed_ = nullptr;
+    const auto job = choose(compared);
+    if (!job->parcel) job->spoil("unreadable", job->parcel.error());
     Step step;
-    if (job.parcel && !job.parcel->empty()) step.verdict = attempt(job);
-    if (!job.parcel || job.parcel->empty()) {
-      step.finished = {job.origin, job.sequence, job.dropped, job.cause};
-      jobs_.pop_front();
-    } else if (set_aside(job)) {
-      jobs_.splice(jobs_.end(), jobs_, jobs_.begin());
+    if (!job->finished()) step.verdict = attempt(*job, compared);
+    if (job->parcel) job->state.requests = job->parcel->done();
+    if (job->finished()) {
+      step.finished = {job->origin, job->state.sequence, job->dropped, job->cause};
+      jobs_.erase(job);
     }
     return step;
   }
 
  private:
-  static constexpr std::size_t kMostJobs = 4;
-  static constexpr unsigned kTriesInATurn = 3;
-
   struct Job {
     Result<Parcel> parcel;
     Origin origin;
-    std::uint64_t sequence;
-    unsigned failures = 0;   ///< Since anything last succeeded.
-    unsigned overtaken = 0;  ///< How often another succeeded while this one was set aside.
+    InTransit state;
+    Instant tried = {};
+    Instant rested = {};     ///< When a suspect may hold the others up again.
+    unsigned overtaken = 0;  ///< How often it failed though the try before had succeeded.
     std::string_view dropped = {};
     Error cause = {};
+
+    [[nodiscard]] bool finished() const noexcept { return !parcel || parcel->empty(); }
 
     void spoil(std::string_view reason, const Error& error) {
       dropped = reason;
       cause = error;
     }
+
+    void start_afresh() noexcept { state.failures = state.strikes = overtaken = 0; }
   };
 
-  static bool set_aside(const Job& job) noexcept { return job.failures >= kTriesInATurn; }
+  static bool suspect(const Job& job) noexcept { return job.state.failures >= 3; }
 
-  Verdict attempt(Job& job) {
+  /// Whether a suspect has only just failed, and there is another batch to compare it with.
+  [[nodiscard]] bool comparing() const noexcept {
+    return just_failed_ != nullptr && jobs_.size() > 1 &&
+           now() < just_failed_->tried + std::chrono::seconds{1};
+  }
+
+  /// After a wait the oldest suspect goes first, so that a rate limit does not always hit the same
+  /// batch. Where the server names the wait, nothing can be compared, and batches take turns.
+  std::list<Job>::iterator choose(const Job* compared) {
+    if (compared == nullptr && !told_to_wait_) {
+      const auto rested = std::find_if(jobs_.begin(), jobs_.end(), [](const Job& job) {
+        return suspect(job) && job.rested <= now();
+      });
+      if (rested != jobs_.end()) return rested;
+    }
+    const auto rank = [&](const Job& job) {
+      return std::tuple{&job == compared, suspect(job), job.tried};
+    };
+    return std::min_element(jobs_.begin(), jobs_.end(), [&](const Job& left, const Job& right) {
+      return rank(left) < rank(right);
+    });
+  }
+
+  Verdict attempt(Job& job, Job* compared) {
     Parcel& parcel = *job.parcel;
     static_cast<void>(destination_.read_headers());
     Headers headers = destination_.headers();
@@ -127,49 +152,63 @@ class Courier {
                                       .cause = reply.error(),
                                       .sent = client_.connected(),
                                       .wrong_settings = reply.error().code == EPROTO};
-    switch (verdict.kind) {
-      case Verdict::Kind::accepted: accept(job, *reply); break;
-      case Verdict::Kind::refused: refuse(job, verdict); break;
-      case Verdict::Kind::retry: postpone(job, verdict); break;
+    job.tried = now();
+    told_to_wait_ = verdict.retry_after.has_value();
+    settings_refused_ = verdict.wrong_settings;
+    if (verdict.kind == Verdict::Kind::accepted) {
+      parcel.accept(*reply);
+      job.start_afresh();
+      backoff_.succeeded();
+      if (compared != nullptr) ++compared->state.strikes;
+    } else if (verdict.kind == Verdict::Kind::refused) {
+      refuse(job, verdict);
+    } else {
+      postpone(job, verdict, compared != nullptr);
     }
+    last_accepted_ = verdict.kind == Verdict::Kind::accepted;
     return verdict;
   }
 
-  void accept(Job& job, const Reply& reply) {
-    job.parcel->accept(reply);
-    backoff_.succeeded();
-    job.failures = job.overtaken = 0;
-    for (Job& other : jobs_) {
-      if (set_aside(other)) ++other.overtaken;
-      other.failures = 0;
-    }
-  }
-
-  static void refuse(Job& job, const Verdict& verdict) {
+  void refuse(Job& job, const Verdict& verdict) {
+    // A wrong token must not empty a long backlog in a moment.
+    if (verdict.wrong_settings) backoff_.failed(verdict.retry_after);
     if (verdict.status != 413 || !job.parcel->halve()) drop_request(job, "refused", verdict.cause);
   }
 
-  void postpone(Job& job, const Verdict& verdict) {
-    backoff_.failed(verdict.retry_after);
-    if (verdict.sent) ++job.failures;
-    // This is how Pyroscope refuses a profile that it cannot parse, or that exceeds its burst.
-    const bool typical = !verdict.retry_after && (verdict.status == 429 || verdict.status == 500);
-    const bool singled_out = set_aside(job) && job.overtaken >= (typical ? 3U : 6U);
-    // If every place is taken by such a batch, nothing can overtake them.
-    const bool jammed = typical && jobs_.size() == kMostJobs && job.failures >= 10;
-    if (singled_out || jammed) drop_request(job, "gave_up", verdict.cause);
+  void postpone(Job& job, const Verdict& verdict, bool is_comparison) {
+    if (!is_comparison || verdict.retry_after) backoff_.failed(verdict.retry_after);
+    if (!verdict.sent || verdict.wrong_settings) return;
+    job.state.failures = std::min(job.state.failures + 1, 999U);
+    if (last_accepted_) ++job.overtaken;
+    if (hopeless(job, verdict)) return drop_request(job, "gave_up", verdict.cause);
+    job.rested = now() + std::chrono::milliseconds{125 << std::min(job.state.strikes, 8U)};
+    if (suspect(job) && !is_comparison && !verdict.retry_after) just_failed_ = &job;
+  }
+
+  [[nodiscard]] bool hopeless(const Job& job, const Verdict& verdict) const noexcept {
+    // A server that is short of capacity does take small batches before large ones.
+    if (job.state.strikes >= (verdict.status == 429 ? 12U : 5U) || job.overtaken >= 200)
+      return true;
+    // With every place taken, no batch is left to compare with.
+    const bool may_be_about_batch =
+        !verdict.retry_after && (verdict.status == 429 || verdict.status == 500);
+    return may_be_about_batch && jobs_.size() == kMostInTransit && job.state.failures >= 120;
   }
 
   static void drop_request(Job& job, std::string_view reason, const Error& cause) {
     job.spoil(job.parcel->only_parts_left() ? "parts_refused" : reason, cause);
     job.parcel->skip();
-    job.failures = job.overtaken = 0;
+    job.start_afresh();
   }
 
   Destination destination_;
   HttpClient client_;
   Backoff backoff_;
   std::list<Job> jobs_;
+  Job* just_failed_ = nullptr;
+  bool told_to_wait_ = false;
+  bool last_accepted_ = false;
+  bool settings_refused_ = false;
 };
 
 }  // namespace sideband::detail

@@ -51,7 +51,15 @@ class Destination {
 
   /// Equal for two destinations if a batch for one belongs at the other. It holds no secret.
   [[nodiscard]] std::string identity() const {
+    std::string_view authorization = find_header(headers_, "authorization");
+    const bool basic = lowercase(take_until(authorization, ' ')) == "basic";
+    const std::string credentials = basic ? base64_decoded(trim(authorization)) : "";
+    // The user and the query may name a tenant or be a secret: 24 bits tell the one and keep the
+    // other.
+    const std::string account =
+        concat(credentials.substr(0, credentials.find(':')), ":", route_.server.query);
     return concat(std::to_string(raw(protocol_)), " ", route_.server.shown(), " ",
+                  hex_bytes(content_key(content_key(account)).substr(13)), " ",
                   find_header(headers_, "x-scope-orgid"));
   }
 

@@ -41,6 +41,7 @@ class Outbox {
   std::vector<Entry> push(Entry entry, std::optional<Waiter> waiter) {
     const std::lock_guard lock{mutex_};
     if (waiter) news_.waiters.push_back(std::move(*waiter));
+    end_ = entry.batch.sequence + 1;
     bytes_ += entry.batch.weight();
     entries_.push_back(std::move(entry));
     std::vector<Entry> evicted;
@@ -68,6 +69,12 @@ class Outbox {
     const std::lock_guard lock{mutex_};
     if (entries_.empty() || entries_.front().batch.sequence > most) return std::nullopt;
     return take_front().batch;
+  }
+
+  /// One more than the number of the last batch that was pushed.
+  [[nodiscard]] std::uint64_t end() const {
+    const std::lock_guard lock{mutex_};
+    return end_;
   }
 
   [[nodiscard]] std::size_t size() const {
@@ -100,6 +107,7 @@ class Outbox {
   std::condition_variable changed_;
   std::deque<Entry> entries_;
   std::size_t bytes_ = 0;
+  std::uint64_t end_ = 0;
   News news_;
   bool rung_ = false;
 };

@@ -10,11 +10,11 @@
 #include <vector>
 
 #include "sideband/delivery/upload/destination.hpp"
-#include "sideband/delivery/upload/gzip.hpp"
 #include "sideband/delivery/upload/pyroscope.hpp"
 #include "sideband/delivery/upload/verdict.hpp"
 #include "sideband/profile/batch_frame.hpp"
 #include "sideband/profile/encode.hpp"
+#include "sideband/profile/gzip.hpp"
 
 namespace sideband::detail {
 

@@ -5,14 +5,15 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <chrono>
+#include <algorithm>
 #include <optional>
 #include <set>
 #include <string>
 #include <utility>
 
 #include "sideband/delivery/recording_folder.hpp"
-#include "sideband/delivery/upload/courier.hpp"
+#include "sideband/delivery/upload/progress.hpp"
+#include "sideband/os/random.hpp"
 
 namespace sideband::detail {
 
@@ -47,30 +48,42 @@ class Spool {
     return spool;
   }
 
-  /// One whose process has ended, for the same place. It also deletes the service's spools for any
-  /// destination whose recordings are all gone.
-  static std::optional<Spool> adopt(const Place& place) {
-    const auto names = list_folder(place.folder());
-    if (!names) return std::nullopt;
+  /// One whose process has ended, for the same place. It also deletes the service's orphans whose
+  /// recordings are all gone, and adds the unsent batches of those for this place to `lost`.
+  static std::optional<Spool> adopt(const Place& place, std::uint64_t& lost) {
+    auto names = list_folder(place.folder());
+    if (!names || names->empty()) return std::nullopt;
+    // One that cannot be finished must not always come first.
+    const auto start =
+        static_cast<std::ptrdiff_t>(load<std::uint64_t>(random_bytes()) % names->size());
+    std::rotate(names->begin(), names->begin() + start, names->end());
+
     const std::string prefix = recording_prefix(place.service);
     std::optional<std::set<std::string>> writers;
+    std::optional<Spool> adopted;
     for (const std::string& name : *names) {
       if (!name.starts_with(prefix) || !name.ends_with(kSuffix)) continue;
       Spool spool{place, name.substr(prefix.size(), name.size() - prefix.size() - kSuffix.size())};
       if (!spool.take_over()) continue;
-      if (spool.read()) return spool;
-      if (!writers) writers = writers_of_recordings(place.dir, place.service);
-      if (writers && !writers->contains(spool.writer_)) spool.remove();
+      const bool ours = spool.read();
+      // Its process may have been alive at the last listing.
+      if (!writers || !writers->contains(spool.writer_))
+        writers = writers_of_recordings(place.dir, place.service);
+      if (writers && !writers->contains(spool.writer_)) {
+        lost += spool.remove() ? spool.progress_.unsent() : 0;
+      } else if (ours && !adopted) {
+        adopted = std::move(spool);
+      }
     }
-    return std::nullopt;
+    return adopted;
   }
 
   [[nodiscard]] const std::string& writer() const noexcept { return writer_; }
-  [[nodiscard]] Cursor cursor() const noexcept { return cursor_; }
+  [[nodiscard]] const UploadProgress& progress() const noexcept { return progress_; }
 
-  /// If the disk fails, the old cursor stays, and a successor sends some batches again.
-  void advance(Cursor cursor) {
-    if (std::exchange(cursor_, cursor) != cursor && write()) ::fdatasync(file_.get());
+  /// If the disk fails, the old progress stays, and a successor sends some batches again.
+  void advance(const UploadProgress& progress) {
+    if (std::exchange(progress_, progress) != progress && write()) ::fdatasync(file_.get());
   }
 
   /// For when nothing is left to send. Returns whether it worked.
@@ -84,7 +97,8 @@ class Spool {
 
  private:
   static constexpr std::string_view kSuffix = ".spool";
-  static constexpr std::string_view kStart = "sideband-spool 1\nnext ";
+  static constexpr std::string_view kStart = "sideband-spool 1\n";
+  static constexpr std::size_t kProgressWidth = 480;
 
   Spool(const Place& place, std::string writer)
       : writer_{std::move(writer)},
@@ -100,10 +114,11 @@ class Spool {
     return file && lock() && exists();
   }
 
-  /// The cursor has a fixed width, and lies in the first sector, so a change is never torn.
+  /// The progress has a fixed width, and lies in the first sector, so a change is never torn.
   [[nodiscard]] bool write() const {
-    const std::string text = concat(kStart, zero_padded(cursor_.sequence, 20), " ",
-                                    zero_padded(cursor_.requests, 10), ending_);
+    std::string line = progress_.text();
+    line.resize(kProgressWidth, ' ');
+    const std::string text = concat(kStart, line, ending_);
     return ::pwrite(file_.get(), text.data(), text.size(), 0) == static_cast<ssize_t>(text.size());
   }
 
@@ -113,18 +128,16 @@ class Spool {
     std::string_view text = content;
     if (!text.starts_with(kStart) || !text.ends_with(ending_)) return false;
     text.remove_prefix(kStart.size());
-    const auto sequence = parse_unsigned(take_until(text, ' '));
-    const auto requests = parse_unsigned(take_until(text, '\n'));
-    if (!sequence || !requests) return false;
-    cursor_ = {*sequence, static_cast<std::uint32_t>(*requests)};
-    return true;
+    const auto progress = UploadProgress::parse(trim(take_until(text, '\n')));
+    if (progress) progress_ = *progress;
+    return progress.has_value();
   }
 
   std::string writer_;
   std::string path_;
   std::string ending_;
   Descriptor file_;
-  Cursor cursor_;
+  UploadProgress progress_;
 };
 
 }  // namespace sideband::detail

@@ -28,7 +28,7 @@ class Uploader {
     for (Instant wake_at = now();; after_work()) {
       take(outbox_->await(wake_at));
       if (courier_->wants_more() && !out_of_time()) supply_->feed(*courier_, out_of_time);
-      const Instant due = courier_->idle() ? Instant::max() : courier_->backoff().due();
+      const Instant due = courier_->idle() ? Instant::max() : courier_->due();
       if (std::max(due, now()) >= end() && closed_) break;
       if (due <= now() && !out_of_time()) {
         step();
@@ -46,7 +46,7 @@ class Uploader {
 
   /// A flush or an exit is worth a try out of turn.
   void take(Outbox::News news) {
-    if (!news.waiters.empty() || news.closed != closed_) courier_->backoff().hurry();
+    if (!news.waiters.empty() || news.closed != closed_) courier_->hurry();
     if (news.closed != closed_) supply_->hurry();
     closed_ = news.closed;
     for (Outbox::Waiter& waiter : news.waiters) waiters_.push_back(std::move(waiter));
@@ -57,6 +57,7 @@ class Uploader {
   /// Returns when to wake.
   Instant rest(Instant due, bool out_of_time) {
     const Instant latest = now() + std::chrono::hours{1};
+    supply_->save(*courier_);
     if (!courier_->idle()) tell_all(failure_);
     if (out_of_time) return latest;
     return std::min({due, courier_->wants_more() ? supply_->due() : latest, latest});
@@ -92,7 +93,7 @@ class Uploader {
   }
 
   void tell_satisfied() {
-    const std::uint64_t reached = supply_->own_cursor(*courier_).sequence;
+    const std::uint64_t reached = supply_->done_until(*courier_);
     std::erase_if(waiters_, [&](const Outbox::Waiter& waiter) {
       if (waiter.sequence >= reached) return false;
       waiter.tell(refused_ == waiter.sequence ? failure_ : Result<void>{});

@@ -45,9 +45,15 @@ inline std::string_view advice_for(int status) noexcept {
 inline Verdict judge(const Destination& destination, const Reply& reply) {
   const bool otlp = destination.protocol() == UploadProtocol::otlp;
   const auto rejection = otlp && reply.successful() ? otlp_rejection(reply.body) : std::nullopt;
+  const std::string_view type = find_header(reply.headers, "content-type");
+  if (reply.successful() && type.starts_with("text/html") && !reply.body.empty()) {
+    return {.kind = Verdict::Kind::retry,
+            .cause = {"the answer is a web page, perhaps to log in; check SIDEBAND_URL", EAGAIN},
+            .status = reply.status,
+            .wrong_settings = true};
+  }
   if (reply.successful() && !rejection) return {.status = reply.status};
 
-  const std::string_view type = find_header(reply.headers, "content-type");
   std::string words = type.starts_with("text/html") ? "" : reply.body;
   if (type.ends_with("protobuf")) words = otlp_message(reply.body);
   words = utf8_prefix(trim(destination.scrubbed(rejection.value_or(words))), 200);

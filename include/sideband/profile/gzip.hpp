@@ -9,12 +9,12 @@
 
 namespace sideband::detail {
 
-/// The same input always gives the same output.
+/// For up to 2 GiB. The same input always gives the same output.
 inline std::string gzip(std::string bytes) {
   constexpr int kGzipWindow = 15 + 16;
   z_stream stream{};
-  if (::deflateInit2_(&stream, Z_BEST_SPEED, Z_DEFLATED, kGzipWindow, 8, Z_DEFAULT_STRATEGY,
-                      ZLIB_VERSION, sizeof stream) != Z_OK) {
+  if (::deflateInit2_(&stream, Z_DEFAULT_COMPRESSION, Z_DEFLATED, kGzipWindow, 8,
+                      Z_DEFAULT_STRATEGY, ZLIB_VERSION, sizeof stream) != Z_OK) {
     throw std::bad_alloc{};
   }
   std::string packed(::deflateBound(&stream, bytes.size()), '\0');
