@@ -29,6 +29,12 @@ TEST(Table, FitsItsWidthWithoutSplittingACharacter) {
   EXPECT_EQ(table.render(20), "    n  name\n  100  éééééééééé...\n");
 }
 
+TEST(Table, NameThatIsLongEvenInBriefKeepsItsStart) {
+  tool::Table table{{{"function", tool::Table::Fit::function}}};
+  table.add({"workload::matching(double)::{lambda()#1}::operator()() const [clone .constprop.0]"});
+  EXPECT_THAT(table.render(120), HasSubstr("workload::matching::{lambda#1}::operator() const"));
+}
+
 TEST(RangeSet, JoinsWhatTouches) {
   tool::RangeSet set;
   for (const std::uint64_t value : {5U, 1U, 3U, 2U, 3U}) set.add(value, value + 1);

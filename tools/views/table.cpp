@@ -79,7 +79,8 @@ std::string Table::render(std::size_t width) const {
   std::string text;
   for (const auto& row : fitted.rows_) {
     for (std::size_t at = 0; at < row.size(); ++at) {
-      text.append(kGap, ' ').append(fit(row[at], columns_[at].fit, tight[at]));
+      const Fit padding = columns_[at].fit == Fit::number ? Fit::number : Fit::text;
+      text.append(kGap, ' ').append(fit(row[at], padding, tight[at]));
     }
     text.erase(text.find_last_not_of(' ') + 1).push_back('\n');
   }
