@@ -13,8 +13,8 @@ tools=("${agent[@]}" ninja-build libcli11-dev nlohmann-json3-dev libcapstone-dev
 examples=("${tools[@]}" clang)
 tests=("${examples[@]}" libgtest-dev libgmock-dev libbenchmark-dev git lld mold zstd golang-go
   protobuf-compiler redis-server redis-tools libxdp1 libc6-dbg bpftool tmux iproute2 util-linux
-  python3 openssl strace curl)
-ci=("${tests[@]}" clang-format clang-tidy shellcheck flake8)
+  python3 openssl strace curl nginx)
+ci=("${tests[@]}" clang-format clang-tidy shellcheck flake8 qemu-system-x86 busybox-static cpio)
 
 case "${1:-tools}" in
   agent) wanted=("${agent[@]}") ;;
@@ -50,3 +50,10 @@ echo "Installing ${missing[*]}" >&2
 "${as_root[@]}" apt-get update -qq
 "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
   apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+
+# Debian starts servers when it installs them. The tests run their own, on loopback.
+for server in nginx redis-server; do
+  if [[ " ${missing[*]} " == *" $server "* ]] && [ -d /run/systemd/system ]; then
+    "${as_root[@]}" systemctl disable --now "$server"
+  fi
+done

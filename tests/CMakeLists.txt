@@ -46,10 +46,13 @@ add_executable(system_tests
   system/bpf_sharing_test.cpp
   system/bpf_test.cpp
   system/bpf_views_test.cpp
+  system/fork_test.cpp
   system/host_test.cpp
   system/modules_test.cpp
+  system/privileges_test.cpp
   system/real_input_test.cpp
   system/stacks_test.cpp
+  system/timers_test.cpp
   upload/backends_test.cpp
   upload/collect_test.cpp
   upload/outage_test.cpp

@@ -21,13 +21,14 @@
 namespace sideband::inline v0_1_0 {
 
 /// Profiles this process for as long as it lives. The destructor writes the last batch and stops,
-/// within a second. In a forked child the object is inert, and the child may start its own.
+/// within a second. In a forked child the object is that child's agent; under `ForkMode::ignore` it
+/// is inert, and the child may start its own.
 ///
 /// `flush` and `health` may be called from any thread. Nothing here throws.
 class Agent {
  public:
   /// Returns once all threads are being sampled. It fails for a wrong `config`, if the process has
-  /// an agent already, or if perf events are denied. A folder or collector that cannot be
+  /// an agent already, or if no sampler works. A folder or collector that cannot be
   /// reached is no failure: the agent logs it and keeps trying.
   static Result<Agent> start(const Config& config) noexcept {
     try {

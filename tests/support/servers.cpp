@@ -1,5 +1,9 @@
 #include "support/servers.hpp"
 
+#include <arpa/inet.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
 #include <chrono>
 #include <csignal>
 #include <stdexcept>
@@ -14,6 +18,16 @@ std::vector<std::string> joined(std::vector<std::string> first,
 }
 
 }  // namespace
+
+std::string free_port() {
+  const int fd = ::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  sockaddr_in address{AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}};
+  socklen_t size = sizeof address;
+  auto* const generic = reinterpret_cast<sockaddr*>(&address);
+  EXPECT_TRUE(::bind(fd, generic, size) == 0 && ::getsockname(fd, generic, &size) == 0);
+  ::close(fd);
+  return std::to_string(ntohs(address.sin_port));
+}
 
 StandIn::StandIn(const std::vector<std::string>& options)
     : process_{{joined({"/usr/bin/python3", "-B", source_path("tests/servers/stand_in.py")},

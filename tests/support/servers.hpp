@@ -13,6 +13,9 @@
 
 namespace sideband::test {
 
+/// A port on loopback that nobody had a moment ago.
+std::string free_port();
+
 /// servers/stand_in.py, which describes the commands.
 class StandIn {
  public:

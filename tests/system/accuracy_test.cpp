@@ -1,5 +1,7 @@
 // The known-shares workload, with and without privilege.
 
+#include <sys/syscall.h>
+
 #include <iostream>
 
 #include "support/recording.hpp"
@@ -55,6 +57,26 @@ TEST(Accuracy, SharesAndTotalMatchTheWorkload) {
   }),
             200)
       << recording.describe();
+}
+
+TEST(Accuracy, TimersInALockedDownContainerMatchTheWorkload) {
+  const Scratch scratch;
+  Launch launch =
+      profiled({scratch.copy_in(workload_path("shares")), "4"}, scratch / "out",
+               {{"LD_PRELOAD", scratch.copy_in(preload_path())}, {"SIDEBAND_BPF", "auto"}});
+  launch.unprivileged = true;
+  launch.denied_calls = {SYS_perf_event_open, SYS_bpf, SYS_io_uring_setup, SYS_unshare};
+  const Outcome outcome = run(launch);
+  ASSERT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_EQ(count_lines(outcome.err), 1U) << outcome.err;
+  EXPECT_THAT(outcome.err, AllOf(HasSubstr("sampling with timers"), HasSubstr("seccomp")));
+  const Recording recording{scratch / "out"};
+  EXPECT_EQ(recording.health().sampler, "timer");
+  expect_known_shares(recording);
+  const double ratio = sampled_micros(recording) / std::stod(outcome.out);
+  std::cout << "sampled over getrusage: " << ratio << ", at " << recording.health().rate_achieved
+            << " Hz\n";
+  EXPECT_NEAR(ratio, 1, 0.1);
 }
 
 TEST(Accuracy, DefaultRateGivesTheTrueTotal) {

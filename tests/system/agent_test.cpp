@@ -214,7 +214,26 @@ TEST_F(AgentApi, LossesOutliveTheBatchesThatWereToReportThem) {
   EXPECT_EQ(written.samples + count_of(sum.samples_lost, "write_failed"), sum.samples);
 }
 
-TEST_F(AgentApi, ForkedChildCannotTouchTheParentsButMayStartItsOwn) {
+TEST_F(AgentApi, InAFollowedChildItIsThatChildsAgent) {
+  std::optional agent{Agent::start(config_)};
+  ASSERT_TRUE(*agent);
+  const pid_t child = ::fork();
+  if (child == 0) {
+    const bool works = (*agent)->flush() && Agent::start(config_).error().code == EALREADY;
+    new_thread_work();
+    agent.reset();
+    ::_exit(works ? 0 : 1);
+  }
+  int status = -1;
+  ::waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+  const Recording recording{scratch_.path()};
+  EXPECT_GT(recording.count("new_thread_work"), 30);
+  EXPECT_THAT(recording.merged().processes, ElementsAre(Field(&tool::ProcessName::pid, child)));
+}
+
+TEST_F(AgentApi, IgnoredChildCannotTouchTheParentsButMayStartItsOwn) {
+  config_.fork = ForkMode::ignore;
   std::optional agent{Agent::start(config_)};
   ASSERT_TRUE(*agent);
   const pid_t child = ::fork();

@@ -81,17 +81,6 @@ TEST_F(Host, MayCloseEveryDescriptorOfASharedTable) {
   for (int fd = 0; fd < 50; ++fd) EXPECT_EQ(read_whole(scratch_ / std::to_string(fd)), "host data");
 }
 
-TEST_F(Host, ForkedChildrenLeaveTheParentsAgentAlone) {
-  EXPECT_EQ(run(host("fork")).status, 0);
-  const Recording recording{out_};
-  EXPECT_GT(recording.count("workload::after"), 250);
-  EXPECT_EQ(recording.count("workload::in_child"), 0);
-  std::uint64_t expected = 0;
-  for (const Profile& batch : read_stored(out_).batches) {
-    EXPECT_EQ(batch.extension->sequence, expected++);
-  }
-}
-
 TEST_F(Host, EndsWithItsLastThread) {
   const Outcome outcome = run(host("pthread_exit"));
   EXPECT_EQ(outcome.status, 0);
@@ -135,7 +124,7 @@ TEST_F(Host, MisspeltSwitchIsNamed) {
 }
 
 TEST_F(Host, DeniedPerfEventsGiveOneMessage) {
-  Launch launch = host("exit42");
+  Launch launch = host("exit42", {{"SIDEBAND_SAMPLER", "perf"}});
   launch.denied_calls = {SYS_perf_event_open};
   const Outcome outcome = run(launch);
   EXPECT_EQ(outcome.status, 42);

@@ -1,7 +1,5 @@
 // Programs and readers that we did not write.
 
-#include <arpa/inet.h>
-#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -10,20 +8,10 @@
 #include <nlohmann/json.hpp>
 #include <sstream>
 
-#include "support/recording.hpp"
+#include "support/servers.hpp"
 
 namespace sideband::test {
 namespace {
-
-std::string free_port() {
-  const int fd = ::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-  sockaddr_in address{AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}};
-  socklen_t size = sizeof address;
-  auto* const generic = reinterpret_cast<sockaddr*>(&address);
-  EXPECT_TRUE(::bind(fd, generic, size) == 0 && ::getsockname(fd, generic, &size) == 0);
-  ::close(fd);
-  return std::to_string(ntohs(address.sin_port));
-}
 
 TEST(RealInput, RedisUnderLoadHasWholeStacks) {
   SIDEBAND_NEEDS(user_sampling);
@@ -151,7 +139,7 @@ TEST(Demo, PrintsAReport) {
 TEST(Demo, WithoutPrivilegeSaysWhatRootWouldAdd) {
   const Scratch scratch;
   Launch launch{{source_path("examples/demo.sh"), build_path()}, {{"TMPDIR", scratch.path()}}};
-  launch.denied_calls = {SYS_bpf, SYS_perf_event_open};
+  launch.denied_calls = {SYS_bpf, SYS_perf_event_open, SYS_timer_create};
   const Outcome outcome = run(launch);
   EXPECT_EQ(outcome.status, 0) << outcome.err;
   EXPECT_THAT(outcome.out, AllOf(HasSubstr("a stored recording"), HasSubstr("shop::find_matches"),

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <array>
@@ -19,7 +18,6 @@ namespace workload {
 
 WORKLOAD_FUNCTION void before() { burn(0.3); }
 WORKLOAD_FUNCTION void after() { burn(0.3); }
-WORKLOAD_FUNCTION void in_child() { burn(0.002); }
 
 /// Burns a little for each line on standard input, and answers it, until the input ends.
 int serve() {
@@ -53,30 +51,12 @@ int close_everything(const std::string& folder) {
   return 0;
 }
 
-/// The children run the agent's exit handler.
-int fork_children() {
-  before();
-  for (int round = 0; round < 200; ++round) {
-    const pid_t child = ::fork();
-    if (child == 0) {
-      in_child();
-      std::exit(7);
-    }
-    int status = 0;
-    if (::waitpid(child, &status, 0) != child || !WIFEXITED(status) || WEXITSTATUS(status) != 7)
-      return 5;
-  }
-  after();
-  return 0;
-}
-
 }  // namespace workload
 
 int main(int /*count*/, char** arguments) {
   const std::string_view name = arguments[1];
   if (name == "serve") return workload::serve();
   if (name == "close") return workload::close_everything(arguments[2]);
-  if (name == "fork") return workload::fork_children();
   if (name == "pthread_exit") {
     std::thread{[] {
       workload::after();

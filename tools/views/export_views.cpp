@@ -51,7 +51,11 @@ std::string export_folded(const Merged& merged) {
       }
     }
     std::int64_t& count = stacks[stack];
-    count = saturating_sum(count, sample.values.front());
+    // A timer's sample may stand for several periods.
+    const bool weighted = merged.health.sampler == "timer" && profile.period > 0;
+    count = saturating_sum(
+        count, weighted ? std::max<std::int64_t>(sample.values.back() / profile.period, 1)
+                        : sample.values.front());
   }
   std::string text;
   for (const auto& [stack, count] : stacks) text += concat(stack, " ", std::to_string(count), "\n");

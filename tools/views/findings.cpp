@@ -14,7 +14,7 @@ namespace {
 /// A reason that a later agent invents is shown by its name.
 std::string explain(const std::string& reason) {
   using Meaning = std::pair<std::string_view, std::string_view>;
-  constexpr std::array<Meaning, 27> kMeanings{{
+  constexpr std::array<Meaning, 29> kMeanings{{
       {"stack_size", "deeper than the copy; raise SIDEBAND_STACK_SIZE"},
       {"stack_unreadable", "the kernel could not copy the stack"},
       {"signal_stack", "in a handler on an alternate signal stack"},
@@ -30,6 +30,8 @@ std::string explain(const std::string& reason) {
       {"side_band_late", "BPF programs were not listed in time"},
       {"malformed", "records that could not be parsed"},
       {"throttled", "times the kernel paused sampling; lower SIDEBAND_HZ"},
+      {"threads_blocking_signal", "threads block SIGURG, so timers cannot sample them"},
+      {"threads_without_timer", "threads got no timer; raise RLIMIT_SIGPENDING"},
       {"names_skipped", "last batches have unnamed frames, since exit could wait no longer"},
       {"programs_unread", "BPF programs were gone or off limits when read, so have only a name"},
       {"programs_unplaced", "BPF programs could not be located, so are not in the BPF tables"},

@@ -82,10 +82,13 @@ class TextReport {
     if (summary_.service.samples == 0) {
       return add_line("No samples of the service: it was idle, or ran too briefly.");
     }
+    const char* const without_kernel = merged_.health.sampler == "timer"
+                                           ? "time in the kernel counts as its caller's"
+                                           : "user code only";
     const std::string parts = merged_.all_kernel_sampled || summary_.kernel.samples != 0
                                   ? concat(share(summary_.user), " user, ", share(summary_.kernel),
                                            " kernel, ", share(summary_.bpf), " BPF")
-                                  : "user code only";
+                                  : without_kernel;
     add_line(concat("CPU time ", format_time(summary_.service.cpu), ", ",
                     of_a_core(summary_.service), " of a core: ", parts));
   }

@@ -26,7 +26,7 @@ struct UploadHealth {
 
 /// How far a profile can be trusted. Each batch carries its own; `Agent::health()` sums them.
 struct Health {
-  std::string sampler;  ///< "perf".
+  std::string sampler;  ///< "perf" or "timer".
   std::string event;    ///< "cpu-clock" or "cycles".
   std::string io;       ///< "uring" or "plain".
   std::string bpf;      ///< What is really tracked: "host", "self" or "off".
@@ -102,7 +102,8 @@ inline void add_note(Health& health, const std::string& note) {
 /// The CPU time in which the sampler could have taken samples.
 inline std::chrono::nanoseconds visible_cpu(const Health& health) noexcept {
   std::chrono::nanoseconds cpu = health.process_user_cpu;
-  if (health.kernel_sampled) add_time(cpu, health.process_system_cpu);
+  // A timer runs on in the kernel, and charges that time to the code that called it.
+  if (health.kernel_sampled || health.sampler == "timer") add_time(cpu, health.process_system_cpu);
   return cpu;
 }
 

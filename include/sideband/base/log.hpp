@@ -21,11 +21,10 @@ namespace sideband::detail {
 /// stalled terminal or callback therefore stalls nothing else.
 class Log {
  public:
-  /// Call it on a thread of the host's.
-  explicit Log(const Config& config)
-      : level_{config.log},
-        callback_{config.log_callback},
-        standard_error_{FileIdentity::of(STDERR_FILENO)} {}
+  /// The default is for a thread of the host's.
+  explicit Log(const Config& config,
+               std::optional<FileIdentity> standard_error = FileIdentity::of(STDERR_FILENO))
+      : level_{config.log}, callback_{config.log_callback}, standard_error_{standard_error} {}
 
   void write(LogLevel level, std::string_view message) {
     if (level > level_) return;

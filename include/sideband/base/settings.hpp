@@ -23,6 +23,17 @@ enum class BpfMode : std::uint8_t {
 
 enum class SampleEvent : std::uint8_t { cpu_clock, cycles };
 
+enum class SamplerMode : std::uint8_t {
+  automatic,  ///< `perf`, or else `timer`.
+  perf,
+  timer,  ///< A CPU timer and a signal for each thread. It sees no kernel or BPF frames.
+};
+
+enum class ForkMode : std::uint8_t {
+  follow,  ///< A forked child is profiled too.
+  ignore,  ///< It is left untouched.
+};
+
 enum class IoMode : std::uint8_t { automatic, uring, plain };
 
 enum class UploadProtocol : std::uint8_t {
@@ -71,6 +82,10 @@ struct Config {
   bool bpf_stats = false;
   /// SIDEBAND_EVENT
   SampleEvent event = SampleEvent::cpu_clock;
+  /// SIDEBAND_SAMPLER
+  SamplerMode sampler = SamplerMode::automatic;
+  /// SIDEBAND_FORK
+  ForkMode fork = ForkMode::follow;
 
   /// SIDEBAND_HEADERS: names and values to send with each upload.
   std::vector<std::pair<std::string, std::string>> headers{};

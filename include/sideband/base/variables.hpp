@@ -116,7 +116,7 @@ inline bool valid_labels(const Config& config) {
          });
 }
 
-inline constexpr std::array<Variable, 21> kVariables{{
+inline constexpr std::array<Variable, 23> kVariables{{
     {"SIDEBAND_DIR", "dir", "a folder's path of at most 3800 bytes", &read_text<&Config::dir>,
      [](const Config& config) { return valid_folder(config.dir); }},
     {"SIDEBAND_URL", "url", kUrlAllowed, &read_text<&Config::url>,
@@ -198,6 +198,18 @@ inline constexpr std::array<Variable, 21> kVariables{{
                      {{"cpu-clock cpu_clock", SampleEvent::cpu_clock},
                       {"cycles cpu-cycles", SampleEvent::cycles}});
      }},
+    {"SIDEBAND_SAMPLER", "sampler", "auto, perf or timer",
+     [](Config& config, std::string_view text) {
+       return choose(config.sampler, text,
+                     {{"auto", SamplerMode::automatic},
+                      {"perf", SamplerMode::perf},
+                      {"timer timers", SamplerMode::timer}});
+     }},
+    {"SIDEBAND_FORK", "fork", "follow or ignore",
+     [](Config& config, std::string_view text) {
+       return choose(config.fork, text,
+                     {{"follow on", ForkMode::follow}, {"ignore off", ForkMode::ignore}});
+     }},
     {"SIDEBAND_IO", "io", "auto, uring or plain",
      [](Config& config, std::string_view text) {
        return choose(config.io, text,
@@ -222,9 +234,7 @@ struct ReservedVariable {
   std::string_view honoured = {};  ///< The choices that describe what this version does.
 };
 
-inline constexpr std::array<ReservedVariable, 6> kReservedVariables{{
-    {"SIDEBAND_SAMPLER", "auto perf timer", "auto perf"},
-    {"SIDEBAND_FORK", "follow ignore", "ignore"},
+inline constexpr std::array<ReservedVariable, 4> kReservedVariables{{
     {"SIDEBAND_SYMBOLS", "names lines", "names"},
     {"SIDEBAND_OFF_CPU", "on off", "off"},
     {"SIDEBAND_PROBES"},

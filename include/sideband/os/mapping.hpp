@@ -24,6 +24,15 @@ class MappedMemory {
     return map(-1, size, MAP_PRIVATE | MAP_ANONYMOUS);
   }
 
+  /// Its first page is a guard.
+  static Result<MappedMemory> stack(std::size_t size) {
+    auto memory = map(-1, size, MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK | MAP_NORESERVE);
+    if (!memory) return memory;
+    ::madvise(memory->data_, size, MADV_NOHUGEPAGE);
+    ::mprotect(memory->data_, page_size(), PROT_NONE);
+    return memory;
+  }
+
   MappedMemory(MappedMemory&& other) noexcept
       : data_{std::exchange(other.data_, nullptr)}, size_{other.size_} {}
   MappedMemory& operator=(MappedMemory other) noexcept {
@@ -36,6 +45,9 @@ class MappedMemory {
   }
 
   [[nodiscard]] char* data() const noexcept { return data_; }
+
+  /// Leaves it mapped for good.
+  void abandon() noexcept { data_ = nullptr; }
 
  private:
   MappedMemory(char* data, std::size_t size) noexcept : data_{data}, size_{size} {}

@@ -69,43 +69,6 @@ inline bool in_initial_pid_namespace() noexcept {
   return ::stat("/proc/self/ns/pid", &status) == 0 && status.st_ino == kInitial;
 }
 
-struct OwnThread {
-  TaskId id;
-  std::string folder;  ///< Its folder in procfs.
-};
-
-inline Result<std::vector<OwnThread>> own_threads() {
-  const auto names = list_folder("/proc/self/task");
-  if (!names) return names.error();
-  const bool same_numbers = procfs_is_ours();
-  std::vector<OwnThread> threads;
-  for (const std::string& name : *names) {
-    std::string folder = concat("/proc/self/task/", name);
-    const std::string ids = same_numbers ? name : read_field(concat(folder, "/status"), "NSpid");
-    if (const auto id = parse_unsigned(std::string_view{ids}.substr(ids.rfind('\t') + 1))) {
-      threads.push_back({static_cast<TaskId>(*id), std::move(folder)});
-    }
-  }
-  return threads;
-}
-
-/// Whether the main thread has called `pthread_exit`, and all that remain are the agent's.
-inline bool only_agent_threads_remain() {
-  const auto is_zombie = [](const std::string& status) {
-    return status.compare(status.rfind(')') + 1, 2, " Z") == 0;
-  };
-  if (!is_zombie(read_file("/proc/self/stat"))) return false;
-  const auto threads = own_threads();
-  if (!threads) return false;
-  for (const OwnThread& thread : *threads) {
-    const std::string status = read_file(concat(thread.folder, "/stat"));
-    const bool ours = status.find(" (sideband-") != std::string::npos ||
-                      status.find(" (iou-") != std::string::npos;
-    if (!ours && !is_zombie(status)) return false;
-  }
-  return true;
-}
-
 /// A range of the address space and what backs it.
 struct MemoryArea {
   std::uint64_t start = 0;

@@ -6,6 +6,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <functional>
 #include <memory>
@@ -13,6 +14,7 @@
 #include <utility>
 
 #include "sideband/os/clock.hpp"
+#include "sideband/os/mapping.hpp"
 #include "sideband/os/result.hpp"
 #include "sideband/os/text.hpp"
 
@@ -49,6 +51,14 @@ inline void hurry_this_thread() noexcept {
   ::syscall(SYS_sched_setattr, 0, &attributes, 0);
 }
 
+/// Keeps the calling thread, and those that it starts, at the present root if the host calls
+/// `chroot`, and out of the host's working folder. Where that is denied they go along with the
+/// host.
+inline void detach_from_host_root() noexcept {
+  if (::unshare(CLONE_FS) != 0) return;
+  [[maybe_unused]] const int moved = ::chdir("/");
+}
+
 /// A named thread that takes none of the host's signals and lets no exception escape.
 /// The destructor joins it.
 class Thread {
@@ -57,6 +67,10 @@ class Thread {
 
   /// `name` is a literal of at most 15 characters.
   static Result<Thread> start(const char* name, std::function<void()> body) {
+    Attributes attributes;
+    auto stack = attributes.make_stack();
+    if (!stack)
+      return Error{concat("cannot start a thread: ", stack.error().message), stack.error().code};
     auto task = std::make_unique<Task>(Task{name, std::move(body)});
     sigset_t all;
     sigset_t previous;
@@ -65,18 +79,20 @@ class Thread {
     ::pthread_sigmask(SIG_SETMASK, &all, &previous);
     pthread_t handle{};
     Task* const handed_over = task.release();
-    const int code = ::pthread_create(&handle, nullptr, &Thread::run, handed_over);
+    const int code = ::pthread_create(&handle, &attributes.native, &Thread::run, handed_over);
     ::pthread_sigmask(SIG_SETMASK, &previous, nullptr);
     if (code != 0) {
       task.reset(handed_over);
       return system_error("cannot start a thread", code);
     }
-    return Thread{handle};
+    return Thread{handle, std::move(*stack)};
   }
 
-  Thread(Thread&& other) noexcept : handle_{std::exchange(other.handle_, std::nullopt)} {}
+  Thread(Thread&& other) noexcept
+      : handle_{std::exchange(other.handle_, std::nullopt)}, stack_{std::move(other.stack_)} {}
   Thread& operator=(Thread other) noexcept {
     std::swap(handle_, other.handle_);
+    std::swap(stack_, other.stack_);
     return *this;
   }
   ~Thread() {
@@ -85,11 +101,16 @@ class Thread {
 
   explicit operator bool() const noexcept { return handle_.has_value(); }
 
+  [[nodiscard]] pthread_t handle() const noexcept { return *handle_; }
+
   /// Joins the thread, or leaves it to finish alone if it is still running at `deadline`.
   void join_or_abandon(Instant deadline) noexcept {
     if (!handle_) return;
     const timespec limit = to_timespec(to_wall(deadline).time_since_epoch());
-    if (::pthread_timedjoin_np(*handle_, nullptr, &limit) != 0) ::pthread_detach(*handle_);
+    if (::pthread_timedjoin_np(*handle_, nullptr, &limit) != 0) {
+      ::pthread_detach(*handle_);
+      stack_->abandon();
+    }
     handle_.reset();
   }
 
@@ -99,7 +120,28 @@ class Thread {
     std::function<void()> body;
   };
 
-  explicit Thread(pthread_t handle) noexcept : handle_{handle} {}
+  struct Attributes {
+    Attributes() noexcept { ::pthread_attr_init(&native); }
+    Attributes(const Attributes&) = delete;
+    Attributes& operator=(const Attributes&) = delete;
+    ~Attributes() { ::pthread_attr_destroy(&native); }
+
+    /// In a forked child glibc would reuse the stack of one of the parent's threads, where the
+    /// child may still have data.
+    Result<MappedMemory> make_stack() {
+      std::size_t size = 0;
+      ::pthread_attr_getstacksize(&native, &size);
+      size = std::max(size, std::size_t{1} << 20U) / page_size() * page_size();
+      auto stack = MappedMemory::stack(page_size() + size);
+      if (stack) ::pthread_attr_setstack(&native, stack->data() + page_size(), size);
+      return stack;
+    }
+
+    pthread_attr_t native{};
+  };
+
+  Thread(pthread_t handle, MappedMemory stack) noexcept
+      : handle_{handle}, stack_{std::move(stack)} {}
 
   static void* run(void* argument) noexcept {
     const std::unique_ptr<Task> task{static_cast<Task*>(argument)};
@@ -113,6 +155,7 @@ class Thread {
   }
 
   std::optional<pthread_t> handle_;
+  std::optional<MappedMemory> stack_;
 };
 
 }  // namespace sideband::detail

@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "sideband/os/threads.hpp"
 #include "sideband/perf/event.hpp"
 #include "sideband/perf/ring_set.hpp"
 #include "sideband/perf/task_names.hpp"
@@ -31,7 +32,7 @@ class OwnSampler {
  public:
   static Result<OwnSampler> open(const OwnSamplerOptions& options) {
     const RingSize size = ring_size(options);
-    auto rings = RingSet::open(anchor_event(), static_cast<TaskId>(::gettid()), size);
+    auto rings = RingSet::open(anchor_event(), own_thread(), size);
     if (!rings) return explain_open_failure(rings.error(), paranoid_level());
 
     OwnSampler sampler{std::move(*rings), options};

@@ -4,16 +4,19 @@
 #include <chrono>
 #include <memory>
 #include <optional>
+#include <string>
 #include <thread>
 #include <tuple>
 #include <utility>
 #include <vector>
 
+#include "sideband/os/cpu_watch.hpp"
 #include "sideband/os/poller.hpp"
 #include "sideband/os/random.hpp"
 #include "sideband/runtime/batch_queue.hpp"
 #include "sideband/runtime/collector.hpp"
 #include "sideband/runtime/control.hpp"
+#include "sideband/runtime/privilege_mirror.hpp"
 #include "sideband/runtime/program_ledger.hpp"
 
 namespace sideband::detail {
@@ -28,7 +31,9 @@ class Capture {
         queue_{&queue},
         meter_{control},
         batch_start_{sources.start},
-        batch_due_{sources.start + first_length(control.config())},
+        length_{control.parent() ? std::min<Nanos>(kFirstInChild, control.config().interval)
+                                 : control.config().interval},
+        batch_due_{sources.start + jittered(length_)},
         cpu_at_start_{sources.cpu_at_start},
         rescanned_{sources.start} {
     if (!sources.side_band) return;
@@ -41,13 +46,15 @@ class Capture {
     Poller poller{wakeup, ring_fds()};
     for (bool last = false; !last;) {
       const Nanos left = batch_due_ - now();
-      if (!poller.wait(queue_->full() ? kRetry : std::min(left, kLongestSleep))) {
-        control_->fail(
+      if (!poller.wait(queue_->full() ? kRetry : std::min(left, collector_->patience()))) {
+        fail(
             {"the host closed the agent's descriptors, which could not be kept apart "
              "because close_range is not available",
              EBADF});
-        sources_->description.notes = control_->health().notes;  // For the last batch.
+      } else if (const auto able = collector_->look_after_threads(); !able) {
+        fail(able.error());
       }
+      follow_privileges();
       stop_if_orphaned();
       const Requests requests = control_->requests();
       last = requests.stop;
@@ -62,16 +69,50 @@ class Capture {
   }
 
  private:
-  /// A library's file is opened when its mapping is read, which should be before it is replaced.
-  static constexpr Nanos kLongestSleep = std::chrono::milliseconds{500};
+  /// Children often end with `_exit`, which loses the batch in progress. So their batches start
+  /// this short, and double.
+  static constexpr Nanos kFirstInChild = std::chrono::milliseconds{250};
+  static constexpr Nanos kCheckInterval = std::chrono::milliseconds{250};
   static constexpr Nanos kRetry = std::chrono::milliseconds{20};
   static constexpr Nanos kSideBandPatience = std::chrono::milliseconds{250};
   static constexpr Nanos kRescanInterval = std::chrono::seconds{5};
 
   /// A fleet that starts at once must not upload at once, then or later.
-  static Nanos first_length(const Config& config) {
-    return config.url.empty() ? config.interval
-                              : random_between(config.interval / 10, config.interval);
+  [[nodiscard]] Nanos jittered(Nanos length) const {
+    return control_->config().url.empty() ? length : random_between(length / 10, length);
+  }
+
+  Nanos next_length() {
+    const Nanos interval = control_->config().interval;
+    if (length_ == interval) return interval;
+    length_ = std::min(2 * length_, interval);
+    return jittered(length_);
+  }
+
+  void fail(const Error& error) {
+    control_->fail(error);
+    sources_->description.notes = control_->health().notes;  // For the last batch.
+  }
+
+  /// Events exist only for the CPUs of the start, and those for a whole CPU end when it goes
+  /// offline.
+  void note_new_cpus() {
+    if (!sources_->own || now() < cpu_check_) return;
+    cpu_check_ = now() + std::chrono::seconds{1};
+    const std::vector<Cpu> arrived = cpus_.arrivals();
+    if (arrived.empty()) return;
+    cpu_check_ = Instant::max();
+    const std::string note = concat(
+        "CPU ", std::to_string(raw(arrived.front())),
+        " came online after the start, so samples and BPF programs may be missed until a restart");
+    add_note(sources_->description, note);
+    control_->log().write(LogLevel::warn, note);
+  }
+
+  void follow_privileges() {
+    if (now() < privilege_check_) return;
+    privilege_check_ = now() + kCheckInterval;
+    privileges_.catch_up();
   }
 
   /// Our threads must not keep alive a process that would have ended, and that no signal reaches.
@@ -83,14 +124,14 @@ class Capture {
 
   [[nodiscard]] std::vector<int> ring_fds() const {
     std::vector<int> fds;
-    sources_->own.rings().add_fds(fds);
+    if (sources_->own) sources_->own->rings().add_fds(fds);
     if (sources_->host) sources_->host->rings().add_fds(fds);
     return fds;
   }
 
   bool role_changed() {
     if (!sources_->role || now() < role_check_) return false;
-    role_check_ = now() + std::min<Nanos>(control_->config().interval, kLongestSleep) / 2;
+    role_check_ = now() + std::min<Nanos>(control_->config().interval / 2, kCheckInterval);
     return sources_->role->wanted() != sources_->host.has_value();
   }
 
@@ -109,6 +150,7 @@ class Capture {
     }
     if (requests.stop) collector_->abandon_waiting();
     if (ledger_) ledger_->advance(collector_->settled());
+    if (ends_batch) note_new_cpus();
     if (ends_batch) end_batch(until, cpu, requests.flush);
     if (until >= rescanned_ + kRescanInterval) {
       collector_->rescan();
@@ -120,7 +162,7 @@ class Capture {
     auto batch = std::make_unique<CapturedBatch>();
     std::tie(batch->samples, batch->health) = collector_->take();
     batch->span = {std::exchange(batch_start_, end), end, sources_->clock.period};
-    batch_due_ = end + control_->config().interval;
+    batch_due_ = end + next_length();
     batch->flush = flushed_ = flush;
 
     Health& health = batch->health;
@@ -143,11 +185,16 @@ class Capture {
   BatchQueue* queue_;
   CpuMeter meter_;
   Instant batch_start_;
+  Nanos length_;
   Instant batch_due_;
   ProcessCpu cpu_at_start_;
   Instant rescanned_;
   Instant orphan_check_;
   Instant role_check_;
+  Instant cpu_check_;
+  CpuWatch cpus_;
+  Instant privilege_check_;
+  PrivilegeMirror privileges_;
   std::optional<ProgramLedger> ledger_;
   FlushTicket flushed_{};
 };

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <chrono>
 #include <cstdint>
 #include <deque>
 #include <memory>
@@ -32,19 +34,26 @@ class Collector {
     settled_ = side_band != nullptr ? side_band->watermark(until) : until;
     release_waiting();
 
-    RingSet& rings = sources_->own.rings();
-    if (rings.overflowed()) space_.distrust(own_memory_areas());
-    sources_->own.drain(until, [&](const Record& record) { on_own_record(record); });
-    if (rings.overflowed()) {
-      rings.forget_overflow();
-      if (!space_.distrusted()) space_.distrust(own_memory_areas());
-      rescan();
-    }
+    if (sources_->own) collect_events(until);
+    if (sources_->timers) collect_timers(until);
     if (sources_->host) {
       sources_->host->drain(settled_, [&](const Record& record) { on_host_record(record); });
     }
     if (side_band != nullptr) side_band->stubs().forget_before(settled_);
     return settled_ == until;
+  }
+
+  /// How long until `collect` should be called again, even if no ring asks for it.
+  [[nodiscard]] Nanos patience() const noexcept {
+    // A library's file is opened when its mapping is read, which should be before it is replaced.
+    constexpr Nanos kLongest = std::chrono::milliseconds{500};
+    return sources_->timers ? std::clamp(100 * rescan_cost_, TimerSampler::kLookInterval, kLongest)
+                            : kLongest;
+  }
+
+  /// Fails if sampling cannot go on.
+  Result<void> look_after_threads() {
+    return sources_->timers ? sources_->timers->look_after(health_) : Result<void>{};
   }
 
   /// Lets go of the modules that the host has unloaded.
@@ -72,6 +81,7 @@ class Collector {
   struct Unwound {
     SampleOwner owner{Scope::self, {}, {}};
     Instant time;
+    Nanos weight{};
     std::vector<std::uint64_t> kernel;
     std::vector<CodeAddress> user;
     std::optional<Cut> cut;
@@ -81,6 +91,34 @@ class Collector {
     Unwound sample;
     std::vector<std::shared_ptr<const Module>> modules;
   };
+
+  void collect_events(Instant until) {
+    RingSet& rings = sources_->own->rings();
+    if (rings.overflowed()) space_.distrust(own_memory_areas());
+    sources_->own->drain(until, [&](const Record& record) { on_own_record(record); });
+    if (!rings.overflowed()) return;
+    rings.forget_overflow();
+    if (!space_.distrusted()) space_.distrust(own_memory_areas());
+    rescan();
+  }
+
+  /// Nothing reports mappings here. Rescanning first leaves names only to those that were in place
+  /// both before and after the samples.
+  void collect_timers(Instant until) {
+    TimerSampler& timers = *sources_->timers;
+    if (timers.empty()) return;
+    const Nanos spent = read_clock(CLOCK_THREAD_CPUTIME_ID);
+    rescan();
+    rescan_cost_ = read_clock(CLOCK_THREAD_CPUTIME_ID) - spent;
+    timers.drain(until, health_, [&](const TimerSample& sample) {
+      start_sample(sample.time, sample.periods, {});
+      current_.owner = {Scope::self, sample.thread, until_nul(bytes_of(sample.name))};
+      const ThreadState state{Registers::from_context(sample.context), sample.stack,
+                              sample.stack.size() == timers.stack_bytes(), sample.time};
+      current_.cut = unwinder_.unwind(state, space_, current_.user);
+      add(current_);
+    });
+  }
 
   void on_own_record(const Record& record) {
     if (record.type == PERF_RECORD_SAMPLE) {
@@ -99,21 +137,22 @@ class Collector {
     if (lost) add_count(health_.samples_lost, reason, lost->count);
   }
 
-  void start_sample(const Record& record, const SampleRecord& sample) {
-    current_.time = record.origin.time();
+  void start_sample(Instant time, std::int64_t periods, Bytes kernel_chain) {
+    current_.time = time;
+    current_.weight = periods * sources_->clock.period;
     current_.cut.reset();
     current_.user.clear();
     current_.kernel.clear();
-    for_each_kernel_address(sample.kernel_chain,
+    for_each_kernel_address(kernel_chain,
                             [&](std::uint64_t address) { current_.kernel.push_back(address); });
   }
 
   void on_own_sample(const Record& record) {
     const auto sample = parse_sample(record.body, arch::kRegisterCount);
     if (!sample) return add_count(health_.samples_lost, "malformed", 1);
-    start_sample(record, *sample);
+    start_sample(record.origin.time(), 1, sample->kernel_chain);
     const TaskId thread = record.origin.thread;
-    current_.owner = {Scope::self, thread, sources_->own.names().name(thread)};
+    current_.owner = {Scope::self, thread, sources_->own->names().name(thread)};
     // io_uring's workers, and threads that are exiting, have no user side.
     if (!sample->registers.empty()) {
       const ThreadState state{Registers::from_sample(sample->registers), sample->stack,
@@ -135,10 +174,10 @@ class Collector {
     if (record.type != PERF_RECORD_SAMPLE) return count_loss(record, "host_ring_full");
     const auto sample = parse_sample(record.body, 0);
     if (!sample) return add_count(health_.samples_lost, "malformed", 1);
-    start_sample(record, *sample);
+    start_sample(record.origin.time(), 1, sample->kernel_chain);
     if (!place_kernel_frames(current_)) return;
     const SampleOwner owner{Scope::host, {}, sources_->host->process_name(record.origin.process)};
-    if (store(owner, current_.time)) ++health_.host_samples;
+    if (store(owner, current_)) ++health_.host_samples;
   }
 
   void release_waiting() {
@@ -185,18 +224,18 @@ class Collector {
       frames_.push_back(Frame::native(code.module, code.address));
     }
     if (sample.cut) frames_.push_back(Frame::truncated());
-    if (!store(sample.owner, sample.time)) return;
+    if (!store(sample.owner, sample)) return;
     ++health_.samples;
-    health_.sampled_cpu += sources_->clock.period;
+    health_.sampled_cpu += sample.weight;
     if (sample.cut) add_count(health_.stacks_cut, reason(*sample.cut), 1);
   }
 
-  bool store(const SampleOwner& owner, Instant time) {
+  bool store(const SampleOwner& owner, const Unwound& sample) {
     if (log_.full()) {
       add_count(health_.samples_lost, "queue_full", 1);
       return false;
     }
-    log_.add(frames_, owner, time, sources_->clock.period);
+    log_.add(frames_, owner, sample.time, sample.weight);
     return true;
   }
 
@@ -206,6 +245,7 @@ class Collector {
   SampleLog log_;
   Health health_;
   Instant settled_;  ///< The side band's watermark.
+  Nanos rescan_cost_{};
   std::deque<Waiting> waiting_;
   // Reused, so that a sample allocates nothing.
   Unwound current_;

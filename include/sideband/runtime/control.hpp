@@ -13,6 +13,7 @@
 #include "sideband/base/settings.hpp"
 #include "sideband/os/bytes.hpp"
 #include "sideband/os/clock.hpp"
+#include "sideband/os/procfs.hpp"
 
 namespace sideband::detail {
 
@@ -30,9 +31,12 @@ struct Requests {
 /// different tables. The agent's threads keep it alive, so the host can stop waiting for them.
 class Control {
  public:
-  explicit Control(Config config) : config_{std::move(config)}, log_{config_} {}
+  Control(Config config, std::optional<FileIdentity> standard_error, std::optional<TaskId> parent)
+      : config_{std::move(config)}, parent_{parent}, log_{config_, standard_error} {}
 
   [[nodiscard]] const Config& config() const noexcept { return config_; }
+  /// The process whose agent this one followed out of a `fork`.
+  [[nodiscard]] std::optional<TaskId> parent() const noexcept { return parent_; }
   [[nodiscard]] Log& log() noexcept { return log_; }
 
   // For the host's threads.
@@ -84,8 +88,10 @@ class Control {
   /// Gives up, and says why: to the caller of `start`, or later in the log and in health.
   void fail(const Error& error) {
     request_stop();
-    if (announce_start(error)) return;
-    const std::string message = concat("stopped: ", error.message);
+    const bool starting = announce_start(error);
+    if (starting && !parent_) return;
+    const std::string message =
+        concat(starting ? "not profiling a forked child: " : "stopped: ", error.message);
     log_.write(LogLevel::warn, message);
     const std::lock_guard lock{mutex_};
     add_note(health_, message);
@@ -160,6 +166,7 @@ class Control {
   }
 
   const Config config_;
+  const std::optional<TaskId> parent_;
   Log log_;
   std::atomic<std::int64_t> agent_cpu_{0};
   std::atomic<bool> news_{false};

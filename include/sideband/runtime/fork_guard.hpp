@@ -25,6 +25,8 @@ class ForkGuard {
     return *page_.data() == 1 && own_process() == process_;
   }
 
+  [[nodiscard]] TaskId creator() const noexcept { return process_; }
+
  private:
   explicit ForkGuard(MappedMemory page) noexcept : page_{std::move(page)} {}
 

@@ -19,8 +19,9 @@ class Pipeline {
   /// `uplink` is null if nothing is uploaded.
   static Result<void> run(Control& control, Uplink* uplink) {
     const DescriptorTable table = isolate_descriptors();
+    detach_from_host_root();
     KernelSymbols kernel;
-    auto sources = open_sources(control.config(), table, kernel);
+    auto sources = open_sources(control.config(), table, kernel, control.parent());
     if (!sources) return sources.error();
     auto wake_capture = Wakeup::create();
     auto wake_side_band = Wakeup::create();
@@ -115,7 +116,9 @@ class Pipeline {
     log.write(LogLevel::info,
               concat("profiling ", config.service, " at ", std::to_string(description.rate_asked),
                      " Hz into ", places, " (BPF: ", description.bpf, ")"));
-    for (const std::string& note : description.notes) log.write(LogLevel::warn, note);
+    // Each of a server's workers would repeat them.
+    const LogLevel level = control_->parent() ? LogLevel::info : LogLevel::warn;
+    for (const std::string& note : description.notes) log.write(level, note);
     control_->add_health(description);
     control_->announce_start({});
   }

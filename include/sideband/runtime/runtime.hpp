@@ -1,27 +1,30 @@
 #pragma once
 
-#include <chrono>
+#include <pthread.h>
+
+#include <atomic>
+#include <cerrno>
+#include <exception>
 #include <memory>
 #include <optional>
+#include <string>
 #include <utility>
 
 #include "sideband/base/variables.hpp"
-#include "sideband/os/thread.hpp"
-#include "sideband/runtime/control.hpp"
-#include "sideband/runtime/fork_guard.hpp"
-#include "sideband/runtime/pipeline.hpp"
 #include "sideband/runtime/process_slot.hpp"
+#include "sideband/runtime/session.hpp"
 
 namespace sideband::detail {
 
-/// A running agent, as the host's threads see it.
+/// An agent, as the host's threads see it: one session in each process that it follows.
 class Runtime {
  public:
-  /// A forked child has the object without its threads or rings, and with locks in any state. It
-  /// must leave all of that alone, so there the object is never destroyed.
+  /// A child that was not followed has the object without its threads or rings, with locks in any
+  /// state, and after `vfork` in its parent's memory. There the object is never destroyed.
   struct Stop {
     void operator()(Runtime* runtime) const noexcept {
-      if (runtime->guard_.in_creator()) std::default_delete<Runtime>{}(runtime);
+      if (!runtime->session_ || runtime->session_->in_creator())
+        std::default_delete<Runtime>{}(runtime);
     }
   };
   using Handle = std::unique_ptr<Runtime, Stop>;
@@ -34,96 +37,90 @@ class Runtime {
     if (!config.cache_dir.empty()) config.cache_dir = absolute_path(config.cache_dir);
     for (std::string& dir : config.debug_dirs) dir = absolute_path(dir);
     if (config.service.empty()) config.service = program_name();
-    auto destination = destination_for(config);
-    if (!destination) return destination.error();
+    if (const std::string file = config.fork == ForkMode::follow ? unknown_allocator() : "";
+        !file.empty()) {
+      config.fork = ForkMode::ignore;
+      config.warnings.push_back(concat("forked children are not profiled: ", file,
+                                       " replaces malloc, which may be locked in a child"));
+    }
 
-    auto guard = ForkGuard::create();
-    if (!guard) return guard.error();
-    Handle runtime{new Runtime{std::move(*guard), std::make_shared<Control>(std::move(config))}};
-    SidebandProcessSlot& slot = process_slot();
-    if (!claim(slot.agent_pid))
-      return Error{"an agent is already running in this process", EALREADY};
-    runtime->slot_ = &slot;
-    if (const auto started = runtime->start_threads(*destination); !started) return started.error();
+    Handle runtime{new Runtime{std::move(config)}};
+    if (const auto started = runtime->start_first_session(); !started) return started.error();
+    if (runtime->plan_->config.fork == ForkMode::follow) runtime->follow_forks();
     return runtime;
   }
 
   Runtime(const Runtime&) = delete;
   Runtime& operator=(const Runtime&) = delete;
 
-  /// Threads that are stuck on a disk or a terminal are left to finish alone.
   ~Runtime() {
-    const Uncancellable uncancellable;
-    control_->request_stop();
-    Log& log = control_->log();
-    if (thread_ && !control_->await_end(now() + kStopPatience)) {
-      log.write(LogLevel::warn, "stopping takes too long, so the last batch may be lost");
-    }
-    thread_.join_or_abandon(now() + kLogPatience);
-    log.abandon();
+    Runtime* self = this;
+    followed().compare_exchange_strong(self, nullptr);
+    session_.reset();
     if (slot_ != nullptr) release(slot_->agent_pid);
   }
 
   Result<void> flush() {
-    if (!guard_.in_creator()) return Error{"this agent belongs to the parent process", ESRCH};
-    const Uncancellable uncancellable;
-    return control_->flush(now() + kPatience);
+    if (!session_->in_creator()) return Error{"this agent belongs to the parent process", ESRCH};
+    return session_->flush();
   }
 
   [[nodiscard]] Health health() const {
-    return guard_.in_creator() ? control_->health() : Health{};
+    return session_->in_creator() ? session_->health() : Health{};
   }
 
  private:
-  static constexpr Nanos kPatience = std::chrono::seconds{10};
-  static constexpr Nanos kStopPatience = std::chrono::milliseconds{900};
-  static constexpr Nanos kLogPatience = std::chrono::milliseconds{80};
+  explicit Runtime(Config config) : plan_{std::make_shared<Plan>(Plan{std::move(config)})} {}
 
-  Runtime(ForkGuard guard, std::shared_ptr<Control> control)
-      : guard_{std::move(guard)}, control_{std::move(control)} {}
-
-  static Result<std::optional<Destination>> destination_for(const Config& config) {
-    if (config.url.empty()) return std::optional<Destination>{};
-    auto destination = Destination::from(config);
-    if (!destination) return destination.error();
-    return std::optional{std::move(*destination)};
+  static std::atomic<Runtime*>& followed() noexcept {
+    static constinit std::atomic<Runtime*> runtime{nullptr};
+    return runtime;
   }
 
-  Result<void> start_threads(const std::optional<Destination>& destination) {
-    for (const std::string& warning : control_->config().warnings) {
-      control_->log().write(LogLevel::warn, warning);
+  Result<void> start_first_session() {
+    if (!plan_->config.url.empty()) {
+      auto destination = Destination::from(plan_->config);
+      if (!destination) return destination.error();
+      plan_->destination = std::move(*destination);
     }
-    auto thread = Thread::start(
-        "sideband-log", [control = control_, destination] { supervise(*control, destination); });
-    if (!thread) return thread.error();
-    thread_ = std::move(*thread);
-    return control_->await_start(now() + kPatience);
+    SidebandProcessSlot& slot = process_slot();
+    if (!claim(slot.agent_pid))
+      return Error{"an agent is already running in this process", EALREADY};
+    slot_ = &slot;
+    auto session = Session::launch(plan_, std::nullopt);
+    if (!session) return session.error();
+    session_ = std::move(*session);
+    return session_->await_start();
   }
 
-  /// This thread has the host's descriptor table, and is the first to start and the last to end. If
-  /// it outlives the host's threads, it is the one that runs the host's exit handlers.
-  static void supervise(Control& control, const std::optional<Destination>& destination) {
-    std::optional<Uplink> uplink;
-    if (destination) uplink.emplace(*destination);
-    const auto end = [&control] {
-      control.log().close();
-      control.announce_end();
-    };
-    const auto capture = Thread::start("sideband-cap", [&control, &uplink, end] {
-      run_guarded(control, [&] { return Pipeline::run(control, uplink ? &*uplink : nullptr); });
-      end();
-    });
-    if (!capture) {
-      control.fail(capture.error());
-      end();
+  void follow_forks() noexcept {
+    [[maybe_unused]] static const int registered =
+        ::pthread_atfork(nullptr, nullptr, &in_forked_child);
+    followed().store(this);
+  }
+
+  /// It reads only what never changes, so the parent's threads may have been anywhere.
+  static void in_forked_child() noexcept {
+    Runtime* const runtime = followed().load();
+    if (runtime == nullptr) return;
+    const int saved_errno = errno;
+    try {
+      auto session = runtime->plan_->seccomp.still_holds()
+                         ? Session::launch(runtime->plan_, runtime->session_->process())
+                         : Error{};
+      if (session) {
+        static_cast<void>(std::exchange(runtime->session_, std::move(*session)).release());
+        claim(runtime->slot_->agent_pid);
+      }
+    } catch (const std::exception&) {
+      // Out of memory: the child goes unprofiled.
     }
-    control.log().deliver();
+    errno = saved_errno;
   }
 
-  ForkGuard guard_;
-  std::shared_ptr<Control> control_;
+  std::shared_ptr<Plan> plan_;
   SidebandProcessSlot* slot_ = nullptr;
-  Thread thread_;
+  std::unique_ptr<Session> session_;
 };
 
 }  // namespace sideband::detail

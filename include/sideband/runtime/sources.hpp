@@ -17,18 +17,22 @@
 #include "sideband/perf/cycles.hpp"
 #include "sideband/perf/host_sampler.hpp"
 #include "sideband/perf/own_sampler.hpp"
+#include "sideband/perf/timer_sampler.hpp"
 #include "sideband/runtime/host_role.hpp"
+#include "sideband/runtime/obstacles.hpp"
 #include "sideband/symbols/kernel_symbols.hpp"
 #include "sideband/unwind/machine.hpp"
 
 namespace sideband::detail {
 
-/// The best set of perf events that the kernel grants, and an account of what it does not.
+/// The best samplers that the kernel grants, and an account of what it does not.
 struct Sources {
   SampleClock clock;
-  ProcessCpu cpu_at_start;
-  Instant start;
-  OwnSampler own;
+  ProcessCpu cpu_at_start = {};
+  Instant start = {};
+  /// One of these two samples the process.
+  std::optional<OwnSampler> own = {};
+  std::optional<TimerSampler> timers = {};
   std::size_t most_modules = 0;
   /// The part of health that changes only with the host's role.
   Health description = {};
@@ -87,20 +91,20 @@ inline void check_program_access(const KernelSymbols& kernel, Sources& sources) 
   if (sources.reads_programs || (sources.cache && sources.cache->has_publisher())) return;
   add_note(sources.description,
            concat("BPF programs have no source lines, and those loaded before the agent are not "
-                  "recognized (",
-                  listed ? "kernel addresses are hidden" : listed.error().message,
-                  "): run `sideband host`, or grant CAP_SYS_ADMIN and CAP_SYSLOG"));
+                  "recognized: ",
+                  listed ? why_no_kernel_addresses() : why_no_bpf_call(listed.error()),
+                  listed ? "" : ", or run `sideband host`"));
 }
 
 inline void open_bpf_sources(const Config& config, DescriptorTable table,
-                             const KernelSymbols& kernel, Sources& sources) {
+                             const KernelSymbols& kernel, std::optional<TaskId> parent,
+                             Sources& sources) {
   Health& health = sources.description;
   sources.cache = open_shared_cache(config.cache_dir, health);
   auto side_band = SideBand::open([cache = sources.cache] { return published_programs(cache); });
   if (!side_band) {
-    const bool denied = is_denial(side_band.error());
-    add_note(health, concat("BPF programs are not profiled (", side_band.error().message, ")",
-                            denied ? ": grant CAP_PERFMON, or set SIDEBAND_BPF=off" : ""));
+    add_note(health,
+             concat("BPF programs are not profiled: ", why_no_host_events(side_band.error())));
     return;
   }
   sources.side_band = std::move(*side_band);
@@ -108,12 +112,12 @@ inline void open_bpf_sources(const Config& config, DescriptorTable table,
   if (auto counters = config.bpf_stats ? enable_run_counters() : Error{}) {
     sources.run_counters = std::move(*counters);
   } else if (config.bpf_stats) {
-    add_note(health, concat("BPF programs' runs are not counted (", counters.error().message,
-                            "): grant CAP_SYS_ADMIN"));
+    add_note(health,
+             concat("BPF programs' runs are not counted: ", why_no_bpf_call(counters.error())));
   }
   // The side band's events cover whole CPUs, so this agent may sample them too.
   if (config.bpf != BpfMode::self)
-    sources.role.emplace(config, sources.cache, table, sources.reads_programs);
+    sources.role.emplace(config, sources.cache, table, sources.reads_programs, parent);
   sources.sample_host(sources.role && sources.role->wanted());
   if (const std::string obstacle = sources.role ? sources.role->obstacle() : "";
       !obstacle.empty()) {
@@ -123,10 +127,7 @@ inline void open_bpf_sources(const Config& config, DescriptorTable table,
 }
 
 inline void note_own_limits(const OwnSampler& own, Health& health) {
-  if (own.rings_shrunk()) {
-    add_note(health, concat("perf rings were shrunk to ", std::to_string(own.ring_bytes() / 1024),
-                            " KiB a CPU, so samples may be lost: raise RLIMIT_MEMLOCK"));
-  }
+  if (own.rings_shrunk()) add_note(health, why_rings_shrunk(own.ring_bytes()));
   if (own.threads_missed() != 0) {
     add_note(health, concat(std::to_string(own.threads_missed()),
                             " threads, and those that they start, are not sampled: raise "
@@ -134,49 +135,80 @@ inline void note_own_limits(const OwnSampler& own, Health& health) {
   }
 }
 
+/// Returns how many descriptors it took.
+inline Result<std::size_t> open_perf_sampler(const Config& config, std::size_t most_events,
+                                             Sources& sources) {
+  const auto wanted =
+      config.event == SampleEvent::cycles ? cycle_clock(sources.clock.period) : sources.clock;
+  const SampleClock clock = wanted ? *wanted : sources.clock;
+  auto own = OwnSampler::open({.clock = clock,
+                               .register_mask = arch::kPerfRegisterMask,
+                               .stack_bytes = config.stack_size,
+                               .most_events = most_events});
+  if (!own) return own.error();
+
+  Health& health = sources.description;
+  health.sampler = "perf";
+  if (clock.cycles != 0) health.event = "cycles";
+  if (!wanted) {
+    add_note(health, concat("sampling with cpu-clock, because there is no cycle counter (",
+                            wanted.error().message, ")"));
+  }
+  health.kernel_sampled = own->sees_kernel();
+  note_own_limits(*own, health);
+  if (!health.kernel_sampled) {
+    add_note(health, concat("kernel time is missing",
+                            config.bpf != BpfMode::off ? ", and so are BPF programs" : "",
+                            ": only user code is sampled, because ", why_no_kernel_time()));
+  }
+  sources.clock = clock;
+  return sources.own.emplace(std::move(*own)).event_count();
+}
+
+/// `cause` is why perf events are not used.
+inline Result<void> open_timer_sampler(const Config& config, const Error& cause, Sources& sources) {
+  auto timers =
+      TimerSampler::open(sources.clock.period, config.stack_size, &arch::context_stack_pointer);
+  if (!timers)
+    return Error{concat(cause.message, "; timers do not work: ", timers.error().message),
+                 cause.code != 0 ? cause.code : timers.error().code};
+  sources.timers = std::move(*timers);
+  sources.description.sampler = "timer";
+  add_note(sources.description,
+           concat("sampling with timers, so without kernel or BPF frames: ", cause.message));
+  return {};
+}
+
+/// `parent` is given in a forked child.
 inline Result<Sources> open_sources(const Config& config, DescriptorTable table,
-                                    const KernelSymbols& kernel) {
+                                    const KernelSymbols& kernel, std::optional<TaskId> parent) {
   // Three rings for each CPU and a few files come first, then the threads' events. Modules share
   // the rest with their debug files.
   const std::size_t reserved = 3 * online_cpus().size() + 24;
   const std::size_t budget = std::max(descriptor_budget(table), reserved) - reserved;
 
-  const Nanos period = Nanos{std::chrono::seconds{1}} / config.hz;
-  const auto wanted =
-      config.event == SampleEvent::cycles ? cycle_clock(period) : SampleClock{period};
-  const SampleClock clock = wanted ? *wanted : SampleClock{period};
-  auto own = OwnSampler::open({.clock = clock,
-                               .register_mask = arch::kPerfRegisterMask,
-                               .stack_bytes = config.stack_size,
-                               .most_events = budget * 3 / 4});
-  if (!own) return own.error();
-  const std::size_t most_modules =
-      std::min<std::size_t>((budget - own->event_count()) * 3 / 4, 4096);
-  Sources sources{clock, ProcessCpu::read(), now(), std::move(*own), most_modules};
-
+  Sources sources{{Nanos{std::chrono::seconds{1}} / config.hz}};
   Health& health = sources.description;
-  health.sampler = "perf";
-  health.event = clock.cycles != 0 ? "cycles" : "cpu-clock";
-  if (!wanted) {
-    add_note(health, concat("sampling with cpu-clock, because there is no cycle counter (",
-                            wanted.error().message, ")"));
-  }
+  health.event = "cpu-clock";
   health.bpf = "off";
   health.rate_asked = config.hz;
-  health.kernel_sampled = sources.own.sees_kernel();
-  note_own_limits(sources.own, health);
-  const bool wants_bpf = config.bpf != BpfMode::off;
-  if (!health.kernel_sampled) {
-    add_note(health, concat("kernel time is missing", wants_bpf ? ", and so are BPF programs" : "",
-                            ": only user code is sampled, because kernel.perf_event_paranoid is ",
-                            paranoid_level(), "; run as root or grant CAP_PERFMON"));
-    return sources;
-  }
-  if (!kernel.visible()) {
-    add_note(health,
-             "kernel frames have no names: grant CAP_SYSLOG, with kernel.kptr_restrict below 2");
-  }
-  if (wants_bpf) open_bpf_sources(config, table, kernel, sources);
+  const auto events = config.sampler == SamplerMode::timer
+                          ? Error{"SIDEBAND_SAMPLER is timer"}
+                          : open_perf_sampler(config, budget * 3 / 4, sources);
+  if (!events && config.sampler == SamplerMode::perf) return events.error();
+  if (const auto opened =
+          events ? Result<void>{} : open_timer_sampler(config, events.error(), sources);
+      !opened)
+    return opened.error();
+  sources.most_modules = std::min<std::size_t>((budget - (events ? *events : 0)) * 3 / 4, 4096);
+  // What a child did before its agent began is CPU time without samples.
+  if (!parent) sources.cpu_at_start = ProcessCpu::read();
+  sources.start = now();
+  if (!health.kernel_sampled) return sources;
+
+  if (!kernel.visible())
+    add_note(health, concat("kernel frames have no names: ", why_no_kernel_addresses()));
+  if (config.bpf != BpfMode::off) open_bpf_sources(config, table, kernel, parent, sources);
   return sources;
 }
 

@@ -27,6 +27,13 @@ class Registers {
     return registers;
   }
 
+  static Registers from_context(const mcontext_t& context) noexcept {
+    Registers registers;
+    registers.values_ = arch::context_registers(context);
+    registers.known_ = (std::uint64_t{1} << arch::kRegisterCount) - 1;
+    return registers;
+  }
+
   [[nodiscard]] std::optional<std::uint64_t> get(std::uint64_t number) const noexcept {
     if (number >= values_.size() || (known_ >> number & 1U) == 0) return std::nullopt;
     return values_[number];

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <ucontext.h>
+
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -20,6 +22,19 @@ inline constexpr std::uint64_t kPerfRegisterMask = 0xFF01FF;
 /// The DWARF number of each register in a sample.
 inline constexpr std::array<unsigned, kRegisterCount> kPerfOrder{0, 3, 2,  1,  4,  5,  6,  7, 16,
                                                                  8, 9, 10, 11, 12, 13, 14, 15};
+
+/// The registers of an interrupted thread, by DWARF number.
+inline std::array<std::uint64_t, kRegisterCount> context_registers(
+    const mcontext_t& context) noexcept {
+  const auto at = [&](int name) { return static_cast<std::uint64_t>(context.gregs[name]); };
+  return {at(REG_RAX), at(REG_RDX), at(REG_RCX), at(REG_RBX), at(REG_RSI), at(REG_RDI),
+          at(REG_RBP), at(REG_RSP), at(REG_R8),  at(REG_R9),  at(REG_R10), at(REG_R11),
+          at(REG_R12), at(REG_R13), at(REG_R14), at(REG_R15), at(REG_RIP)};
+}
+
+inline std::uint64_t context_stack_pointer(const mcontext_t& context) noexcept {
+  return static_cast<std::uint64_t>(context.gregs[REG_RSP]);
+}
 
 /// How far the caller's stack pointer is above ours at a function's first instruction.
 inline constexpr std::int32_t kEntryFrameSize = 8;

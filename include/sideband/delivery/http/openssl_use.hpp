@@ -6,6 +6,9 @@
 #include <openssl/ssl.h>
 #include <pthread.h>
 
+#include <atomic>
+#include <chrono>
+#include <memory>
 #include <mutex>
 #include <string>
 
@@ -24,8 +27,7 @@ class OpenSslUse {
     [[maybe_unused]] static const bool prepared = [] {
       shared().usable = ::OPENSSL_init_ssl(OPENSSL_INIT_NO_ATEXIT, nullptr) == 1;
       if (!shared().usable) return false;
-      const auto release = [] { shared().mutex.unlock(); };
-      ::pthread_atfork([] { shared().mutex.lock(); }, release, release);
+      ::pthread_atfork(&before_fork, &in_parent, &in_child);
       return ::OPENSSL_atexit([] {
                const OpenSslUse last;
                shared().usable = false;
@@ -33,15 +35,15 @@ class OpenSslUse {
     }();
   }
 
-  OpenSslUse() : lock_{shared().mutex} {
-    if (shared().usable) ::ERR_clear_error();
+  OpenSslUse() : lock_{shared().mutex, kPatience} {
+    if (*this) ::ERR_clear_error();
   }
 
-  explicit operator bool() const noexcept { return shared().usable; }
+  explicit operator bool() const noexcept { return lock_.owns_lock() && shared().usable; }
 
   /// "`what`: OpenSSL's first complaint".
   [[nodiscard]] Error failure(std::string_view what) const {
-    if (!*this) return {concat(what, ": the host has shut OpenSSL down"), ESHUTDOWN};
+    if (!*this) return {concat(what, ": OpenSSL is shut down or stuck"), ESHUTDOWN};
     const unsigned long code = ::ERR_get_error();
     if (ERR_GET_LIB(code) == ERR_LIB_SYS) return system_error(what, ERR_GET_REASON(code));
     const char* const reason = ::ERR_reason_error_string(code);
@@ -49,17 +51,41 @@ class OpenSslUse {
   }
 
  private:
+  /// Our thread may be stuck on a lock of OpenSSL's that this process inherited from the host's.
+  static constexpr std::chrono::seconds kPatience{2};
+
   struct Shared {
-    std::mutex mutex;
-    bool usable = false;
+    std::timed_mutex mutex;
+    std::atomic<bool> usable{false};
+    std::atomic<pthread_t> forking{};  ///< The thread that holds the mutex for a fork.
   };
+
+  static void before_fork() {
+    if (shared().usable && shared().mutex.try_lock_for(kPatience))
+      shared().forking = ::pthread_self();
+  }
+
+  static bool release_after_fork() {
+    pthread_t self = ::pthread_self();
+    const bool held = shared().forking.compare_exchange_strong(self, {});
+    if (held) shared().mutex.unlock();
+    return held;
+  }
+
+  static void in_parent() { release_after_fork(); }
+
+  static void in_child() {
+    if (release_after_fork()) return;
+    shared().usable = false;
+    std::construct_at(&shared().mutex);
+  }
 
   static Shared& shared() noexcept {
     static Shared state;
     return state;
   }
 
-  std::lock_guard<std::mutex> lock_;
+  std::unique_lock<std::timed_mutex> lock_;
 };
 
 }  // namespace sideband::detail

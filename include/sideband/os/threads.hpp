@@ -1,0 +1,76 @@
+#pragma once
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "sideband/os/procfs.hpp"
+
+// This process's threads, as procfs shows them.
+
+namespace sideband::detail {
+
+/// How the names of the agent's threads begin.
+inline constexpr std::string_view kThreadPrefix = "sideband-";
+
+inline TaskId own_thread() noexcept { return static_cast<TaskId>(::gettid()); }
+
+struct OwnThread {
+  TaskId id;
+  std::string folder;  ///< Its folder in procfs.
+};
+
+inline Result<std::vector<OwnThread>> own_threads() {
+  const auto names = list_folder("/proc/self/task");
+  if (!names) return names.error();
+  const bool same_numbers = procfs_is_ours();
+  std::vector<OwnThread> threads;
+  for (const std::string& name : *names) {
+    std::string folder = concat("/proc/self/task/", name);
+    const std::string ids = same_numbers ? name : read_field(concat(folder, "/status"), "NSpid");
+    if (const auto id = parse_unsigned(std::string_view{ids}.substr(ids.rfind('\t') + 1))) {
+      threads.push_back({static_cast<TaskId>(*id), std::move(folder)});
+    }
+  }
+  return threads;
+}
+
+enum class Owner : std::uint8_t { host, agent, kernel, none };
+
+/// `none` for a thread that has exited.
+inline Owner owner_of(const OwnThread& thread) {
+  const std::string status = read_file(concat(thread.folder, "/stat"));
+  if (status.empty() || status.compare(status.rfind(')') + 1, 2, " Z") == 0) return Owner::none;
+  const std::string_view name = std::string_view{status}.substr(status.find('(') + 1);
+  if (name.starts_with(kThreadPrefix)) return Owner::agent;
+  return name.starts_with("iou-") ? Owner::kernel : Owner::host;
+}
+
+inline Result<std::vector<OwnThread>> threads_of(Owner owner) {
+  auto threads = own_threads();
+  if (threads) std::erase_if(*threads, [&](const OwnThread& at) { return owner_of(at) != owner; });
+  return threads;
+}
+
+/// As after `pthread_exit`.
+inline bool main_thread_has_exited() {
+  const std::string status = read_file("/proc/self/stat");
+  return status.compare(status.rfind(')') + 1, 2, " Z") == 0;
+}
+
+inline bool only_agent_threads_remain() {
+  if (!main_thread_has_exited()) return false;
+  const auto threads = own_threads();
+  // A file that cannot be read is no proof that its thread has gone.
+  return threads && std::all_of(threads->begin(), threads->end(), [](const OwnThread& thread) {
+           return owner_of(thread) != Owner::host &&
+                  !read_file(concat(thread.folder, "/stat")).empty();
+         });
+}
+
+}  // namespace sideband::detail

@@ -1,0 +1,89 @@
+// Hosts that give up privileges, and containers.
+
+#include "sideband/os/procfs.hpp"
+#include "support/recording.hpp"
+
+namespace sideband::test {
+namespace {
+
+class Dropping : public TestWithParam<std::string> {
+ protected:
+  void SetUp() override {
+    SIDEBAND_NEEDS(root);
+    fs::permissions(out_.path(), fs::perms::all);
+  }
+
+  /// The different credentials among the threads that run user code.
+  static std::set<std::string> credentials_in(const std::string& pid) {
+    std::set<std::string> found;
+    for (const std::string& thread : files_in("/proc/" + pid + "/task")) {
+      const std::string status = read_whole(thread + "/status");
+      if (status.empty() || find_field(status, "Name").starts_with("iou-")) continue;
+      found.insert(concat(find_field(status, "Uid"), " ", find_field(status, "Gid"), " ",
+                          find_field(status, "CapPrm"), " ", find_field(status, "CapEff")));
+    }
+    return found;
+  }
+
+  Scratch out_;
+};
+
+TEST_P(Dropping, NeverAbortsAndOurThreadsFollow) {
+  std::vector<std::string> command{workload_path("dropper")};
+  for (const std::string_view step : split(GetParam(), ' ')) command.emplace_back(step);
+  Process service{profiled(command, out_.path(), {{"SIDEBAND_BPF", "auto"}})};
+  const std::string pid = service.read_line();
+  ASSERT_NE(pid, "") << service.finish().status;
+  EXPECT_TRUE(eventually([&] {
+    return files_in("/proc/" + pid + "/task").size() > 2 && credentials_in(pid).size() == 1;
+  })) << PrintToString(credentials_in(pid));
+  EXPECT_EQ(service.finish().status, 0);
+  EXPECT_GT(Recording{out_.path()}.count("workload::after_the_drop"), 70);
+}
+
+INSTANTIATE_TEST_SUITE_P(Steps, Dropping,
+                         Values("no-capabilities", "no-capabilities nobody-is-refused",
+                                "setgid setuid root-is-refused",
+                                "keepcaps setuid only-setgid setgid root-is-refused",
+                                "there-and-back there-and-back setuid-in-thread root-is-refused",
+                                "away-in-thread-and-back no-capabilities nobody-is-refused",
+                                "fork keepcaps setuid only-setgid setgid wait",
+                                "fork wait keepcaps setuid only-setgid setgid"),
+                         [](const auto& test) { return std::to_string(test.index); });
+
+TEST(Confinement, WorkerMayDropAfterMainHasExited) {
+  SIDEBAND_NEEDS(root);
+  const Scratch scratch;
+  EXPECT_EQ(run(profiled({workload_path("dropper"), "drop-after-main"}, scratch.path())).status, 0);
+}
+
+TEST(Confinement, AfterChrootRecordingsGoWhereTheyWent) {
+  SIDEBAND_NEEDS(root);
+  const Scratch scratch;
+  const Scratch jail;
+  EXPECT_EQ(run(profiled({workload_path("dropper"), jail.path()}, scratch / "out")).status, 0);
+  EXPECT_GT(Recording{scratch / "out"}.count(";main;workload::after_the_drop"), 70);
+  EXPECT_THAT(files_in(jail.path()), IsEmpty());
+}
+
+TEST(Confinement, FirstProcessesOfPidNamespacesShareAFolder) {
+  SIDEBAND_NEEDS(root);
+  const Scratch scratch;
+  for (const char* const sampler : {"perf", "timer"}) {
+    for (const char* const procfs : {"--mount-proc", "--mount"}) {
+      Launch launch =
+          profiled({"unshare", "--pid", "--fork", procfs, "env", "LD_PRELOAD=" + preload_path(),
+                    workload_path("host"), "burn"},
+                   scratch / sampler, {{"SIDEBAND_SAMPLER", sampler}, {"LD_PRELOAD", ""}});
+      EXPECT_EQ(run(launch).status, 0);
+    }
+    const Recording recording{scratch / sampler};
+    EXPECT_THAT(files_in(scratch / sampler), SizeIs(2));
+    EXPECT_THAT(recording.merged().processes, ElementsAre(Field(&tool::ProcessName::pid, 1U)));
+    EXPECT_GT(recording.share(";main;workload::before"), 70) << recording.describe();
+    EXPECT_GT(recording.health().sampled_cpu, std::chrono::milliseconds{500});
+  }
+}
+
+}  // namespace
+}  // namespace sideband::test
