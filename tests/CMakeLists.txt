@@ -46,6 +46,7 @@ add_executable(system_tests
   system/bpf_sharing_test.cpp
   system/bpf_test.cpp
   system/bpf_views_test.cpp
+  system/doctor_test.cpp
   system/fork_test.cpp
   system/host_test.cpp
   system/modules_test.cpp

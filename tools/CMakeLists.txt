@@ -50,6 +50,7 @@ add_library(sideband_tool_parts STATIC
   annotation/bpf_instructions.cpp
   annotation/machine_code.cpp
   commands/annotate.cpp
+  commands/doctor.cpp
   commands/export.cpp
   commands/host.cpp
   commands/progs.cpp
@@ -58,6 +59,7 @@ add_library(sideband_tool_parts STATIC
   commands/top.cpp
   commands/upload.cpp
   commands/variables.cpp
+  live/checkup.cpp
   live/follower.cpp
   live/live_agent.cpp
   live/terminal.cpp

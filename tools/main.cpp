@@ -189,6 +189,14 @@ CLI::App* add_upload(CLI::App& app, UploadOptions& options) {
   return command;
 }
 
+CLI::App* add_doctor(CLI::App& app, DoctorOptions& options) {
+  CLI::App* const command =
+      app.add_subcommand("doctor", "Try what this machine and these privileges allow");
+  command->add_flag("--json", options.json, "Print JSON");
+  command->footer("Run it as the service runs: same user, container and SIDEBAND_* variables.");
+  return command;
+}
+
 int run(int count, char** arguments) {
   CLI::App app{"Sideband profiles Linux services and the host's BPF programs.", "sideband"};
   app.set_version_flag("--version", concat("sideband ", kVersion));
@@ -202,6 +210,7 @@ int run(int count, char** arguments) {
   Variables host;
   CollectOptions collect;
   UploadOptions upload;
+  DoctorOptions doctor;
   std::map<const CLI::App*, std::function<int()>> actions;
   actions[add_record(app, record)] = [&] { return run_record(record); };
   actions[add_report(app, report)] = [&] { return raw(run_report(report)); };
@@ -212,6 +221,7 @@ int run(int count, char** arguments) {
   actions[add_host(app, host)] = [&] { return raw(run_host(host)); };
   actions[add_collect(app, collect)] = [&] { return raw(run_collect(collect)); };
   actions[add_upload(app, upload)] = [&] { return raw(run_upload(upload)); };
+  actions[add_doctor(app, doctor)] = [&] { return raw(run_doctor(doctor)); };
   try {
     app.parse(count, arguments);
   } catch (const CLI::ParseError& error) {

@@ -78,6 +78,12 @@ ExitStatus run_top(const TopOptions& options);
 
 ExitStatus run_host(const Variables& variables);
 
+struct DoctorOptions {
+  bool json = false;
+};
+
+ExitStatus run_doctor(const DoctorOptions& options);
+
 struct CollectOptions {
   std::string listen = "127.0.0.1:7460";
   std::string dir;

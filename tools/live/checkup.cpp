@@ -1,0 +1,175 @@
+#include "live/checkup.hpp"
+
+#include <array>
+#include <chrono>
+#include <filesystem>
+#include <utility>
+
+#include "commands/commands.hpp"
+#include "sideband/bpf/run_counters.hpp"
+#include "sideband/delivery/shared_cache.hpp"
+#include "sideband/delivery/uring.hpp"
+#include "sideband/perf/cycles.hpp"
+#include "sideband/perf/host_sampler.hpp"
+#include "sideband/perf/own_sampler.hpp"
+#include "sideband/perf/timer_sampler.hpp"
+#include "sideband/runtime/obstacles.hpp"
+#include "sideband/symbols/kernel_symbols.hpp"
+#include "sideband/unwind/machine.hpp"
+
+namespace sideband::tool {
+namespace {
+
+class Checkup {
+ public:
+  explicit Checkup(const Config& config)
+      : config_{&config}, clock_{Nanos{std::chrono::seconds{1}} / config.hz} {}
+
+  std::vector<Check> run() && {
+    check_settings();
+    check_own_sampling();
+    check_timers();
+    const bool addresses = KernelSymbols{}.visible();
+    add("kernel_names", "Names of kernel functions", addresses ? "" : why_no_kernel_addresses());
+    const auto host = HostSampler::open(clock_);
+    add("host_bpf", "The host's BPF programs",
+        host ? "" : unless_perf_fails(why_no_host_events(host.error())));
+    check_program_info(addresses);
+    const auto counters = enable_run_counters();
+    add("bpf_stats", "BPF run counters", counters ? "" : why_no_bpf_call(counters.error()));
+    check_cache();
+    const auto cycles = cycle_clock(clock_.period);
+    add("cycles", "SIDEBAND_EVENT=cycles",
+        cycles ? ""
+               : unless_perf_fails(concat("there is no cycle counter (", cycles.error().message,
+                                          "), as in most virtual machines")));
+    check_uring();
+    return std::move(checks_);
+  }
+
+ private:
+  /// It works if there is no `obstacle`.
+  void add(const char* name, const char* title, const std::string& obstacle,
+           Check::Outcome otherwise = Check::Outcome::fails) {
+    checks_.push_back(
+        {name, title, obstacle.empty() ? Check::Outcome::works : otherwise, obstacle});
+  }
+
+  [[nodiscard]] std::string unless_perf_fails(const std::string& obstacle) const {
+    return perf_works_ ? obstacle : "it needs perf events";
+  }
+
+  [[nodiscard]] std::string folder_obstacle() const {
+    if (config_->dir.empty()) return {};
+    std::filesystem::path existing = absolute_path(config_->dir);
+    while (::access(existing.c_str(), F_OK) != 0 && errno == ENOENT)
+      existing = existing.parent_path();
+    const bool writable = ::access((existing / ".").c_str(), W_OK) == 0;
+    return writable ? "" : system_error(concat("cannot write to ", config_->dir), errno).message;
+  }
+
+  void check_settings() {
+    std::string obstacle = config_->error.empty() ? folder_obstacle() : config_->error;
+    if (obstacle.empty() && !config_->url.empty())
+      obstacle = check_destination(*config_).error().message;
+    const Check::Outcome outcome =
+        obstacle.empty() ? Check::Outcome::limited : Check::Outcome::fails;
+    for (const std::string& warning : config_->warnings)
+      obstacle += concat(obstacle.empty() ? "" : "; ", warning);
+    add("settings", "The SIDEBAND_* variables", obstacle, outcome);
+  }
+
+  void check_own_sampling() {
+    const auto own = OwnSampler::open({clock_, arch::kPerfRegisterMask, config_->stack_size,
+                                       descriptor_budget(DescriptorTable::own)});
+    perf_works_ = own.has_value();
+    add("perf", "Sampling with perf events", own.error().message);
+    add("locked_memory", "Rings of full size",
+        own && own->rings_shrunk() ? why_rings_shrunk(own->ring_bytes()) : unless_perf_fails(""),
+        own ? Check::Outcome::limited : Check::Outcome::fails);
+    add("kernel_time", "Time in the kernel",
+        own && own->sees_kernel() ? "" : unless_perf_fails(why_no_kernel_time()));
+  }
+
+  void check_timers() {
+    constexpr Nanos kPeriod = std::chrono::milliseconds{1};
+    const auto timers =
+        TimerSampler::open(kPeriod, config_->stack_size, &arch::context_stack_pointer);
+    const Nanos end = read_clock(CLOCK_THREAD_CPUTIME_ID) + 200 * kPeriod;
+    while (timers && timers->empty() && read_clock(CLOCK_THREAD_CPUTIME_ID) < end) {
+    }
+    add("timer", "Sampling with timers, the fallback",
+        timers && timers->empty() ? "no signal arrives; is SIGURG blocked?"
+                                  : timers.error().message);
+  }
+
+  /// With a program of two instructions, which is attached to nothing.
+  static std::string program_obstacle(bool addresses) {
+    if (const auto listed = ProgramReader::list(); !listed) return why_no_bpf_call(listed.error());
+    if (!addresses) return why_no_kernel_addresses();
+    const std::array<bpf_insn, 2> code{
+        {{BPF_ALU64 | BPF_MOV, 0, 0, 0, 0}, {BPF_JMP | BPF_EXIT, 0, 0, 0, 0}}};
+    const auto fd =
+        Descriptor::adopt(::bpf_prog_load(BPF_PROG_TYPE_SOCKET_FILTER, "sideband_doctor", "MIT",
+                                          code.data(), code.size(), nullptr),
+                          "BPF_PROG_LOAD");
+    const auto program = fd ? read_kernel_program(*fd) : fd.error();
+    if (!program) return why_no_bpf_call(program.error());
+    if (program->info.jited_prog_len == 0)
+      return "programs are interpreted; set net.core.bpf_jit_enable to 1";
+    return program->addresses.empty() ? why_no_kernel_addresses() : "";
+  }
+
+  void check_program_info(bool addresses) {
+    std::string obstacle = program_obstacle(addresses);
+    const bool shared =
+        !config_->cache_dir.empty() && SharedCache{config_->cache_dir}.has_publisher();
+    if (!obstacle.empty())
+      obstacle = shared ? "" : obstacle + "; or run `sideband host` where that is allowed";
+    const std::string hardening = read_line("/proc/sys/net/core/bpf_jit_harden");
+    if (!obstacle.empty() || hardening.empty() || hardening == "0")
+      return add("bpf_lines", "BPF source lines", obstacle);
+    add("bpf_lines", "BPF source lines",
+        concat("net.core.bpf_jit_harden is ", hardening,
+               ", which hides the trampolines that were made before the agent; set it to 0"),
+        Check::Outcome::limited);
+  }
+
+  void check_cache() {
+    std::string obstacle = "SIDEBAND_CACHE_DIR is off, so each agent samples the host";
+    if (const std::string& path = config_->cache_dir; !path.empty()) {
+      const auto folder = CacheFolder{path}.open();
+      const bool creatable = folder.error().code == ENOENT &&
+                             ::access(std::filesystem::path{path}.parent_path().c_str(), W_OK) == 0;
+      obstacle = folder || creatable ? ""
+                                     : concat(folder.error().message,
+                                              "; run `sideband host`, and join the folder's group");
+    }
+    add("shared_cache", "One sampler for the host", obstacle);
+  }
+
+  void check_uring() {
+    const auto uring = Uring::create();
+    const std::string disabled = read_line("/proc/sys/kernel/io_uring_disabled");
+    const std::string cause = disabled.empty() || disabled == "0"
+                                  ? ""
+                                  : concat("kernel.io_uring_disabled is ", disabled, "; ");
+    add("io_uring", "io_uring",
+        uring ? ""
+              : concat(uring.error().message, "; ",
+                       cause.empty() && is_denial(uring.error()) ? "a seccomp filter forbids it; "
+                                                                 : cause,
+                       "plain calls do the same"));
+  }
+
+  const Config* config_;
+  SampleClock clock_;
+  bool perf_works_ = false;
+  std::vector<Check> checks_;
+};
+
+}  // namespace
+
+std::vector<Check> check_machine(const Config& config) { return Checkup{config}.run(); }
+
+}  // namespace sideband::tool

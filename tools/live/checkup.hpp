@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "sideband/base/settings.hpp"
+
+namespace sideband::tool {
+
+/// What came of trying one thing that an agent uses.
+struct Check {
+  enum class Outcome : std::uint8_t { works, limited, fails };
+
+  std::string name;   ///< A key that stays the same.
+  std::string title;  ///< What it gives the user.
+  Outcome outcome = Outcome::works;
+  std::string detail = {};  ///< The cause and the remedy.
+};
+
+/// Tries each for real, and leaves nothing behind.
+std::vector<Check> check_machine(const Config& config);
+
+}  // namespace sideband::tool
