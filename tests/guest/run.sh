@@ -1,0 +1,45 @@
+#!/usr/bin/env bash
+# Boots Debian's own kernel in QEMU, without a network, and runs checks.sh there. They change sysctls
+# and CPUs, which no test may do on a real machine. The guest sees this machine's files read-only.
+#
+#   tests/guest/run.sh [BUILD_DIR]      after tests/run.sh and cmake/install-deps.sh ci
+set -euo pipefail
+here=$(cd "$(dirname "$0")" && pwd)
+build=$(cd "${1:-$here/../../build}" && pwd)
+work=$build/guest
+mkdir -p "$work"
+cd "$work"
+
+if [ ! -d kernel ]; then
+  package=$(apt-cache depends linux-image-amd64 | awk '/Depends/ { print $2; exit }')
+  apt-get download -qq -o APT::Sandbox::User="$(id -un)" "$package"
+  dpkg -x "$package"_*.deb unpacked
+  rm "$package"_*.deb
+  mv unpacked kernel
+fi
+
+modules=(virtio_ring virtio virtio_pci_legacy_dev virtio_pci_modern_dev virtio_pci netfs fscache
+  9pnet 9pnet_virtio 9p)
+rm -rf initramfs
+mkdir -p initramfs/root
+cp /bin/busybox initramfs/
+for module in "${modules[@]}"; do find kernel -name "$module.ko" -exec cp {} initramfs/ \; ; done
+cat >initramfs/init <<INIT
+#!/busybox sh
+for module in ${modules[*]}; do /busybox insmod /\$module.ko; done
+/busybox mount -t 9p -o trans=virtio,ro,cache=loose,msize=512000 host /root
+/busybox mount -t proc proc /root/proc
+/busybox mount -t sysfs sysfs /root/sys
+/busybox mount -t devtmpfs dev /root/dev
+/busybox mount -t tmpfs run /root/run
+/busybox chroot /root /bin/bash "$here/checks.sh" "$build"
+/busybox poweroff -f
+INIT
+chmod +x initramfs/init
+(cd initramfs && find . | cpio --quiet -o -H newc) >initramfs.cpio
+
+timeout 900 qemu-system-x86_64 -accel tcg -cpu max -smp 4 -m 1024 -nic none -nographic -no-reboot \
+  -kernel kernel/boot/vmlinuz-* -initrd initramfs.cpio -append 'console=ttyS0 loglevel=1 panic=-1' \
+  -virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap </dev/null |
+  tee console.log | sed -un 's/\r//; s/^.*guest: //p'
+grep -q 'guest: all checks passed' console.log || { tail -n 20 console.log | cat -v; exit 1; }
