@@ -166,7 +166,7 @@ TEST_F(Bpf, WithoutProgramAccessKeepsNamesAndSaysWhy) {
   Process other{runner()};
   other.ask("load");
   other.ask("run 0.5");
-  EXPECT_THAT(agent_->errors(), HasSubstr("CAP_SYS_ADMIN"));
+  EXPECT_THAT(agent_->errors(), AllOf(HasSubstr("no source lines"), HasSubstr("seccomp filter")));
   const Recording recording = finish();
   EXPECT_GT(recording.count(concat(kProgram, "/second_part;")), 150) << recording.describe();
   EXPECT_GT(count_of(recording.health().gaps, "programs_unread"), 0U);

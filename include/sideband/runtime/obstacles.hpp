@@ -36,8 +36,9 @@ inline std::string why_no_host_events(const Error& error) {
 inline std::string why_no_bpf_call(const Error& error) {
   if (!Capabilities::of().value_or(Capabilities{}).has(CAP_SYS_ADMIN))
     return concat(error.message, "; grant CAP_SYS_ADMIN");
-  return concat(error.message,
-                "; a seccomp filter, a security module or a user namespace forbids the call");
+  return concat(
+      error.message,
+      "; a seccomp filter, a security module or a user namespace forbids the call: allow it");
 }
 
 inline std::string why_rings_shrunk(std::size_t ring_bytes) {
