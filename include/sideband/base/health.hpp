@@ -102,8 +102,10 @@ inline void add_note(Health& health, const std::string& note) {
 /// The CPU time in which the sampler could have taken samples.
 inline std::chrono::nanoseconds visible_cpu(const Health& health) noexcept {
   std::chrono::nanoseconds cpu = health.process_user_cpu;
-  // A timer runs on in the kernel, and charges that time to the code that called it.
-  if (health.kernel_sampled || health.sampler == "timer") add_time(cpu, health.process_system_cpu);
+  const bool timers = health.sampler == "timer";
+  // They run on in the kernel, and charge that time to its caller. The agent's threads have none.
+  if (health.kernel_sampled || timers) add_time(cpu, health.process_system_cpu);
+  if (timers) cpu -= std::min(cpu, health.agent_cpu);
   return cpu;
 }
 

@@ -44,7 +44,7 @@ struct TimerSample {
 };
 
 /// Copies as much as is mapped, and cannot fault.
-inline ssize_t copy_own_memory(std::uint64_t address, char* into, std::size_t size) noexcept {
+inline ssize_t copy_own_memory(std::uint64_t address, void* into, std::size_t size) noexcept {
   const iovec local{into, size};
   const iovec remote{reinterpret_cast<void*>(address), size};  // NOLINT(performance-no-int-to-ptr)
   return ::process_vm_readv(static_cast<pid_t>(own_thread()), &local, 1, &remote, 1, 0);

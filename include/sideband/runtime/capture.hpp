@@ -10,7 +10,6 @@
 #include <utility>
 #include <vector>
 
-#include "sideband/os/cpu_watch.hpp"
 #include "sideband/os/poller.hpp"
 #include "sideband/os/random.hpp"
 #include "sideband/runtime/batch_queue.hpp"
@@ -99,7 +98,7 @@ class Capture {
   void note_new_cpus() {
     if (!sources_->own || now() < cpu_check_) return;
     cpu_check_ = now() + std::chrono::seconds{1};
-    const std::vector<Cpu> arrived = cpus_.arrivals();
+    const std::vector<Cpu> arrived = sources_->cpus.arrivals();
     if (arrived.empty()) return;
     cpu_check_ = Instant::max();
     const std::string note = concat(
@@ -192,7 +191,6 @@ class Capture {
   Instant orphan_check_;
   Instant role_check_;
   Instant cpu_check_;
-  CpuWatch cpus_;
   Instant privilege_check_;
   PrivilegeMirror privileges_;
   std::optional<ProgramLedger> ledger_;

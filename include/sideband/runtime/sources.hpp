@@ -14,6 +14,7 @@
 #include "sideband/bpf/run_counters.hpp"
 #include "sideband/bpf/side_band.hpp"
 #include "sideband/delivery/shared_cache.hpp"
+#include "sideband/os/cpu_watch.hpp"
 #include "sideband/perf/cycles.hpp"
 #include "sideband/perf/host_sampler.hpp"
 #include "sideband/perf/own_sampler.hpp"
@@ -28,6 +29,7 @@ namespace sideband::detail {
 /// The best samplers that the kernel grants, and an account of what it does not.
 struct Sources {
   SampleClock clock;
+  CpuWatch cpus = {};
   ProcessCpu cpu_at_start = {};
   Instant start = {};
   /// One of these two samples the process.
