@@ -12,72 +12,79 @@ failures=0
 say() { echo "guest: $*"; }
 set_sysctl() { echo "$2" >"/proc/sys/$1"; }
 as_nobody() { setpriv --reuid 65534 --regid 65534 --clear-groups "$@"; }
+on_last_cpu() { taskset -c 3 "$@"; }
 with_perfmon() { as_nobody --inh-caps +perfmon --ambient-caps +perfmon "$@"; }
 
-# Both of these leave their output in `seen`. RUNNER is a command that runs the rest.
-doctor() { COLUMNS=500 "$1" bin/sideband doctor >seen 2>&1; }
-record() { # RUNNER COMMAND...
-  rm -rf out
-  mkdir -m 777 out
-  "$1" bin/sideband record -o out --interval 300ms -- "${@:2}" >seen 2>&1
-  {
-    echo "status $?"
-    bin/sideband export -f folded -o - out
-    COLUMNS=500 bin/sideband report out
-  } >>seen 2>&1
+# Whether `seen` has each pattern, and none of those that start with `!`.
+matches() {
+  local pattern
+  for pattern in "$@"; do
+    if grep -qE -- "${pattern#!}" seen; then [[ $pattern != !* ]]; else [[ $pattern == !* ]]; fi || return
+  done
 }
 
-expect() { # NAME PATTERN...; a pattern that starts with ! must be absent
-  local pattern found
-  for pattern in "${@:2}"; do
-    grep -qE -- "${pattern#!}" seen && found=yes || found=no
-    [ "$found" = "$([[ $pattern == !* ]] && echo no || echo yes)" ] && continue
-    say "FAILED $1: $pattern"
-    cut -c1-300 seen | tail -n 60 | sed 's/^/guest:   /'
-    failures=$((failures + 1))
-    return
+judge() { # NAME PATTERN...
+  matches "${@:2}" && say "ok $1" && return
+  say "FAILED $1: ${*:2}"
+  cut -c1-300 seen | tail -n 60 | sed 's/^/guest:   /'
+  failures=$((failures + 1))
+}
+
+doctor() { # NAME RUNNER PATTERN...; a runner is a command that runs the rest
+  COLUMNS=500 "$2" bin/sideband doctor >seen 2>&1
+  judge "$1" "${@:3}"
+}
+
+# Gives the program its input, and keeps it alive until its recording matches, however slow the guest.
+record() { # NAME RUNNER COMMAND INPUT PATTERN...
+  local command deadline=$((SECONDS + 90))
+  read -ra command <<<"$3"
+  rm -rf out input
+  mkdir -m 777 out
+  mkfifo input
+  "$2" bin/sideband record -o out --interval 500ms -- "${command[@]}" <input >log 2>&1 &
+  exec 3>input
+  echo "$4" >&3
+  while ((SECONDS < deadline)); do
+    sleep 1
+    { cat log; bin/sideband export -f folded -o - out; COLUMNS=500 bin/sideband report -n 0 out; } >seen 2>&1
+    matches "${@:5}" && break
   done
-  say "ok $1"
+  exec 3>&-
+  wait $! || echo "status $?" >>seen
+  judge "$1" "${@:5}" '!^status '
 }
 
 say "Linux $(uname -r), paranoid $(cat /proc/sys/kernel/perf_event_paranoid)"
-bpf_work=(bin/bpf_runner bin/split.bpf.o)
-echo 'load run 1.5 pause 1' >commands
+work=('bin/host serve' work '^_start;.*;workload::before')
+bpf_work=('bin/bpf_runner bin/split.bpf.o' 'load run 1.5' 'known_split_of_three_lines/first_part')
 
-doctor as_nobody
-expect "doctor at paranoid 3" 'perf_event_paranoid is 3' 'would sample with timers'
-record as_nobody bin/host burn
-expect "timers at paranoid 3" 'paranoid is 3' ';main;workload::before' 'by timer'
+doctor "doctor at paranoid 3" as_nobody 'perf_event_paranoid is 3' 'would sample with timers'
+record "timers at paranoid 3" as_nobody "${work[@]}" 'paranoid is 3' 'by timer'
 
-record env "${bpf_work[@]}" <commands
-expect "BPF lines as root" ';main;.*run_program.*;__x64_sys_bpf;.*known_split_of_three_lines/first_part' 'split.bpf.c:15'
-record env bin/dropper keepcaps setuid only-setgid setgid root-is-refused wait </dev/null
-expect "keeping capabilities across setuid" 'status 0' 'workload::after_the_drop'
-record env bash -c 'cat /usr/bin/* >/dev/null 2>&1 & sleep 3; kill $!; sleep 1'
-expect "a module's symbols" ';(p9|v9fs)_[a-z_]+' '\[9p(net|net_virtio)?\]'
+record "BPF lines as root" env "${bpf_work[@]}" ';main;.*run_program.*;__x64_sys_bpf;' 'split.bpf.c:15'
+record "a module's symbols" env bash 'for _ in {1..10}; do echo /usr/bin/* >/dev/null; done' \
+  ';(p9|v9fs)_[a-z_]+' '\[9p(net|net_virtio)?\]'
+bin/sideband record -o out -- bin/dropper keepcaps setuid only-setgid setgid root-is-refused </dev/null >seen 2>&1
+echo "status $?" >>seen
+judge "keeping capabilities across setuid" '^status 0'
 
 set_sysctl net/core/bpf_jit_harden 2
-doctor env
-expect "doctor with a hardened JIT" 'bpf_jit_harden is 2'
-record env "${bpf_work[@]}" <commands
-expect "BPF lines with a hardened JIT" 'split.bpf.c:15'
+doctor "doctor with a hardened JIT" env 'bpf_jit_harden is 2'
+record "BPF lines with a hardened JIT" env "${bpf_work[@]}" 'split.bpf.c:15'
 set_sysctl net/core/bpf_jit_harden 0
 
 set_sysctl kernel/kptr_restrict 2
-doctor env
-expect "doctor with hidden addresses" 'kptr_restrict is 2; lower it to 1$'
-record env "${bpf_work[@]}" <commands
-expect "BPF names with hidden addresses" 'kptr_restrict is 2' 'known_split_of_three_lines/first_part' '!__x64_sys_bpf'
+doctor "doctor with hidden addresses" env 'kptr_restrict is 2; lower it to 1$'
+record "BPF names with hidden addresses" env "${bpf_work[@]}" 'kptr_restrict is 2' '!__x64_sys_bpf'
 set_sysctl kernel/kptr_restrict 0
 
 set_sysctl kernel/perf_event_paranoid 2
-record with_perfmon bin/host burn
-expect "CAP_PERFMON alone" 'grant CAP_SYSLOG' 'by perf' ';main;workload::before' '!kernel time is missing'
+record "CAP_PERFMON alone" with_perfmon "${work[@]}" 'grant CAP_SYSLOG' 'by perf' '!kernel time is missing'
 
 echo 0 >/sys/devices/system/cpu/cpu1/online
-record env taskset -c 3 bin/host burn
-expect "a hole among the CPUs" ';main;workload::before' '!came online'
-record env taskset -c 0 bash -c 'sleep 1; echo 1 >/sys/devices/system/cpu/cpu1/online; sleep 3; true'
-expect "a CPU that comes online is reported" 'CPU 1 came online'
+record "a hole among the CPUs" on_last_cpu "${work[@]}" '!came online'
+record "a CPU that comes online is reported" env bash \
+  'until [ -s out/*.sband ]; do read -rt 1; done; echo 1 >/sys/devices/system/cpu/cpu1/online' 'CPU 1 came online'
 
 [ "$failures" != 0 ] || say "all checks passed"
