@@ -14,7 +14,8 @@ examples=("${tools[@]}" clang)
 tests=("${examples[@]}" libgtest-dev libgmock-dev libbenchmark-dev git lld mold zstd golang-go
   protobuf-compiler redis-server redis-tools libxdp1 libc6-dbg bpftool tmux iproute2 util-linux
   python3 openssl strace curl nginx)
-ci=("${tests[@]}" clang-format clang-tidy shellcheck flake8 qemu-system-x86 busybox-static cpio)
+ci=("${tests[@]}" clang-format clang-tidy shellcheck flake8 qemu-system-x86 busybox-static cpio
+  libclang-rt-dev)
 
 case "${1:-tools}" in
   agent) wanted=("${agent[@]}") ;;

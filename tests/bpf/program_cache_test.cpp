@@ -1,5 +1,9 @@
 #include "sideband/bpf/program_cache.hpp"
 
+#include <algorithm>
+#include <map>
+#include <random>
+
 #include "support/testing.hpp"
 
 namespace sideband::test {
@@ -33,6 +37,41 @@ TEST(ProgramCache, ResolvesByAddressAndTime) {
   EXPECT_EQ(id_at(cache, 0x1030, 45), 2U);
   EXPECT_EQ(id_at(cache, 0x1060, 45), 0U);
   EXPECT_EQ(cache.resolve(0x1000 - 128 + 5, at(15))->offset, CodeOffset{69});
+}
+
+TEST(ProgramCache, AgreesWithAPlainListOverRandomLives) {
+  struct Life {
+    std::uint32_t id;
+    std::uint64_t address;
+    int from;
+    int until;
+  };
+  std::mt19937 random{1};  // NOLINT(cert-msc32-c, cert-msc51-cpp)
+  const auto below = [&](int limit) {
+    return static_cast<int>(random() % static_cast<unsigned>(limit));
+  };
+  ProgramCache cache;
+  std::vector<Life> lives;
+  std::map<std::uint64_t, int> free_from;
+  for (std::uint32_t id = 1; id < 500; ++id) {
+    const std::uint64_t address = 0x1000 + 256 * static_cast<std::uint64_t>(below(8));
+    const int from = free_from[address] + 20 + below(50);
+    free_from[address] = from + 1 + below(50);
+    lives.push_back({id, address, from, free_from[address]});
+  }
+  std::shuffle(lives.begin(), lives.end(), random);  // Rings are not in order with each other.
+  for (const Life& life : lives) {
+    cache.load(program(life.id, life.address), at(life.from));
+    cache.unload(ProgramId{life.id}, at(life.until));
+  }
+  for (const Life& life : lives) {
+    const int time = life.from + below(life.until - life.from);
+    const auto offset = static_cast<std::uint64_t>(below(64));
+    ASSERT_EQ(id_at(cache, life.address + offset, time), life.id);
+    ASSERT_EQ(id_at(cache, life.address - 128 + offset, time), life.id);
+    ASSERT_EQ(id_at(cache, life.address + 64 + offset, time), 0U);
+    ASSERT_EQ(id_at(cache, life.address + offset, life.until + 10), 0U);
+  }
 }
 
 TEST(ProgramCache, EarlyLoadTimeDoesNotStealThePreviousOccupantsSamples) {

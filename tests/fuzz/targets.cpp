@@ -1,0 +1,171 @@
+// libFuzzer targets for the parsers that we wrote, and for the unwinder. They are one program,
+// since compiling takes longer than a brief run; FUZZ_TARGET chooses among them.
+
+#include <sys/mman.h>
+
+#include <cstdlib>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "sideband/base/environment.hpp"
+#include "sideband/delivery/shared_cache.hpp"
+#include "sideband/delivery/upload/parcel.hpp"
+#include "sideband/delivery/upload/progress.hpp"
+#include "sideband/perf/ring.hpp"
+#include "sideband/profile/recording_reader.hpp"
+#include "sideband/profile/stored_batches.hpp"
+#include "sideband/unwind/unwinder.hpp"
+
+namespace sideband::detail {
+namespace {
+
+void must(bool holds) {
+  if (!holds) std::abort();
+}
+
+/// As a file, and as the content of a frame, since a checksum would stop every mutation.
+void fuzz_recording(Bytes bytes) {
+  static const int kFile = ::memfd_create("recording", 0);
+  must(::ftruncate(kFile, 0) == 0 && ::pwrite(kFile, bytes.data(), bytes.size(), 0) >= 0);
+  const std::string path = concat("/proc/self/fd/", std::to_string(kFile));
+  for (auto reader = RecordingReader::open(path); reader->next();) {
+  }
+  for (auto stored = StoredBatches::open(path); stored->advance();)
+    must(!stored->take().frame.empty());
+
+  const auto batch = decode_batch(bytes);
+  must(batch.has_value() == decode_batch_outline(bytes).has_value());
+  if (!batch) return;
+  const std::string again = encode(*batch);
+  const auto second = decode<Profile>(again);
+  must(second && encode(*second) == again);
+  if (batch->extension->kind != BatchKind::cpu) return;
+  const ForeignBatch foreign{*batch};
+  for (const bool host : {false, true}) {
+    const Profile profile = foreign.profile(foreign.all(host), 1);
+    must(!OtlpRequest::encode(foreign, foreign.all(host), profile).empty());
+    must(!pyroscope_request(foreign, foreign.all(host), "").empty());
+  }
+}
+
+void fuzz_perf_records(Bytes bytes) {
+  std::string data(1024, '\0');
+  perf_event_mmap_page control{};
+  control.data_head = control.data_tail = 1000;  // The first record wraps.
+  for (const char byte : bytes.substr(0, data.size()))
+    data[control.data_head++ % data.size()] = byte;
+  std::string scratch;
+  for (RingReader reader{control, data}; reader.next_time(); reader.pop()) {
+    const auto record = parse_record(reader.front(scratch));
+    must(record.has_value());
+    const auto sample = parse_sample(record->body, arch::kRegisterCount);
+    must(!sample || sample->stack.size() + sample->kernel_chain.size() <= record->body.size());
+    if (sample && !sample->registers.empty())
+      static_cast<void>(Registers::from_sample(sample->registers));
+    const auto area = parse_mmap(record->body);
+    must(!area || area->start < area->end);
+    parse_comm(record->body);
+    parse_ksymbol(record->body);
+  }
+}
+
+/// The cache is in the working folder.
+void fuzz_cache_entry(Bytes bytes) {
+  static const SharedCache kCache{absolute_path("cache")};
+  static FrameWriter frames = std::move(*FrameWriter::create());
+  auto entry = decode<CacheEntry>(bytes);
+  if (!entry) return;
+  Program program;
+  program.info = entry->info;
+  program.info.id = ProgramId{1};
+  program.lines = entry->lines;
+  program.btf = entry->btf.bytes;
+  kCache.folder().create();
+  must(kCache.publish(program, entry->loader, frames).has_value());
+  const auto shared = kCache.read(ProgramId{1});
+  if (!shared) return;
+  for (const BpfFunction& function : shared->program->info.functions) {
+    const auto line = shared->program->source_at(function.code_offset);
+    must(!line || valid_utf8(line->text).size() >= line->text.size());
+  }
+}
+
+void fuzz_http_reply(Bytes bytes) {
+  static const Destination kDestination = *Destination::from(
+      {.url = "http://user:word@host?key=value", .protocol = UploadProtocol::otlp});
+  ReplyParser whole;
+  ReplyParser pieces;
+  const bool valid = whole.feed(bytes).has_value();
+  bool valid_in_pieces = true;
+  for (std::size_t at = 0; valid_in_pieces && at < bytes.size(); at += 3)
+    valid_in_pieces = pieces.feed(bytes.substr(at, 3)).has_value();
+  must(valid == valid_in_pieces && whole.done() == pieces.done());
+  const Reply reply = std::move(whole).take();
+  must(reply.body == std::move(pieces).take().body);
+  must(judge(kDestination, reply).retry_after.value_or(Nanos{}) <= std::chrono::hours{1});
+}
+
+/// Lines of `NAME=value`.
+void fuzz_settings(Bytes bytes) {
+  static_cast<void>(UploadProgress::parse(bytes));
+  std::vector<std::string> lines;
+  while (!bytes.empty()) lines.emplace_back(take_until(bytes, '\n'));
+  std::vector<const char*> entries(lines.size() + 1);
+  for (std::size_t index = 0; index < lines.size(); ++index) entries[index] = lines[index].c_str();
+  Config config = read_environment(entries.data(), /*trusted=*/true);
+  config.headers_file = config.tls_ca = config.tls_cert = config.tls_key = "";  // It reads no file.
+  if (!validate(config) || config.url.empty()) return;
+  const auto destination = Destination::from(config);
+  if (!destination) return;
+  const Url& server = destination->route().server;
+  must(check_headers(config.headers) &&
+       (server.path + server.query + server.host).find_first_of("\r\n ") == std::string::npos);
+}
+
+/// Random words would hardly ever be addresses, so those that end in 1 become places in this
+/// process's code, and those that end in 2 places in the stack.
+void fuzz_unwinder(Bytes bytes) {
+  constexpr std::uint64_t kStackStart = 0x10000;
+  static const std::vector<MemoryArea> kCode = [] {
+    std::vector<MemoryArea> areas = own_memory_areas();
+    std::erase_if(areas, [](const MemoryArea& area) { return !area.executable; });
+    return areas;
+  }();
+  static AddressSpace space{own_memory_areas(), now(), 100};
+  static Unwinder unwinder;
+  std::string words;
+  for (ByteReader reader{bytes}; reader.rest().size() >= 8;) {
+    auto word = reader.read<std::uint64_t>();
+    const MemoryArea& area = kCode[(word >> 2U & 63U) % kCode.size()];
+    if (word % 4 == 1) {
+      word = area.start + (word >> 8U) % (area.end - area.start);
+    } else if (word % 4 == 2) {
+      word = kStackStart + (word >> 8U) % bytes.size();
+    }
+    words += bytes_of(word);
+  }
+  if (words.size() < 8 * arch::kRegisterCount) return;
+  ThreadState state{Registers::from_sample(words), Bytes{words}.substr(8 * arch::kRegisterCount),
+                    true, now()};
+  state.registers.set(arch::kStackPointer, kStackStart);
+  std::vector<CodeAddress> frames;
+  unwinder.unwind(state, space, frames);
+  must(frames.size() <= Unwinder::kMostFrames);
+}
+
+}  // namespace
+}  // namespace sideband::detail
+
+// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name.
+extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
+  namespace detail = sideband::detail;
+  static const auto kTarget =
+      std::map<std::string, void (*)(detail::Bytes)>{
+          {"recording", &detail::fuzz_recording},     {"perf_records", &detail::fuzz_perf_records},
+          {"cache_entry", &detail::fuzz_cache_entry}, {"http_reply", &detail::fuzz_http_reply},
+          {"settings", &detail::fuzz_settings},       {"unwinder", &detail::fuzz_unwinder}}
+          .at(std::getenv("FUZZ_TARGET"));
+  kTarget({data, size});
+  return 0;
+}
