@@ -7,6 +7,7 @@
 #include "sideband/delivery/http/openssl_use.hpp"
 #include "sideband/delivery/http/route.hpp"
 #include "sideband/delivery/http/socket.hpp"
+#include "sideband/os/file.hpp"
 
 namespace sideband::detail {
 

@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "sideband/os/text.hpp"
 #include "sideband/profile/builder.hpp"
 
 namespace sideband::detail {
