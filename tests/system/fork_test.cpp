@@ -144,7 +144,7 @@ TEST_F(Forks, RedisSavesInTheBackgroundAndThatChildIsProfiled) {
   const std::string port = free_port();
   Process redis{profiled({"redis-server", "--bind", "127.0.0.1", "--port", port, "--save", "",
                           "--dir", scratch_.path(), "--logfile", "log", "--enable-debug-command",
-                          "yes", "--rdb-key-save-delay", "-100"},
+                          "yes", "--rdb-key-save-delay", "-20"},
                          out_)};
   const auto ask = [&](std::vector<std::string> words) {
     words.insert(words.begin(), {"redis-cli", "-p", port});

@@ -30,7 +30,8 @@ class BatchSupply {
         writer_{std::move(writer)},
         search_interval_{
             std::clamp<Nanos>(interval, std::chrono::milliseconds{500}, std::chrono::seconds{10})},
-        search_at_{place_ ? now() + random_between({}, search_interval_) : Instant::max()} {
+        search_at_{place_ ? now() + random_between(search_interval_ / 2, search_interval_)
+                          : Instant::max()} {
     if (place_) backlog_.emplace(place_->dir, place_->service, writer_);
     keep_spool();
   }
