@@ -24,6 +24,11 @@ void must(bool holds) {
   if (!holds) std::abort();
 }
 
+std::string chosen_target() {
+  const char* const name = std::getenv("FUZZ_TARGET");
+  return name != nullptr ? name : "recording";
+}
+
 /// As a file, and as the content of a frame, since a checksum would stop every mutation.
 void fuzz_recording(Bytes bytes) {
   static const int kFile = ::memfd_create("recording", 0);
@@ -165,7 +170,7 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
           {"recording", &detail::fuzz_recording},     {"perf_records", &detail::fuzz_perf_records},
           {"cache_entry", &detail::fuzz_cache_entry}, {"http_reply", &detail::fuzz_http_reply},
           {"settings", &detail::fuzz_settings},       {"unwinder", &detail::fuzz_unwinder}}
-          .at(std::getenv("FUZZ_TARGET"));
+          .at(detail::chosen_target());
   kTarget({data, size});
   return 0;
 }
