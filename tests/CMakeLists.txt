@@ -30,12 +30,11 @@ add_executable(unit_tests
   profile/format_test.cpp
   symbols/demangle_test.cpp
   symbols/kernel_symbols_test.cpp
-  tools/commands_test.cpp
-  tools/listing_test.cpp
-  tools/views_test.cpp
   unwind/unwinder_test.cpp)
 target_link_libraries(unit_tests PRIVATE sideband_test_support)
 gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 120)
+
+add_subdirectory(tools)
 
 # These run against the real kernel.
 add_executable(system_tests

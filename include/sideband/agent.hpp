@@ -18,7 +18,7 @@
 #include "sideband/os/result.hpp"
 #include "sideband/runtime/runtime.hpp"
 
-namespace sideband::inline v0_1_0 {
+namespace sideband::inline v0_2_0 {
 
 /// Profiles this process for as long as it lives. The destructor writes the last batch and stops,
 /// within a second. In a forked child the object is that child's agent; under `ForkMode::ignore` it
@@ -113,4 +113,4 @@ inline std::optional<Agent> start_from_environment() noexcept {
 }
 
 }  // namespace detail
-}  // namespace sideband::inline v0_1_0
+}  // namespace sideband::inline v0_2_0

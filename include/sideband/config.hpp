@@ -13,10 +13,10 @@
 #include "sideband/base/environment.hpp"
 #include "sideband/base/settings.hpp"
 
-namespace sideband::inline v0_1_0 {
+namespace sideband::inline v0_2_0 {
 
 inline Config Config::from_env() {
   return detail::read_environment(::environ, /*trusted=*/::getauxval(AT_SECURE) == 0);
 }
 
-}  // namespace sideband::inline v0_1_0
+}  // namespace sideband::inline v0_2_0

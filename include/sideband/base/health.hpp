@@ -9,7 +9,7 @@
 
 #include "sideband/os/version.hpp"
 
-namespace sideband::inline v0_1_0 {
+namespace sideband::inline v0_2_0 {
 
 /// How often something went wrong for one reason. docs/troubleshooting.md lists the reasons.
 struct ReasonCount {
@@ -145,4 +145,4 @@ inline void accumulate(Health& sum, const Health& later) {
 }
 
 }  // namespace detail
-}  // namespace sideband::inline v0_1_0
+}  // namespace sideband::inline v0_2_0

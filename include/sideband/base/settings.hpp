@@ -12,7 +12,7 @@
 
 // The types of <sideband/config.hpp>. They live here because every layer reads them.
 
-namespace sideband::inline v0_1_0 {
+namespace sideband::inline v0_2_0 {
 
 enum class BpfMode : std::uint8_t {
   automatic,  ///< `host`, unless another agent that shares the cache folder does that.
@@ -122,4 +122,4 @@ struct Config {
   [[nodiscard]] bool enabled() const noexcept { return !dir.empty() || !url.empty(); }
 };
 
-}  // namespace sideband::inline v0_1_0
+}  // namespace sideband::inline v0_2_0

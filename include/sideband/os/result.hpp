@@ -6,7 +6,7 @@
 
 #include "sideband/os/version.hpp"
 
-namespace sideband::inline v0_1_0 {
+namespace sideband::inline v0_2_0 {
 
 /// Why something failed.
 struct Error {
@@ -54,4 +54,4 @@ class [[nodiscard]] Result<void> {
   bool failed_ = false;
 };
 
-}  // namespace sideband::inline v0_1_0
+}  // namespace sideband::inline v0_2_0

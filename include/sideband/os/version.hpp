@@ -7,9 +7,9 @@
 /// structs. A header that includes this one reopens the inner namespace as plain
 /// `sideband::detail`.
 // NOLINTNEXTLINE(modernize-concat-nested-namespaces): they are; version 14 misreads `inline`.
-namespace sideband::inline v0_1_0::detail {
+namespace sideband::inline v0_2_0::detail {
 
 /// The build reads the project's version from this line.
-inline constexpr std::string_view kVersion = "0.1.0";
+inline constexpr std::string_view kVersion = "0.2.0";
 
-}  // namespace sideband::inline v0_1_0::detail
+}  // namespace sideband::inline v0_2_0::detail

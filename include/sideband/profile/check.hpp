@@ -103,6 +103,9 @@ class BatchChecker {
         {health.sampled_cpu, health.process_user_cpu, health.process_system_cpu, health.agent_cpu});
     require(extension.mapping_kinds.size() == batch.mappings.size(), "list of mapping kinds");
     require(extension.times.samples.size() == extension.times.gaps_micros.size(), "list of times");
+    const std::vector<std::uint64_t>& waits = extension.times.waits_micros;
+    require(waits.empty() || waits.size() == extension.times.samples.size(), "list of waits");
+    for (const std::uint64_t wait : waits) require(wait <= kLargestValue / 1000, "wait");
     for (const std::uint32_t sample : extension.times.samples) {
       require(sample < samples_, "sample index");
     }

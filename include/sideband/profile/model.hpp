@@ -30,6 +30,10 @@ inline constexpr std::string_view kSelf = "self";
 inline constexpr std::string_view kHost = "host";
 inline constexpr std::string_view kThreadName = "thread_name";
 inline constexpr std::string_view kThreadId = "thread_id";
+inline constexpr std::string_view kWait = "wait";
+inline constexpr std::string_view kProbe = "probe";
+inline constexpr std::string_view kSpanId = "span_id";
+inline constexpr std::string_view kTraceId = "trace_id";
 }  // namespace key
 
 struct ValueType {
@@ -121,6 +125,8 @@ struct ProcessFacts {
 struct SampleTimes {
   std::vector<std::uint32_t> samples;      ///< The index of the `Sample` that counts it.
   std::vector<std::uint64_t> gaps_micros;  ///< Since the previous one, or the batch's start.
+  /// Off-CPU only: how much waiting each stands for. It ended at the entry's time.
+  std::vector<std::uint64_t> waits_micros;
 };
 
 /// The content keys of a program's bulky parts; empty for one that was not available.

@@ -164,6 +164,7 @@ void fields(Is<ProcessFacts> auto& message, auto&& field) {
 void fields(Is<SampleTimes> auto& message, auto&& field) {
   field(1, message.samples);
   field(2, message.gaps_micros);
+  field(3, message.waits_micros);
 }
 
 void fields(Is<SourceText> auto& message, auto&& field) {
