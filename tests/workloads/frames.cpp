@@ -22,6 +22,32 @@ extern "C" void plugin_run(double seconds);
 // pointer.
 extern "C" void switch_stack(void** save, void* load);
 extern "C" void spin_without_tables(long rounds);
+#if defined(__aarch64__)
+constexpr std::size_t kSavedWords = 12;  // The last is where the switch returns to.
+constexpr std::string_view kCountDown{"\x00\x04\x00\xF1\xE1\xFF\xFF\x54\xC0\x03\x5F\xD6", 12};
+asm(R"(
+  .text
+  .type switch_stack, %function
+switch_stack:
+  stp x19, x20, [sp, -96]!; stp x21, x22, [sp, 16]; stp x23, x24, [sp, 32]
+  stp x25, x26, [sp, 48]; stp x27, x28, [sp, 64]; stp x29, x30, [sp, 80]
+  mov x2, sp; str x2, [x0]
+  mov sp, x1
+  ldp x29, x2, [sp, 80]; ldp x27, x28, [sp, 64]; ldp x25, x26, [sp, 48]
+  ldp x23, x24, [sp, 32]; ldp x21, x22, [sp, 16]; ldp x19, x20, [sp], 96
+  mov x30, x29
+  ret x2
+  .size switch_stack, . - switch_stack
+  .type spin_without_tables, %function
+spin_without_tables:
+  subs x0, x0, 1
+  b.ne spin_without_tables
+  ret
+  .size spin_without_tables, . - spin_without_tables
+)");
+#else
+constexpr std::size_t kSavedWords = 7;
+constexpr std::string_view kCountDown = "\x48\xFF\xCF\x75\xFB\xC3";
 asm(R"(
   .text
   .type switch_stack, @function
@@ -41,6 +67,7 @@ spin_without_tables:
   ret
   .size spin_without_tables, . - spin_without_tables
 )");
+#endif
 
 namespace workload {
 namespace {
@@ -133,10 +160,10 @@ WORKLOAD_FUNCTION void raw_fiber_entry() {
 }
 
 WORKLOAD_FUNCTION void run_raw_fiber() {
-  // Six saved registers, the entry, and junk where the entry's return address would be.
-  std::array<std::uintptr_t, 8> frame{};
+  // Saved registers, the entry, and junk where the entry's return address would be.
+  std::array<std::uintptr_t, kSavedWords / 2 * 2 + 2> frame{};
   frame.fill(0xDEADBEEFCAFE);
-  frame[6] = reinterpret_cast<std::uintptr_t>(&raw_fiber_entry);
+  frame[kSavedWords - 1] = reinterpret_cast<std::uintptr_t>(&raw_fiber_entry);
   fiber_stack = guarded_stack() + kStackSize - sizeof frame;
   std::memcpy(fiber_stack, frame.data(), sizeof frame);
   repeat_for(kSeconds, [] {
@@ -161,10 +188,10 @@ WORKLOAD_FUNCTION void realigned(std::size_t size) {
 }
 
 WORKLOAD_FUNCTION void run_generated_code() {
-  constexpr std::string_view kLoop = "\x48\xFF\xCF\x75\xFB\xC3";  // dec %rdi; jnz; ret
   void* const page =
       ::mmap(nullptr, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  std::memcpy(page, kLoop.data(), kLoop.size());
+  std::memcpy(page, kCountDown.data(), kCountDown.size());
+  __builtin___clear_cache(static_cast<char*>(page), static_cast<char*>(page) + kCountDown.size());
   repeat_for(kSeconds, [&] { reinterpret_cast<void (*)(long)>(page)(1'000'000); });
 }
 

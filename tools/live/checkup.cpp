@@ -85,10 +85,11 @@ class Checkup {
     perf_works_ = own.has_value();
     add("perf", "Sampling with perf events", own.error().message);
     add("locked_memory", "Rings of full size",
-        own && own->rings_shrunk() ? why_rings_shrunk(own->ring_bytes()) : unless_perf_fails(""),
+        own && own->events().rings_shrunk() ? why_rings_shrunk(own->events().ring_bytes())
+                                            : unless_perf_fails(""),
         own ? Check::Outcome::limited : Check::Outcome::fails);
     add("kernel_time", "Time in the kernel",
-        own && own->sees_kernel() ? "" : unless_perf_fails(why_no_kernel_time()));
+        own && own->events().sees_kernel() ? "" : unless_perf_fails(why_no_kernel_time()));
   }
 
   void check_timers() {

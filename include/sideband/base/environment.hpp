@@ -24,22 +24,7 @@ inline std::string_view nearest_variable(std::string_view name) {
     nearest = known;
   };
   for (const Variable& variable : kVariables) consider(variable.name);
-  for (const ReservedVariable& variable : kReservedVariables) consider(variable.name);
   return nearest;
-}
-
-inline void read_reserved(Config& config, const ReservedVariable& variable,
-                          std::string_view value) {
-  const std::string word = parse_word(value);
-  if (variable.choices.empty()) {
-    // The value stays out of the log: it may be a secret.
-    config.warnings.push_back(concat(variable.name, " is ignored: this version does not have it"));
-  } else if (!is_one_of(word, variable.choices)) {
-    reject(config, variable.name, value, concat("one of: ", variable.choices));
-  } else if (!is_one_of(word, variable.honoured)) {
-    config.warnings.push_back(
-        concat(variable.name, "=", word, " is ignored: this version does not have it"));
-  }
 }
 
 inline void read_variable(Config& config, std::string_view name, std::string_view value) {
@@ -49,9 +34,6 @@ inline void read_variable(Config& config, std::string_view name, std::string_vie
       reject(config, name, variable.shown(value), variable.allowed);
     }
     return;
-  }
-  for (const ReservedVariable& variable : kReservedVariables) {
-    if (variable.name == name) return read_reserved(config, variable, value);
   }
   config.warnings.push_back(
       concat(excerpt(name), " is not a setting; did you mean ", nearest_variable(name), "?"));

@@ -34,6 +34,11 @@ enum class ForkMode : std::uint8_t {
   ignore,  ///< It is left untouched.
 };
 
+enum class SymbolMode : std::uint8_t {
+  names,
+  lines,  ///< Also files, lines and inlined frames, from DWARF.
+};
+
 enum class IoMode : std::uint8_t { automatic, uring, plain };
 
 enum class UploadProtocol : std::uint8_t {
@@ -114,6 +119,17 @@ struct Config {
   std::string error{};
   /// Set by `from_env` for variables that it ignored. `Agent::start` logs them.
   std::vector<std::string> warnings{};
+
+  /// SIDEBAND_SYMBOLS
+  SymbolMode symbols = SymbolMode::names;
+  /// SIDEBAND_VMLINUX: the running kernel's image, with symbols or DWARF.
+  std::string vmlinux{};
+  /// SIDEBAND_OFF_CPU: also records where threads wait.
+  bool off_cpu = false;
+  /// SIDEBAND_PROBES: definitions, one a line, or `@FILE`.
+  std::string probes{};
+  /// SIDEBAND_UPLOAD_PROBE_ARGUMENTS: whether Pyroscope and OTLP get them too.
+  bool upload_probe_arguments = false;
 
   /// The defaults, changed by the `SIDEBAND_*` variables.
   [[nodiscard]] static inline Config from_env();

@@ -80,6 +80,11 @@ bool read_text(Config& config, std::string_view text) {
   return true;
 }
 
+template <bool Config::*Field>
+bool read_switch(Config& config, std::string_view text) {
+  return choose(config.*Field, text, {{"on", true}, {"off", false}});
+}
+
 /// A key that was pasted in place of its path must not be repeated in a message about that path.
 template <std::string Config::*Field>
 bool valid_file(const Config& config) {
@@ -116,7 +121,7 @@ inline bool valid_labels(const Config& config) {
          });
 }
 
-inline constexpr std::array<Variable, 23> kVariables{{
+inline constexpr std::array<Variable, 28> kVariables{{
     {"SIDEBAND_DIR", "dir", "a folder's path of at most 3800 bytes", &read_text<&Config::dir>,
      [](const Config& config) { return valid_folder(config.dir); }},
     {"SIDEBAND_URL", "url", kUrlAllowed, &read_text<&Config::url>,
@@ -174,6 +179,20 @@ inline constexpr std::array<Variable, 23> kVariables{{
        return true;
      },
      [](const Config& config) { return config.debug_dirs.size() <= 16; }},
+    {"SIDEBAND_SYMBOLS", "symbols", "names or lines",
+     [](Config& config, std::string_view text) {
+       return choose(config.symbols, text,
+                     {{"names", SymbolMode::names}, {"lines", SymbolMode::lines}});
+     }},
+    {"SIDEBAND_VMLINUX", "vmlinux", "a file's path of at most 3800 bytes",
+     &read_text<&Config::vmlinux>,
+     [](const Config& config) { return valid_folder(config.vmlinux); }},
+    {"SIDEBAND_OFF_CPU", "off_cpu", "on or off", &read_switch<&Config::off_cpu>},
+    {"SIDEBAND_PROBES", "probes", "definitions of at most 64 KiB, one a line, or @FILE",
+     &read_text<&Config::probes>,
+     [](const Config& config) { return config.probes.size() <= 65536; }},
+    {"SIDEBAND_UPLOAD_PROBE_ARGUMENTS", "upload_probe_arguments", "on or off",
+     &read_switch<&Config::upload_probe_arguments>},
     {"SIDEBAND_BPF", "bpf", "auto, host, self or off",
      [](Config& config, std::string_view text) {
        return choose(config.bpf, text,
@@ -188,10 +207,7 @@ inline constexpr std::array<Variable, 23> kVariables{{
        return true;
      },
      [](const Config& config) { return valid_folder(config.cache_dir); }},
-    {"SIDEBAND_BPF_STATS", "bpf_stats", "on or off",
-     [](Config& config, std::string_view text) {
-       return choose(config.bpf_stats, text, {{"on", true}, {"off", false}});
-     }},
+    {"SIDEBAND_BPF_STATS", "bpf_stats", "on or off", &read_switch<&Config::bpf_stats>},
     {"SIDEBAND_EVENT", "event", "cpu-clock or cycles",
      [](Config& config, std::string_view text) {
        return choose(config.event, text,
@@ -225,20 +241,6 @@ inline constexpr std::array<Variable, 23> kVariables{{
                       {"info", LogLevel::info},
                       {"debug", LogLevel::debug}});
      }},
-}};
-
-/// A name kept for a feature that this version lacks, so that asking for it is never silent.
-struct ReservedVariable {
-  std::string_view name;
-  std::string_view choices = {};   ///< Space-separated; empty for free text.
-  std::string_view honoured = {};  ///< The choices that describe what this version does.
-};
-
-inline constexpr std::array<ReservedVariable, 4> kReservedVariables{{
-    {"SIDEBAND_SYMBOLS", "names lines", "names"},
-    {"SIDEBAND_OFF_CPU", "on off", "off"},
-    {"SIDEBAND_PROBES"},
-    {"SIDEBAND_VMLINUX"},
 }};
 
 /// Checks a `Config` that a program filled in, against the limits of the variables.

@@ -33,6 +33,19 @@ class Btf {
     return own(::btf__new(bytes.data(), static_cast<std::uint32_t>(bytes.size())));
   }
 
+  /// `base` outlives the result.
+  static std::optional<Btf> from_file(const std::string& path, Btf* base = nullptr) {
+    return own(::btf__parse_raw_split(path.c_str(), base != nullptr ? base->get() : nullptr));
+  }
+
+  static std::optional<Btf> copy_of(const btf* tables) {
+    std::uint32_t size = 0;
+    const void* const data = tables != nullptr ? ::btf__raw_data(tables, &size) : nullptr;
+    return data != nullptr ? own(::btf__new(data, size)) : std::nullopt;
+  }
+
+  [[nodiscard]] btf* get() const noexcept { return btf_.get(); }
+
   static std::optional<Btf> create() { return own(::btf__new_empty()); }
 
   [[nodiscard]] const char* string(std::uint32_t offset) const noexcept {

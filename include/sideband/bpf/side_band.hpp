@@ -2,11 +2,15 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <map>
 #include <memory>
+#include <mutex>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -69,6 +73,7 @@ class SideBand {
   /// The cache knows all that happened up to the result, which is at most `now`. Any thread may
   /// ask, and an idle side band is not woken for it.
   [[nodiscard]] Instant watermark(Instant now) const noexcept {
+    const std::lock_guard lock{rings_mutex_};
     // In this order: `complete_` is cleared before an overflowed ring is emptied.
     if (rings_.empty() && complete_.load()) return now;
     return std::min(now, watermark_.load());
@@ -93,6 +98,26 @@ class SideBand {
 
   /// Since the last call. For the updating thread.
   Activity take_activity() noexcept { return std::exchange(activity_, {}); }
+
+  /// Tells of a CPU that has come online. Any thread may call it, and then wakes the updating one.
+  void add_cpu(Cpu cpu) {
+    const std::lock_guard lock{rings_mutex_};
+    new_cpus_.push_back(cpu);
+  }
+
+  /// Listens on those CPUs, and makes up for what happened there unheard. Returns whether the rings
+  /// have changed. For the updating thread.
+  bool adopt_cpus() {
+    std::unique_lock lock{rings_mutex_};
+    if (new_cpus_.empty()) return false;
+    complete_.store(false);
+    for (const Cpu cpu : std::exchange(new_cpus_, {})) {
+      if (!rings_.renew(cpu)) ++overflows_;
+    }
+    lock.unlock();
+    rescan(/*records_lost=*/true);
+    return true;
+  }
 
   /// Reads the waiting records. The first call also lists the programs that are already loaded.
   void update() {
@@ -261,6 +286,9 @@ class SideBand {
   }
 
   RingSet rings_;
+  mutable std::mutex
+      rings_mutex_;  ///< Held to change the set of rings, and by other threads to look at them.
+  std::vector<Cpu> new_cpus_;
   Hearsay hearsay_;
   ProgramCache cache_;
   StubMap stubs_;

@@ -71,6 +71,8 @@ inline std::string find_build_id(Bytes notes) {
   return {};
 }
 
+inline std::string kernel_build_id() { return find_build_id(read_file("/sys/kernel/notes")); }
+
 /// An immutable ELF file, open or copied into memory, which any agent thread may read.
 ///
 /// Files are read and never mapped: a mapping would kill the host with SIGBUS if someone truncated
@@ -153,6 +155,7 @@ class ElfImage {
   [[nodiscard]] const std::vector<Segment>& segments() const noexcept { return segments_; }
   [[nodiscard]] const Extent& eh_frame_header() const noexcept { return eh_frame_header_; }
   [[nodiscard]] const std::string& build_id() const noexcept { return build_id_; }
+  [[nodiscard]] std::uint16_t machine() const noexcept { return machine_; }
   [[nodiscard]] std::uint64_t entry_point() const noexcept { return entry_point_; }
   [[nodiscard]] const FileVersion& version() const noexcept { return version_; }
 
@@ -167,6 +170,7 @@ class ElfImage {
       return std::nullopt;
     }
     image.entry_point_ = header.e_entry;
+    image.machine_ = header.e_machine;
     for (int index = 0; index < header.e_phnum; ++index) {
       GElf_Phdr part{};
       if (::gelf_getphdr(elf.get(), index, &part) == nullptr) return std::nullopt;
@@ -201,6 +205,7 @@ class ElfImage {
   Extent notes_;
   std::string build_id_;
   std::uint64_t entry_point_ = 0;
+  std::uint16_t machine_ = 0;
 };
 
 /// The NUL-terminated string at `offset` of a string table, cut at 16 KiB.

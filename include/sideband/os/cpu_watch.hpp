@@ -16,9 +16,13 @@ namespace sideband::detail {
 /// CPU's folder of topology anew each time.
 class CpuWatch {
  public:
-  /// Since the last call, or since construction.
-  std::vector<Cpu> arrivals() {
+  /// Since the last call, or since construction. Only a `thorough` look, which costs a system call
+  /// for each CPU, finds one that both left and came back meanwhile.
+  std::vector<Cpu> arrivals(bool thorough) {
     std::vector<Cpu> arrived;
+    if (std::vector<Cpu> online = online_cpus();
+        std::exchange(online_, online) == online && !thorough)
+      return arrived;
     for (const auto& [cpu, folder] : read()) {
       const auto [known, is_new] = folders_.emplace(cpu, folder);
       if (is_new || std::exchange(known->second, folder) != folder) arrived.push_back(cpu);
@@ -38,6 +42,7 @@ class CpuWatch {
     return folders;
   }
 
+  std::vector<Cpu> online_ = online_cpus();
   std::map<Cpu, ino_t> folders_ = read();
 };
 

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "sideband/os/clock.hpp"
 #include "sideband/os/descriptor.hpp"
@@ -54,6 +55,16 @@ inline perf_event_attr clock_event(const SampleClock& clock) noexcept {
   attr.comm = 1;
   attr.task = 1;
   return attr;
+}
+
+/// Adds the user registers and a copy of the user stack to an event's samples.
+inline void ask_for_user_stack(perf_event_attr& attr, std::uint64_t register_mask,
+                               std::uint64_t stack_bytes) noexcept {
+  attr.sample_type |= PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
+  attr.exclude_callchain_user = 1;
+  attr.sample_regs_user = register_mask;
+  attr.sample_stack_user =
+      static_cast<std::uint32_t>(std::min<std::uint64_t>(stack_bytes, 65528) / 8 * 8);
 }
 
 /// Without a thread, the event covers all tasks on the CPU.

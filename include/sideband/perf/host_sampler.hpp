@@ -28,7 +28,7 @@ class HostSampler {
     return HostSampler{std::move(*rings)};
   }
 
-  [[nodiscard]] const RingSet& rings() const noexcept { return rings_; }
+  [[nodiscard]] RingSet& rings() noexcept { return rings_; }
 
   /// Like `RingSet::drain`, with `visit(record)`, and without our own samples.
   template <class Visit>

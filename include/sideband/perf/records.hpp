@@ -31,7 +31,8 @@ static_assert(sizeof(RecordOrigin) == 24, "must match the kernel's layout of kCo
 struct Record {
   std::uint32_t type = 0;
   RecordOrigin origin{};
-  Bytes body;  ///< Without the header and the origin.
+  Bytes body;               ///< Without the header and the origin.
+  std::uint16_t flags = 0;  ///< The header's `misc`.
 };
 
 /// Where the origin is in a record of this type and size: samples start with it, others end in it.
@@ -47,7 +48,7 @@ inline std::optional<Record> parse_record(Bytes bytes) noexcept {
   if (header.size != bytes.size()) return std::nullopt;
   const std::size_t body = header.type == PERF_RECORD_SAMPLE ? kShortestRecord : sizeof header;
   return Record{header.type, load<RecordOrigin>(bytes, origin_offset(header)),
-                bytes.substr(body, bytes.size() - kShortestRecord)};
+                bytes.substr(body, bytes.size() - kShortestRecord), header.misc};
 }
 
 struct SampleRecord {
@@ -56,13 +57,16 @@ struct SampleRecord {
   Bytes stack;         ///< From the stack pointer up.
   /// False if the copy ended early, at memory that was not mapped or not present.
   bool stack_filled_copy = false;
+  Bytes raw;  ///< What a BPF program wrote, with padding.
 };
 
 /// `register_count` is 0 for an event that asks for neither registers nor stack.
-inline std::optional<SampleRecord> parse_sample(Bytes body, std::size_t register_count) noexcept {
+inline std::optional<SampleRecord> parse_sample(Bytes body, std::size_t register_count,
+                                                bool has_raw = false) noexcept {
   ByteReader reader{body};
   SampleRecord sample;
   sample.kernel_chain = reader.take(reader.read<std::uint64_t>(), 8);
+  if (has_raw) sample.raw = reader.take(reader.read<std::uint32_t>());
   if (register_count != 0) {
     if (reader.read<std::uint64_t>() != PERF_SAMPLE_REGS_ABI_NONE) {
       sample.registers = reader.take(register_count, 8);

@@ -1,10 +1,13 @@
 #pragma once
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <span>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -38,7 +41,7 @@ class RingSet {
     for (std::size_t bytes = std::max(size.wanted, page_size());; bytes /= 2) {
       attr.watermark = 1;
       attr.wakeup_watermark = size.wake_at_once ? 1 : static_cast<std::uint32_t>(bytes / 4);
-      RingSet set{bytes};
+      RingSet set{attr, thread, bytes};
       for (const Cpu cpu : cpus) {
         auto event = open_event(attr, thread, cpu);
         if (!event) return event.error();
@@ -51,6 +54,20 @@ class RingSet {
       }
       if (set.members_.size() == cpus.size()) return set;
     }
+  }
+
+  /// Opens the event and ring of a CPU that has come online, in place of any that it had.
+  Result<void> renew(Cpu cpu) {
+    auto event = open_event(attr_, thread_, cpu);
+    if (!event) return event.error();
+    if (const auto added = add(cpu, std::move(*event)); !added) return added.error();
+    for (Member& old : std::span{members_}.first(members_.size() - 1)) {
+      if (old.cpu != cpu) continue;
+      old = std::move(members_.back());
+      members_.pop_back();
+      break;
+    }
+    return {};
   }
 
   [[nodiscard]] const std::vector<Member>& members() const noexcept { return members_; }
@@ -79,28 +96,45 @@ class RingSet {
   /// Whatever caused a record is then visited before it, whichever CPU it happened on.
   template <class Visit>
   void drain(Instant until, Visit visit) {
-    const auto enqueue = [&](std::size_t ring) {
-      const auto time = members_[ring].reader.next_time();
+    drain_with({}, until, [&](const Record& record, const RingSet& /*set*/, std::size_t ring) {
+      visit(record, ring);
+    });
+  }
+
+  /// The same for this set and `others` as one stream, with `visit(record, set, ring)`. Of records
+  /// with one time, those of an earlier set come first.
+  template <class Visit>
+  void drain_with(std::span<RingSet* const> others, Instant until, Visit visit) {
+    const auto set_at = [&](std::size_t index) -> RingSet& {
+      return index == 0 ? *this : *others[index - 1];
+    };
+    const auto enqueue = [&](std::size_t set, std::size_t ring) {
+      const auto time = set_at(set).members_[ring].reader.next_time();
       if (!time || *time > until) return;
-      heads_.emplace_back(*time, ring);
+      heads_.emplace_back(*time, set, ring);
       std::push_heap(heads_.begin(), heads_.end(), std::greater<>{});
     };
     heads_.clear();
-    for (std::size_t ring = 0; ring < members_.size(); ++ring) enqueue(ring);
+    for (std::size_t set = 0; set <= others.size(); ++set) {
+      for (std::size_t ring = 0; ring < set_at(set).members_.size(); ++ring) enqueue(set, ring);
+    }
     while (!heads_.empty()) {
       std::pop_heap(heads_.begin(), heads_.end(), std::greater<>{});
-      const std::size_t ring = heads_.back().second;
+      const auto [time, index, ring] = heads_.back();
       heads_.pop_back();
-      RingReader& reader = members_[ring].reader;
-      if (const auto record = parse_record(reader.front(scratch_))) visit(*record, ring);
-      note_room(reader);
+      RingSet& set = set_at(index);
+      RingReader& reader = set.members_[ring].reader;
+      if (const auto record = parse_record(reader.front(scratch_))) visit(*record, set, ring);
+      set.note_room(reader);
       reader.pop();
-      enqueue(ring);
+      enqueue(index, ring);
     }
   }
 
  private:
-  explicit RingSet(std::size_t ring_bytes) noexcept : ring_bytes_{ring_bytes} {}
+  RingSet(const perf_event_attr& attr, std::optional<TaskId> thread,
+          std::size_t ring_bytes) noexcept
+      : attr_{attr}, thread_{thread}, ring_bytes_{ring_bytes} {}
 
   Result<void> add(Cpu cpu, Descriptor event) {
     auto memory = MappedMemory::shared(event.get(), page_size() + ring_bytes_);
@@ -116,9 +150,11 @@ class RingSet {
     if (reader.room() < kLargestSmallRecord) overflowed_ = true;
   }
 
+  perf_event_attr attr_;
+  std::optional<TaskId> thread_;
   std::size_t ring_bytes_;
   std::vector<Member> members_;
-  std::vector<std::pair<Instant, std::size_t>> heads_;
+  std::vector<std::tuple<Instant, std::size_t, std::size_t>> heads_;
   std::string scratch_;
   bool overflowed_ = false;
 };

@@ -17,6 +17,7 @@ struct BatchSpan {
   Instant start;
   Instant end;
   Nanos period{};
+  BatchKind kind = BatchKind::cpu;
 };
 
 /// A symbolized batch. Its extension still lacks health and identity.
@@ -42,7 +43,7 @@ struct AssembledBatch {
   }
 };
 
-/// Turns a sample log into a CPU profile.
+/// Turns a sample log into a profile.
 class BatchAssembler {
  public:
   static AssembledBatch assemble(const SampleLog& log, const BatchSpan& span,
@@ -51,12 +52,17 @@ class BatchAssembler {
     assembler.describe(span);
     assembler.add_main_mapping(log);
     std::vector<LocationId> locations(log.frames().size());
+    std::vector<bool> calls(locations.size());
+    for (const SampleLog::Stack& stack : log.stacks()) {
+      for (std::size_t depth = 1; depth < stack.depth; ++depth)
+        calls[log.frames_of(stack)[depth]] = true;
+    }
     // The service's own code first, since time may run out at exit.
     for (const bool native : {true, false}) {
       for (std::size_t index = 0; index < locations.size(); ++index) {
         const Frame& frame = log.frames()[index];
         if ((frame.kind() == Frame::Kind::native) != native) continue;
-        locations[index] = assembler.add_location(frame, symbolizer.resolve(frame));
+        locations[index] = assembler.add_location(frame, symbolizer.resolve(frame, calls[index]));
       }
     }
     assembler.add_samples(log, locations, labels);
@@ -67,10 +73,19 @@ class BatchAssembler {
  private:
   void describe(const BatchSpan& span) {
     Profile& profile = builder_.profile();
-    const ValueType cpu{builder_.string("cpu"), builder_.string("nanoseconds")};
-    profile.sample_types = {{builder_.string("samples"), builder_.string("count")}, cpu};
-    profile.period_type = cpu;
-    profile.period = span.period.count();
+    const auto type = [&](std::string_view name, std::string_view unit) {
+      return ValueType{builder_.string(name), builder_.string(unit)};
+    };
+    builder_.extension().kind = span.kind;
+    if (span.kind == BatchKind::cpu) {
+      profile.period_type = type("cpu", "nanoseconds");
+      profile.sample_types = {type("samples", "count"), profile.period_type};
+      profile.period = span.period.count();
+    } else if (span.kind == BatchKind::off_cpu) {
+      profile.sample_types = {type("waits", "count"), type("off_cpu", "nanoseconds")};
+    } else {
+      profile.sample_types = {type("hits", "count")};
+    }
     profile.time = to_wall(span.start).time_since_epoch();
     profile.duration = span.end - span.start;
   }
@@ -107,10 +122,19 @@ class BatchAssembler {
   }
 
   LocationId add_location(const Frame& frame, const Symbol& symbol) {
-    const Line line{builder_.function(symbol.name, symbol.system_name, symbol.source.file),
-                    symbol.source.line, symbol.source.column};
-    return builder_.location(add_mapping(frame, symbol.range), frame.address(), {&line, 1},
-                             symbol.source.text);
+    const MappingId mapping = add_mapping(frame, symbol.range);
+    lines_.clear();
+    for (const InlinedCall& call : symbol.inlined) {
+      lines_.push_back({builder_.function(call.name, call.system_name, call.source.file),
+                        call.source.line, call.source.column});
+    }
+    lines_.push_back({builder_.function(symbol.name, symbol.system_name, symbol.source.file),
+                      symbol.source.line, symbol.source.column});
+    if (frame.program() == nullptr && !symbol.source.file.empty()) {
+      Mapping& known = builder_.profile().mappings[raw(mapping) - 1];
+      known.has_filenames = known.has_line_numbers = known.has_inline_frames = true;
+    }
+    return builder_.location(mapping, frame.address(), lines_, symbol.source.text);
   }
 
   /// The log's stacks are distinct already, so sample `n` is stack `n`.
@@ -136,12 +160,20 @@ class BatchAssembler {
         sample.locations.push_back(locations[frame]);
       }
       sample.values = {stack.count, stack.weight.count()};
+      sample.values.resize(builder_.profile().sample_types.size());
       const bool own = stack.owner.scope() == Scope::self;
       sample.labels.reserve(3 + shared.size());
       sample.labels.push_back(own ? self : host);
       sample.labels.push_back({thread_name, builder_.string(stack.owner.name())});
       if (own) sample.labels.push_back({thread_id, {}, raw(stack.owner.thread()), id_unit});
-      sample.labels.insert(sample.labels.end(), shared.begin(), shared.end());
+      for (const auto& [name, value] : log.labels()[stack.labels]) {
+        sample.labels.push_back({builder_.string(name), builder_.string(value)});
+      }
+      for (const SampleLabel& label : shared) {
+        const auto same_key = [&](const SampleLabel& at) { return at.key == label.key; };
+        if (std::none_of(sample.labels.begin(), sample.labels.end(), same_key))
+          sample.labels.push_back(label);
+      }
     }
   }
 
@@ -158,10 +190,13 @@ class BatchAssembler {
       times.samples.push_back(hit.stack);
       times.gaps_micros.push_back(static_cast<std::uint64_t>(micros - previous));
       previous = micros;
+      if (span.kind == BatchKind::off_cpu)
+        times.waits_micros.push_back(static_cast<std::uint64_t>((hit.weight.count() + 500) / 1000));
     }
   }
 
   ProfileBuilder builder_;
+  std::vector<Line> lines_;
   std::vector<const Program*> programs_;
 };
 

@@ -120,6 +120,8 @@ class BatchChecker {
       require_amounts({program.info.load_time, program.unload_time,
                        program.counters.value_or(RunCounters{}).time});
     }
+    for (const ProbeRecord& probe : extension.probes)
+      require_amounts({probe.covered, probe.paused});
     for (const SourceText& source : extension.source_texts) {
       require_entry(source.location, locations_);
       require_strings({source.text});

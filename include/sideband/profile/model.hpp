@@ -148,6 +148,16 @@ struct ProgramRecord {
   std::optional<RunCounters> counters = {};  ///< Their increase during the batch.
 };
 
+/// How a probe fared during a batch.
+struct ProbeRecord {
+  std::string name;
+  std::string definition;
+  std::uint32_t sites = 0;
+  std::vector<std::string> arguments;  ///< The keys of their labels.
+  Nanos covered{};                     ///< For how long its hits were recorded.
+  Nanos paused{};                      ///< For how long it was past its budget.
+};
+
 struct SourceText {
   LocationId location{};
   StringId text{};
@@ -166,6 +176,7 @@ struct Extension {
   std::vector<ProgramRecord> programs;
   std::vector<CodeKind> mapping_kinds;  ///< One for each mapping.
   std::vector<SourceText> source_texts;
+  std::vector<ProbeRecord> probes;
 };
 
 struct Profile {

@@ -12,6 +12,7 @@
 #include "sideband/base/index_table.hpp"
 #include "sideband/os/clock.hpp"
 #include "sideband/os/procfs.hpp"
+#include "sideband/profile/label_table.hpp"
 #include "sideband/symbols/frame.hpp"
 
 namespace sideband::detail {
@@ -49,6 +50,7 @@ class SampleLog {
  public:
   struct Stack {
     SampleOwner owner;
+    LabelSetId labels{};
     std::uint32_t first = 0;  ///< In `frame_indexes_`.
     std::uint32_t depth = 0;
     std::int64_t count = 0;
@@ -58,27 +60,29 @@ class SampleLog {
   struct Hit {
     Instant time;
     std::uint32_t stack;
+    Nanos weight;
   };
 
   /// `frames` has the leaf first.
-  void add(std::span<const Frame> frames, const SampleOwner& owner, Instant time, Nanos weight) {
-    std::uint64_t hash = owner.hash();
+  void add(std::span<const Frame> frames, const SampleOwner& owner, Instant time, Nanos weight,
+           LabelSetId labels = {}, std::int64_t count = 1) {
+    std::uint64_t hash = mix(owner.hash(), raw(labels));
     for (const Frame& frame : frames) hash = mix(hash, frame.hash());
     const auto found = stack_index_.intern(hash, [&](std::uint32_t at) {
       const std::span<const std::uint32_t> known = frames_of(stacks_[at]);
-      return stacks_[at].owner == owner &&
+      return stacks_[at].owner == owner && stacks_[at].labels == labels &&
              std::equal(
                  frames.begin(), frames.end(), known.begin(), known.end(),
                  [&](const Frame& frame, std::uint32_t index) { return frame == frames_[index]; });
     });
     if (found.is_new) {
-      stacks_.push_back({owner, static_cast<std::uint32_t>(frame_indexes_.size()),
+      stacks_.push_back({owner, labels, static_cast<std::uint32_t>(frame_indexes_.size()),
                          static_cast<std::uint32_t>(frames.size())});
       for (const Frame& frame : frames) frame_indexes_.push_back(intern(frame));
     }
-    ++stacks_[found.index].count;
+    stacks_[found.index].count += count;
     stacks_[found.index].weight += weight;
-    hits_.push_back({time, found.index});
+    hits_.push_back({time, found.index, weight});
   }
 
   /// `better(program)` returns a fuller copy with the same layout, or null. Nothing may be added
@@ -101,6 +105,8 @@ class SampleLog {
   /// Nothing more may be added.
   [[nodiscard]] bool full() const noexcept { return exceeds(2); }
 
+  [[nodiscard]] LabelTable& labels() noexcept { return labels_; }
+  [[nodiscard]] const LabelTable& labels() const noexcept { return labels_; }
   [[nodiscard]] const std::vector<Frame>& frames() const noexcept { return frames_; }
   [[nodiscard]] const std::vector<Stack>& stacks() const noexcept { return stacks_; }
   [[nodiscard]] const std::vector<Hit>& hits() const noexcept { return hits_; }
@@ -113,7 +119,8 @@ class SampleLog {
  private:
   [[nodiscard]] bool exceeds(std::size_t factor) const noexcept {
     return hits_.size() >= factor * 100'000 || stacks_.size() >= factor * 12'000 ||
-           frames_.size() >= factor * 30'000 || frame_indexes_.size() >= factor * 400'000;
+           frames_.size() >= factor * 30'000 || frame_indexes_.size() >= factor * 400'000 ||
+           labels_.bytes() >= factor * 4'000'000;
   }
 
   std::uint32_t intern(const Frame& frame) {
@@ -135,6 +142,7 @@ class SampleLog {
   IndexTable stack_index_;
   std::vector<std::uint32_t> frame_indexes_;
   std::vector<Hit> hits_;
+  LabelTable labels_;
 };
 
 }  // namespace sideband::detail

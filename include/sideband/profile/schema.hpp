@@ -103,6 +103,16 @@ void fields(Is<Extension> auto& message, auto&& field) {
   field(10, message.programs);
   field(11, message.mapping_kinds);
   field(12, message.source_texts);
+  field(13, message.probes);
+}
+
+void fields(Is<ProbeRecord> auto& message, auto&& field) {
+  field(1, message.name);
+  field(2, message.definition);
+  field(3, message.sites);
+  field(4, message.arguments);
+  field(5, message.covered);
+  field(6, message.paused);
 }
 
 void fields(Is<ReasonCount> auto& message, auto&& field) {

@@ -25,14 +25,18 @@ struct CapturedBatch {
   BatchSpan span;
   Health health;
   std::vector<ProgramRecord> programs;  ///< To be listed, whether sampled or not.
-  FlushTicket flush{};                  ///< The latest flush that this batch satisfies.
+  std::vector<ProbeRecord> probes;
+  FlushTicket flush{};  ///< The latest flush that this batch satisfies.
 };
 
 /// Carries batches from one producer to one consumer, in order.
 class BatchQueue {
  public:
+  /// Each interval makes a batch of each of so many kinds.
+  explicit BatchQueue(std::size_t kinds) : most_batches_{2 * kinds} {}
+
   /// The producer should hold its batch back, unless it is the last.
-  [[nodiscard]] bool full() const noexcept { return queue_.size_approx() >= kMostBatches; }
+  [[nodiscard]] bool full() const noexcept { return queue_.size_approx() >= most_batches_; }
 
   void push(std::unique_ptr<CapturedBatch> batch) {
     if (!queue_.enqueue(producer_, std::move(batch))) throw std::bad_alloc{};
@@ -50,9 +54,9 @@ class BatchQueue {
   [[nodiscard]] bool closed() const noexcept { return closed_.load(); }
 
  private:
-  static constexpr std::size_t kMostBatches = 2;
+  std::size_t most_batches_;
 
-  moodycamel::ConcurrentQueue<std::unique_ptr<CapturedBatch>> queue_{kMostBatches + 1};
+  moodycamel::ConcurrentQueue<std::unique_ptr<CapturedBatch>> queue_{2 * most_batches_};
   /// Without a token the queue would register a thread-exit handler, under the loader's lock.
   moodycamel::ProducerToken producer_{queue_};
   std::atomic<bool> closed_{false};

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstddef>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -41,7 +43,7 @@ class Capture {
   }
 
   /// Returns after the last batch is queued.
-  void run(const Wakeup& wakeup) {
+  void run(const Wakeup& wakeup, const Wakeup& side_band) {
     Poller poller{wakeup, ring_fds()};
     for (bool last = false; !last;) {
       const Nanos left = batch_due_ - now();
@@ -60,10 +62,13 @@ class Capture {
       // A batch stands for the host in all of its time or in none.
       const bool switching = !last && role_changed();
       turn(requests, switching);
-      if (!switching) continue;
-      sources_->sample_host(!sources_->host);
-      ledger_->set_host_role(sources_->host.has_value());
-      poller = {wakeup, ring_fds()};
+      if (switching) {
+        sources_->sample_host(!sources_->host);
+        ledger_->set_host_role(sources_->host.has_value());
+      }
+      const bool more_cpus = !last && follow_cpus();
+      if (more_cpus) side_band.signal();
+      if (switching || more_cpus) poller = {wakeup, ring_fds()};
     }
   }
 
@@ -72,6 +77,7 @@ class Capture {
   /// this short, and double.
   static constexpr Nanos kFirstInChild = std::chrono::milliseconds{250};
   static constexpr Nanos kCheckInterval = std::chrono::milliseconds{250};
+  static constexpr Nanos kCpuCheckInterval = std::chrono::seconds{2};
   static constexpr Nanos kRetry = std::chrono::milliseconds{20};
   static constexpr Nanos kSideBandPatience = std::chrono::milliseconds{250};
   static constexpr Nanos kRescanInterval = std::chrono::seconds{5};
@@ -93,19 +99,26 @@ class Capture {
     sources_->description.notes = control_->health().notes;  // For the last batch.
   }
 
-  /// Events exist only for the CPUs of the start, and those for a whole CPU end when it goes
-  /// offline.
-  void note_new_cpus() {
-    if (!sources_->own || now() < cpu_check_) return;
-    cpu_check_ = now() + std::chrono::seconds{1};
-    const std::vector<Cpu> arrived = sources_->cpus.arrivals();
-    if (arrived.empty()) return;
-    cpu_check_ = Instant::max();
-    const std::string note = concat(
-        "CPU ", std::to_string(raw(arrived.front())),
-        " came online after the start, so samples and BPF programs may be missed until a restart");
-    add_note(sources_->description, note);
-    control_->log().write(LogLevel::warn, note);
+  /// Events exist only for the CPUs that were online, and those for a whole CPU end when it goes
+  /// offline. Returns whether any has come.
+  bool follow_cpus() {
+    if (!sources_->own || now() < cpu_check_) return false;
+    const bool thorough = cpu_check_ < batch_start_ + kCpuCheckInterval;
+    cpu_check_ = now() + kCpuCheckInterval;
+    const std::vector<Cpu> arrived = sources_->cpus.arrivals(thorough);
+    collector_->count_gap("cpus_late", arrived.size());
+    for (const Cpu cpu : arrived) {
+      const Result<void> added = sources_->add_cpu(cpu);
+      if (added || added.error().code == ENODEV) continue;  // Or it has left again.
+      note(concat("a CPU that came online is not fully sampled: ", added.error().message));
+    }
+    return !arrived.empty();
+  }
+
+  void note(const std::string& text) {
+    const std::size_t known = sources_->description.notes.size();
+    add_note(sources_->description, text);
+    if (sources_->description.notes.size() != known) control_->log().write(LogLevel::warn, text);
   }
 
   void follow_privileges() {
@@ -123,7 +136,8 @@ class Capture {
 
   [[nodiscard]] std::vector<int> ring_fds() const {
     std::vector<int> fds;
-    if (sources_->own) sources_->own->rings().add_fds(fds);
+    if (sources_->own) sources_->own->events().rings().add_fds(fds);
+    for (const RingSet* rings : sources_->further_rings()) rings->add_fds(fds);
     if (sources_->host) sources_->host->rings().add_fds(fds);
     return fds;
   }
@@ -137,8 +151,7 @@ class Capture {
   void turn(const Requests& requests, bool must_end_batch) {
     const Instant until = now();
     const bool asked = requests.stop || requests.flush != flushed_;
-    const bool due =
-        until >= batch_due_ || collector_->log().ripe() || (ledger_ && ledger_->ripe());
+    const bool due = until >= batch_due_ || collector_->ripe() || (ledger_ && ledger_->ripe());
     // While the output thread is behind, the batch grows longer instead.
     const bool ends_batch = requests.stop || must_end_batch || ((due || asked) && !queue_->full());
     const ProcessCpu cpu = ends_batch ? ProcessCpu::read() : ProcessCpu{};
@@ -149,7 +162,9 @@ class Capture {
     }
     if (requests.stop) collector_->abandon_waiting();
     if (ledger_) ledger_->advance(collector_->settled());
-    if (ends_batch) note_new_cpus();
+    if (sources_->probes) {
+      for (const std::string& text : sources_->probes->take_notes()) note(text);
+    }
     if (ends_batch) end_batch(until, cpu, requests.flush);
     if (until >= rescanned_ + kRescanInterval) {
       collector_->rescan();
@@ -158,24 +173,34 @@ class Capture {
   }
 
   void end_batch(Instant end, const ProcessCpu& cpu, FlushTicket flush) {
-    auto batch = std::make_unique<CapturedBatch>();
-    std::tie(batch->samples, batch->health) = collector_->take();
-    batch->span = {std::exchange(batch_start_, end), end, sources_->clock.period};
-    batch_due_ = end + next_length();
-    batch->flush = flushed_ = flush;
-
-    Health& health = batch->health;
-    health.process_user_cpu = cpu.user - cpu_at_start_.user;
-    health.process_system_cpu = cpu.system - cpu_at_start_.system;
-    cpu_at_start_ = cpu;
-    if (sources_->side_band) sources_->side_band->report(health);
-    if (ledger_) batch->programs = ledger_->end_batch(health);
     if (sources_->role)
       sources_->description.host_sampler = sources_->role->holder(sources_->host.has_value());
-    accumulate(health, sources_->description);
-    meter_.update();
-    queue_->push(std::move(batch));
+    std::map<BatchKind, Draft> drafts = collector_->take(end);
+    for (auto& [kind, draft] : drafts) {
+      auto batch = std::make_unique<CapturedBatch>();
+      batch->samples = std::move(draft.samples);
+      batch->health = std::move(draft.health);
+      batch->span = {batch_start_, end, sources_->clock.period, kind};
+      batch->flush = kind == drafts.rbegin()->first ? flush : flushed_;
+      if (kind == BatchKind::cpu) complete_cpu_batch(*batch, cpu);
+      if (kind == BatchKind::probe)
+        batch->probes = sources_->probes->take_records(end, batch->health);
+      accumulate(batch->health, sources_->description);
+      meter_.update();
+      queue_->push(std::move(batch));
+    }
+    batch_start_ = end;
+    batch_due_ = end + next_length();
+    flushed_ = flush;
     control_->ring();
+  }
+
+  void complete_cpu_batch(CapturedBatch& batch, const ProcessCpu& cpu) {
+    batch.health.process_user_cpu = cpu.user - cpu_at_start_.user;
+    batch.health.process_system_cpu = cpu.system - cpu_at_start_.system;
+    cpu_at_start_ = cpu;
+    if (sources_->side_band) sources_->side_band->report(batch.health);
+    if (ledger_) batch.programs = ledger_->end_batch(batch.health);
   }
 
   Control* control_;

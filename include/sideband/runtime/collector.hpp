@@ -2,28 +2,42 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstddef>
 #include <cstdint>
 #include <deque>
+#include <map>
 #include <memory>
 #include <optional>
+#include <string_view>
 #include <utility>
 #include <vector>
 
-#include "sideband/elf/address_space.hpp"
-#include "sideband/profile/sample_log.hpp"
+#include "sideband/runtime/hit_ledger.hpp"
 #include "sideband/runtime/sources.hpp"
-#include "sideband/unwind/unwinder.hpp"
+#include "sideband/runtime/stack_reader.hpp"
+#include "sideband/runtime/wait_ledger.hpp"
 
 namespace sideband::detail {
 
-/// Turns the records of the sampling rings into a sample log, and counts what is lost on the way.
-/// For the capture thread.
+/// Turns the records of the sampling rings into drafts of batches, and counts what is lost on the
+/// way. For the capture thread.
 class Collector {
  public:
-  Collector(Sources& sources, const std::vector<MemoryArea>& areas, Instant areas_read_at)
-      : sources_{&sources}, space_{areas, areas_read_at, sources.most_modules} {}
+  Collector(Sources& sources, LabelPool* labels, const std::vector<MemoryArea>& areas,
+            Instant areas_read_at)
+      : sources_{&sources},
+        stacks_{areas, areas_read_at, sources.most_modules, sources.side_band.get()},
+        labels_{labels} {
+    if (sources.waits)
+      waits_.emplace(labels_, sources.own->names(), sources.waits->stacks.has_value());
+    if (sources.probes) hits_.emplace(*sources.probes, stacks_, labels_, sources.own->names());
+  }
 
-  [[nodiscard]] const SampleLog& log() const noexcept { return log_; }
+  /// The batch should end now, whatever its interval.
+  [[nodiscard]] bool ripe() noexcept {
+    return cpu_.samples.ripe() || (waits_ && waits_->draft().samples.ripe()) ||
+           (hits_ && hits_->draft().samples.ripe());
+  }
 
   /// No sample before this is left to resolve.
   [[nodiscard]] Instant settled() const noexcept { return settled_; }
@@ -32,14 +46,17 @@ class Collector {
   bool collect(Instant until) {
     SideBand* const side_band = sources_->side_band.get();
     settled_ = side_band != nullptr ? side_band->watermark(until) : until;
-    release_waiting();
-
+    for (; !waiting_.empty() && waiting_.front().stack.time <= settled_; waiting_.pop_front()) {
+      const Waiting& sample = waiting_.front();
+      add(sample.stack, sample.owner, sample.labels, 1);
+    }
     if (sources_->own) collect_events(until);
     if (sources_->timers) collect_timers(until);
     if (sources_->host) {
       sources_->host->drain(settled_, [&](const Record& record) { on_host_record(record); });
     }
     if (side_band != nullptr) side_band->stubs().forget_before(settled_);
+    labels_.forget_before(until);
     return settled_ == until;
   }
 
@@ -47,58 +64,71 @@ class Collector {
   [[nodiscard]] Nanos patience() const noexcept {
     // A library's file is opened when its mapping is read, which should be before it is replaced.
     constexpr Nanos kLongest = std::chrono::milliseconds{500};
-    return sources_->timers ? std::clamp(100 * rescan_cost_, TimerSampler::kLookInterval, kLongest)
-                            : kLongest;
+    return std::min(labels_.patience(),
+                    sources_->timers
+                        ? std::clamp(100 * rescan_cost_, TimerSampler::kLookInterval, kLongest)
+                        : kLongest);
   }
 
   /// Fails if sampling cannot go on.
   Result<void> look_after_threads() {
-    return sources_->timers ? sources_->timers->look_after(health_) : Result<void>{};
+    return sources_->timers ? sources_->timers->look_after(cpu_.health) : Result<void>{};
   }
 
-  /// Lets go of the modules that the host has unloaded.
-  void rescan() {
-    const std::vector<MemoryArea> areas = own_memory_areas();
-    space_.rescan(areas, now());
-    unwinder_.release_unused();
-  }
+  void rescan() { stacks_.rescan(); }
 
   /// Counts the samples that still wait for the side band as lost.
   void abandon_waiting() {
-    add_count(health_.samples_lost, "side_band_late", waiting_.size());
+    add_count(cpu_.health.samples_lost, "side_band_late", waiting_.size());
     waiting_.clear();
   }
 
-  /// The samples and counters since the last call.
-  std::pair<SampleLog, Health> take() {
-    return {std::exchange(log_, {}), std::exchange(health_, {})};
+  void count_gap(std::string_view reason, std::uint64_t count) {
+    add_count(cpu_.health.gaps, reason, count);
+  }
+
+  /// The drafts since the last call, by kind. `end` is what `collect` was last called with.
+  std::map<BatchKind, Draft> take(Instant end) {
+    count_gap("label_changes_lost", labels_.take_lost());
+    std::map<BatchKind, Draft> drafts;
+    drafts[BatchKind::cpu] = std::exchange(cpu_, {});
+    if (waits_) drafts[BatchKind::off_cpu] = waits_->take(end);
+    if (hits_) drafts[BatchKind::probe] = std::exchange(hits_->draft(), {});
+    return drafts;
   }
 
  private:
   static constexpr std::size_t kMostWaiting = 4096;
 
-  /// A sample before its kernel addresses have been told apart from BPF ones.
-  struct Unwound {
-    SampleOwner owner{Scope::self, {}, {}};
-    Instant time;
-    Nanos weight{};
-    std::vector<std::uint64_t> kernel;
-    std::vector<CodeAddress> user;
-    std::optional<Cut> cut;
-  };
-
   struct Waiting {
-    Unwound sample;
-    std::vector<std::shared_ptr<const Module>> modules;
+    RawStack stack;
+    SampleOwner owner;
+    ThreadLabels labels;
+    std::vector<std::shared_ptr<const Module>> modules = {};
   };
 
   void collect_events(Instant until) {
-    RingSet& rings = sources_->own->rings();
-    if (rings.overflowed()) space_.distrust(own_memory_areas());
-    sources_->own->drain(until, [&](const Record& record) { on_own_record(record); });
+    ThreadEvents& own = sources_->own->events();
+    RingSet& rings = own.rings();
+    AddressSpace& space = stacks_.space();
+    if (rings.overflowed()) space.distrust(own_memory_areas());
+
+    rings.drain_with(sources_->further_rings(), until,
+                     [&](const Record& record, RingSet& set, std::size_t ring) {
+                       if (&set == &rings) {
+                         if (own.accepts(record, ring)) on_own_record(record);
+                       } else if (!waits_ || !on_wait_record(record, set, ring)) {
+                         hits_->on_record(record, set, settled_);
+                       }
+                     });
+
+    if (waits_ && sources_->waits->switches.rings().overflowed()) {
+      waits_->forget_open_waits(last_switch_);
+      sources_->waits->switches.rings().forget_overflow();
+    }
     if (!rings.overflowed()) return;
     rings.forget_overflow();
-    if (!space_.distrusted()) space_.distrust(own_memory_areas());
+    if (!space.distrusted()) space.distrust(own_memory_areas());
     rescan();
   }
 
@@ -110,146 +140,101 @@ class Collector {
     const Nanos spent = read_clock(CLOCK_THREAD_CPUTIME_ID);
     rescan();
     rescan_cost_ = read_clock(CLOCK_THREAD_CPUTIME_ID) - spent;
-    timers.drain(until, health_, [&](const TimerSample& sample) {
-      start_sample(sample.time, sample.periods, {});
-      current_.owner = {Scope::self, sample.thread, until_nul(bytes_of(sample.name))};
-      const ThreadState state{Registers::from_context(sample.context), sample.stack,
-                              sample.stack.size() == timers.stack_bytes(), sample.time};
-      current_.cut = unwinder_.unwind(state, space_, current_.user);
-      add(current_);
+    timers.drain(until, cpu_.health, [&](const TimerSample& sample) {
+      add(stacks_.read(sample, timers.stack_bytes()),
+          {Scope::self, sample.thread, until_nul(bytes_of(sample.name))},
+          labels_.at(sample.thread, sample.time), sample.periods);
     });
   }
 
   void on_own_record(const Record& record) {
-    if (record.type == PERF_RECORD_SAMPLE) {
-      on_own_sample(record);
-    } else if (record.type == PERF_RECORD_MMAP2) {
-      if (const auto area = parse_mmap(record.body)) space_.map(*area, record.origin.time());
-    } else {
-      count_loss(record, "ring_full");
+    if (record.type == PERF_RECORD_SAMPLE) return on_own_sample(record);
+    sources_->own->names().apply(record);
+    cpu_.count_loss(record, "ring_full");
+    if (record.type == PERF_RECORD_MMAP2) {
+      if (const auto area = parse_mmap(record.body))
+        stacks_.space().map(*area, record.origin.time());
+    } else if (const auto comm = parse_comm(record.body);
+               comm && waits_ && record.type == PERF_RECORD_COMM) {
+      waits_->on_rename(comm->thread);
+    } else if (const auto task = parse_fixed<TaskRecord>(record.body);
+               task && (record.type == PERF_RECORD_FORK || record.type == PERF_RECORD_EXIT)) {
+      sources_->for_each_thread_events([&](ThreadEvents& events) { events.forget(task->thread); });
+      if (waits_) waits_->on_exit(task->thread, record.origin.time());
     }
-  }
-
-  void count_loss(const Record& record, std::string_view reason) {
-    if (record.type == PERF_RECORD_THROTTLE) add_count(health_.gaps, "throttled", 1);
-    if (record.type != PERF_RECORD_LOST) return;
-    const auto lost = parse_fixed<LostRecord>(record.body);
-    if (lost) add_count(health_.samples_lost, reason, lost->count);
-  }
-
-  void start_sample(Instant time, std::int64_t periods, Bytes kernel_chain) {
-    current_.time = time;
-    current_.weight = periods * sources_->clock.period;
-    current_.cut.reset();
-    current_.user.clear();
-    current_.kernel.clear();
-    for_each_kernel_address(kernel_chain,
-                            [&](std::uint64_t address) { current_.kernel.push_back(address); });
   }
 
   void on_own_sample(const Record& record) {
     const auto sample = parse_sample(record.body, arch::kRegisterCount);
-    if (!sample) return add_count(health_.samples_lost, "malformed", 1);
-    start_sample(record.origin.time(), 1, sample->kernel_chain);
+    if (!sample) return add_count(cpu_.health.samples_lost, "malformed", 1);
     const TaskId thread = record.origin.thread;
-    current_.owner = {Scope::self, thread, sources_->own->names().name(thread)};
-    // io_uring's workers, and threads that are exiting, have no user side.
-    if (!sample->registers.empty()) {
-      const ThreadState state{Registers::from_sample(sample->registers), sample->stack,
-                              sample->stack_filled_copy, current_.time};
-      current_.cut = unwinder_.unwind(state, space_, current_.user);
-    }
-    if (current_.user.empty() && current_.kernel.empty()) current_.cut = Cut::stack_unreadable;
+    const RawStack& stack = stacks_.read(*sample, record.origin.time());
+    const SampleOwner owner{Scope::self, thread, sources_->own->names().name(thread)};
+    const ThreadLabels& labels = labels_.at(thread, stack.time);
+    if (stack.kernel.empty() || stack.time <= settled_) return add(stack, owner, labels, 1);
 
-    if (current_.kernel.empty() || current_.time <= settled_) return add(current_);
     if (waiting_.size() >= kMostWaiting)
-      return add_count(health_.samples_lost, "side_band_late", 1);
-    Waiting& waiting = waiting_.emplace_back(Waiting{current_, {}});
-    for (const CodeAddress& code : current_.user) {
+      return add_count(cpu_.health.samples_lost, "side_band_late", 1);
+    Waiting& waiting = waiting_.emplace_back(Waiting{stack, owner, labels});
+    for (const CodeAddress& code : stack.user) {
       if (code.module != nullptr) waiting.modules.push_back(code.module->shared_from_this());
     }
   }
 
-  void on_host_record(const Record& record) {
-    if (record.type != PERF_RECORD_SAMPLE) return count_loss(record, "host_ring_full");
-    const auto sample = parse_sample(record.body, 0);
-    if (!sample) return add_count(health_.samples_lost, "malformed", 1);
-    start_sample(record.origin.time(), 1, sample->kernel_chain);
-    if (!place_kernel_frames(current_)) return;
-    const SampleOwner owner{Scope::host, {}, sources_->host->process_name(record.origin.process)};
-    if (store(owner, current_)) ++health_.host_samples;
-  }
-
-  void release_waiting() {
-    while (!waiting_.empty() && waiting_.front().sample.time <= settled_) {
-      add(waiting_.front().sample);
-      waiting_.pop_front();
+  /// False if `set` is not one of the switch sampler's.
+  bool on_wait_record(const Record& record, const RingSet& set, std::size_t ring) {
+    SwitchSampler& sampler = *sources_->waits;
+    const TaskId thread = record.origin.thread;
+    const bool is_sample = record.type == PERF_RECORD_SAMPLE;
+    if (sampler.stacks && &set == &sampler.stacks->rings()) {
+      if (!is_sample || !sampler.stacks->accepts(record, ring) || !waits_->follows(thread))
+        return true;
+      if (const auto sample = parse_sample(record.body, arch::kRegisterCount)) {
+        const RawStack& stack = stacks_.read(*sample, record.origin.time());
+        waits_->note_stack(thread, stacks_.frames(stack, settled_), stack.cut);
+      }
+      return true;
     }
-  }
-
-  /// Starts `frames_` with the sample's kernel side. Returns whether any of it is BPF.
-  bool place_kernel_frames(const Unwound& sample) {
-    frames_.clear();
-    bool has_bpf = false;
-    for (const std::uint64_t address : sample.kernel) {
-      const auto place = resolve_bpf(address, sample.time, /*is_caller=*/!frames_.empty());
-      frames_.push_back(place ? Frame::bpf(*place->program, place->offset)
-                              : kernel_frame(address, sample.time));
-      has_bpf = has_bpf || place;
+    if (&set != &sampler.switches.rings()) return false;
+    if (!sampler.switches.accepts(record, ring)) return true;
+    if (is_sample) waits_->note_place(thread, record.body);
+    if (record.type == PERF_RECORD_SWITCH) {
+      waits_->on_switch(record);
+      last_switch_ = record.origin.time();
     }
-    return has_bpf;
-  }
-
-  [[nodiscard]] Frame kernel_frame(std::uint64_t address, Instant time) const {
-    const Stub* const stub =
-        sources_->side_band ? sources_->side_band->stubs().resolve(address, time) : nullptr;
-    return stub != nullptr ? Frame::stub(*stub, address) : Frame::kernel(address);
-  }
-
-  /// A caller's address is past its call, and may be on the next source line. A frame that was
-  /// interrupted at its first instruction looks like a caller, but is none.
-  [[nodiscard]] std::optional<ProgramAddress> resolve_bpf(std::uint64_t address, Instant time,
-                                                          bool is_caller) const {
-    if (!sources_->side_band) return std::nullopt;
-    auto place = sources_->side_band->cache().resolve(address, time);
-    if (place && is_caller && place->program->function_at(place->offset)->address != address) {
-      place->offset = static_cast<CodeOffset>(raw(place->offset) - 1);
-    }
-    return place;
-  }
-
-  void add(const Unwound& sample) {
-    place_kernel_frames(sample);
-    for (const CodeAddress& code : sample.user) {
-      frames_.push_back(Frame::native(code.module, code.address));
-    }
-    if (sample.cut) frames_.push_back(Frame::truncated());
-    if (!store(sample.owner, sample)) return;
-    ++health_.samples;
-    health_.sampled_cpu += sample.weight;
-    if (sample.cut) add_count(health_.stacks_cut, reason(*sample.cut), 1);
-  }
-
-  bool store(const SampleOwner& owner, const Unwound& sample) {
-    if (log_.full()) {
-      add_count(health_.samples_lost, "queue_full", 1);
-      return false;
-    }
-    log_.add(frames_, owner, sample.time, sample.weight);
+    waits_->draft().count_loss(record, "switch_ring_full");
     return true;
   }
 
+  void on_host_record(const Record& record) {
+    if (record.type != PERF_RECORD_SAMPLE) return cpu_.count_loss(record, "host_ring_full");
+    const auto sample = parse_sample(record.body, 0);
+    if (!sample) return add_count(cpu_.health.samples_lost, "malformed", 1);
+    const auto frames = stacks_.frames(stacks_.read(*sample, record.origin.time()), settled_);
+    if (std::none_of(frames.begin(), frames.end(),
+                     [](const Frame& frame) { return frame.program() != nullptr; }))
+      return;
+    const SampleOwner owner{Scope::host, {}, sources_->host->process_name(record.origin.process)};
+    cpu_.add({frames, std::nullopt, owner, {}, record.origin.time(), sources_->clock.period});
+  }
+
+  void add(const RawStack& stack, const SampleOwner& owner, const ThreadLabels& labels,
+           std::int64_t periods) {
+    const Nanos weight = periods * sources_->clock.period;
+    if (cpu_.add({stacks_.frames(stack, settled_), stack.cut, owner, labels, stack.time, weight}))
+      cpu_.health.sampled_cpu += weight;
+  }
+
   Sources* sources_;
-  AddressSpace space_;
-  Unwinder unwinder_;
-  SampleLog log_;
-  Health health_;
+  StackReader stacks_;
+  LabelReader labels_;
+  Draft cpu_;
+  std::optional<WaitLedger> waits_;
+  std::optional<HitLedger> hits_;
   Instant settled_;  ///< The side band's watermark.
+  Instant last_switch_;
   Nanos rescan_cost_{};
   std::deque<Waiting> waiting_;
-  // Reused, so that a sample allocates nothing.
-  Unwound current_;
-  std::vector<Frame> frames_;
 };
 
 }  // namespace sideband::detail

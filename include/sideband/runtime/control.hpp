@@ -60,6 +60,7 @@ class Control {
   void request_stop() {
     std::unique_lock lock{mutex_};
     if (!std::exchange(requests_.stop, true)) stop_asked_at_ = now();
+    host_.notify_all();
     ring(lock);
   }
 
@@ -106,6 +107,12 @@ class Control {
   [[nodiscard]] Requests requests() const {
     const std::lock_guard lock{mutex_};
     return requests_;
+  }
+
+  /// Returns whether the agent is to stop.
+  bool await_stop(Instant deadline) {
+    std::unique_lock lock{mutex_};
+    return host_.wait_until(lock, deadline, [&] { return requests_.stop; });
   }
 
   /// `grace` after the request to stop; empty before it.

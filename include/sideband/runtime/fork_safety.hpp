@@ -16,9 +16,12 @@ extern "C" {
 [[gnu::weak, gnu::visibility("default")]] void sideband_jemalloc_mark() __asm__("mallctl");
 [[gnu::weak, gnu::visibility("default")]] void sideband_gperftools_mark() __asm__("tc_malloc");
 [[gnu::weak, gnu::visibility("default")]] void sideband_asan_mark() __asm__("__asan_init");
+[[gnu::weak, gnu::visibility("default")]] void sideband_tsan_mark() __asm__("__tsan_acquire");
 }
 
 namespace sideband::detail {
+
+inline bool under_thread_sanitizer() noexcept { return &sideband_tsan_mark != nullptr; }
 
 /// The file that has replaced `malloc`, unless its allocator is known to be unlocked by the time
 /// that our handler runs in a child. Those register their own handlers at their first use, and so

@@ -41,6 +41,16 @@ inline std::string why_no_bpf_call(const Error& error) {
       "; a seccomp filter, a security module or a user namespace forbids the call: allow it");
 }
 
+inline std::string why_no_switch_filter(const Error& error) {
+  return error.code == EPERM ? concat(error.message, "; grant CAP_BPF")
+                             : "the BPF filter that picks them needs Linux 5.15 with BTF";
+}
+
+inline std::string why_no_probes(const Error& error) {
+  return concat(error.message,
+                is_denial(error) ? "; grant CAP_SYS_ADMIN, and allow the bpf call" : "");
+}
+
 inline std::string why_rings_shrunk(std::size_t ring_bytes) {
   rlimit limit{};
   ::getrlimit(RLIMIT_MEMLOCK, &limit);

@@ -22,8 +22,9 @@ namespace sideband::detail {
 /// Create it on that thread.
 class Output {
  public:
-  Output(Control& control, DescriptorTable table, KernelSymbols kernel, FrameWriter frames,
-         ProgramFacts programs, std::optional<CachePublisher> publisher)
+  Output(Control& control, DescriptorTable table, KernelSymbols kernel,
+         std::unique_ptr<KernelFile> kernel_file, FrameWriter frames, ProgramFacts programs,
+         std::optional<CachePublisher> publisher)
       : control_{&control},
         meter_{control},
         identity_{read_identity(control.config())},
@@ -35,6 +36,8 @@ class Output {
         programs_{std::move(programs)},
         publisher_{std::move(publisher)} {
     const Config& config = control.config();
+    if (config.symbols == SymbolMode::lines) symbolizer_.add_lines();
+    symbolizer_.use_kernel_file(std::move(kernel_file));
     if (config.dir.empty()) return;
     sink_.emplace(RecordingFolder{config.dir, config.service, identity_.writer(), config.max_disk},
                   FileWriter{config.io, table, control.log()}, control.log());
@@ -95,6 +98,18 @@ class Output {
                    stored);
   }
 
+  /// What the agent has cost, lost and uploaded since the last batch of CPU samples.
+  void add_own_account(Health& health) {
+    const Loss lost = std::exchange(unpacked_, {}) += sink_ ? sink_->take_lost() : Loss{};
+    add_count(health.samples_lost, "write_failed", lost.samples);
+    meter_.update();
+    health.agent_cpu = control_->take_agent_cpu();
+    control_->add_health(health);
+    // The sum has these already.
+    add_count(health.samples_lost, "write_failed", lost.earlier);
+    if (uploads_) health.uploads = uploads_->take_health();
+  }
+
   Result<PackedBatch> pack(CapturedBatch& captured) {
     programs_.complete(captured.samples);
     programs_.complete(captured.programs);
@@ -106,14 +121,15 @@ class Output {
     if (const auto note = programs_.report(health)) control_->log().write(LogLevel::warn, *note);
     if (symbolizer_.take_skipped()) add_count(health.gaps, "names_skipped", 1);
     health.io = sink_ ? sink_->io_name() : uploads_->io_name();
-    const Loss lost = std::exchange(unpacked_, {}) += sink_ ? sink_->take_lost() : Loss{};
-    add_count(health.samples_lost, "write_failed", lost.samples);
-    meter_.update();
-    health.agent_cpu = control_->take_agent_cpu();
-    control_->add_health(health);
-    // The sum has these already.
-    add_count(health.samples_lost, "write_failed", lost.earlier);
-    if (uploads_) health.uploads = uploads_->take_health();
+    add_count(health.gaps, "lines_skipped", symbolizer_.take_lines_skipped());
+    if (captured.span.kind == BatchKind::cpu) {
+      add_own_account(health);
+    } else {  // The sum's samples are those of CPU time.
+      Health losses = health;
+      losses.samples = 0;
+      losses.stacks_cut.clear();
+      control_->add_health(losses);
+    }
 
     Extension& extension = *batch.profile.extension;
     extension.boot_id = identity_.boot_id;
@@ -122,9 +138,10 @@ class Output {
     extension.health = health;
     extension.host = identity_.host;
     extension.process = identity_.process;
+    extension.probes = std::move(captured.probes);
     auto packed = packer_.pack(std::move(batch), symbolizer_);
     if (!packed) {
-      unpacked_ = Loss::of(health);
+      unpacked_ += Loss::of(health);
       control_->log().write(LogLevel::warn, concat("dropped a batch: ", packed.error().message));
       return packed.error();
     }

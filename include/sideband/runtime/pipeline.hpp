@@ -1,24 +1,38 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
+#include <optional>
+#include <string>
+#include <thread>
 #include <utility>
 #include <vector>
 
 #include "sideband/os/thread.hpp"
 #include "sideband/runtime/capture.hpp"
+#include "sideband/runtime/fork_safety.hpp"
+#include "sideband/runtime/open_sources.hpp"
 #include "sideband/runtime/output.hpp"
+#include "sideband/runtime/probe_loop.hpp"
 #include "sideband/runtime/side_band_loop.hpp"
-#include "sideband/runtime/sources.hpp"
 
 namespace sideband::detail {
 
-/// The capture thread's life. It owns every descriptor, and starts and ends the other two threads
+/// What a pipeline is given besides its settings. It outlives the pipeline.
+struct PipelineInputs {
+  Uplink* uplink;     ///< Null if nothing is uploaded.
+  LabelPool* labels;  ///< Null if memory ran out.
+  const ProbeDefinitions* probes;
+};
+
+/// The capture thread's life. It owns every descriptor, and starts and ends the other threads
 /// that share its table.
 class Pipeline {
  public:
-  /// `uplink` is null if nothing is uploaded.
-  static Result<void> run(Control& control, Uplink* uplink) {
-    const DescriptorTable table = isolate_descriptors();
+  static Result<void> run(Control& control, const PipelineInputs& inputs) {
+    // ThreadSanitizer knows descriptors by number, and would take ours for the host's.
+    const DescriptorTable table =
+        under_thread_sanitizer() ? DescriptorTable::shared_with_host : isolate_descriptors();
     detach_from_host_root();
     KernelSymbols kernel;
     auto sources = open_sources(control.config(), table, kernel, control.parent());
@@ -29,7 +43,7 @@ class Pipeline {
     if (!wake_side_band) return wake_side_band.error();
 
     Pipeline pipeline{control, table, *sources, *wake_capture, *wake_side_band};
-    pipeline.uplink_ = uplink;
+    pipeline.inputs_ = inputs;
     if (auto started = pipeline.start_threads(kernel); !started) return started;
     pipeline.capture();
     return {};
@@ -40,6 +54,7 @@ class Pipeline {
 
   /// Tells the other threads to finish. The members' destructors then join them.
   ~Pipeline() {
+    control_->request_stop();
     queue_.close();
     control_->ring();
     finished_.store(true);
@@ -47,13 +62,16 @@ class Pipeline {
   }
 
  private:
+  static constexpr Nanos kProbePatience = std::chrono::seconds{5};
+
   Pipeline(Control& control, DescriptorTable table, Sources& sources, const Wakeup& wake_capture,
            const Wakeup& wake_side_band)
       : control_{&control},
         sources_{&sources},
         wake_capture_{&wake_capture},
         wake_side_band_{&wake_side_band},
-        table_{table} {}
+        table_{table},
+        queue_{1U + (sources.waits ? 1U : 0U) + (sources.probes ? 1U : 0U)} {}
 
   Result<void> start_threads(KernelSymbols& kernel) {
     auto output = Thread::start("sideband-out", [this, &kernel] {
@@ -61,6 +79,14 @@ class Pipeline {
     });
     if (!output) return output.error();
     output_thread_ = std::move(*output);
+    if (sources_->probes) {
+      auto probes = Thread::start("sideband-probe", [this] {
+        run_guarded(*control_,
+                    [&] { return keep_probes(*control_, *sources_->probes, *inputs_.probes); });
+      });
+      if (!probes) return probes.error();
+      probe_thread_ = std::move(*probes);
+    }
     if (!sources_->side_band) return {};
 
     auto side_band = Thread::start("sideband-bpf", [this] {
@@ -84,10 +110,11 @@ class Pipeline {
     if (publishes())
       publisher.emplace(*sources_->cache, *sources_->side_band, table_, std::move(*cache_frames));
     Output output{*control_,           table_,
-                  std::move(kernel),   std::move(*frames),
-                  std::move(programs), std::move(publisher)};
-    if (uplink_ != nullptr) {
-      if (auto started = output.upload_to(*uplink_, table_); !started) return started;
+                  std::move(kernel),   std::move(sources_->kernel_file),
+                  std::move(*frames),  std::move(programs),
+                  std::move(publisher)};
+    if (inputs_.uplink != nullptr) {
+      if (auto started = output.upload_to(*inputs_.uplink, table_); !started) return started;
     }
     output.run(queue_, *wake_capture_);
     return {};
@@ -101,9 +128,22 @@ class Pipeline {
     // Read before the host goes on; opening the files can wait until after.
     const std::vector<MemoryArea> areas = own_memory_areas();
     const Instant areas_read_at = now();
-    announce();
-    Collector collector{*sources_, areas, areas_read_at};
-    Capture{*control_, *sources_, collector, queue_}.run(*wake_capture_);
+    if (!sources_->probes) announce();
+
+    Collector collector{*sources_, inputs_.labels, areas, areas_read_at};
+    if (sources_->probes) {
+      // They should see the host's first calls. Hits come in bursts, which the rings cannot hold.
+      for (const Instant end = now() + kProbePatience;
+           !sources_->probes->ready() && now() < end && !control_->requests().stop;) {
+        std::this_thread::sleep_for(std::chrono::milliseconds{1});
+        collector.collect(now());
+      }
+      for (const std::string& note : sources_->probes->take_notes())
+        add_note(sources_->description, note);
+      hurry_this_thread();
+      announce();
+    }
+    Capture{*control_, *sources_, collector, queue_}.run(*wake_capture_, *wake_side_band_);
   }
 
   void announce() {
@@ -111,8 +151,8 @@ class Pipeline {
     Log& log = control_->log();
     const Config& config = control_->config();
     std::string places = config.dir;
-    if (uplink_ != nullptr)
-      places += concat(places.empty() ? "" : " and ", uplink_->destination.shown());
+    if (inputs_.uplink != nullptr)
+      places += concat(places.empty() ? "" : " and ", inputs_.uplink->destination.shown());
     log.write(LogLevel::info,
               concat("profiling ", config.service, " at ", std::to_string(description.rate_asked),
                      " Hz into ", places, " (BPF: ", description.bpf, ")"));
@@ -124,13 +164,14 @@ class Pipeline {
   }
 
   Control* control_;
-  Uplink* uplink_ = nullptr;
+  PipelineInputs inputs_{};
   Sources* sources_;
   const Wakeup* wake_capture_;
   const Wakeup* wake_side_band_;
   DescriptorTable table_;
   BatchQueue queue_;
   std::atomic<bool> finished_{false};
+  Thread probe_thread_;
   Thread side_band_thread_;
   Thread output_thread_;
 };

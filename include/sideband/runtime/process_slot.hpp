@@ -1,14 +1,13 @@
 #pragma once
 
 #include <dlfcn.h>
-#include <link.h>
 #include <unistd.h>
 
 #include <cstddef>
 #include <cstdint>
 #include <string>
 
-#include "sideband/os/bytes.hpp"
+#include "sideband/os/loaded_notes.hpp"
 
 extern "C" {
 
@@ -26,8 +25,6 @@ struct SidebandProcessSlot {
     1, sizeof(SidebandProcessSlot), 0, 0};
 }
 
-// A shared symbol would not do: executables export nothing by default, and version scripts and
-// RTLD_LOCAL hide the rest. So an ELF note, which all of those leave alone, points to the slot.
 asm(".pushsection .note.sideband, \"a\", %note\n"
     ".balign 4\n"
     ".long 9, 4, 1\n"
@@ -38,26 +35,6 @@ asm(".pushsection .note.sideband, \"a\", %note\n"
 
 namespace sideband::detail {
 
-inline SidebandProcessSlot* find_slot_note(Bytes notes, std::size_t alignment) noexcept {
-  for (std::size_t at = 0; at + sizeof(Elf64_Nhdr) <= notes.size();) {
-    const auto aligned = [&](std::size_t offset) {
-      return (offset + alignment - 1) / alignment * alignment;
-    };
-    const auto note = load<Elf64_Nhdr>(notes, at);
-    const Bytes name = notes.substr(at + sizeof note, note.n_namesz);
-    const std::size_t content = aligned(at + sizeof note + note.n_namesz);
-    at = aligned(content + note.n_descsz);
-    if (at <= notes.size() && note.n_type == 1 && note.n_descsz == 4 &&
-        until_nul(name) == "Sideband") {
-      const std::uintptr_t address =
-          reinterpret_cast<std::uintptr_t>(notes.data()) + content +
-          static_cast<std::uintptr_t>(load<std::int32_t>(notes, content));
-      return reinterpret_cast<SidebandProcessSlot*>(address);  // NOLINT(performance-no-int-to-ptr)
-    }
-  }
-  return nullptr;
-}
-
 /// The process-wide slot. The library that holds it, and the one that holds this code, can no
 /// longer be unloaded afterwards. Call it on a thread of the host's: it takes the loader's lock.
 inline SidebandProcessSlot& process_slot() {
@@ -66,24 +43,12 @@ inline SidebandProcessSlot& process_slot() {
     const char* first_library = "";
     const char* own_library = "";
   } search;
-  ::dl_iterate_phdr(
-      [](dl_phdr_info* module, std::size_t /*size*/, void* argument) {
-        auto& found = *static_cast<Search*>(argument);
-        for (std::size_t index = 0; index < module->dlpi_phnum; ++index) {
-          const auto& part = module->dlpi_phdr[index];
-          if (part.p_type != PT_NOTE) continue;
-          // NOLINTNEXTLINE(performance-no-int-to-ptr): the loader gives addresses as numbers.
-          const Bytes notes{reinterpret_cast<const char*>(module->dlpi_addr + part.p_vaddr),
-                            part.p_memsz};
-          SidebandProcessSlot* const slot = find_slot_note(notes, part.p_align == 8 ? 8 : 4);
-          if (slot == &sideband_process_slot) found.own_library = module->dlpi_name;
-          if (slot == nullptr || found.first != nullptr) continue;
-          found.first = slot;
-          found.first_library = module->dlpi_name;
-        }
-        return 0;
-      },
-      &search);
+  for_each_noted_object(NoteType::process_slot, [&](void* slot, const char* library) {
+    if (slot == &sideband_process_slot) search.own_library = library;
+    if (search.first != nullptr) return;
+    search.first = static_cast<SidebandProcessSlot*>(slot);
+    search.first_library = library;
+  });
   for (const char* const library : {search.first_library, search.own_library}) {
     if (*library != '\0') ::dlopen(library, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
   }

@@ -36,6 +36,7 @@ class Runtime {
     if (!config.dir.empty()) config.dir = absolute_path(config.dir);
     if (!config.cache_dir.empty()) config.cache_dir = absolute_path(config.cache_dir);
     for (std::string& dir : config.debug_dirs) dir = absolute_path(dir);
+    if (!config.vmlinux.empty()) config.vmlinux = absolute_path(config.vmlinux);
     if (config.service.empty()) config.service = program_name();
     if (const std::string file = config.fork == ForkMode::follow ? unknown_allocator() : "";
         !file.empty()) {

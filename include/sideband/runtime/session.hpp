@@ -9,6 +9,7 @@
 #include "sideband/runtime/control.hpp"
 #include "sideband/runtime/fork_guard.hpp"
 #include "sideband/runtime/fork_safety.hpp"
+#include "sideband/runtime/label_service.hpp"
 #include "sideband/runtime/pipeline.hpp"
 #include "sideband/runtime/privilege_mirror.hpp"
 
@@ -20,6 +21,7 @@ struct Plan {
   std::optional<Destination> destination = {};
   std::optional<FileIdentity> standard_error = FileIdentity::of(STDERR_FILENO);
   SeccompState seccomp = {};
+  ProbeDefinitions probes = read_definitions(config.probes);
 };
 
 /// The agent's threads in one process. Only that process may use or destroy it.
@@ -32,8 +34,10 @@ class Session {
     if (!guard) return guard.error();
     std::unique_ptr<Session> session{new Session{
         std::move(*guard), std::make_shared<Control>(plan->config, plan->standard_error, parent)}};
-    auto thread = Thread::start(
-        "sideband-log", [control = session->control_, plan] { supervise(*control, *plan); });
+    LabelPool* const labels = LabelService::start(parent.has_value());
+    auto thread = Thread::start("sideband-log", [control = session->control_, plan, labels] {
+      supervise(*control, *plan, labels);
+    });
     if (!thread) return thread.error();
     session->thread_ = std::move(*thread);
     PrivilegeMirror::follow_caller(session->thread_.handle());
@@ -53,6 +57,7 @@ class Session {
     }
     thread_.join_or_abandon(now() + kLogPatience);
     log.abandon();
+    LabelService::stop();
     PrivilegeMirror::forget_first();
   }
 
@@ -82,7 +87,7 @@ class Session {
 
   /// This thread has the host's descriptor table, and is the first to start and the last to end. If
   /// it outlives the host's threads, it is the one that runs the host's exit handlers.
-  static void supervise(Control& control, const Plan& plan) {
+  static void supervise(Control& control, const Plan& plan, LabelPool* labels) {
     if (control.parent()) {
       control.await_ring(now() + kChildDelay);
       if (control.requests().stop || !plan.seccomp.still_holds()) return control.announce_end();
@@ -96,8 +101,10 @@ class Session {
       control.log().close();
       control.announce_end();
     };
-    const auto capture = Thread::start("sideband-cap", [&control, &uplink, end] {
-      run_guarded(control, [&] { return Pipeline::run(control, uplink ? &*uplink : nullptr); });
+    const auto capture = Thread::start("sideband-cap", [&control, &uplink, &plan, labels, end] {
+      run_guarded(control, [&] {
+        return Pipeline::run(control, {uplink ? &*uplink : nullptr, labels, &plan.probes});
+      });
       end();
     });
     if (!capture) {

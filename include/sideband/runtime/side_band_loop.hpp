@@ -28,9 +28,12 @@ struct SideBandLoop {
 inline Result<void> follow_programs(Control& control, SideBand& side_band,
                                     const SideBandLoop& loop) {
   constexpr Nanos kQuiet = std::chrono::milliseconds{500};
-  std::vector<int> fds;
-  side_band.rings().add_fds(fds);
-  Poller poller{loop.wakeup, fds};
+  const auto watch_rings = [&] {
+    std::vector<int> fds;
+    side_band.rings().add_fds(fds);
+    return Poller{loop.wakeup, fds};
+  };
+  Poller poller = watch_rings();
   CpuMeter meter{control};
   CpuTether tether;
   Instant last_load;
@@ -45,6 +48,7 @@ inline Result<void> follow_programs(Control& control, SideBand& side_band,
         tether.tied() || side_band.awaits_hearsay() || loop.table != DescriptorTable::own;
     if (!poller.wait(timed ? std::optional{kQuiet} : std::nullopt) || loop.finished.load())
       return {};
+    if (side_band.adopt_cpus()) poller = watch_rings();
     side_band.update();
     if (side_band.awaits_hearsay() && now() - asked >= kQuiet) {
       side_band.ask_again();

@@ -18,7 +18,7 @@ inline constexpr std::string_view kTruncatedName = "[truncated]";
 /// or program is unloaded. It does not keep its owner alive.
 class Frame {
  public:
-  enum class Kind : std::uint8_t { native, kernel, stub, bpf, truncated };
+  enum class Kind : std::uint8_t { native, kernel, stub, bpf, truncated, no_stack, unsampled };
 
   /// A null module stands for code that belongs to no file.
   static Frame native(const Module* module, std::uint64_t address) noexcept {
@@ -33,6 +33,10 @@ class Frame {
   }
   /// The root of a stack that was cut.
   static Frame truncated() noexcept { return {Kind::truncated, nullptr, 0}; }
+
+  /// In place of the stack of a wait: the kernel gives none, or gave none for waits at that place.
+  static Frame no_stack() noexcept { return {Kind::no_stack, nullptr, 0}; }
+  static Frame unsampled() noexcept { return {Kind::unsampled, nullptr, 0}; }
 
   [[nodiscard]] Kind kind() const noexcept { return kind_; }
   [[nodiscard]] std::uint64_t address() const noexcept { return address_; }

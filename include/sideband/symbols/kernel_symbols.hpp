@@ -60,7 +60,7 @@ class KernelSymbols {
     names_.clear();
     if (!visible()) return;
 
-    core_ = {"[kernel.kallsyms]", find_build_id(read_file("/sys/kernel/notes"))};
+    core_ = {"[kernel.kallsyms]", kernel_build_id()};
     // Room that is never touched costs nothing, while growing would leave copies in the heap.
     entries_.reserve(std::size_t{1} << 18U);
     names_.reserve(std::size_t{1} << 23U);

@@ -1,10 +1,7 @@
 #pragma once
 
-#include <cxxabi.h>
-
 #include <algorithm>
 #include <cstdint>
-#include <cstdlib>
 #include <memory>
 #include <optional>
 #include <string>
@@ -12,10 +9,12 @@
 #include <vector>
 
 #include "sideband/elf/debug_file.hpp"
+#include "sideband/elf/demangle.hpp"
 #include "sideband/elf/function_starts.hpp"
 #include "sideband/elf/module.hpp"
 #include "sideband/elf/plt.hpp"
 #include "sideband/elf/symbol_table.hpp"
+#include "sideband/symbols/source_lines.hpp"
 
 namespace sideband::detail {
 
@@ -23,33 +22,6 @@ struct FunctionName {
   std::string name;         ///< For people.
   std::string system_name;  ///< The linker's or kernel's; empty if the function has no symbol.
 };
-
-/// How deeply a mangled name's back references (`S3_`) can nest. Each level can double the
-/// demangled name, and the demangler has no limit of its own. Clang's own symbols reach 10.
-inline std::size_t back_reference_depth(std::string_view symbol) noexcept {
-  std::size_t depth = 0;
-  std::uint64_t newest = 0;
-  for (take_until(symbol, 'S'); !symbol.empty(); take_until(symbol, 'S')) {
-    const std::string_view id =
-        symbol.substr(0, symbol.find_first_not_of("0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ"));
-    if (id.size() > 2 || !symbol.substr(id.size()).starts_with('_')) continue;
-    const std::uint64_t number = parse_unsigned(id, 36).value_or(0);
-    if (number > newest) ++depth;
-    newest = std::max(newest, number);
-  }
-  return depth;
-}
-
-/// Names longer than 4 KiB are cut, and those that could take megabytes stay mangled.
-inline std::string demangle(const std::string& symbol) {
-  constexpr std::size_t kLongest = 4096;
-  constexpr std::size_t kDeepest = 14;
-  if (!symbol.starts_with("_Z") || back_reference_depth(symbol) > kDeepest)
-    return symbol.substr(0, kLongest);
-  const std::unique_ptr<char, void (*)(void*)> text{
-      abi::__cxa_demangle(symbol.c_str(), nullptr, nullptr, nullptr), &std::free};
-  return std::string{(text ? std::string_view{text.get()} : symbol).substr(0, kLongest)};
-}
 
 /// The name of a frame that has no symbol.
 inline FunctionName unknown_function(std::string_view module, std::uint64_t offset) {
@@ -99,6 +71,22 @@ class ModuleSymbols {
     return known;
   }
 
+  /// Reads the module's DWARF, or its debug file's, as `DebugInfo::open` does.
+  Result<void> read_lines(const std::vector<std::string>& debug_dirs, std::uint64_t most_bytes) {
+    const bool own = has_dwarf(*module_->image);
+    if (!own && !debug_file_)
+      debug_file_ = find_debug_file(*module_->image, module_->path, debug_dirs);
+    auto info = DebugInfo::open(own || !debug_file_ ? *module_->image : *debug_file_, most_bytes);
+    if (!info) return info.error();
+    lines_.emplace(std::move(*info));
+    return {};
+  }
+
+  /// Null without `read_lines`. Valid until the next call.
+  const SourcePlace* place_at(std::uint64_t address) {
+    return lines_ ? &lines_->at(address) : nullptr;
+  }
+
  private:
   static constexpr std::size_t kMostNameBytes = std::size_t{4} << 20U;
 
@@ -112,6 +100,7 @@ class ModuleSymbols {
   SymbolTable symbols_;
   Plt plt_;
   std::optional<FunctionStarts> starts_;
+  std::optional<SourceLines> lines_;
   std::unordered_map<std::uint64_t, FunctionName> names_;  ///< By the function's start.
   std::size_t name_bytes_ = 0;
 };

@@ -2,12 +2,15 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
+#include <string_view>
 #include <unordered_map>
 #include <utility>
 #include <vector>
 
 #include "sideband/symbols/frame.hpp"
+#include "sideband/symbols/kernel_file.hpp"
 #include "sideband/symbols/kernel_symbols.hpp"
 #include "sideband/symbols/module_symbols.hpp"
 
@@ -28,6 +31,7 @@ struct Symbol {
   std::string_view system_name;
   SourceLine source;
   CodeRange range;
+  std::span<const InlinedCall> inlined = {};  ///< Innermost first.
 };
 
 /// `bpf:PROGRAM` for the main function, and `bpf:PROGRAM/FUNCTION` for the others.
@@ -56,12 +60,23 @@ class Symbolizer {
     debug_dirs_.emplace_back("/usr/lib/debug");
   }
 
-  Symbol resolve(const Frame& frame) {
+  /// Native frames also get lines and inlined calls.
+  void add_lines() noexcept { lines_ = true; }
+
+  /// The kernel's frames get names and lines from `file`, which is of the running build.
+  void use_kernel_file(std::unique_ptr<KernelFile> file) noexcept {
+    kernel_file_ = std::move(file);
+  }
+
+  /// `is_caller` says that the frame is not a stack's innermost.
+  Symbol resolve(const Frame& frame, bool is_caller = false) {
     switch (frame.kind()) {
       case Frame::Kind::native: return native(frame.module(), frame.address());
-      case Frame::Kind::kernel: return kernel(frame.address());
+      case Frame::Kind::kernel: return kernel(frame.address(), is_caller);
       case Frame::Kind::stub: return {frame.stub()->name, frame.stub()->name, {}, kUnplacedKernel};
       case Frame::Kind::bpf: return bpf(*frame.program(), static_cast<CodeOffset>(frame.address()));
+      case Frame::Kind::no_stack: return {"[no stack]", {}, {}, {}};
+      case Frame::Kind::unsampled: return {"[unsampled]", {}, {}, {}};
       case Frame::Kind::truncated: break;
     }
     return {kTruncatedName, {}, {}, {}};
@@ -75,6 +90,9 @@ class Symbolizer {
   /// Whether frames went without names for lack of time, since the last call.
   bool take_skipped() noexcept { return std::exchange(skipped_, false); }
 
+  /// How many modules went without lines for their size or for lack of time, since the last call.
+  std::uint64_t take_lines_skipped() noexcept { return std::exchange(lines_skipped_, 0); }
+
   /// Call it between batches. It lets go of unloaded modules, and notices new kernel modules.
   void tidy() {
     std::erase_if(modules_, [](const auto& entry) { return entry.second.module.expired(); });
@@ -84,13 +102,19 @@ class Symbolizer {
  private:
   static constexpr CodeRange kUnplacedKernel{"[kernel]", {}, 0, UINT64_MAX};
 
+  // DWARF is read into the host's memory.
+  static constexpr std::uint64_t kLargestDebugInfo = std::uint64_t{256} << 20U;
+  static constexpr std::uint64_t kLargestKernelDebugInfo = std::uint64_t{1} << 30U;
+
   struct Known {
     std::weak_ptr<const Module> module;
     std::unique_ptr<ModuleSymbols> symbols;
   };
 
+  [[nodiscard]] bool is_late() const { return out_of_time_ && out_of_time_(); }
+
   bool skips_table() {
-    const bool late = out_of_time_ && out_of_time_();
+    const bool late = is_late();
     skipped_ = skipped_ || late;
     return late;
   }
@@ -108,16 +132,38 @@ class Symbolizer {
     if (!known.symbols) {
       if (skips_table()) return unknown(base_name(module->path), address, range);
       known = {module->weak_from_this(), std::make_unique<ModuleSymbols>(*module, debug_dirs_)};
+      if (lines_ &&
+          (is_late() ||
+           known.symbols->read_lines(debug_dirs_, kLargestDebugInfo).error().code == EFBIG))
+        ++lines_skipped_;
     }
     const FunctionName& function = known.symbols->name_at(address);
-    return {function.name, function.system_name, {}, range};
+    return with_lines({function.name, function.system_name, {}, range}, *known.symbols, address);
   }
 
-  Symbol kernel(std::uint64_t address) {
+  static Symbol with_lines(Symbol symbol, ModuleSymbols& symbols, std::uint64_t address) {
+    if (const SourcePlace* const place = symbols.place_at(address)) {
+      symbol.source = place->source;
+      symbol.inlined = place->inlined;
+    }
+    return symbol;
+  }
+
+  Symbol kernel(std::uint64_t address, bool is_caller) {
     const auto symbol = kernel_symbols().find(address);
     if (!symbol) return unknown("[kernel]", address, kUnplacedKernel);
     const KernelImage& image = *symbol->image;
     const CodeRange range{image.name, image.build_id, image.start, image.end};
+    if (kernel_file_ && !image.build_id.empty() &&
+        (kernel_file_->has_read_symbols() || !is_late())) {
+      // A caller's address is past its call. An interrupted frame may look like a caller.
+      const std::uint64_t at = kernel_file_->link_address(address, image.start) -
+                               (is_caller && symbol->start != address ? 1 : 0);
+      ModuleSymbols& symbols = kernel_file_->symbols(kLargestKernelDebugInfo);
+      const FunctionName& function = symbols.name_at(at);
+      const std::string_view name = function.system_name.empty() ? symbol->name : function.name;
+      if (!name.empty()) return with_lines({name, name, {}, range}, symbols, at);
+    }
     if (symbol->name.empty()) return unknown(image.name, address - image.start, range);
     return {symbol->name, symbol->name, {}, range};
   }
@@ -137,6 +183,9 @@ class Symbolizer {
 
   KernelSymbols kernel_;
   bool kernel_is_fresh_ = false;
+  std::unique_ptr<KernelFile> kernel_file_;
+  bool lines_ = false;
+  std::uint64_t lines_skipped_ = 0;
   std::vector<std::string> debug_dirs_;
   GiveUp out_of_time_;
   bool skipped_ = false;

@@ -34,7 +34,10 @@ inline std::optional<Rule> compact_form(const GeneralRule& full) noexcept {
   if (full.cfa.size() != 1) return std::nullopt;
   const Operation& cfa = full.cfa.front();
   const auto offset = static_cast<std::int64_t>(cfa.second);
-  const auto return_address = simple_slot(full.registers[arch::kProgramCounter]);
+  const RegisterRule& returns = full.registers[arch::kProgramCounter];
+  const bool linked = returns.expression.size() == 1 && returns.expression[0].code == DW_OP_regx &&
+                      returns.expression[0].first == arch::kLinkRegister;
+  const auto return_address = linked ? std::int16_t{0} : simple_slot(returns);
   if (cfa.code != DW_OP_bregx || cfa.first >= arch::kRegisterCount ||
       !std::in_range<std::int32_t>(offset) || !return_address ||
       !full.registers[arch::kStackPointer].expression.empty()) {
@@ -60,6 +63,7 @@ class CfiTable {
  public:
   explicit CfiTable(const Module& module)
       : image_{&*module.image},
+        is_vdso_{module.path == "[vdso]"},
         is_loader_{base_name(module.path).starts_with("ld-")},
         plt_{*image_},
         elf_{image_->open()},
@@ -67,13 +71,18 @@ class CfiTable {
 
   /// For a frame that was interrupted at `address`.
   [[nodiscard]] Rule interrupted_at(std::uint64_t address) const {
+    if (auto rule = signal_trampoline(address)) return std::move(*rule);
+    if (auto rule = signal_trampoline(address - arch::kSystemCall.size())) return std::move(*rule);
     Rule rule = from_tables(address);
+    if (arch::kLinkRegister && rule.kind == Rule::Kind::compact &&
+        arch::starts_thread(image_->read_loaded(address - 8, 8))) {
+      rule.kind = Rule::Kind::new_thread;
+    }
     if (rule.kind != Rule::Kind::missing) return rule;
-
-    if (const auto stub = plt_.stub_at(address)) {  // lld and mold describe no PLT.
-      const std::int32_t size = arch::plt_frame_size(image_->read_loaded(stub->address, stub->size),
-                                                     address - stub->address);
-      return size == 0 ? Rule{} : Rule{.kind = Rule::Kind::compact, .cfa_offset = size};
+    if (const auto stub = plt_.stub_at(address)) {  // Most linkers describe no PLT.
+      const auto size = arch::plt_frame_size(image_->read_loaded(stub->address, stub->size),
+                                             address - stub->address);
+      return size ? Rule{.kind = Rule::Kind::compact, .cfa_offset = *size} : Rule{};
     }
     // glibc ends the tables of `clone` just before its system call, where two threads part.
     const std::uint64_t call = address - arch::kSystemCall.size();
@@ -90,6 +99,7 @@ class CfiTable {
   /// For a frame that a callee will return to at `address`. The call is what has the rule: after
   /// one that never returns, `address` is already in the next function.
   [[nodiscard]] Rule returning_to(std::uint64_t address) const {
+    if (auto rule = signal_trampoline(address)) return std::move(*rule);
     Rule rule = from_tables(address - 1);
     if (rule.signal_frame) return rule;
     if (!follows_call(address)) {
@@ -132,6 +142,28 @@ class CfiTable {
     return {copy(steps, count), last != DW_OP_stack_value && last != DW_OP_regx};
   }
 
+  /// libdw tells that from "undefined" only by the pointer.
+  static bool is_unchanged(Dwarf_Frame* frame, unsigned number) noexcept {
+    std::array<Dwarf_Op, 3> storage{};
+    Dwarf_Op* steps = nullptr;
+    std::size_t count = 0;
+    return ::dwarf_frame_register(frame, static_cast<int>(number), storage.data(), &steps,
+                                  &count) == 0 &&
+           steps == nullptr;
+  }
+
+  [[nodiscard]] std::optional<Rule> signal_trampoline(std::uint64_t start) const {
+    const auto offset =
+        is_vdso_ ? arch::signal_context_offset(image_->read_loaded(start, 8)) : std::nullopt;
+    if (!offset) return std::nullopt;
+    auto full = std::make_unique<GeneralRule>();
+    full->cfa = {{DW_OP_bregx, arch::kStackPointer}};
+    for (unsigned number = 0; number < arch::kRegisterCount; ++number) {
+      full->registers[number] = {{{DW_OP_bregx, arch::kStackPointer, *offset + 8 * number}}, true};
+    }
+    return Rule{.kind = Rule::Kind::general, .signal_frame = true, .general = std::move(full)};
+  }
+
   [[nodiscard]] FrameState state_at(std::uint64_t address) const noexcept {
     Dwarf_Frame* frame = nullptr;
     if (::dwarf_cfi_addrframe(cfi_.get(), address, &frame) != 0) return nullptr;
@@ -143,18 +175,22 @@ class CfiTable {
     bool signal_frame = false;
     Dwarf_Op* steps = nullptr;
     std::size_t count = 0;
-    if (!frame || ::dwarf_frame_cfa(frame.get(), &steps, &count) != 0 ||
-        ::dwarf_frame_info(frame.get(), nullptr, nullptr, &signal_frame) != arch::kProgramCounter) {
-      return {};
-    }
+    if (!frame || ::dwarf_frame_cfa(frame.get(), &steps, &count) != 0) return {};
+    const auto column =
+        static_cast<unsigned>(::dwarf_frame_info(frame.get(), nullptr, nullptr, &signal_frame));
+    if (column >= arch::kRegisterCount) return {};
+
     GeneralRule full;
     full.cfa = copy(steps, count);
     for (unsigned number = 0; number < arch::kRegisterCount; ++number) {
       full.registers[number] = register_rule(frame.get(), number);
     }
-    if (full.registers[arch::kProgramCounter].expression.empty()) {
-      return {.kind = Rule::Kind::outermost};
+    RegisterRule& returns = full.registers[arch::kProgramCounter];
+    if (column != arch::kProgramCounter) {
+      returns = std::exchange(full.registers[column], {});
+      if (is_unchanged(frame.get(), column)) returns = {{{DW_OP_regx, column}}};
     }
+    if (returns.expression.empty()) return {.kind = Rule::Kind::outermost};
     if (auto compact = compact_form(full); compact && !signal_frame) return std::move(*compact);
     return {.kind = Rule::Kind::general,
             .signal_frame = signal_frame,
@@ -188,6 +224,7 @@ class CfiTable {
   }
 
   const ElfImage* image_;
+  bool is_vdso_;
   bool is_loader_;
   Plt plt_;
   ElfHandle elf_;

@@ -5,15 +5,18 @@
 #include <optional>
 
 #include "sideband/os/bytes.hpp"
+#include "sideband/unwind/aarch64.hpp"
 #include "sideband/unwind/x86_64.hpp"
-
-#if !defined(__x86_64__)
-#error "Sideband supports only x86-64"
-#endif
 
 namespace sideband::detail {
 
+#if defined(__x86_64__)
 namespace arch = x86_64;
+#elif defined(__aarch64__)
+namespace arch = aarch64;
+#else
+#error "Sideband supports only x86-64 and AArch64"
+#endif
 
 /// The registers of one frame, by DWARF number. Those that a call clobbers become unknown.
 class Registers {

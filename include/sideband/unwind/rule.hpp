@@ -39,7 +39,8 @@ struct Rule {
   bool signal_frame = false;  ///< Its "caller" was interrupted, and made no call.
   std::uint8_t cfa_register = arch::kStackPointer;
   std::int32_t cfa_offset = arch::kEntryFrameSize;
-  std::int16_t return_address = -arch::kEntryFrameSize;            ///< From the CFA.
+  std::int16_t return_address =
+      -arch::kEntryFrameSize;  ///< From the CFA; 0 if in the link register.
   std::array<std::int16_t, arch::kCalleeSaved.size()> saved = {};  ///< Likewise; 0 if unchanged.
   std::unique_ptr<const GeneralRule> general = nullptr;
 };
@@ -61,9 +62,11 @@ inline Step step_compact(const Rule& rule, Registers& registers, const StackCopy
   const auto base = registers.get(rule.cfa_register);
   if (!base) return Step::impossible;
   const std::uint64_t cfa = displace(*base, rule.cfa_offset);
-  if (cfa <= registers.sp()) return Step::impossible;
-  const auto return_address = stack.word(displace(cfa, rule.return_address));
-  if (!return_address) return Step::off_the_stack;
+  const bool linked = arch::kLinkRegister && rule.return_address == 0;
+  if (cfa < registers.sp() + (linked ? 0 : 1)) return Step::impossible;
+  const auto return_address =
+      linked ? registers.get(*arch::kLinkRegister) : stack.word(displace(cfa, rule.return_address));
+  if (!return_address) return linked ? Step::impossible : Step::off_the_stack;
 
   registers.forget_clobbered();
   for (std::size_t index = 0; index < rule.saved.size(); ++index) {
@@ -72,7 +75,7 @@ inline Step step_compact(const Rule& rule, Registers& registers, const StackCopy
     registers.set(arch::kCalleeSaved[index], stack.word(slot));
   }
   registers.set(arch::kStackPointer, cfa);
-  registers.set(arch::kProgramCounter, return_address);
+  registers.set(arch::kProgramCounter, arch::plain_return_address(*return_address));
   return Step::done;
 }
 
@@ -95,6 +98,8 @@ inline Step step_general(const Rule& rule, Registers& registers, const StackCopy
     }
   }
   if (!caller.get(arch::kProgramCounter)) return Step::off_the_stack;
+  caller.set(arch::kProgramCounter, arch::plain_return_address(caller.pc()));
+
   // vfork keeps its return address in a register, so its frame has no size. A signal's handler may
   // run on another stack altogether.
   const bool stuck = caller.sp() == registers.sp() && caller.pc() == registers.pc();

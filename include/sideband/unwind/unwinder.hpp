@@ -25,6 +25,7 @@ enum class Cut : std::uint8_t {
   unknown_code,
   bad_frame,
   too_deep,
+  hit_burst,
 };
 
 /// The name in `Health::stacks_cut`. Recordings hold these, so they never change.
@@ -38,6 +39,7 @@ inline std::string_view reason(Cut cut) noexcept {
     case Cut::unknown_code: return "unknown_code";
     case Cut::bad_frame: return "bad_frame";
     case Cut::too_deep: return "too_deep";
+    case Cut::hit_burst: return "hit_burst";
   }
   return {};
 }

@@ -5,6 +5,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 
 #include "sideband/os/bytes.hpp"
 
@@ -15,6 +16,7 @@ inline constexpr std::size_t kRegisterCount = 17;
 inline constexpr unsigned kSystemCallResult = 0;
 inline constexpr unsigned kStackPointer = 7;
 inline constexpr unsigned kProgramCounter = 16;
+inline constexpr std::optional<unsigned> kLinkRegister = std::nullopt;
 inline constexpr std::array<unsigned, 6> kCalleeSaved{3, 6, 12, 13, 14, 15};
 
 /// perf's numbers 0 to 8 (ax to ip) and 16 to 23 (r8 to r15).
@@ -23,6 +25,7 @@ inline constexpr std::uint64_t kPerfRegisterMask = 0xFF01FF;
 inline constexpr std::array<unsigned, kRegisterCount> kPerfOrder{0, 3, 2,  1,  4,  5,  6,  7, 16,
                                                                  8, 9, 10, 11, 12, 13, 14, 15};
 
+#if defined(__x86_64__)
 /// The registers of an interrupted thread, by DWARF number.
 inline std::array<std::uint64_t, kRegisterCount> context_registers(
     const mcontext_t& context) noexcept {
@@ -35,6 +38,9 @@ inline std::array<std::uint64_t, kRegisterCount> context_registers(
 inline std::uint64_t context_stack_pointer(const mcontext_t& context) noexcept {
   return static_cast<std::uint64_t>(context.gregs[REG_RSP]);
 }
+#endif
+
+inline std::uint64_t plain_return_address(std::uint64_t address) noexcept { return address; }
 
 /// How far the caller's stack pointer is above ours at a function's first instruction.
 inline constexpr std::int32_t kEntryFrameSize = 8;
@@ -66,10 +72,29 @@ inline bool ends_in_call(Bytes code) noexcept {
   return false;
 }
 
-/// The frame size at `offset` of a PLT stub; 0 in the lazy binder's head, where it is unknown.
-inline std::int32_t plt_frame_size(Bytes stub, std::size_t offset) noexcept {
+/// glibc ends the tables of `clone` before its system call, which tells it from others.
+inline bool starts_thread(Bytes /*before*/) noexcept { return false; }
+
+/// glibc's signal trampoline has tables.
+inline std::optional<std::uint64_t> signal_context_offset(Bytes /*code*/) noexcept {
+  return std::nullopt;
+}
+
+/// Calls `visit` with each address that `code`, which is at `address`, may call or jump to. Any
+/// byte that could start such an instruction counts.
+template <class Visit>
+void for_each_branch_target(Bytes code, std::uint64_t address, Visit visit) {
+  constexpr std::size_t kCallSize = 5;
+  for (std::size_t at = 0; at + kCallSize <= code.size(); ++at) {
+    if (code[at] != '\xE8' && code[at] != '\xE9') continue;
+    visit(address + at + kCallSize + static_cast<std::uint64_t>(load<std::int32_t>(code, at + 1)));
+  }
+}
+
+/// The frame size at `offset` of a PLT stub; unknown in the lazy binder's head.
+inline std::optional<std::int32_t> plt_frame_size(Bytes stub, std::size_t offset) noexcept {
   const bool head = stub.find("\xFF\x35") < 8;  // push slot(%rip)
-  if (head || offset >= stub.size()) return 0;
+  if (head || offset >= stub.size()) return std::nullopt;
   // A direct jump leads to the binder, and comes after the push of a relocation's number.
   const Bytes next = stub.substr(offset);
   const bool pushed = next.starts_with('\xE9') || next.starts_with("\xF2\xE9");

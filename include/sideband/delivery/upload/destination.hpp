@@ -22,6 +22,7 @@ class Destination {
     Destination destination;
     destination.protocol_ = config.protocol;
     destination.gzip_ = config.gzip;
+    destination.takes_probe_arguments_ = config.upload_probe_arguments;
     destination.given_headers_ = config.headers;
     destination.route_ = {*Url::parse(config.url), {}, {}, config.upload_timeout};
     if (!config.url_is_endpoint) destination.add_protocol_path();
@@ -41,6 +42,7 @@ class Destination {
 
   [[nodiscard]] const Route& route() const noexcept { return route_; }
   [[nodiscard]] UploadProtocol protocol() const noexcept { return protocol_; }
+  [[nodiscard]] bool takes_probe_arguments() const noexcept { return takes_probe_arguments_; }
   [[nodiscard]] bool gzip() const noexcept { return gzip_; }
   [[nodiscard]] const Headers& headers() const noexcept { return headers_; }
 
@@ -157,6 +159,7 @@ class Destination {
   Route route_;
   UploadProtocol protocol_ = UploadProtocol::sideband;
   bool gzip_ = true;
+  bool takes_probe_arguments_ = false;
   Headers given_headers_;
   std::string headers_file_;
   Headers headers_;

@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "sideband/delivery/upload/foreign_labels.hpp"
 #include "sideband/os/text.hpp"
 #include "sideband/profile/builder.hpp"
 
@@ -40,15 +41,16 @@ struct Slice {
 /// distinct labels, since each makes a series there.
 class ForeignBatch {
  public:
-  /// The batch is a checked one of CPU samples, and outlives this object.
-  explicit ForeignBatch(const Profile& batch) : batch_{&batch} {
+  /// The batch is a checked one, and outlives this object.
+  explicit ForeignBatch(const Profile& batch, bool probe_arguments = false)
+      : batch_{&batch}, labels_{batch, probe_arguments} {
     std::map<std::string, std::int64_t> weights;
     for (const Sample& sample : batch.samples) {
       const bool host = batch.label(sample, key::kScope) == key::kHost;
       (host ? host_ : own_).push_back(&sample);
       if (host) continue;
       std::int64_t& weight = weights[thread_group(sample)];
-      weight = saturating_sum(weight, sample.values[1]);
+      weight = saturating_sum(weight, sample.values.back());
     }
     std::multimap<std::int64_t, std::string, std::greater<>> heaviest;
     for (const auto& [name, weight] : weights) heaviest.emplace(weight, name);
@@ -72,10 +74,17 @@ class ForeignBatch {
   [[nodiscard]] Profile profile(const Slice& slice, std::uint32_t slot) const {
     ProfileBuilder builder;
     Profile& profile = builder.profile();
-    profile.period_type = {builder.string("cpu"), builder.string("nanoseconds")};
-    profile.sample_types = {{builder.string("samples"), builder.string("count")},
-                            profile.period_type};
-    profile.period = std::max<std::int64_t>(batch_->period, 1);
+    const BatchKind kind = builder.extension().kind = source().kind;
+    if (kind == BatchKind::cpu) {
+      profile.period_type = {builder.string("cpu"), builder.string("nanoseconds")};
+      profile.sample_types = {{builder.string("samples"), builder.string("count")},
+                              profile.period_type};
+      profile.period = std::max<std::int64_t>(batch_->period, 1);
+    } else if (kind == BatchKind::off_cpu) {
+      profile.sample_types = {{builder.string("off_cpu"), builder.string("nanoseconds")}};
+    } else {
+      profile.sample_types = {{builder.string("hits"), builder.string("count")}};
+    }
     profile.time = batch_->time + std::chrono::milliseconds{slot};
     profile.duration = batch_->duration;
 
@@ -92,16 +101,31 @@ class ForeignBatch {
       std::vector<SampleLabel> labels;
       if (!slice.host)
         labels.push_back({builder.string(key::kThreadName), builder.string(thread_label(*sample))});
+      for (const auto& [name, value] : labels_.of(*sample)) {
+        const bool link = is_trace_link(name, value);
+        labels.push_back(
+            {builder.string(own_key(name)),
+             builder.string(link ? lowercase(value) : utf8_prefix(value, kLongestLabelValue))});
+      }
       const std::uint32_t index = builder.sample(stack, labels);
       std::vector<std::int64_t>& values = profile.samples[index].values;
-      values = {saturating_sum(values[0], sample->values[0]),
-                saturating_sum(values[1], sample->values[1])};
+      values.back() = saturating_sum(values.back(), sample->values.back());
+      if (values.size() > 1)
+        values.front() = saturating_sum(values.front(), sample->values.front());
     }
     return std::move(profile);
   }
 
  private:
   static constexpr std::size_t kMostThreadGroups = 16;
+
+  /// A sample cannot have another value for a label of its whole request.
+  [[nodiscard]] std::string own_key(std::string_view name) const {
+    const std::vector<ServiceLabel>& shared = source().process.labels;
+    const bool taken = std::any_of(shared.begin(), shared.end(),
+                                   [&](const ServiceLabel& at) { return at.key == name; });
+    return concat(taken && !is_one_of(name, "span_id trace_id") ? "label_" : "", name);
+  }
 
   /// `worker-7` and `worker-12` are both `worker-*`.
   [[nodiscard]] std::string thread_group(const Sample& sample) const {
@@ -145,6 +169,7 @@ class ForeignBatch {
   }
 
   const Profile* batch_;
+  ForeignLabels labels_;
   std::vector<const Sample*> own_;
   std::vector<const Sample*> host_;
   std::vector<std::string> named_groups_;

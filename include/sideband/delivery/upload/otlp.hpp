@@ -154,24 +154,54 @@ class OtlpRequest {
     }
   }
 
+  /// A thread's own label must not pass for one of the resource's, or for the thread's name.
+  static std::string attribute_name(const std::string& name) {
+    if (name == key::kThreadName) return "thread.name";
+    const bool taken =
+        name.starts_with("sideband.") || name.starts_with("__") ||
+        is_one_of(
+            name,
+            "thread.name service.name service_name service.instance.id host.name process.pid");
+    return concat(taken ? "label_" : "", name);
+  }
+
+  /// Zeros stand for an id that is missing.
+  static std::string link(std::string_view trace, std::string_view span) {
+    const auto binary = [](std::string_view digits, std::size_t size) {
+      std::string bytes(size, '\0');
+      for (std::size_t at = 0; at < size && digits.size() == 2 * size; ++at)
+        bytes[at] = static_cast<char>(parse_unsigned(digits.substr(2 * at, 2), 16).value_or(0));
+      return bytes;
+    };
+    return field(1, binary(trace, 16)) + field(2, binary(span, 8));
+  }
+
+  std::uint32_t link_of(const Sample& sample) {
+    return links_.index(
+        link(profile_->label(sample, key::kTraceId), profile_->label(sample, key::kSpanId)));
+  }
+
   /// Readers multiply the count by the period, so it is the CPU time in periods, with what rounding
   /// leaves carried on to the next sample.
   std::string samples() {
-    const auto period = static_cast<std::uint64_t>(profile_->period);
+    const auto period = static_cast<std::uint64_t>(std::max<std::int64_t>(profile_->period, 1));
     std::uint64_t carried = period / 2;
     std::string bytes;
     for (const Sample& sample : profile_->samples) {
-      carried += static_cast<std::uint64_t>(sample.values[1]);
+      carried += static_cast<std::uint64_t>(sample.values.back());
       const std::uint64_t count = carried / period;
       carried %= period;
       if (count == 0) continue;
       std::vector<std::uint64_t> stack;
       for (const LocationId id : sample.locations) stack.push_back(location_indexes_[raw(id) - 1]);
       std::vector<std::uint64_t> labels;
-      const std::string_view thread = profile_->label(sample, key::kThreadName);
-      if (!thread.empty()) labels.push_back(attribute("thread.name", thread));
+      for (const SampleLabel& label : sample.labels) {
+        const std::string& name = profile_->at(label.key);
+        if (!is_trace_link(name, profile_->at(label.text)))
+          labels.push_back(attribute(attribute_name(name), profile_->at(label.text)));
+      }
       bytes += field(2, numbers({{1, stacks_.index(packed(1, stack))}}) + packed(2, labels) +
-                            packed(4, {count}));
+                            numbers({{3, link_of(sample)}}) + packed(4, {count}));
     }
     return bytes;
   }
@@ -182,7 +212,7 @@ class OtlpRequest {
     bytes += samples();
     protozero::pbf_writer{bytes}.add_fixed64(3, static_cast<std::uint64_t>(profile.time.count()));
     bytes += numbers({{4, static_cast<std::uint64_t>(profile.duration.count())}});
-    bytes += field(5, value_type(profile.period_type));
+    if (profile.period != 0) bytes += field(5, value_type(profile.period_type));
     bytes += numbers({{6, static_cast<std::uint64_t>(profile.period)}});
     // The same on every try, so that a receiver can tell a repeat.
     const Extension& source = batch.source();
@@ -191,8 +221,7 @@ class OtlpRequest {
   }
 
   [[nodiscard]] std::string dictionary() const {
-    const Table links{4, field(1, std::string(16, '\0')) + field(2, std::string(8, '\0'))};
-    return concat(mappings_.bytes(), locations_.bytes(), functions_.bytes(), links.bytes(),
+    return concat(mappings_.bytes(), locations_.bytes(), functions_.bytes(), links_.bytes(),
                   strings_.bytes(), attributes_.bytes(), stacks_.bytes());
   }
 
@@ -200,6 +229,7 @@ class OtlpRequest {
   Table mappings_{1};
   Table locations_{2};
   Table functions_{3};
+  Table links_{4, link({}, {})};
   Table strings_{5};
   Table attributes_{6};
   Table stacks_{7};

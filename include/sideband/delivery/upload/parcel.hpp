@@ -32,8 +32,9 @@ class Parcel {
     }
     const auto profile = decode_batch_frame(parcel.batch_.frame);
     if (!profile) return profile.error();
-    if (profile->extension->kind != BatchKind::cpu) return Error{"it is no CPU profile", ENOTSUP};
-    const ForeignBatch foreign{*profile};
+    if (profile->extension->kind > BatchKind::probe)
+      return Error{"it is of an unknown kind", ENOTSUP};
+    const ForeignBatch foreign{*profile, parcel.probe_arguments_};
     parcel.requests_ = parcel.requests_for(foreign, {foreign.all(false), foreign.all(true)}, 0);
     while (parcel.done_ < done && !parcel.empty()) parcel.skip();
     return parcel;
@@ -87,7 +88,7 @@ class Parcel {
     if (!profile) return false;
     const auto [first, second] = halves(whole.slice);
     std::deque<Request> smaller =
-        requests_for(ForeignBatch{*profile}, {first, second}, whole.halvings + 1);
+        requests_for(ForeignBatch{*profile, probe_arguments_}, {first, second}, whole.halvings + 1);
     for (Request& request : smaller) request.ends_original = false;
     smaller.back().ends_original = whole.ends_original;
     requests_.pop_front();
@@ -114,7 +115,10 @@ class Parcel {
   };
 
   Parcel(StoredBatch batch, const Destination& destination)
-      : batch_{std::move(batch)}, protocol_{destination.protocol()}, gzip_{destination.gzip()} {}
+      : batch_{std::move(batch)},
+        protocol_{destination.protocol()},
+        gzip_{destination.gzip()},
+        probe_arguments_{destination.takes_probe_arguments()} {}
 
   static std::pair<Slice, Slice> halves(const Slice& slice) noexcept {
     const std::size_t middle = slice.begin + (slice.end - slice.begin) / 2;
@@ -150,6 +154,7 @@ class Parcel {
                                          std::uint32_t slot) const {
     Profile profile = batch.profile(slice, slot);
     if (protocol_ == UploadProtocol::otlp) return OtlpRequest::encode(batch, slice, profile);
+    name_labels_for_pyroscope(profile, pyroscope_labels(batch, slice));
     profile.extension.reset();
     return encode(profile);
   }
@@ -157,6 +162,7 @@ class Parcel {
   StoredBatch batch_;
   UploadProtocol protocol_;
   bool gzip_;
+  bool probe_arguments_;
   std::deque<Request> requests_;
   std::array<std::uint32_t, 2> next_slots_{};
   std::uint32_t done_ = 0;

@@ -28,6 +28,29 @@ inline std::string pyroscope_label_name(std::string_view key) {
   return special ? "label_" + name : name;
 }
 
+inline std::string_view pyroscope_type(BatchKind kind) noexcept {
+  if (kind == BatchKind::cpu) return "process_cpu";
+  return kind == BatchKind::off_cpu ? "off_cpu" : "probe";
+}
+
+/// Gives the samples' labels names that Pyroscope takes, and that the series does not have.
+inline void name_labels_for_pyroscope(Profile& profile, std::map<std::string, std::string> taken) {
+  std::map<StringId, StringId> renamed;
+  for (Sample& sample : profile.samples) {
+    for (SampleLabel& label : sample.labels) {
+      if (is_one_of(profile.at(label.key), "thread_name span_id trace_id")) continue;
+      const auto [entry, is_new] =
+          renamed.try_emplace(label.key, static_cast<StringId>(profile.strings.size()));
+      if (is_new) {
+        std::string name = pyroscope_label_name(profile.at(label.key));
+        while (!taken.emplace(name, "").second) name += '_';
+        profile.strings.push_back(std::move(name));
+      }
+      label.key = entry->second;
+    }
+  }
+}
+
 inline std::map<std::string, std::string> pyroscope_labels(const ForeignBatch& batch,
                                                            const Slice& slice) {
   const Extension& source = batch.source();
@@ -38,7 +61,7 @@ inline std::map<std::string, std::string> pyroscope_labels(const ForeignBatch& b
     labels[name] = label.value;
   }
   // A user's own `hostname` or `pid` stays.
-  labels.insert({{"__name__", "process_cpu"},
+  labels.insert({{"__name__", std::string{pyroscope_type(source.kind)}},
                  {"service_name", batch.service(slice)},
                  {"scope", std::string{slice.host ? key::kHost : key::kSelf}},
                  {"hostname", source.host.hostname},

@@ -1,0 +1,171 @@
+#pragma once
+
+#include <dwarf.h>
+#include <elfutils/libdw.h>
+#include <elfutils/libdwelf.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "sideband/elf/image.hpp"
+
+namespace sideband::detail {
+
+/// Calls `visit(child)` for each child of `parent`.
+template <class Visit>
+void for_each_child(Dwarf_Die parent, Visit visit) {
+  Dwarf_Die child;
+  for (int end = ::dwarf_child(&parent, &child); end == 0; end = ::dwarf_siblingof(&child, &child))
+    visit(Dwarf_Die{child});
+}
+
+/// Calls `visit(die, ancestors)` for all that is below `root`, which is the first ancestor.
+template <class Visit>
+void for_each_descendant(Dwarf_Die root, Visit visit) {
+  constexpr std::size_t kDeepest = 256;
+  std::vector<Dwarf_Die> path{root};
+  Dwarf_Die die;
+  for (bool found = ::dwarf_child(&root, &die) == 0; found;) {
+    visit(Dwarf_Die{die}, std::span<const Dwarf_Die>{path});
+    if (Dwarf_Die child; path.size() < kDeepest && ::dwarf_child(&die, &child) == 0) {
+      path.push_back(std::exchange(die, child));
+      continue;
+    }
+    while (!(found = ::dwarf_siblingof(&die, &die) == 0) && path.size() > 1) {
+      die = path.back();
+      path.pop_back();
+    }
+  }
+}
+
+inline int tag_of(Dwarf_Die die) noexcept { return ::dwarf_tag(&die); }
+
+// These look through declarations and abstract origins, and give nothing for an absent attribute.
+
+inline std::string_view text_of(Dwarf_Die die, unsigned name) noexcept {
+  Dwarf_Attribute attribute;
+  const char* const text = ::dwarf_formstring(::dwarf_attr_integrate(&die, name, &attribute));
+  return text != nullptr ? text : "";
+}
+
+inline std::optional<std::uint64_t> number_of(Dwarf_Die die, unsigned name) noexcept {
+  Dwarf_Attribute attribute;
+  Dwarf_Word value = 0;
+  if (::dwarf_formudata(::dwarf_attr_integrate(&die, name, &attribute), &value) != 0)
+    return std::nullopt;
+  return value;
+}
+
+inline std::optional<Dwarf_Die> referent_of(Dwarf_Die die, unsigned name) noexcept {
+  Dwarf_Attribute attribute;
+  if (::dwarf_formref_die(::dwarf_attr_integrate(&die, name, &attribute), &die) == nullptr)
+    return std::nullopt;
+  return die;
+}
+
+/// The linker's name, or else the source's.
+inline std::string_view linkage_name_of(Dwarf_Die die) noexcept {
+  for (const unsigned name : {DW_AT_linkage_name, DW_AT_MIPS_linkage_name}) {
+    if (const std::string_view text = text_of(die, name); !text.empty()) return text;
+  }
+  return text_of(die, DW_AT_name);
+}
+
+/// Calls `visit(start, end)`. Code that the linker has dropped is left at address 0 or 1.
+template <class Visit>
+void for_each_range(Dwarf_Die die, Visit visit) {
+  Dwarf_Addr base = 0;
+  Dwarf_Addr start = 0;
+  Dwarf_Addr end = 0;
+  for (std::ptrdiff_t next = 0; (next = ::dwarf_ranges(&die, next, &base, &start, &end)) > 0;) {
+    if (start > 1 && start < end) visit(start, end);
+  }
+}
+
+inline bool has_dwarf(const ElfImage& image) {
+  const std::vector<Section> sections = image.sections();
+  return std::any_of(sections.begin(), sections.end(), [](const Section& at) {
+    return at.type != SHT_NOBITS && (at.name == ".debug_info" || at.name == ".zdebug_info");
+  });
+}
+
+/// An image's DWARF, read into memory. For one thread; the image must outlive it.
+class DebugInfo {
+ public:
+  /// The error's code is `EFBIG` if it would take more than `most_bytes`.
+  static Result<DebugInfo> open(const ElfImage& image, std::uint64_t most_bytes) {
+    DebugInfo info;
+    info.elf_ = image.open();
+    if (expanded_size(image, info.elf_.get()) > most_bytes) {
+      return Error{
+          concat("its debug info is larger than ", std::to_string(most_bytes >> 20U), " MiB"),
+          EFBIG};
+    }
+    info.dwarf_.reset(::dwarf_begin_elf(info.elf_.get(), DWARF_C_READ, nullptr));
+    if (!info.dwarf_) return Error{"it has no debug info", ENODATA};
+    if (!info.supplement_matches())
+      return Error{"its dwz file is missing, or of another build", ENODATA};
+    return info;
+  }
+
+  [[nodiscard]] Dwarf* get() const noexcept { return dwarf_.get(); }
+
+  [[nodiscard]] std::vector<Dwarf_Die> units() const {
+    std::vector<Dwarf_Die> found;
+    Dwarf_Die die;
+    for (Dwarf_CU* unit = nullptr;
+         ::dwarf_get_units(get(), unit, &unit, nullptr, nullptr, &die, nullptr) == 0;) {
+      if (die.addr != nullptr) found.push_back(die);
+    }
+    return found;
+  }
+
+ private:
+  struct End {
+    void operator()(Dwarf* dwarf) const noexcept { ::dwarf_end(dwarf); }
+  };
+
+  DebugInfo() = default;
+
+  static std::uint64_t expanded_size(const ElfImage& image, Elf* elf) {
+    std::uint64_t sum = 0;
+    std::size_t index = 0;
+    for (const Section& section : image.sections()) {
+      GElf_Shdr header{};
+      ::gelf_getshdr(::elf_getscn(elf, index++), &header);
+      if (!section.name.starts_with(".debug_") && !section.name.starts_with(".zdebug_")) continue;
+      const std::string head = (header.sh_flags & SHF_COMPRESSED) != 0
+                                   ? image.read(section.offset, sizeof(Elf64_Chdr))
+                                   : "";
+      sum += std::min<std::uint64_t>(section.size + ByteReader{head}.read<Elf64_Chdr>().ch_size,
+                                     std::uint64_t{1} << 40U);
+    }
+    return sum;
+  }
+
+  /// libdw takes whatever file is at the path that `dwz` recorded.
+  [[nodiscard]] bool supplement_matches() const {
+    const char* path = nullptr;
+    const void* wanted = nullptr;
+    const ssize_t size = ::dwelf_dwarf_gnu_debugaltlink(get(), &path, &wanted);
+    if (size <= 0) return true;
+    const void* found = nullptr;
+    Dwarf* const supplement = ::dwarf_getalt(get());
+    return supplement != nullptr &&
+           ::dwelf_elf_gnu_build_id(::dwarf_getelf(supplement), &found) == size &&
+           std::memcmp(found, wanted, static_cast<std::size_t>(size)) == 0;
+  }
+
+  ElfHandle elf_;
+  std::unique_ptr<Dwarf, End> dwarf_;
+};
+
+}  // namespace sideband::detail

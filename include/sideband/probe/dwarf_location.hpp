@@ -1,0 +1,252 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstdlib>
+#include <cstring>
+#include <memory>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "sideband/elf/dwarf.hpp"
+#include "sideband/probe/expression.hpp"
+
+namespace sideband::detail {
+
+/// What the places of variables depend on.
+struct DwarfPoint {
+  enum class Kind : std::uint8_t {
+    entry,          ///< A function's first instruction: its frame does not exist yet.
+    inlined_entry,  ///< Its parameters may not be in their stack slots yet.
+    statement,
+  };
+
+  Kind kind;
+  std::uint64_t address;
+  Dwarf_Die function;  ///< The one that has the frame.
+  std::uint64_t after_prologue;
+  std::span<Dwarf_CFI* const> frame_tables;
+  /// For the kernel, how far it has been moved. User code is found from the program counter.
+  std::optional<std::uint64_t> slide;
+};
+
+/// Turns a variable's DWARF location into pieces. What a BPF program could not compute exactly is
+/// unavailable.
+class DwarfLocation {
+ public:
+  static std::vector<Piece> of(Dwarf_Die variable, const DwarfPoint& point) {
+    DwarfLocation location{point};
+    if (::dwarf_attr(&variable, DW_AT_location, &location.attribute_) == nullptr)
+      return {{constant_of(variable)}};
+    const auto steps = location.expression_here();
+    if (!steps) return {{steps.error()}};
+
+    std::vector<Piece> pieces;
+    std::size_t start = 0;
+    for (std::size_t at = 0; at < steps->size(); ++at) {
+      if ((*steps)[at].atom != DW_OP_piece) continue;
+      pieces.push_back({location.evaluate(steps->subspan(start, at - start)),
+                        std::min<std::uint64_t>((*steps)[at].number, 1U << 20U)});
+      start = at + 1;
+    }
+    if (pieces.empty()) return {{location.evaluate(*steps)}};
+    pieces.push_back({Error{"optimized out"}});
+    return pieces;
+  }
+
+ private:
+  using Steps = std::span<const Dwarf_Op>;
+
+  explicit DwarfLocation(const DwarfPoint& point) noexcept : point_{&point} {}
+
+  static Error too_intricate() { return {"the compiler computes it from other values"}; }
+
+  static Result<Place> from_bytes(const Dwarf_Block& block) {
+    if (block.length > 8) return too_intricate();
+    Place place;
+    std::memcpy(&place.addend, block.data, block.length);
+    return place;
+  }
+
+  static Result<Place> constant_of(Dwarf_Die variable) {
+    Dwarf_Attribute attribute;
+    if (::dwarf_attr_integrate(&variable, DW_AT_const_value, &attribute) == nullptr)
+      return Error{"optimized out"};
+    // Negative constants have a signed form, and the others' short forms have no sign.
+    if (Dwarf_Sword value = 0;
+        attribute.form == DW_FORM_sdata && ::dwarf_formsdata(&attribute, &value) == 0)
+      return Place{.addend = static_cast<std::uint64_t>(value)};
+    if (Dwarf_Word value = 0; ::dwarf_formudata(&attribute, &value) == 0)
+      return Place{.addend = value};
+    Dwarf_Block block;
+    return ::dwarf_formblock(&attribute, &block) == 0 ? from_bytes(block) : too_intricate();
+  }
+
+  /// GCC gives a value that changes without an instruction a range that is empty. At an entry, the
+  /// first is the argument.
+  Result<Steps> expression_here() {
+    Dwarf_Addr base = 0;
+    Dwarf_Addr start = 0;
+    Dwarf_Addr end = 0;
+    Dwarf_Op* steps = nullptr;
+    std::size_t count = 0;
+    std::vector<Steps> found;
+    for (std::ptrdiff_t next = 0; (next = ::dwarf_getlocations(&attribute_, next, &base, &start,
+                                                               &end, &steps, &count)) > 0;) {
+      is_listed_ = end != ~Dwarf_Addr{0};
+      if (start == point_->address || (start < point_->address && point_->address < end))
+        found.emplace_back(steps, count);
+    }
+    if (found.empty()) return Error{"optimized out"};
+    if (found.size() > 1 && point_->kind == DwarfPoint::Kind::statement)
+      return Error{"it changes at this very instruction"};
+    return found.front();
+  }
+
+  static Result<Place> in_register(std::uint64_t number, std::uint64_t offset = 0) {
+    if (number >= raw(kCodeRegister))
+      return Error{"it is in a floating-point register, which BPF cannot read"};
+    return Place{static_cast<RegisterNumber>(number), offset};
+  }
+
+  /// The register that holds the value, if `step` names one.
+  static std::optional<std::uint64_t> register_of(const Dwarf_Op& step) noexcept {
+    if (step.atom >= DW_OP_reg0 && step.atom <= DW_OP_reg31) return step.atom - DW_OP_reg0;
+    return step.atom == DW_OP_regx ? std::optional{step.number} : std::nullopt;
+  }
+
+  static std::optional<std::uint64_t> constant(const Dwarf_Op& step) noexcept {
+    if (step.atom >= DW_OP_lit0 && step.atom <= DW_OP_lit31) return step.atom - DW_OP_lit0;
+    return step.atom >= DW_OP_const1u && step.atom <= DW_OP_consts ? std::optional{step.number}
+                                                                   : std::nullopt;
+  }
+
+  [[nodiscard]] Result<Place> frame_address(std::uint64_t address) const {
+    for (Dwarf_CFI* const table : point_->frame_tables) {
+      Dwarf_Frame* found = nullptr;
+      if (::dwarf_cfi_addrframe(table, address, &found) != 0) continue;
+      const std::unique_ptr<Dwarf_Frame, void (*)(void*)> frame{found, &std::free};
+      Dwarf_Op* steps = nullptr;
+      std::size_t count = 0;
+      if (::dwarf_frame_cfa(found, &steps, &count) == 0 && count == 1 && steps->atom == DW_OP_bregx)
+        return in_register(steps->number, steps->number2);
+    }
+    return Error{"the unwind tables do not say where its frame is"};
+  }
+
+  Result<Place> in_frame(std::uint64_t offset) {
+    Dwarf_Die function = point_->function;
+    Dwarf_Attribute attribute;
+    Dwarf_Op* steps = nullptr;
+    std::size_t count = 0;
+    if (::dwarf_getlocation_addr(::dwarf_attr(&function, DW_AT_frame_base, &attribute),
+                                 point_->address, &steps, &count, 1) != 1 ||
+        count != 1)
+      return too_intricate();
+    const auto base = register_of(*steps);
+    if (!base && steps->atom != DW_OP_call_frame_cfa) return too_intricate();
+    if (base && point_->kind != DwarfPoint::Kind::entry) return in_slot(in_register(*base, offset));
+    if (base) {  // It means that register as the prologue leaves it.
+      const auto later = frame_address(point_->after_prologue);
+      if (!later || raw(*later->base) != *base) return not_stored();
+      offset -= later->addend;
+    }
+    // Only the caller's part of the stack has been written.
+    if (point_->kind == DwarfPoint::Kind::entry && static_cast<std::int64_t>(offset) < 0)
+      return not_stored();
+    auto place = frame_address(point_->address);
+    if (place) place->add(offset);
+    return in_slot(std::move(place));
+  }
+
+  static Error not_stored() {
+    return {"it is not yet stored at the function's entry; probe a line"};
+  }
+
+  /// A location without ranges claims the whole function, and holds only after the first store.
+  [[nodiscard]] Result<Place> in_slot(Result<Place> place) const {
+    return !is_listed_ && point_->kind == DwarfPoint::Kind::inlined_entry ? not_stored()
+                                                                          : std::move(place);
+  }
+
+  Result<Place> at_address(const Dwarf_Op& step) {
+    Dwarf_Addr address = step.number;
+    Dwarf_Attribute indexed;
+    if (step.atom != DW_OP_addr && (::dwarf_getlocation_attr(&attribute_, &step, &indexed) != 0 ||
+                                    ::dwarf_formaddr(&indexed, &address) != 0))
+      return too_intricate();
+    if (address == 0) return Error{"optimized out"};
+    return point_->slide ? Place{{}, address + *point_->slide}
+                         : Place{kCodeRegister, address - point_->address};
+  }
+
+  Result<Place> at_entry(const Dwarf_Op& step) {
+    Dwarf_Attribute inner;
+    Dwarf_Op* steps = nullptr;
+    std::size_t count = 0;
+    const bool simple = ::dwarf_getlocation_attr(&attribute_, &step, &inner) == 0 &&
+                        ::dwarf_getlocation(&inner, &steps, &count) == 0 && count == 1 &&
+                        register_of(*steps);
+    return simple && point_->kind == DwarfPoint::Kind::entry ? in_register(*register_of(*steps))
+                                                             : Error{"optimized out"};
+  }
+
+  Result<Place> first_word(const Dwarf_Op& step) {
+    if (const auto value = constant(step)) return Place{.addend = *value};
+    if (step.atom >= DW_OP_breg0 && step.atom <= DW_OP_breg31) {
+      auto place = in_register(step.atom - DW_OP_breg0, step.number);
+      const bool slot = place && place->base == kStackRegister && !is_listed_;
+      return slot && point_->kind != DwarfPoint::Kind::statement ? not_stored() : place;
+    }
+    switch (step.atom) {
+      case DW_OP_bregx: return in_register(step.number, step.number2);
+      case DW_OP_fbreg: return in_frame(step.number);
+      case DW_OP_addr:
+      case DW_OP_addrx: return at_address(step);
+      case DW_OP_entry_value:
+      case DW_OP_GNU_entry_value: return at_entry(step);
+      case DW_OP_GNU_parameter_ref:
+      case DW_OP_implicit_pointer:
+      case DW_OP_GNU_implicit_pointer: return Error{"optimized out"};
+      default: return too_intricate();
+    }
+  }
+
+  Result<Place> evaluate(Steps steps) {
+    if (steps.empty()) return Error{"optimized out"};
+    if (const auto number = register_of(steps.front()))
+      return steps.size() == 1 ? in_register(*number) : too_intricate();
+    if (Dwarf_Block block; steps.front().atom == DW_OP_implicit_value)
+      return ::dwarf_getlocation_implicit_value(&attribute_, steps.data(), &block) == 0
+                 ? from_bytes(block)
+                 : too_intricate();
+
+    Result<Place> place = first_word(steps.front());
+    if (!place) return place;
+    place->in_memory = steps.back().atom != DW_OP_stack_value;
+    const std::size_t end = steps.size() - (place->in_memory ? 0 : 1);
+    for (std::size_t at = 1; at < end; ++at) {
+      const auto operand = constant(steps[at]);
+      const unsigned next = at + 1 < end ? steps[at + 1].atom : 0U;
+      if (steps[at].atom == DW_OP_plus_uconst) {
+        place->add(steps[at].number);
+      } else if (steps[at].atom == DW_OP_deref) {
+        place->loads.push_back(0);
+      } else if (operand && (next == DW_OP_plus || next == DW_OP_minus)) {
+        place->add(next == DW_OP_plus ? *operand : -*operand);
+        ++at;
+      } else {
+        return too_intricate();
+      }
+    }
+    return place;
+  }
+
+  const DwarfPoint* point_;
+  Dwarf_Attribute attribute_{};
+  bool is_listed_ = false;
+};
+
+}  // namespace sideband::detail
