@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs the Debian packages that Sideband needs, if any are missing.
 #
-#   cmake/install-deps.sh [agent|tools|examples|tests|ci]
+#   cmake/install-deps.sh [agent|tools|examples|tests|ci|aarch64]
 #
 # Each level includes the ones before it. The default is tools.
 set -euo pipefail
@@ -9,13 +9,15 @@ set -euo pipefail
 agent=(g++ make cmake pkg-config libbpf-dev liburing-dev libconcurrentqueue-dev libzstd-dev
   zlib1g-dev libdw-dev libelf-dev libprotozero-dev libssl-dev)
 tools=("${agent[@]}" ninja-build libcli11-dev nlohmann-json3-dev libcapstone-dev libncurses-dev
-  libcpp-httplib-dev)
+  libcpp-httplib-dev libdebuginfod-dev)
 examples=("${tools[@]}" clang)
 tests=("${examples[@]}" libgtest-dev libgmock-dev libbenchmark-dev git lld mold zstd golang-go
   protobuf-compiler redis-server redis-tools libxdp1 libc6-dbg bpftool tmux iproute2 util-linux
-  python3 openssl strace curl nginx)
+  python3 openssl strace curl nginx libpcap-dev libjemalloc2 elfutils chromium chromium-driver
+  python3-selenium fonts-dejavu-core man-db zsh)
 ci=("${tests[@]}" clang-format clang-tidy shellcheck flake8 qemu-system-x86 busybox-static cpio
   libclang-rt-dev)
+aarch64=("${ci[@]}" g++-aarch64-linux-gnu qemu-system-arm)
 
 case "${1:-tools}" in
   agent) wanted=("${agent[@]}") ;;
@@ -23,7 +25,8 @@ case "${1:-tools}" in
   examples) wanted=("${examples[@]}") ;;
   tests) wanted=("${tests[@]}") ;;
   ci) wanted=("${ci[@]}") ;;
-  *) echo "usage: $0 [agent|tools|examples|tests|ci]" >&2; exit 2 ;;
+  aarch64) wanted=("${aarch64[@]}") ;;
+  *) echo "usage: $0 [agent|tools|examples|tests|ci|aarch64]" >&2; exit 2 ;;
 esac
 
 if ! command -v dpkg-query >/dev/null; then

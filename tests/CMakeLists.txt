@@ -8,7 +8,7 @@ add_subdirectory(workloads)
 add_compile_options(-O0)
 
 add_library(sideband_test_support STATIC
-  support/process.cpp support/recording.cpp support/servers.cpp support/testing.cpp)
+  support/process.cpp support/recording.cpp support/samples.cpp support/servers.cpp support/testing.cpp)
 target_include_directories(sideband_test_support PUBLIC .)
 target_compile_definitions(sideband_test_support PRIVATE
   SIDEBAND_TOOL="$<TARGET_FILE:sideband_tool>"
@@ -21,12 +21,14 @@ target_link_libraries(sideband_test_support PUBLIC
 # These need neither privilege nor perf events.
 add_executable(unit_tests
   base/environment_test.cpp
+  base/label_log_test.cpp
   bpf/program_cache_test.cpp
   delivery/file_sink_test.cpp
   delivery/http_test.cpp
   delivery/spool_test.cpp
   os/text_test.cpp
   perf/ring_test.cpp
+  probe/parser_test.cpp
   profile/format_test.cpp
   symbols/demangle_test.cpp
   symbols/kernel_symbols_test.cpp
@@ -48,8 +50,11 @@ add_executable(system_tests
   system/doctor_test.cpp
   system/fork_test.cpp
   system/host_test.cpp
+  system/labels_test.cpp
   system/modules_test.cpp
+  system/off_cpu_test.cpp
   system/privileges_test.cpp
+  system/probes_test.cpp
   system/real_input_test.cpp
   system/stacks_test.cpp
   system/timers_test.cpp
@@ -64,5 +69,8 @@ target_link_libraries(system_tests PRIVATE sideband_test_support)
 set(alone "Accuracy.*:AgentApi.*:Bpf*:Demo.*:Modules.Churn*")
 gtest_discover_tests(system_tests DISCOVERY_MODE PRE_TEST TEST_FILTER "${alone}"
   PROPERTIES TIMEOUT 240 RUN_SERIAL ON)
-gtest_discover_tests(system_tests DISCOVERY_MODE PRE_TEST TEST_FILTER "*-${alone}"
+set(long "Packaging.*:Forks.TenThousand*:*RoutesThatAlternate*/1")
+gtest_discover_tests(system_tests DISCOVERY_MODE PRE_TEST TEST_FILTER "${long}"
+  PROPERTIES TIMEOUT 480 LABELS long)
+gtest_discover_tests(system_tests DISCOVERY_MODE PRE_TEST TEST_FILTER "*-${alone}:${long}"
   PROPERTIES TIMEOUT 240)

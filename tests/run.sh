@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs what the tests need, builds everything in build/, and runs the tests.
 # Arguments go to ctest, for example: tests/run.sh -R Bpf
+# Without any, the few tests that tests/run.sh -L long runs are left out.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -9,6 +10,7 @@ cmake -S . -B build -G Ninja -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SI
   -DSIDEBAND_BUILD_BENCH=OFF >/dev/null
 cmake --build build --parallel "$(nproc)"
 
+[ $# != 0 ] || set -- -LE long
 status=0
 ctest --test-dir build --output-on-failure --no-tests=error --parallel 2 "$@" || status=$?
 # ctest lists the skipped tests, but not their reasons.

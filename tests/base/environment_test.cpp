@@ -77,10 +77,12 @@ TEST(Environment, UnknownNameGetsTheNearestKnownOne) {
                   EndsWith("SIDEBAND_MAX_DISK?")));
 }
 
-TEST(Environment, FeatureThatThisVersionLacksIsNeverIgnoredSilently) {
-  EXPECT_THAT(read({"SIDEBAND_OFF_CPU=0", "SIDEBAND_SAMPLER=perf"}).warnings, IsEmpty());
-  EXPECT_THAT(read({"SIDEBAND_OFF_CPU=true", "SIDEBAND_PROBES=secret"}).warnings,
-              ElementsAre(StartsWith("SIDEBAND_OFF_CPU=on is ignored"), Not(HasSubstr("secret"))));
+TEST(Environment, SwitchesOnLinesWaitsAndProbes) {
+  const Config config =
+      read({"SIDEBAND_OFF_CPU=true", "SIDEBAND_SYMBOLS=Lines", "SIDEBAND_PROBES='a=f x\nb=g'\r"});
+  EXPECT_EQ(std::tuple(config.off_cpu, config.symbols, config.probes),
+            std::tuple(true, SymbolMode::lines, "a=f x\nb=g"));
+  EXPECT_THAT(read({"SIDEBAND_SYMBOLS=all"}).error, HasSubstr("names or lines"));
 }
 
 TEST(Environment, HeadersAsPeopleTypeThem) {

@@ -5,7 +5,7 @@
 #   tests/fuzz/run.sh [SECONDS_EACH [SEED]]      after cmake/install-deps.sh ci
 set -euo pipefail
 root=$(cd "$(dirname "$0")/../.." && pwd)
-targets=(recording perf_records cache_entry http_reply settings unwinder)
+targets=(recording perf_records cache_entry http_reply settings unwinder probes)
 mkdir -p "$root/build/fuzz"
 cd "$root/build/fuzz"
 mkdir -p "${targets[@]}"
@@ -28,6 +28,7 @@ printf 'HTTP/1.1 200 OK\r\nContent-Length: 4\r\n\r\n\x0a\x02\x08\x01' >http_repl
 printf '%s\n' 'SIDEBAND_URL=http://a:b%20@[::1]:2/c?d=e' SIDEBAND_PROTOCOL=otlp SIDEBAND_HEADERS=a=b \
   SIDEBAND_LABELS=a=b SIDEBAND_INTERVAL=1m3s SIDEBAND_MAX_DISK=1.5G SIDEBAND_HZ=1k HTTP_PROXY=a:1 \
   NO_PROXY=fd00::/8,.a OTEL_RESOURCE_ATTRIBUTES=c=%41 OTEL_EXPORTER_OTLP_TIMEOUT=1 >settings/many
+printf '%s\n' 'exec=a;inlines=no;budget=1%;n=a::b<c>* k=x->y[-1].z:s16 %sp:string' 'object=o;l="f.c:1"' >probes/many
 head -c 1024 /dev/zero | tee unwinder/zeros >perf_records/zeros
 
 fuzz() { # SECONDS SEED TARGET

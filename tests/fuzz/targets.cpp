@@ -13,6 +13,8 @@
 #include "sideband/delivery/upload/parcel.hpp"
 #include "sideband/delivery/upload/progress.hpp"
 #include "sideband/perf/ring.hpp"
+#include "sideband/probe/function_pattern.hpp"
+#include "sideband/probe/parser.hpp"
 #include "sideband/profile/recording_reader.hpp"
 #include "sideband/profile/stored_batches.hpp"
 #include "sideband/unwind/unwinder.hpp"
@@ -45,11 +47,11 @@ void fuzz_recording(Bytes bytes) {
   const std::string again = encode(*batch);
   const auto second = decode<Profile>(again);
   must(second && encode(*second) == again);
-  if (batch->extension->kind != BatchKind::cpu) return;
   const ForeignBatch foreign{*batch};
   for (const bool host : {false, true}) {
-    const Profile profile = foreign.profile(foreign.all(host), 1);
+    Profile profile = foreign.profile(foreign.all(host), 1);
     must(!OtlpRequest::encode(foreign, foreign.all(host), profile).empty());
+    name_labels_for_pyroscope(profile, {});
     must(!pyroscope_request(foreign, foreign.all(host), "").empty());
   }
 }
@@ -64,7 +66,7 @@ void fuzz_perf_records(Bytes bytes) {
   for (RingReader reader{control, data}; reader.next_time(); reader.pop()) {
     const auto record = parse_record(reader.front(scratch));
     must(record.has_value());
-    const auto sample = parse_sample(record->body, arch::kRegisterCount);
+    const auto sample = parse_sample(record->body, arch::kRegisterCount, record->flags % 2 != 0);
     must(!sample || sample->stack.size() + sample->kernel_chain.size() <= record->body.size());
     if (sample && !sample->registers.empty())
       static_cast<void>(Registers::from_sample(sample->registers));
@@ -128,6 +130,19 @@ void fuzz_settings(Bytes bytes) {
        (server.path + server.query + server.host).find_first_of("\r\n ") == std::string::npos);
 }
 
+void fuzz_probe_definitions(Bytes bytes) {
+  ProbeDefinitions read;
+  parse_definitions(bytes, "/", read);
+  for (const SyntaxError& error : read.errors)
+    must(error.column >= 1 && error.column <= error.text.size() + 1 && !error.describe().empty());
+  for (const ProbeDefinition& definition : read.valid) {
+    must(definition.name.empty() ? !definition.object.empty()
+                                 : definition.function.empty() != definition.file.empty());
+    must(definition.arguments.size() <= kMostProbeArguments);
+    must(!FunctionPattern{definition.function}.not_found("it", {"a::b"}).message.empty());
+  }
+}
+
 /// Random words would hardly ever be addresses, so those that end in 1 become places in this
 /// process's code, and those that end in 2 places in the stack.
 void fuzz_unwinder(Bytes bytes) {
@@ -169,7 +184,8 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
       std::map<std::string, void (*)(detail::Bytes)>{
           {"recording", &detail::fuzz_recording},     {"perf_records", &detail::fuzz_perf_records},
           {"cache_entry", &detail::fuzz_cache_entry}, {"http_reply", &detail::fuzz_http_reply},
-          {"settings", &detail::fuzz_settings},       {"unwinder", &detail::fuzz_unwinder}}
+          {"settings", &detail::fuzz_settings},       {"unwinder", &detail::fuzz_unwinder},
+          {"probes", &detail::fuzz_probe_definitions}}
           .at(detail::chosen_target());
   kTarget({data, size});
   return 0;

@@ -5,14 +5,16 @@ grep -q 'panic=-1' /proc/cmdline && [ "$PPID" = 1 ] || exit 2
 export PATH=/usr/sbin:/usr/bin:/sbin:/bin SIDEBAND_CACHE_DIR=off SIDEBAND_HZ=199
 cd /run || exit
 mkdir bin lib
-cp "$1"/bin/sideband "$1"/tests/workloads/{host,bpf_runner,split.bpf.o,dropper} bin/
+cp "$1"/bin/sideband "$1"/tests/workloads/{host,bpf_runner,split.bpf.o,fentry.bpf.o,dropper,probed_gcc} bin/
 cp "$1"/lib/libsideband-preload.so lib/
-failures=0
+failures=0 type=cpu
 
 say() { echo "guest: $*"; }
 set_sysctl() { echo "$2" >"/proc/sys/$1"; }
 as_nobody() { setpriv --reuid 65534 --regid 65534 --clear-groups "$@"; }
 on_last_cpu() { taskset -c 3 "$@"; }
+with_probes() { SIDEBAND_PROBES=$probes "$@"; }
+in_cpuset() { (echo "$BASHPID" >/sys/fs/cgroup/narrow/cgroup.procs && exec "$@"); }
 with_perfmon() { as_nobody --inh-caps +perfmon --ambient-caps +perfmon "$@"; }
 
 # Whether `seen` has each pattern, and none of those that start with `!`.
@@ -47,7 +49,7 @@ record() { # NAME RUNNER COMMAND INPUT PATTERN...
   echo "$4" >&3
   while ((SECONDS < deadline)); do
     sleep 1
-    { cat log; bin/sideband export -f folded -o - out; COLUMNS=500 bin/sideband report -n 0 out; } >seen 2>&1
+    { cat log; bin/sideband export -f folded --type "$type" -o - out; COLUMNS=500 bin/sideband report -n 0 --type "$type" out; } >seen 2>&1
     matches "${@:5}" && break
   done
   exec 3>&-
@@ -65,6 +67,23 @@ record "timers at paranoid 3" as_nobody "${work[@]}" 'paranoid is 3' 'by timer'
 record "BPF lines as root" env "${bpf_work[@]}" ';main;.*run_program.*;__x64_sys_bpf;' 'split.bpf.c:15'
 record "a module's symbols" env bash 'for _ in {1..10}; do echo /usr/bin/* >/dev/null; done' \
   ';(p9|v9fs)_[a-z_]+' '\[9p(net|net_virtio)?\]'
+record "a trampoline made after the start" env 'bin/bpf_runner bin/fentry.bpf.o' 'load trace 1' \
+  'call_traced.*;bpf_trampoline_[0-9_]+;bpf:on_getppid'
+bin/bpf_runner bin/fentry.bpf.o <<<'load trace 0 pause 600' >attached &
+tracer=$!
+until [ "$(wc -l <attached)" = 2 ]; do sleep 0.2; done
+echo 'load trace 1' >commands
+record "a trampoline made before the start" env bash 'env -u LD_PRELOAD bin/bpf_runner bin/fentry.bpf.o <commands' \
+  '^.host.;bpf_runner;.*;bpf_trampoline_[0-9_]+;bpf:on_getppid'
+kill "$tracer"
+
+type=probe probes=$'module=vmlinux;dups=*dup[23] oldfd\nmodule=9p;opens=v9fs_file_open inode->i_mode'
+record "probes in the kernel and in a module" with_probes 'bin/probed_gcc dup stay' '' \
+  ';main;dup3;.*;ksys_dup3 7$' ' 7 .* oldfd +2$' ';main;.*open.*;v9fs_file_open 1$' ' 1 .* inode->i_mode +33188$'
+probes='weigh=store::weigh total'
+SIDEBAND_FORK=ignore record "uprobes without links" with_probes 'bin/probed_gcc rounds stay' '' ' 100 .* total +-7$'
+type=cpu
+
 bin/sideband record -o out -- bin/dropper keepcaps setuid only-setgid setgid root-is-refused </dev/null >seen 2>&1
 echo "status $?" >>seen
 judge "keeping capabilities across setuid" '^status 0'
@@ -83,8 +102,26 @@ set_sysctl kernel/perf_event_paranoid 2
 record "CAP_PERFMON alone" with_perfmon "${work[@]}" 'grant CAP_SYSLOG' 'by perf' '!kernel time is missing'
 
 echo 0 >/sys/devices/system/cpu/cpu1/online
-record "a hole among the CPUs" on_last_cpu "${work[@]}" '!came online'
-record "a CPU that comes online is reported" env bash \
-  'until [ -s out/*.sband ]; do read -rt 1; done; echo 1 >/sys/devices/system/cpu/cpu1/online' 'CPU 1 came online'
+record "a hole among the CPUs" on_last_cpu "${work[@]}" '!not fully sampled'
+mount -t cgroup2 none /sys/fs/cgroup
+echo +cpuset >/sys/fs/cgroup/cgroup.subtree_control
+mkdir /sys/fs/cgroup/narrow
+echo 2 >/sys/fs/cgroup/narrow/cpuset.cpus
+record "in a cpuset" in_cpuset "${work[@]}"
+
+# CPU 15 is new to the agent, and CPU 2 leaves and comes back. The programs are loaded there.
+cat >hotplug <<'SCRIPT'
+unset LD_PRELOAD
+until [ -s out/*.sband ]; do read -rt 1; done
+echo 0 >/sys/devices/system/cpu/cpu2/online
+for cpu in /sys/devices/system/cpu/cpu{1..15}; do echo 1 >$cpu/online; done
+sleep 5
+taskset -c 2 bin/bpf_runner bin/split.bpf.o <<<'load run 1'
+taskset -c 15 bin/bpf_runner bin/fentry.bpf.o <<<'load trace 1'
+taskset -pc 15 $$
+for _ in {1..3000}; do : $((RANDOM ** 2)); umask 22; done
+SCRIPT
+record "sampling resumes on 16 CPUs" env bash 'source hotplug' 'CPUs came online' '!not fully sampled' \
+  '^.host.;bpf_runner;.*first_part' '^.host.;bpf_runner;.*bpf:on_getppid' ';main;.*;source_file;.*;evalexp'
 
 [ "$failures" != 0 ] || say "all checks passed"

@@ -4,7 +4,7 @@
 
 #include <sys/statvfs.h>
 
-#include "support/recording.hpp"
+#include "support/samples.hpp"
 
 namespace sideband::test {
 namespace {
@@ -42,6 +42,7 @@ class Packaging : public Test {
     const Outcome on = run(consumer(program, {{"SIDEBAND_DIR", out}}));
     EXPECT_THAT(on.out, AllOf(StartsWith("agents=1 "), EndsWith(descriptors + " another=no\n")));
     EXPECT_GT(Recording{out}.count(";main;consumer_work();"), 10) << on.err;
+    EXPECT_GT(Samples{out}.with("consumer_work", {{"route", "/work"}}).count(), 10);
     const std::string refusal = run(consumer(program, {{"SIDEBAND_HZ", "x"}})).err;
     EXPECT_THAT(refusal, HasSubstr("SIDEBAND_HZ"));
     EXPECT_EQ(refusal.find("SIDEBAND_HZ"), refusal.rfind("SIDEBAND_HZ"))
@@ -76,7 +77,8 @@ TEST_F(Packaging, PkgConfigFetchContentAndFindPackage) {
   ASSERT_NO_FATAL_FAILURE(shell(R"(
     cp -r "the prefix" prefix
     export PKG_CONFIG_PATH=$PWD/prefix/lib/pkgconfig
-    c++ -std=c++20 $(pkg-config --cflags sideband) -c project/work.cpp project/main.cpp &
+    c++ -std=c++20 $(pkg-config --cflags sideband) -fno-exceptions -fno-rtti -c project/main.cpp
+    c++ -std=c++20 $(pkg-config --cflags sideband) -c project/work.cpp &
 
     git init -q -b main origin
     cp -r "$SOURCE"/{CMakeLists.txt,cmake,include} origin
@@ -96,6 +98,16 @@ TEST_F(Packaging, PkgConfigFetchContentAndFindPackage) {
   expect_one_agent_and_none_when_off("plain");
   expect_one_agent_and_none_when_off("found/consumer");
   expect_one_agent_with_the_installed_preload("found/consumer");
+  // A program without an agent loads the library, and tries to unload it.
+  const Outcome loaded = run({{"python3", "-c",
+                               "import ctypes, _ctypes, sys, "
+                               "time\n_ctypes.dlclose(ctypes.CDLL(sys.argv[1])._handle)\nwhile "
+                               "time.process_time() < 0.6: pass",
+                               scratch_ / "fetched/libhidden.so"},
+                              {{"SIDEBAND_DIR", scratch_ / "loaded"}}});
+  EXPECT_EQ(loaded.status, 0) << loaded.err;
+  EXPECT_GT(Recording{scratch_ / "loaded"}.count("Py_"), 10);
+
   // The library starts first, and has no OpenSSL.
   const Outcome secure = run(consumer("plain", {{"SIDEBAND_URL", "https://127.0.0.1:1"}}));
   EXPECT_THAT(secure.out, StartsWith("agents=0 "));

@@ -155,5 +155,65 @@ TEST_F(Format, MutatedContentIsRefusedOrSafeToMerge) {
   EXPECT_EQ(run_tool({"export", "-f", "folded", "-o", "-", file_}).status, 0);
 }
 
+/// Gives every field that the schema lists a random value, and spells messages out field by field.
+class RandomFields {
+ public:
+  explicit RandomFields(unsigned seed) : random_{seed} {}
+
+  template <class T>
+  void fill(T& value) {
+    if constexpr (Scalar<T>) {
+      value = static_cast<T>(random_() >> random_() % 64);
+    } else if constexpr (std::is_same_v<T, double>) {
+      value = static_cast<double>(random_()) / 7;
+    } else if constexpr (std::is_same_v<T, std::string>) {
+      value = valid_utf8(bytes_of(random_())).append(random_() % 200, 'x');
+    } else if constexpr (std::is_same_v<T, Binary>) {
+      value.bytes = bytes_of(random_());
+    } else if constexpr (requires { value.has_value(); }) {
+      fill(value.emplace());
+    } else if constexpr (requires { value.resize(0); }) {
+      value.resize(random_() % 4);
+      for (auto& element : value) fill(element);
+    } else {
+      fields(value, [&](std::uint32_t /*number*/, auto& field) { fill(field); });
+    }
+  }
+
+  template <class T>
+  static std::string spell(const T& value) {
+    std::string text;
+    if constexpr (Scalar<T> || std::is_same_v<T, double>) {
+      text = hex_bytes(bytes_of(value));
+    } else if constexpr (std::is_same_v<T, std::string>) {
+      text = value;
+    } else if constexpr (std::is_same_v<T, Binary>) {
+      text = hex_bytes(value.bytes);
+    } else if constexpr (requires { value.has_value(); }) {
+      text = spell(value.value_or(typename T::value_type{}));
+    } else if constexpr (requires { value.size(); }) {
+      for (const auto& element : value) text += spell(element);
+    } else {
+      fields(value, [&](std::uint32_t /*number*/, const auto& field) { text += spell(field); });
+    }
+    return concat("(", text, ")");
+  }
+
+ private:
+  std::mt19937_64 random_;
+};
+
+TEST(Format, RandomValuesOfEveryFieldSurviveTheRoundTrip) {
+  for (unsigned seed = 0; seed < 200; ++seed) {
+    Profile profile;
+    RandomFields{seed}.fill(profile);
+    const std::string frame = frame_of(profile);
+    Bytes rest = frame;
+    const auto decoded = decode<Profile>(*take_frame(rest));
+    ASSERT_TRUE(decoded) << seed;
+    ASSERT_EQ(RandomFields::spell(*decoded), RandomFields::spell(profile)) << seed;
+  }
+}
+
 }  // namespace
 }  // namespace sideband::test

@@ -8,6 +8,7 @@ import time
 from protoc import require
 
 MIB = 1 << 20
+LINKS = {"trace_id": "[0-9a-f]{32}", "span_id": "[0-9a-f]{16}"}
 
 Frame = collections.namedtuple("Frame", "name file line address")
 Sample = collections.namedtuple("Sample", "frames count nanos labels")
@@ -31,7 +32,10 @@ class Ingester:
         names = [name for name, _ in labels]
         require("__name__" in names, "no __name__")
         require(not any(name.startswith("__") for name in names if name != "__name__"), "reserved")
-        series = {tuple(sorted(labels + sample.labels)) for sample in samples}
+        series = {tuple(sorted(labels + [pair for pair in sample.labels if pair[0] not in LINKS]))
+                  for sample in samples}
+        for name, value in (pair for sample in samples for pair in sample.labels):
+            require(re.fullmatch(LINKS.get(name, "(?s).*"), value), f"wrong {name}")
         for pairs in series:
             check_labels(pairs)
         stacks = collections.Counter()
@@ -58,6 +62,9 @@ class Ingester:
             "stacks": dict(stacks.most_common(500)),
             "threads": sorted({value for pairs in series for name, value in pairs
                                if name == "thread_name"}),
+            "keys": sorted({name for sample in samples for name, _ in sample.labels}),
+            "links": sorted({"/".join(dict(sample.labels).get(name, "") for name in LINKS)
+                             for sample in samples}),
             "lines": sorted({f"{at.name} {at.file}:{at.line}" for at in frames if at.line}),
             "highest_address": max((frame.address for frame in frames), default=0),
         }

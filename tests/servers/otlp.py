@@ -3,10 +3,11 @@
 import gzip
 import re
 
-from ingest import MIB, Frame, Sample
+from ingest import LINKS, MIB, Frame, Sample
 from protoc import decode, require
 
 PATH = "/v1development/profiles"
+NAMES = {"samples/count": "process_cpu", "off_cpu/nanoseconds": "off_cpu", "hits/count": "hits"}
 
 
 class Dictionary:
@@ -33,6 +34,10 @@ class Dictionary:
     def attributes(self, owner):
         entries = [self.get("attribute", index) for index in owner["attribute_indices"]]
         return as_labels((self.text(entry, "key"), entry.child("value")) for entry in entries)
+
+    def link(self, sample):
+        link = self.get("link", sample.one("link_index"))
+        return [(name, link.one(name).hex()) for name in LINKS if any(link.one(name))]
 
     def frames(self, index):
         location = self.get("location", index)
@@ -78,8 +83,11 @@ def receive(ingester, headers, body):
         message = profile.child(name)
         return words.text(message, "type") + "/" + words.text(message, "unit")
 
-    require(type_of("sample_type") == "samples/count", "it would not be filed as process_cpu")
-    require(type_of("period_type") == "cpu/nanoseconds" and profile.one("period") > 0, "period")
+    name = NAMES.get(type_of("sample_type"))
+    require(name, "it would be filed under an unexpected name")
+    cpu = name == "process_cpu"
+    require(type_of("period_type") == ("cpu/nanoseconds" if cpu else "/"), "period type")
+    require((profile.one("period") > 0) == cpu, "period")
     identity = profile.one("profile_id", b"")
     require(len(identity) == 16 and any(identity), "wrong profile id")
     samples = []
@@ -90,12 +98,13 @@ def receive(ingester, headers, body):
         locations.update({at: list(words.frames(at)) for at in indices if at not in locations})
         count = sample.one("values")
         samples.append(Sample([frame for at in indices for frame in locations[at]], count,
-                              count * profile.one("period"), words.attributes(sample)))
+                              count * max(profile.one("period"), 1),
+                              words.attributes(sample) + words.link(sample)))
     words.require_all_used()
 
     attributes = resource.child("resource")["attributes"]
     labels = as_labels((entry.text("key"), entry.child("value")) for entry in attributes)
     # The conversion repeats the mappings for each sample.
     size = len(body) + 40 * len(samples) * len(request.child("dictionary")["mapping_table"])
-    labels.append(("__name__", "process_cpu"))
+    labels.append(("__name__", name))
     return ingester.take(labels, profile.one("time_unix_nano"), samples, size)

@@ -6,6 +6,8 @@ from ingest import Frame, Sample
 from protoc import decode, require
 
 PATH = "/push.v1.PusherService/Push"
+TYPES = {"process_cpu": ["samples/count", "cpu/nanoseconds"], "off_cpu": ["off_cpu/nanoseconds"],
+         "probe": ["hits/count"]}
 
 
 def receive(ingester, headers, body):
@@ -25,18 +27,18 @@ def receive(ingester, headers, body):
         return strings[message.one("type")] + "/" + strings[message.one("unit")]
 
     types = [type_of(message) for message in profile["sample_type"]]
-    require(types == ["samples/count", "cpu/nanoseconds"], "wrong sample types")
-    require(type_of(profile.child("period_type")) == "cpu/nanoseconds", "wrong period type")
-    require(dict(labels).get("__name__") == "process_cpu", "wrong profile type")
-    require(profile.one("period") > 0, "no period")
+    require(types == TYPES.get(dict(labels).get("__name__")), "wrong sample types")
+    period = "cpu/nanoseconds" if len(types) == 2 else "/"
+    require(type_of(profile.child("period_type")) == period, "wrong period type")
+    require((profile.one("period") > 0) == (len(types) == 2), "wrong period")
     frames = read_locations(profile, strings)
     samples = []
     for sample in profile["sample"]:
-        require(len(sample["value"]) == 2, "one value for each type")
+        require(len(sample["value"]) == len(types), "one value for each type")
         require(all(label.one("str") for label in sample["label"]), "a label would be dropped")
         pairs = [(strings[at.one("key")], strings[at.one("str")]) for at in sample["label"]]
         stack = [frame for number in sample["location_id"] for frame in frames[number]]
-        samples.append(Sample(stack, *sample["value"], pairs))
+        samples.append(Sample(stack, sample["value"][0], sample["value"][-1], pairs))
     return ingester.take(labels, profile.one("time_nanos"), samples, len(raw))
 
 

@@ -6,6 +6,7 @@
 #include <sys/wait.h>
 
 #include <atomic>
+#include <fstream>
 #include <latch>
 #include <mutex>
 #include <thread>
@@ -128,6 +129,38 @@ TEST_F(AgentApi, ThreadsPastTheDescriptorLimitAreReported) {
   ASSERT_TRUE(agent) << agent.error().message;
   EXPECT_THAT(agent->health().notes, Contains(HasSubstr("are not sampled: raise RLIMIT_NOFILE")));
   EXPECT_TRUE(agent->flush());
+}
+
+TEST_F(AgentApi, FiveHundredThreadsUnderTheUsualLimitAreSampledOrReported) {
+  const rlimit limit{1024, 1024};
+  ASSERT_EQ(::setrlimit(RLIMIT_NOFILE, &limit), 0);
+  std::latch started{1};
+  std::mutex turn;
+  std::vector<std::jthread> threads(500);
+  for (std::jthread& thread : threads) {
+    thread = std::jthread{[&] {
+      started.wait();
+      const std::lock_guard lock{turn};
+      workload::burn(0.003);
+    }};
+  }
+  std::jthread churn{[](const std::stop_token& stop) {
+    while (!stop.stop_requested()) std::jthread{[] { ::usleep(100); }}.join();
+  }};
+  const auto agent = Agent::start(config_);
+  churn = {};
+  std::vector<std::ifstream> files(900);
+  for (std::ifstream& file : files) file.open("/dev/null");
+  started.count_down();
+  threads.clear();
+  ASSERT_TRUE(agent && agent->flush()) << agent.error().message;
+  EXPECT_TRUE(files.back().is_open());
+  const Health health = agent->health();
+  EXPECT_THAT(health.notes, Contains(HasSubstr("are not sampled")));
+  EXPECT_GT(health.samples, 50U);
+  EXPECT_LT(static_cast<double>(health.samples),
+            1.05 * static_cast<double>(visible_cpu(health).count()) / 1e6 + stolen_.millis());
+  EXPECT_THAT(Recording{scratch_.path()}.describe(), HasSubstr("of CPU time has no samples"));
 }
 
 TEST_F(AgentApi, SecondStartFailsUntilTheFirstHasStopped) {
@@ -271,7 +304,19 @@ TEST_F(AgentApi, CyclesLeakNothingAndInterruptNoWait) {
   };
   const auto before = footprint();
   config_.bpf = BpfMode::automatic;
-  for (int cycle = 0; cycle < 20; ++cycle) EXPECT_TRUE(Agent::start(config_));
+  for (int cycle = 0; cycle < 10; ++cycle) EXPECT_TRUE(Agent::start(config_));
+  // With too few descriptors, each start fails at another step.
+  rlimit usual{};
+  ::getrlimit(RLIMIT_NOFILE, &usual);
+  int failures = 0;
+  for (rlim_t cycle = 0; cycle < 190; ++cycle) {
+    const rlimit few{4 + cycle % 32, usual.rlim_max};
+    config_.sampler = cycle % 19 == 0 ? SamplerMode::automatic : SamplerMode::perf;
+    ::setrlimit(RLIMIT_NOFILE, &few);
+    failures += Agent::start(config_) ? 0 : 1;
+    ::setrlimit(RLIMIT_NOFILE, &usual);
+  }
+  EXPECT_GT(failures, 100);
   EXPECT_TRUE(eventually([&] { return footprint() == before; }));
   done = true;
   waiter.join();

@@ -166,5 +166,17 @@ TEST_F(Forks, RedisSavesInTheBackgroundAndThatChildIsProfiled) {
   EXPECT_THAT(samples_in("debugCommand"), ElementsAre(Pair(parent, Gt(0))));
 }
 
+TEST_F(Forks, ChildThatInheritsEventsOnAnOlderKernelIsNotTakenForItsParent) {
+  const Scratch out;
+  const Outcome outcome =
+      run(profiled({workload_path("forker"), "compute"}, out.path(),
+                   {{"LD_PRELOAD", concat(workload_path("libold_kernel.so"), ":", preload_path())},
+                    {"SIDEBAND_FORK", "ignore"}}));
+  EXPECT_EQ(outcome.status, 0);
+  const Recording recording{out.path()};
+  EXPECT_GT(recording.count("in_parent"), 70);
+  EXPECT_EQ(recording.count("in_child"), 0);
+}
+
 }  // namespace
 }  // namespace sideband::test

@@ -238,5 +238,22 @@ TEST_F(Host, EachBatchCarriesHealthAndIdentity) {
   EXPECT_GE(sum.process_user_cpu + sum.process_system_cpu, std::chrono::milliseconds{300});
 }
 
+TEST_F(Host, UsesLibbpfLiburingLibpcapAndJemallocUndisturbedAtTheTopRate) {
+  SIDEBAND_NEEDS(bpf);
+  SIDEBAND_NEEDS(io_uring);
+  for (const std::string sampler : {"perf", "timer"}) {
+    const Scratch out;
+    const Outcome outcome =
+        run(profiled({workload_path("neighbour"), workload_path("split.bpf.o")}, out.path(),
+                     {{"LD_PRELOAD", "libjemalloc.so.2:" + preload_path()},
+                      {"SIDEBAND_HZ", "10000"},
+                      {"SIDEBAND_BPF", "self"},
+                      {"SIDEBAND_SAMPLER", sampler}}));
+    EXPECT_EQ(outcome.status, 0) << sampler;
+    EXPECT_THAT(outcome.err, Not(HasSubstr("jemalloc")));
+    EXPECT_GT(Recording{out.path()}.count(";main;workload::uses_ring()"), 5) << sampler;
+  }
+}
+
 }  // namespace
 }  // namespace sideband::test

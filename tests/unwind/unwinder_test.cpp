@@ -1,4 +1,5 @@
 #include "sideband/unwind/unwinder.hpp"
+#include "sideband/unwind/aarch64.hpp"
 
 #include <random>
 
@@ -81,6 +82,25 @@ TEST(Unwinder, StacksOfJunkEndSoonAndAreAlmostNeverCalledWhole) {
   // A few in a hundred code addresses follow a call or start a function.
   EXPECT_LT(frames.size(), 2200U);
   EXPECT_LT(whole, 60);
+}
+
+TEST(Aarch64, KnowsCallsTheirTargetsAndTheSignalTrampoline) {
+  const auto code = [](std::initializer_list<std::uint32_t> words) {
+    std::string bytes;
+    for (const std::uint32_t word : words) bytes += bytes_of(word);
+    return bytes;
+  };
+  for (const std::uint32_t call : {0x97FFFFFEU, 0xD63F0140U, 0xD63F095FU})
+    EXPECT_TRUE(aarch64::ends_in_call(code({call})));
+  for (const std::uint32_t other : {0x17FFFFFEU, 0xD61F0220U, 0xD65F03C0U})
+    EXPECT_FALSE(aarch64::ends_in_call(code({other})));
+  EXPECT_EQ(aarch64::signal_context_offset(code({0xD2801168, 0xD4000001})), 312U);
+
+  // bl .-8; movn x10, #1; movk x10, #0x1234, lsl 16; blr x10
+  std::vector<std::uint64_t> targets;
+  aarch64::for_each_branch_target(code({0x97FFFFFE, 0x9280002A, 0xF2A2468A, 0xD63F0140}), 0x1000,
+                                  [&](std::uint64_t target) { targets.push_back(target); });
+  EXPECT_THAT(targets, ElementsAre(0xFF8U, 0xFFFFFFFF1234FFFEU));
 }
 
 }  // namespace

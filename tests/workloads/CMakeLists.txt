@@ -3,6 +3,8 @@
 add_compile_options(-O2 -fomit-frame-pointer)
 link_libraries(sideband_warnings -pthread ${CMAKE_DL_LIBS})
 
+include_directories("${PROJECT_SOURCE_DIR}/include")
+
 add_executable(shares shares.cpp)
 add_executable(loader loader.cpp)
 add_executable(host host.cpp)
@@ -12,6 +14,18 @@ add_executable(signals signals.cpp)
 add_executable(bpf_runner bpf_runner.cpp)
 target_link_libraries(bpf_runner PRIVATE sideband::dependencies)
 
+add_executable(waits waits.cpp)
+add_executable(requests requests.cpp)
+add_executable(neighbour neighbour.cpp neighbour_pcap.cpp)
+target_link_libraries(neighbour PRIVATE sideband::dependencies pcap)
+set_target_properties(neighbour PROPERTIES UNITY_BUILD OFF)
+foreach(target IN ITEMS requests neighbour)
+  target_compile_options(${target} PRIVATE -fno-exceptions -fno-rtti)
+endforeach()
+
+add_library(labelled_plugin MODULE labelled_plugin.cpp)
+set_target_properties(labelled_plugin PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+add_library(old_kernel MODULE old_kernel.cpp)
 add_library(locking_malloc MODULE locking_malloc.cpp)
 add_library(slow_lookup MODULE slow_lookup.cpp)
 add_library(alpha MODULE plugin.cpp)
@@ -34,6 +48,25 @@ foreach(linker IN ITEMS bfd gold lld mold)
   endforeach()
 endforeach()
 
+# With debug info, from each compiler.
+find_program(SIDEBAND_GCC NAMES g++ REQUIRED)
+find_program(SIDEBAND_CLANGXX NAMES clang++ clang++-14 REQUIRED)
+function(build_with_debug_info name compiler source)
+  add_custom_command(OUTPUT ${name} DEPENDS ${source} burn.hpp probed_library VERBATIM
+    COMMAND ${compiler} -std=c++20 -g -pthread -Wl,--build-id "${CMAKE_CURRENT_SOURCE_DIR}/${source}"
+      $<TARGET_FILE:probed_library> "-Wl,-rpath,${CMAKE_CURRENT_BINARY_DIR}" -o ${name} ${ARGN})
+  add_custom_target(build_${name} ALL DEPENDS ${name})
+endfunction()
+add_library(probed_library SHARED probed_library.cpp)
+target_compile_options(probed_library PRIVATE -g)
+build_with_debug_info(probed_gcc "${SIDEBAND_GCC}" probed.cpp -O2)
+build_with_debug_info(probed_clang "${SIDEBAND_CLANGXX}" probed.cpp -O2 -fstandalone-debug)
+build_with_debug_info(probed_unoptimized "${SIDEBAND_GCC}" probed.cpp -O0 -gdwarf-4)
+build_with_debug_info(inlined_gcc "${SIDEBAND_GCC}" inlined.cpp -O2)
+build_with_debug_info(inlined_clang "${SIDEBAND_CLANGXX}" inlined.cpp -O2 -gdwarf-aranges)
+
+sideband_bpf_object(handlers handlers.bpf.c)
+sideband_bpf_object(fentry cases.bpf.c -DCASE_FENTRY)
 sideband_bpf_object(split split.bpf.c)
 sideband_bpf_object(left split.bpf.c -DPROGRAM=left -DQUARTER=100)
 sideband_bpf_object(right split.bpf.c -DPROGRAM=right -DQUARTER=100)

@@ -10,6 +10,7 @@
 //   flood N              loads and unloads N tiny programs
 //   switch N             attaches the loaded scheduler program, filtered to this process, for N
 //                        sleeps; answers with the nanoseconds that the program measured
+//   trace SECONDS        attaches the loaded fentry program, and calls its function; for a guest
 
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
@@ -19,6 +20,7 @@
 #include <array>
 #include <cstdlib>
 #include <iostream>
+#include <sideband/labels.hpp>
 #include <string>
 #include <vector>
 
@@ -52,6 +54,7 @@ unsigned id_of(int fd) {
 
 /// A call with several runs waits for RCU, so `batched` calls grow to about 20 ms each.
 WORKLOAD_FUNCTION void run_program(int fd, double seconds, bool batched) {
+  const sideband::Label route{"route", "/filtered"};
   int repeat = batched ? 100 : 1;
   // Ethernet, IPv4 and UDP headers.
   std::array<unsigned char, 64> packet{};
@@ -103,6 +106,11 @@ std::uint64_t sleep_under_program(const bpf_object* object, int sleeps) {
   return values[1];
 }
 
+WORKLOAD_FUNCTION void call_traced(const bpf_object* object, double seconds) {
+  if (::bpf_program__attach(program_of(object)) == nullptr) std::abort();
+  repeat_for(seconds, [] { ::getppid(); });
+}
+
 }  // namespace workload
 
 int main(int count, char** arguments) {
@@ -135,6 +143,8 @@ int main(int count, char** arguments) {
     } else if (command == "flood") {
       for (auto left = static_cast<int>(number()); left > 0; --left)
         ::close(workload::load_nameless(0));
+    } else if (command == "trace") {
+      workload::call_traced(object, number());
     } else if (command == "switch") {
       answer = workload::sleep_under_program(object, static_cast<int>(number()));
     }

@@ -50,6 +50,15 @@ int hot_last(struct xdp_md* context) {
   return last_part(ask_time(context->ingress_ifindex)) == 2 ? XDP_DROP : XDP_PASS;
 }
 
+#elif defined(CASE_FENTRY)
+
+SEC("fentry/__x64_sys_getppid")
+int on_getppid(__attribute__((unused)) void* context) {
+  __u64 value = bpf_get_current_pid_tgid();
+  SPIN(value, 1000);
+  return 0;
+}
+
 #else
 
 // The loader sets the first, and reads the second.

@@ -14,6 +14,7 @@
 #include <atomic>
 #include <cstdio>
 #include <cstdlib>
+#include <sideband/labels.hpp>
 #include <string>
 #include <string_view>
 #include <thread>
@@ -35,13 +36,15 @@ bool ends_with(pid_t child, int expected) {
 /// Waits until the process has an agent that is sampling, if it is to get one.
 void settle() { ::usleep(400'000); }
 
-/// Several threads fork at once while others allocate. The children run the exit handlers.
+/// Several threads fork at once while others allocate and set labels. The children run the exit
+/// handlers.
 int storm(int forks) {
   std::atomic<bool> good{true};
   std::atomic<int> left{forks};
   const auto fork_some = [&] {
     while (left-- > 0) {
       const std::string allocated(1000, 'x');
+      const sideband::Label round{"round", std::to_string(left % 10)};
       const pid_t child = ::fork();
       if (child == 0) std::exit(std::string(5000, 'y').size() > allocated.size() ? 7 : 8);
       if (!ends_with(child, 7)) good = false;
@@ -84,6 +87,18 @@ int daemonize() {
   in_worker();
   std::printf("%d\n", ::getpid());
   return 0;
+}
+
+WORKLOAD_FUNCTION void in_child() { burn(0.15); }
+
+int compute_in_child() {
+  const pid_t child = ::fork();
+  if (child == 0) {
+    in_child();
+    ::_exit(0);
+  }
+  in_parent();
+  return ends_with(child, 0) ? 0 : 1;
 }
 
 int spawn_programs() {
@@ -159,6 +174,7 @@ int main(int /*count*/, char** arguments) {
   if (name == "workers") return workload::workers();
   if (name == "daemon") return workload::daemonize();
   if (name == "spawn") return workload::spawn_programs();
+  if (name == "compute") return workload::compute_in_child();
   if (name == "borrow") return workload::borrow_stack();
   if (name == "lock-down") return workload::lock_down();
   if (name == "sandbox") return workload::sandbox();

@@ -232,7 +232,11 @@ std::vector<ChosenProbe> choose_probes(const std::vector<ProbeDefinition>& defin
     } else if (!definition.name.empty()) {
       add({definition, *object});
     } else {
-      for (const auto& [function, text] : (*object)->handlers()) {
+      std::map<std::string, std::string> defined = (*object)->handlers();
+      std::erase_if(defined, [](const auto& handler) { return handler.second.empty(); });
+      if (defined.empty())
+        complain(definition.object, "no section's name has a definition; put one after the option");
+      for (const auto& [function, text] : defined) {
         ProbeDefinition base = definition;
         base.text = text;
         base.handler = function;

@@ -128,16 +128,16 @@ class Prologue {
     for (int at = -size_; at < 0; at += 8) code_.store(frame, at, 0);
     code_.move(kFailed, 0);
     int slot = -size_ + static_cast<int>(sizeof(HitHead));
-    unsigned bit = 1;
     for (const auto& fetch : parts_.fetches) {
       const auto next = code_.new_mark();
       const auto failed = code_.new_mark();
-      if (fetch) {
-        fetch_one(*fetch, slot, failed);
-        code_.jump(next);
+      if (fetch) fetch_one(*fetch, slot, failed);
+      // The verifier refuses code that cannot be reached.
+      if (!fetch || fetch->place.in_memory || !fetch->place.loads.empty()) {
+        if (fetch) code_.jump(next);
+        code_.place(failed);
+        code_.apply(BPF_OR, kFailed, 1 << slots_.size());
       }
-      code_.place(failed);
-      code_.apply(BPF_OR, kFailed, static_cast<std::int32_t>(std::exchange(bit, 2 * bit)));
       code_.place(next);
       slots_.push_back(std::exchange(slot, slot + static_cast<int>(slot_size(fetch))));
     }

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <fstream>
 #include <iterator>
+#include <sideband/labels.hpp>
 #include <string>
 
 void consumer_work();
@@ -20,6 +21,7 @@ int main(int /*count*/, char** arguments) {
   }
   const long threads = std::distance(Folder{"/proc/self/task"}, {});
   const long descriptors = std::distance(Folder{"/proc/self/fd"}, {});
+  const sideband::Label route{"route", "/work"};
   consumer_work();
   std::printf("agents=%d threads=%ld descriptors=%ld another=%s\n", agents, threads, descriptors,
               library_can_start(arguments[1]) ? "yes" : "no");

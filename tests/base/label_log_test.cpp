@@ -1,0 +1,86 @@
+#include <random>
+
+#include <array>
+#include <chrono>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "sideband/base/label_reader.hpp"
+#include "sideband/base/label_writer.hpp"
+#include "support/testing.hpp"
+
+namespace sideband::test {
+namespace {
+
+class LabelLog : public Test {
+ protected:
+  LabelLog() {
+    pool_->epoch = 1;
+    pool_->active = true;
+  }
+
+  /// A time that no change shares.
+  static Instant tick() {
+    const Instant before = now();
+    Instant time = before;
+    while (time == before) time = now();
+    while (now() == time) {
+    }
+    return time;
+  }
+
+  std::string labels_at(Instant time) {
+    const ThreadLabels& labels = reader_.at(own_thread(), time);
+    std::string text = labels.state == ThreadLabels::State::known ? "" : "?";
+    labels.for_each([&](std::string_view name, std::string_view value) {
+      text.insert(0, concat(name, "=", value, " "));
+    });
+    return text;
+  }
+
+  std::unique_ptr<LabelPool> pool_ = std::make_unique<LabelPool>();
+  LabelReader reader_{pool_.get()};
+  LabelWriter writer_{*pool_};
+};
+
+TEST_F(LabelLog, AgreesWithAPlainListWhateverTheOrderOfEnds) {
+  std::mt19937 random{7};  // NOLINT(cert-msc32-c,cert-msc51-cpp)
+  std::array<std::string, 12> living;
+  std::vector<const std::string*> order;
+  std::vector<std::pair<Instant, std::string>> expected;
+  for (int change = 0; change < 20'000; ++change) {
+    std::string& label = living[random() % living.size()];
+    if (std::erase(order, &label) != 0) {
+      writer_.pop(&label);
+    } else {
+      label = std::string(random() % 100, static_cast<char>('a' + change % 26));
+      order.push_back(static_cast<const std::string*>(writer_.push(&label, "key", label)));
+    }
+    std::string text;
+    for (const std::string* value : order) text += concat("key=", *value, " ");
+    expected.emplace_back(tick(), text);
+  }
+  std::shuffle(expected.begin(), expected.end(), random);
+  for (const auto& [time, text] : expected) ASSERT_EQ(labels_at(time), text);
+}
+
+TEST_F(LabelLog, FullPoolGivesUnknownAndNeverAStaleLabel) {
+  const std::string value(500, 'x');
+  writer_.push(this, "route", "/a");
+  while (pool_->lost_changes == 0) writer_.pop(writer_.push(&value, "step", value));
+  writer_.push(&value, "step", value);
+  const Instant during = tick();
+  EXPECT_EQ(labels_at(during), "?");
+  reader_.forget_before(now() + std::chrono::seconds{1});
+  writer_.pop(&value);
+  const Instant after = tick();
+  EXPECT_EQ(labels_at(during), "?");
+  EXPECT_EQ(labels_at(after), "route=/a ");
+  EXPECT_GT(reader_.take_lost(), 0U);
+}
+
+}  // namespace
+}  // namespace sideband::test

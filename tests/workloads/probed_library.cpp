@@ -1,0 +1,1 @@
+extern "C" long library_sum(long left, unsigned char right) { return left + right; }
