@@ -42,6 +42,8 @@ add_library(sideband_collector OBJECT
 target_include_directories(sideband_collector PRIVATE .)
 target_link_libraries(sideband_collector PRIVATE sideband::sideband PkgConfig::httplib sideband_warnings)
 
+include(page/assets.cmake)
+
 add_library(sideband_tool_parts STATIC
   child_process.cpp
   output_file.cpp
@@ -49,7 +51,10 @@ add_library(sideband_tool_parts STATIC
   annotation/annotation_views.cpp
   annotation/bpf_instructions.cpp
   annotation/machine_code.cpp
+  cli/completion.cpp
+  cli/manual.cpp
   commands/annotate.cpp
+  commands/diff.cpp
   commands/doctor.cpp
   commands/export.cpp
   commands/host.cpp
@@ -59,20 +64,36 @@ add_library(sideband_tool_parts STATIC
   commands/top.cpp
   commands/upload.cpp
   commands/variables.cpp
+  diff/comparison.cpp
+  diff/diff_json.cpp
+  diff/diff_text.cpp
   live/checkup.cpp
   live/follower.cpp
   live/live_agent.cpp
   live/terminal.cpp
   live/top_view.cpp
+  page/page.cpp
+  page/stack_data.cpp
   reading/merge.cpp
   reading/recordings.cpp
+  reading/timeline.cpp
+  selecting/cut.cpp
+  selecting/intake.cpp
+  selecting/matcher.cpp
+  selecting/moment.cpp
+  selecting/selection.cpp
+  views/calls.cpp
   views/export_views.cpp
   views/findings.cpp
+  views/frames.cpp
+  views/grouping.cpp
+  views/headings.cpp
   views/program_views.cpp
   views/report_json.cpp
   views/report_text.cpp
   views/summary.cpp
-  views/table.cpp)
+  views/table.cpp
+  "${page_assets}")
 # These have headers whose names and macros clash with others'.
 set_source_files_properties(annotation/machine_code.cpp live/terminal.cpp
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
@@ -91,6 +112,23 @@ set_target_properties(sideband_tool PROPERTIES
   OUTPUT_NAME sideband
   RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
 add_dependencies(sideband_tool sideband-preload)
+
+# The tool writes these itself, so a build for another machine goes without them.
+if(NOT CMAKE_CROSSCOMPILING)
+  set(help "${CMAKE_CURRENT_BINARY_DIR}/help")
+  file(MAKE_DIRECTORY "${help}")
+  add_custom_command(TARGET sideband_tool POST_BUILD
+    COMMAND sideband_tool manual > "${help}/sideband.1"
+    COMMAND sideband_tool completion bash > "${help}/sideband"
+    COMMAND sideband_tool completion zsh > "${help}/_sideband"
+    BYPRODUCTS "${help}/sideband.1" "${help}/sideband" "${help}/_sideband"
+    VERBATIM)
+  if(SIDEBAND_INSTALL)
+    install(FILES "${help}/sideband.1" DESTINATION "${CMAKE_INSTALL_MANDIR}/man1")
+    install(FILES "${help}/sideband" DESTINATION "${CMAKE_INSTALL_DATADIR}/bash-completion/completions")
+    install(FILES "${help}/_sideband" DESTINATION "${CMAKE_INSTALL_DATADIR}/zsh/site-functions")
+  endif()
+endif()
 
 if(SIDEBAND_INSTALL)
   install(TARGETS sideband_tool RUNTIME DESTINATION "${CMAKE_INSTALL_BINDIR}")

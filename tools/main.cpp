@@ -4,41 +4,16 @@
 #include <map>
 #include <string>
 
+#include "cli/describe.hpp"
+#include "cli/reading_commands.hpp"
 #include "commands/commands.hpp"
+#include "output_file.hpp"
 #include "sideband/base/values.hpp"
 #include "sideband/os/bytes.hpp"
 #include "sideband/os/version.hpp"
-#include "views/numbers.hpp"
 
 namespace sideband::tool {
 namespace {
-
-void add_paths(CLI::App& command, std::vector<std::string>& paths) {
-  command.add_option("PATH", paths, "Recordings, or folders to search for them")
-      ->type_name("")
-      ->required();
-}
-
-void add_setting(CLI::App& command, Variables& variables, const char* flags, const char* type,
-                 const std::string& variable, const char* help) {
-  const auto store = [&variables, variable](const std::string& value) {
-    variables[variable] = value;
-  };
-  command.add_option_function<std::string>(flags, store, help)->type_name(type);
-}
-
-void add_duration(CLI::App& command, const std::string& flag, Nanos& field, Nanos least,
-                  const char* help) {
-  const auto store = [&field, flag, least](const std::string& value) {
-    const auto time = parse_duration(unquote(value));
-    if (!time || *time > std::chrono::hours{1} || *time < least) {
-      throw CLI::ValidationError{
-          flag, concat(value, " is not a duration from ", format_time(least), " to 1 h")};
-    }
-    field = *time;
-  };
-  command.add_option_function<std::string>(flag, store, help)->type_name("TIME");
-}
 
 CLI::App* add_record(CLI::App& app, RecordOptions& options) {
   CLI::App* const command = app.add_subcommand("record", "Run a program under the agent");
@@ -59,77 +34,6 @@ CLI::App* add_record(CLI::App& app, RecordOptions& options) {
       ->required();
   command->positionals_at_end();
   command->footer("SIDEBAND_* variables apply too. The exit status is the program's.");
-  return command;
-}
-
-CLI::App* add_report(CLI::App& app, ReportOptions& options) {
-  CLI::App* const command = app.add_subcommand("report", "Show where the time went");
-  add_paths(*command, options.paths);
-  const auto store_top = [&options](const std::string& value) {
-    options.top = parse_unsigned(value);
-    if (!options.top) throw CLI::ValidationError{"--top", concat(value, " is not a whole number")};
-  };
-  command->add_option_function<std::string>("-n,--top", store_top, "Rows in each table; 0 for all")
-      ->type_name("N");
-  command->add_flag("--json", options.json, "Print all tables as JSON");
-  return command;
-}
-
-CLI::App* add_export(CLI::App& app, ExportOptions& options) {
-  CLI::App* const command = app.add_subcommand("export", "Merge recordings and convert them");
-  add_paths(*command, options.paths);
-  command->add_option("-o,--output", options.output, "The file to write; - for standard output")
-      ->type_name("FILE")
-      ->required();
-  command->add_option("-f,--format", options.format, "[folded for *.folded and *.txt, else pprof]")
-      ->transform(CLI::IsMember({"pprof", "folded"}, CLI::ignore_case));
-  command->add_option("--type", options.type, "Which samples [cpu]")
-      ->transform(CLI::IsMember({"cpu", "off_cpu", "probe"}, CLI::ignore_case));
-  return command;
-}
-
-CLI::App* add_progs(CLI::App& app, ProgsOptions& options) {
-  CLI::App* const command =
-      app.add_subcommand("progs", "List BPF programs, loaded now or recorded");
-  command->add_option("PATH", options.paths, "Recordings or folders; none for this host now")
-      ->type_name("");
-  add_duration(*command, "--sample", options.sample, {},
-               "Without PATH: how long to measure CPU; 0 to skip [1s]");
-  command->add_flag("--json", options.json, "Print JSON, with bpftool's keys");
-  return command;
-}
-
-CLI::App* add_annotate(CLI::App& app, AnnotateOptions& options) {
-  CLI::App* const command =
-      app.add_subcommand("annotate", "Show a BPF program's source and code, with samples");
-  command->add_option("PROGRAM", options.program, "Its name, id or tag")->type_name("")->required();
-  add_paths(*command, options.paths);
-  command->add_flag("--source", options.source, "Show source lines alone");
-  command->add_flag("--xlated", options.xlated, "Show BPF instructions in place of machine code")
-      ->excludes("--source");
-  command
-      ->add_option("--source-dir", options.source_dirs,
-                   "Where to read lines that BTF lacks; may be repeated")
-      ->type_name("DIR")
-      ->allow_extra_args(false);
-  command->add_flag("--json", options.json, "Print JSON");
-  return command;
-}
-
-CLI::App* add_top(CLI::App& app, TopOptions& options) {
-  CLI::App* const command = app.add_subcommand("top", "Watch BPF programs by CPU time");
-  command
-      ->add_option("PATH", options.path,
-                   "A folder that an agent is writing; none to sample this host")
-      ->type_name("");
-  command->add_flag("--once", options.once, "Print one plain snapshot");
-  add_duration(*command, "--interval", options.interval, std::chrono::milliseconds{100},
-               "Time between updates [1s]");
-  command->add_option("--sort", options.sort, "[cpu]")
-      ->transform(CLI::IsMember({"cpu", "runs", "name", "id"}, CLI::ignore_case));
-  command->add_option("--filter", options.filter,
-                      "Only programs whose id, type, name or loader contains this");
-  command->add_flag("--json", options.json, "Print snapshots as JSON");
   return command;
 }
 
@@ -185,6 +89,7 @@ CLI::App* add_upload(CLI::App& app, UploadOptions& options) {
   add_setting(*command, options.variables, "--protocol", "NAME", "SIDEBAND_PROTOCOL",
               "sideband, pyroscope or otlp [sideband]");
   add_duration(*command, "--retry-for", options.retry_for, {}, "How long an outage may last [30s]");
+  add_selection(*command, options.selection);
   command->footer("SIDEBAND_HEADERS, SIDEBAND_TLS_* and the proxy variables apply too.");
   return command;
 }
@@ -197,6 +102,19 @@ CLI::App* add_doctor(CLI::App& app, DoctorOptions& options) {
   return command;
 }
 
+CLI::App* add_completion(CLI::App& app, std::string& shell) {
+  CLI::App* const command = app.add_subcommand("completion", "Print a shell's completion script");
+  command->add_option("SHELL", shell, "Which shell")
+      ->transform(CLI::IsMember({"bash", "zsh"}, CLI::ignore_case))
+      ->required();
+  return command;
+}
+
+int print(const std::string& text) {
+  const auto written = write_standard_output(text);
+  return raw(written ? ExitStatus::done : fail(written.error()));
+}
+
 int run(int count, char** arguments) {
   CLI::App app{"Sideband profiles Linux services and the host's BPF programs.", "sideband"};
   app.set_version_flag("--version", concat("sideband ", kVersion));
@@ -204,6 +122,7 @@ int run(int count, char** arguments) {
   RecordOptions record;
   ReportOptions report;
   ExportOptions exported;
+  DiffOptions diff;
   ProgsOptions progs;
   AnnotateOptions annotate;
   TopOptions top;
@@ -211,10 +130,12 @@ int run(int count, char** arguments) {
   CollectOptions collect;
   UploadOptions upload;
   DoctorOptions doctor;
+  std::string shell;
   std::map<const CLI::App*, std::function<int()>> actions;
   actions[add_record(app, record)] = [&] { return run_record(record); };
   actions[add_report(app, report)] = [&] { return raw(run_report(report)); };
   actions[add_export(app, exported)] = [&] { return raw(run_export(exported)); };
+  actions[add_diff(app, diff)] = [&] { return raw(run_diff(diff)); };
   actions[add_progs(app, progs)] = [&] { return raw(run_progs(progs)); };
   actions[add_annotate(app, annotate)] = [&] { return raw(run_annotate(annotate)); };
   actions[add_top(app, top)] = [&] { return raw(run_top(top)); };
@@ -222,6 +143,12 @@ int run(int count, char** arguments) {
   actions[add_collect(app, collect)] = [&] { return raw(run_collect(collect)); };
   actions[add_upload(app, upload)] = [&] { return raw(run_upload(upload)); };
   actions[add_doctor(app, doctor)] = [&] { return raw(run_doctor(doctor)); };
+  actions[add_completion(app, shell)] = [&] {
+    return print((shell == "zsh" ? zsh_completion : bash_completion)(describe_usage(app)));
+  };
+  actions[app.add_subcommand("manual", "Print the manual page, as roff")] = [&] {
+    return print(manual_page(describe_usage(app)));
+  };
   try {
     app.parse(count, arguments);
   } catch (const CLI::ParseError& error) {

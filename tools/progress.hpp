@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <chrono>
+#include <cstdint>
 #include <cstdio>
 #include <string>
 
@@ -14,12 +15,15 @@ namespace sideband::tool {
 /// A line on standard error that a terminal shows in place, and that a log gets every five seconds.
 class Progress {
  public:
-  Progress() = default;
+  enum class Audience : std::uint8_t { anyone, terminal };
+
+  explicit Progress(Audience audience = Audience::anyone) noexcept : audience_{audience} {}
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
   ~Progress() { clear(); }
 
   void show(const std::string& line) {
+    if (!terminal_ && audience_ == Audience::terminal) return;
     if (now() <
         shown_at_ + (terminal_ ? Nanos{std::chrono::milliseconds{100}} : std::chrono::seconds{5}))
       return;
@@ -36,6 +40,7 @@ class Progress {
   }
 
  private:
+  Audience audience_;
   bool terminal_ = ::isatty(STDERR_FILENO) == 1;
   bool visible_ = false;
   Instant shown_at_ = now();

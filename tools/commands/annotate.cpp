@@ -62,10 +62,15 @@ ExitStatus run_annotate(const AnnotateOptions& options) {
   }
   const auto files = find_recordings(options.paths);
   if (!files) return fail(files.error());
-  const Merged merged = merge_recordings(*files, BatchKind::cpu, Listing::all_programs);
+  const auto selected = merge_selected(*files, options.selection, {.listing = Listing::all_programs});
+  if (!selected) return fail(selected.error());
+  const Merged& merged = *selected;
   if (merged.batches == 0 && merged.read.unreadable_files != 0) return ExitStatus::failed;
   const MergedProgram* const program = choose_program(merged, options.program);
   if (program == nullptr) return ExitStatus::failed;
+  if (program->total.samples == 0 && merged.excerpt) {
+    return fail({concat(program->info.name, " has no samples under ", merged.excerpt->flags)});
+  }
   if (program->total.samples == 0) {
     return fail(
         {concat(program->info.name, " was never sampled, so the recording does not hold its code",

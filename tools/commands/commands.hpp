@@ -8,8 +8,10 @@
 #include <vector>
 
 #include "console.hpp"
+#include "selecting/selection.hpp"
 #include "sideband/base/settings.hpp"
 #include "sideband/os/clock.hpp"
+#include "sideband/profile/model.hpp"
 
 // Each command's options, as main.cpp reads them from the command line.
 
@@ -31,7 +33,11 @@ int run_record(const RecordOptions& options);
 
 struct ReportOptions {
   std::vector<std::string> paths;
+  Selection selection;
+  BatchKind type = BatchKind::cpu;
+  std::vector<std::string> by;
   std::optional<std::size_t> top;
+  bool full_names = false;
   bool json = false;
 };
 
@@ -40,14 +46,32 @@ ExitStatus run_report(const ReportOptions& options);
 struct ExportOptions {
   std::vector<std::string> paths;
   std::string format;  ///< Empty to go by the output's name.
-  std::string type = "cpu";
+  Selection selection;
+  BatchKind type = BatchKind::cpu;
   std::string output;
 };
 
 ExitStatus run_export(const ExportOptions& options);
 
+struct DiffOptions {
+  std::string before;
+  std::string after;  ///< Empty to compare two times of `before`.
+  Selection selection;
+  std::optional<Selection> before_times;  ///< They replace those of `selection`.
+  std::optional<Selection> after_times;
+  BatchKind type = BatchKind::cpu;
+  std::string normalize = "share";
+  std::optional<std::size_t> top;
+  std::string html;
+  bool full_names = false;
+  bool json = false;
+};
+
+ExitStatus run_diff(const DiffOptions& options);
+
 struct ProgsOptions {
   std::vector<std::string> paths;  ///< None for the programs that are loaded now.
+  Selection selection;
   Nanos sample = std::chrono::seconds{1};
   bool json = false;
 };
@@ -57,6 +81,7 @@ ExitStatus run_progs(const ProgsOptions& options);
 struct AnnotateOptions {
   std::string program;
   std::vector<std::string> paths;
+  Selection selection;
   std::vector<std::string> source_dirs;
   bool source = false;
   bool xlated = false;
@@ -67,6 +92,7 @@ ExitStatus run_annotate(const AnnotateOptions& options);
 
 struct TopOptions {
   std::string path;  ///< Empty to sample the host.
+  Selection selection;
   Nanos interval = std::chrono::seconds{1};
   std::string sort = "cpu";
   std::string filter;
@@ -99,6 +125,7 @@ ExitStatus run_collect(const CollectOptions& options);
 struct UploadOptions {
   Variables variables;
   std::vector<std::string> paths;
+  Selection selection;
   Nanos retry_for = std::chrono::seconds{30};
 };
 

@@ -1,41 +1,43 @@
 #include <unistd.h>
 
-#include <algorithm>
-#include <filesystem>
 #include <utility>
 
 #include "commands/commands.hpp"
 #include "output_file.hpp"
-#include "sideband/profile/container.hpp"
+#include "page/page.hpp"
 #include "views/export_views.hpp"
 #include "views/findings.hpp"
+#include "views/headings.hpp"
 
 namespace sideband::tool {
 namespace {
 
-BatchKind kind_named(std::string_view type) {
-  if (type == "probe") return BatchKind::probe;
-  return type == "off_cpu" ? BatchKind::off_cpu : BatchKind::cpu;
+std::string format_of(const ExportOptions& options) {
+  const std::string& name = options.output;
+  if (!options.format.empty()) return options.format;
+  if (name.ends_with(".html") || name.ends_with(".htm")) return "html";
+  return name.ends_with(".folded") || name.ends_with(".txt") ? "folded" : "pprof";
 }
 
-bool wants_folded(const ExportOptions& options) {
-  if (!options.format.empty()) return options.format == "folded";
-  return options.output.ends_with(".folded") || options.output.ends_with(".txt");
+MergeOptions merging_for(std::string_view format, BatchKind kind) {
+  if (format == "html") return page_merging(kind);
+  MergeOptions options{kind};
+  if (format == "pprof") options.extra_labels = {std::string{key::kSpanId}, std::string{key::kTraceId}};
+  return options;
 }
 
-bool would_overwrite_recording(const std::string& output, const std::vector<RecordingPath>& files) {
-  return output.ends_with(kRecordingSuffix) ||
-         std::any_of(files.begin(), files.end(), [&](const RecordingPath& file) {
-           std::error_code missing;
-           return std::filesystem::equivalent(output, file.path, missing);
-         });
+Result<std::string> convert_to(std::string_view format, Merged merged,
+                               const std::vector<RecordingPath>& files, Subject subject) {
+  if (format == "html") return profile_page(merged, files, subject);
+  if (format == "folded") return export_folded(merged);
+  return export_pprof(std::move(merged));
 }
 
 }  // namespace
 
 ExitStatus run_export(const ExportOptions& options) {
-  const bool folded = wants_folded(options);
-  if (!folded && options.output == "-" && ::isatty(STDOUT_FILENO) != 0) {
+  const std::string format = format_of(options);
+  if (format == "pprof" && options.output == "-" && ::isatty(STDOUT_FILENO) != 0) {
     return fail({"pprof is binary: redirect it, or name a file with -o"}, ExitStatus::wrong_usage);
   }
   const auto files = find_recordings(options.paths);
@@ -45,18 +47,19 @@ ExitStatus run_export(const ExportOptions& options) {
                 ExitStatus::wrong_usage);
   }
 
-  Merged merged = merge_recordings(*files, kind_named(options.type));
+  auto selected = merge_selected(*files, options.selection, merging_for(format, options.type));
+  if (!selected) return fail(selected.error());
+  Merged& merged = *selected;
   const ReadTotals read = merged.read;
   const ExitStatus status = read.unreadable_files == 0 ? ExitStatus::done : ExitStatus::failed;
   if (merged.batches == 0) {
     if (status == ExitStatus::failed) return status;
-    if (read.batches != 0)
-      return fail({concat("the recordings have no ", options.type, " samples")});
+    if (read.batches != 0) return fail(lacks_kind(merged));
     say("there is no intact batch, so the export is empty");
   }
   for (const std::string& finding : findings(merged)) say(concat("warning: ", finding));
 
-  const auto bytes = folded ? export_folded(merged) : export_pprof(std::move(merged));
+  const auto bytes = convert_to(format, std::move(merged), *files, subject_of(options.selection));
   const auto written = bytes ? write_output(options.output, *bytes) : bytes.error();
   return written ? status : fail(written.error());
 }

@@ -52,7 +52,9 @@ ExitStatus run_progs(const ProgsOptions& options) {
   if (options.paths.empty()) return show_loaded(options);
   const auto files = find_recordings(options.paths);
   if (!files) return fail(files.error());
-  const Merged merged = merge_recordings(*files, BatchKind::cpu, Listing::all_programs);
+  const auto selected = merge_selected(*files, options.selection, {.listing = Listing::all_programs});
+  if (!selected) return fail(selected.error());
+  const Merged& merged = *selected;
   if (merged.batches == 0 && merged.read.unreadable_files != 0) return ExitStatus::failed;
   if (merged.programs.all().empty() && merged.health.bpf == "off")
     say("the recording did not track BPF programs");

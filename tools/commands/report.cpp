@@ -1,5 +1,6 @@
 #include "commands/commands.hpp"
 #include "output_file.hpp"
+#include "views/headings.hpp"
 #include "views/report_views.hpp"
 
 namespace sideband::tool {
@@ -7,18 +8,30 @@ namespace sideband::tool {
 ExitStatus run_report(const ReportOptions& options) {
   const auto files = find_recordings(options.paths);
   if (!files) return fail(files.error());
-  const Merged merged = merge_recordings(*files, BatchKind::cpu);
+  MergeOptions merging{options.type};
+  for (const std::string& word : options.by) merging.extra_labels.insert(Grouping::named(word).label);
+  const auto selected = merge_selected(*files, options.selection, merging);
+  if (!selected) return fail(selected.error());
+  const Merged& merged = *selected;
   const ExitStatus status =
       merged.read.unreadable_files == 0 ? ExitStatus::done : ExitStatus::failed;
   if (merged.batches == 0 && status == ExitStatus::failed) return status;
-  if (merged.batches == 0) say("there is no intact batch of CPU samples to report");
+  if (merged.batches == 0 && !merged.other_kinds.empty()) return fail(lacks_kind(merged));
+  if (merged.batches == 0) say("there is no intact batch to report");
   if (merged.batches == 0 && !options.json) return status;
 
-  const Summary summary = summarize(merged);
-  const auto rows = options.top == 0U ? SIZE_MAX : options.top;
-  const auto written =
-      write_standard_output(options.json ? report_json(merged, summary, rows)
-                                         : report_text(merged, summary, rows, output_width()));
+  const Subject subject = subject_of(options.selection);
+  Report report{summarize(merged, subject),
+                {},
+                find_calls(merged, options.selection.patterns(Filter::Field::function), subject)};
+  for (const std::string& word : options.by) {
+    auto groups = group_samples(merged, Grouping::named(word), subject);
+    if (!groups) return fail(groups.error());
+    report.groups.push_back(std::move(*groups));
+  }
+  const auto written = write_standard_output(
+      options.json ? report_json(merged, report, options.top)
+                   : report_text(merged, report, {options.top, output_width(), options.full_names}));
   return written ? status : fail(written.error());
 }
 

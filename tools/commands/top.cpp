@@ -19,13 +19,14 @@ class Top {
       : options_{options},
         stop_{stop},
         agent_{agent},
-        follower_{agent != nullptr ? agent->folder() : options.path},
+        follower_{agent != nullptr ? agent->folder() : options.path, options.selection},
         view_{order_named(options.sort), options.filter} {}
 
   Result<void> print_snapshots() {
     for (bool first = true;; first = false) {
       if ((agent_ != nullptr || !first) && stop_.wait(options_.interval)) return {};
       if (auto refreshed = refresh(); !refreshed) return refreshed;
+      if (auto matched = first ? follower_.intake().check() : Result<void>{}; !matched) return matched;
       if (options_.once && !has_data_) return Error{concat("no intact batch in ", options_.path)};
       auto written = write_standard_output(options_.json ? view_.json()
                                                          : concat(first ? "" : "\n", snapshot()));
@@ -35,6 +36,10 @@ class Top {
   }
 
   Result<void> interact() {
+    if (agent_ == nullptr) {
+      if (auto refreshed = refresh(); !refreshed) return refreshed;
+      if (auto matched = follower_.intake().check(); !matched) return matched;
+    }
     const auto terminal = Terminal::open();
     if (!terminal) return terminal.error();
     for (Instant next = now(); !stop_.wait({}) && (*terminal)->interact(view_);) {

@@ -10,19 +10,39 @@
 #include "progress.hpp"
 #include "reading/range_set.hpp"
 #include "reading/recordings.hpp"
+#include "selecting/intake.hpp"
 #include "sideband/config.hpp"
 #include "sideband/delivery/upload/courier.hpp"
+#include "sideband/profile/encode.hpp"
 #include "sideband/profile/stored_batches.hpp"
 #include "views/numbers.hpp"
 
 namespace sideband::tool {
 namespace {
 
-/// The distinct batches of some files, as they are stored.
+/// What is to be sent of a batch; empty if nothing. A part of one goes under another instance, so
+/// that a collector does not take the whole for a repeat of it.
+Result<std::optional<StoredBatch>> part_to_send(StoredBatch stored, Intake& intake) {
+  if (intake.is_idle()) return std::optional{std::move(stored)};
+  auto batch = decode_batch_frame(stored.frame);
+  if (!batch) return batch.error();
+  const Kept kept = intake.take(*batch);
+  if (kept == Kept::all) return std::optional{std::move(stored)};
+  if (kept == Kept::nothing || batch->samples.empty()) return std::optional<StoredBatch>{};
+  std::string& instance = batch->extension->instance;
+  instance = hex_bytes(content_key(concat(instance, " ", intake.identity())));
+  auto writer = FrameWriter::create();
+  auto frame = writer ? writer->batch(encode(without_unused(std::move(*batch)))) : writer.error();
+  if (!frame) return frame.error();
+  stored.frame = std::move(*frame);
+  return std::optional{std::move(stored)};
+}
+
+/// The distinct batches of some files, as far as they are selected.
 class FileBatches {
  public:
-  FileBatches(std::vector<RecordingPath> files, Progress& progress)
-      : files_{std::move(files)}, progress_{&progress} {
+  FileBatches(std::vector<RecordingPath> files, const Selection& selection, Progress& progress)
+      : files_{std::move(files)}, intake_{files_, selection}, progress_{&progress} {
     for (const RecordingPath& file : files_) {
       struct stat status {};
       if (::stat(file.path.c_str(), &status) == 0)
@@ -37,7 +57,9 @@ class FileBatches {
         RangeSet& seen = seen_[open_->extension().instance];
         if (seen.contains(open_->sequence())) continue;
         seen.add(open_->sequence(), open_->sequence() + 1);
-        return open_->take();
+        auto batch = part_to_send(open_->take(), intake_);
+        if (batch && *batch) return std::move(*batch);
+        if (!batch) add_count(findings_.refused, batch.error().message, 1);
       }
       close();
     }
@@ -50,6 +72,7 @@ class FileBatches {
   }
 
   [[nodiscard]] const ReadTotals& totals() const noexcept { return totals_; }
+  [[nodiscard]] const Intake& intake() const noexcept { return intake_; }
 
  private:
   bool open_next() {
@@ -80,6 +103,7 @@ class FileBatches {
   }
 
   std::vector<RecordingPath> files_;
+  Intake intake_;
   Progress* progress_;
   std::size_t next_file_ = 0;
   std::optional<StoredBatches> open_;
@@ -152,7 +176,7 @@ class UploadRun {
 };
 
 ExitStatus upload_files(const Config& config, const Destination& destination,
-                        std::vector<RecordingPath> files, Nanos retry_for) {
+                        std::vector<RecordingPath> files, const UploadOptions& options) {
   auto wakeup = Wakeup::create();
   if (!wakeup) return fail(wakeup.error());
   const Patience patience{std::move(*wakeup)};
@@ -163,14 +187,15 @@ ExitStatus upload_files(const Config& config, const Destination& destination,
   if (const auto ready = courier.prepare(); !ready) return fail(ready.error());
 
   Progress progress;
-  FileBatches batches{std::move(files), progress};
-  UploadRun upload{courier, batches, progress, retry_for};
+  FileBatches batches{std::move(files), options.selection, progress};
+  UploadRun upload{courier, batches, progress, options.retry_for};
   const Result<void> outcome = upload.run();
   progress.clear();
   if (!outcome) {
     return fail({concat("cannot upload to ", destination.shown(), " (", outcome.error().message,
                         "); stopped after ", counted(upload.delivered(), "batch", "batches"))});
   }
+  if (const auto matched = batches.intake().check(); !matched) return fail(matched.error());
   say(concat("uploaded ", counted(upload.delivered(), "batch", "batches"), " to ",
              destination.shown(),
              upload.dropped() == 0
@@ -199,7 +224,7 @@ ExitStatus run_upload(const UploadOptions& options) {
   if (!destination) return fail(destination.error());
   auto files = find_recordings(options.paths);
   if (!files) return fail(files.error());
-  return upload_files(config, *destination, std::move(*files), options.retry_for);
+  return upload_files(config, *destination, std::move(*files), options);
 }
 
 }  // namespace sideband::tool

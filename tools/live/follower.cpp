@@ -17,12 +17,19 @@ constexpr Nanos kLookBack = std::chrono::minutes{11};
 
 Nanos end_of(const Profile& batch) { return batch.time + batch.duration; }
 
+std::vector<RecordingPath> recordings_so_far(const std::string& path) {
+  auto files = find_recordings({path});
+  return files ? std::move(*files) : std::vector<RecordingPath>{};
+}
+
 }  // namespace
 
+Follower::Follower(std::string path, const Selection& selection)
+    : path_{std::move(path)}, intake_{recordings_so_far(path_), selection} {}
+
 Merged Follower::update() {
-  const auto files = find_recordings({path_});
   std::vector<std::pair<Nanos, std::string>> by_age;
-  for (const RecordingPath& file : files ? *files : std::vector<RecordingPath>{}) {
+  for (const RecordingPath& file : recordings_so_far(path_)) {
     struct stat status {};
     if (::stat(file.path.c_str(), &status) == 0)
       by_age.emplace_back(to_nanos(status.st_mtim), file.path);
@@ -30,7 +37,8 @@ Merged Follower::update() {
   std::sort(by_age.begin(), by_age.end());
   std::map<std::string, std::uint64_t> positions;
   for (const auto& [modified, path] : by_age) {
-    if (modified + kLookBack >= by_age.back().first)
+    // What is selected may be in any file.
+    if (!intake_.is_idle() || modified + kLookBack >= by_age.back().first)
       read_file(path, positions[path] = positions_[path]);
   }
   positions_ = std::move(positions);
@@ -53,7 +61,7 @@ void Follower::read_file(const std::string& path, std::uint64_t& position) {
   reader->seek(position);
   while (auto batch = reader->next()) {
     position = reader->position();  // What follows may be half written.
-    if (batch->extension->kind != BatchKind::cpu) continue;
+    if (batch->extension->kind != BatchKind::cpu || intake_.take(*batch) == Kept::nothing) continue;
     for (const ProgramRecord& record : batch->extension->programs)
       earlier_.learn(*batch->extension, record);
     window_.push_back(std::move(*batch));

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "reading/host_coverage.hpp"
+#include "reading/samples.hpp"
 #include "sideband/profile/builder.hpp"
 
 namespace sideband::tool {
@@ -29,7 +30,7 @@ bool must_come_late(const Profile& batch) {
 
 class Merger {
  public:
-  explicit Merger(Listing listing) : listing_{listing} {}
+  explicit Merger(MergeOptions options) : options_{std::move(options)} { merged_.kind = options_.kind; }
 
   void add(const Profile& batch) {
     if (merged_.batches++ == 0) copy_types(batch);
@@ -89,7 +90,7 @@ class Merger {
       const bool notable = record.mapping != MappingId{} || record.counters ||
                            (may_be_unseen(record.info) && record.unload_time == Nanos{}) ||
                            merged_.programs.knows(extension.boot_id, record.info);
-      if (!notable && listing_ != Listing::all_programs) continue;
+      if (!notable && options_.listing != Listing::all_programs) continue;
       const std::size_t index = merged_.programs.learn(extension, record);
       if (record.mapping != MappingId{}) sampled[record.mapping] = index;
       if (!record.counters) continue;
@@ -129,8 +130,7 @@ class Merger {
       MergedProgram& program =
           merged_.programs[merged_.program_of_mapping[profile.at(frame.location).mapping]];
       program.total += merged_.for_programs[index];
-      if (profile.label(sample, key::kScope) != key::kHost)
-        program.in_service += {sample.values.front(), Nanos{sample.values.back()}};
+      if (!is_of_host(profile, sample)) program.in_service += amount_of(sample);
     }
   }
 
@@ -167,34 +167,51 @@ class Merger {
     }
     if (extension.programs.empty()) return covered;
 
-    Nanos time = batch.time;
-    for (std::size_t hit = 0; hit < extension.times.samples.size(); ++hit) {
-      time += std::chrono::microseconds{extension.times.gaps_micros[hit]};
-      if (coverage.belongs_to_another(time, extension.instance)) {
-        ++covered[extension.times.samples[hit]];
-      }
-    }
+    for_each_entry(batch, [&](const TimedEntry& entry) {
+      if (coverage.belongs_to_another(entry.time, extension.instance)) ++covered[entry.sample];
+    });
     return covered;
+  }
+
+  /// Whether labels with this key are kept.
+  bool admit_label(const std::string& name) {
+    constexpr std::size_t kMostKeys = 256;
+    if (!is_built_in_label(name) && merged_.label_keys.size() < kMostKeys)
+      merged_.label_keys.insert(name);
+    const bool endless = name == key::kThreadId || name == key::kSpanId || name == key::kTraceId;
+    return !endless || options_.extra_labels.contains(name);
+  }
+
+  std::vector<SampleLabel> process_labels(const ProcessFacts& process) {
+    std::vector<SampleLabel> labels;
+    const auto add = [&](std::string_view name, const std::string& value) {
+      if (options_.extra_labels.contains(name))
+        labels.push_back({builder_.string(name), builder_.string(value)});
+    };
+    add(kServiceLabel, process.service);
+    add(kPidLabel, std::to_string(process.pid));
+    return labels;
   }
 
   void add_samples(const Profile& batch, const std::vector<LocationId>& locations,
                    const std::vector<std::int64_t>& covered) {
     std::vector<LocationId> stack;
     std::vector<SampleLabel> labels;
+    const std::vector<SampleLabel> shared = process_labels(batch.extension->process);
+    std::vector<Timeline::Target> targets(batch.samples.size());
     for (std::size_t index = 0; index < batch.samples.size(); ++index) {
       const Sample& sample = batch.samples[index];
       const std::int64_t count = sample.values.front();
       const std::int64_t kept = std::max<std::int64_t>(count - covered[index], 0);
       // The service's own samples stay whole: they are its CPU time.
-      const bool host = batch.label(sample, key::kScope) == key::kHost;
+      const bool host = is_of_host(batch, sample);
       if (host && kept == 0) continue;
 
       stack.clear();
       for (const LocationId id : sample.locations) stack.push_back(locations[raw(id)]);
-      labels.clear();
+      labels = shared;
       for (const SampleLabel& label : sample.labels) {
-        // Thread numbers would make the result grow with every thread that ever ran.
-        if (batch.at(label.key) == key::kThreadId) continue;
+        if (!admit_label(batch.at(label.key))) continue;
         labels.push_back({copy(batch, label.key), copy(batch, label.text), label.number,
                           copy(batch, label.unit)});
       }
@@ -205,32 +222,53 @@ class Merger {
         values[type] = saturating_sum(values[type], host ? portion(value, kept, count) : value);
       }
       merged_.for_programs.resize(builder_.profile().samples.size());
-      merged_.for_programs[target] += {kept, Nanos{portion(sample.values.back(), kept, count)}};
+      const std::int64_t kept_weight = portion(sample.values.back(), kept, count);
+      merged_.for_programs[target] += {kept, Nanos{kept_weight}};
+      targets[index] = {target, host ? kept_weight : sample.values.back()};
     }
+    if (options_.timeline) merged_.timeline.add(batch, targets);
   }
 
   ProfileBuilder builder_;
   Merged merged_;
-  Listing listing_;
+  MergeOptions options_;
   std::map<std::string, HostCoverage> counter_coverage_;
   std::map<std::string, HostCoverage> coverage_;  ///< By boot id.
 };
 
 }  // namespace
 
-Merged merge_recordings(const std::vector<RecordingPath>& files, BatchKind kind, Listing listing) {
-  Merger merger{listing};
-  const auto visit = [&](const Profile& batch) {
-    if (batch.extension->kind == kind) merger.add(batch);
+Result<Merged> merge_selected(const std::vector<RecordingPath>& files, const Selection& selection,
+                              const MergeOptions& options) {
+  Intake intake{files, selection};
+  Merger merger{options};
+  std::set<BatchKind> other_kinds;
+  const auto postpone = [&](const Profile& batch) {
+    return batch.extension->kind == options.kind && must_come_late(batch);
   };
-  const ReadTotals totals = read_batches(files, {&must_come_late, visit});
+  const auto visit = [&](Profile& batch) {
+    const BatchKind kind = batch.extension->kind;
+    if (kind == options.kind) {
+      if (intake.take(batch) != Kept::nothing) merger.add(batch);
+    } else if (kind <= BatchKind::probe) {
+      other_kinds.insert(kind);
+    }
+  };
+  const ReadTotals totals = read_batches(files, {postpone, visit});
+  if (const auto matched = intake.check(); !matched) return matched.error();
   Merged merged = std::move(merger).finish();
   merged.read = totals;
+  merged.other_kinds = std::move(other_kinds);
+  if (!selection.empty()) merged.excerpt = intake.excerpt();
   return merged;
 }
 
+Merged merge_recordings(const std::vector<RecordingPath>& files, BatchKind kind, Listing listing) {
+  return *merge_selected(files, {}, {kind, listing});
+}
+
 Merged merge_batches(const std::vector<Profile>& batches) {
-  Merger merger{Listing::all_programs};
+  Merger merger{{.listing = Listing::all_programs}};
   for (const bool late : {false, true}) {
     for (const Profile& batch : batches) {
       if (must_come_late(batch) == late) merger.add(batch);

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -9,6 +10,8 @@
 #include "reading/program_list.hpp"
 #include "reading/range_set.hpp"
 #include "reading/recordings.hpp"
+#include "reading/timeline.hpp"
+#include "selecting/intake.hpp"
 #include "sideband/profile/model.hpp"
 
 namespace sideband::tool {
@@ -23,6 +26,7 @@ struct ProcessName {
 
 /// Many batches as one profile, whose size follows the distinct stacks and not the files.
 struct Merged {
+  BatchKind kind = BatchKind::cpu;
   Profile profile;
   /// For each sample, the part that counts towards BPF programs' totals. It is less than the
   /// sample's value where another agent's samples of the host cover the same time.
@@ -39,12 +43,34 @@ struct Merged {
   bool all_kernel_sampled = true;
   bool any_host_sampled = false;
   ReadTotals read;
+
+  std::set<BatchKind> other_kinds;   ///< In the files, and not merged.
+  std::set<std::string> label_keys;  ///< But for the built-in ones; also those that were dropped.
+  std::optional<Excerpt> excerpt;    ///< If there was a selection.
+  Timeline timeline;                 ///< Empty unless it was asked for.
 };
 
 /// Which programs a merge keeps. A host may load millions that never cost anything.
 enum class Listing : std::uint8_t { notable_programs, all_programs };
 
-/// Merges the batches of one kind.
+/// Labels that a merge can add, to tell processes apart.
+inline constexpr std::string_view kServiceLabel = "[service]";
+inline constexpr std::string_view kPidLabel = "[pid]";
+
+struct MergeOptions {
+  BatchKind kind = BatchKind::cpu;
+  Listing listing = Listing::notable_programs;
+  /// Which to keep of the labels that would make the result grow without end: the ids of threads,
+  /// spans and traces, and the two above.
+  std::set<std::string, std::less<>> extra_labels = {};
+  bool timeline = false;
+};
+
+/// Merges what is selected of the batches of one kind. It fails if the selection matches nothing.
+Result<Merged> merge_selected(const std::vector<RecordingPath>& files, const Selection& selection,
+                              const MergeOptions& options);
+
+/// Merges all batches of one kind.
 Merged merge_recordings(const std::vector<RecordingPath>& files, BatchKind kind,
                         Listing listing = Listing::notable_programs);
 

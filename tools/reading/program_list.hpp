@@ -13,7 +13,8 @@
 
 namespace sideband::tool {
 
-/// A number of samples, and the CPU time that they stand for.
+/// A number of samples, and the CPU time that they stand for. Off-CPU, they are waits and their
+/// length; for probes, both count hits.
 struct Amount {
   std::int64_t samples = 0;
   Nanos cpu{};
@@ -23,6 +24,9 @@ struct Amount {
     add_time(cpu, other.cpu);
     return *this;
   }
+
+  /// A wait that is still going on has a length, and is not counted yet.
+  [[nodiscard]] bool empty() const noexcept { return samples == 0 && cpu == Nanos{}; }
 };
 
 /// All that the batches say of one program.

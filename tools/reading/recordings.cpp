@@ -6,6 +6,7 @@
 #include <system_error>
 #include <utility>
 
+#include "progress.hpp"
 #include "reading/range_set.hpp"
 #include "sideband/profile/recording_reader.hpp"
 
@@ -36,6 +37,51 @@ Result<void> search_folder(const std::string& root, std::vector<std::string>& fo
     }
   }
   return {};
+}
+
+/// How far a pass over some files has come.
+class ReadProgress {
+ public:
+  ReadProgress(const std::vector<RecordingPath>& files, std::string_view verb) : verb_{verb} {
+    for (const RecordingPath& file : files) {
+      std::error_code gone;
+      const std::uintmax_t size = fs::file_size(file.path, gone);
+      starts_[&file] = total_;
+      total_ += gone ? 0 : size;
+    }
+  }
+
+  void show(const RecordingPath& file, std::uint64_t position) {
+    const std::uint64_t done = std::min(starts_[&file] + position, total_);
+    line_.show(concat(verb_, ": ", std::to_string(100 * done / (total_ + 1)), "%"));
+  }
+
+  void clear() noexcept { line_.clear(); }
+
+ private:
+  Progress line_{Progress::Audience::terminal};
+  std::string_view verb_;
+  std::map<const RecordingPath*, std::uint64_t> starts_;
+  std::uint64_t total_ = 0;
+};
+
+/// Empty if `content` is no batch, or its times are wrong.
+std::optional<TimeRange> time_of_batch(Bytes content) {
+  constexpr std::uint32_t kTime = 9;
+  constexpr std::uint32_t kDuration = 10;
+  if (!check_version(content)) return std::nullopt;
+  const auto field = [&](std::uint32_t number) {
+    protozero::pbf_reader reader{content.data(), content.size()};
+    return Nanos{reader.next(number, protozero::pbf_wire_type::varint) ? reader.get_int64() : 0};
+  };
+  try {
+    const Nanos start = field(kTime);
+    const Nanos length = field(kDuration);
+    if (start < Nanos{} || length < Nanos{} || length > Nanos::max() - start) return std::nullopt;
+    return TimeRange{start, start + length};
+  } catch (const protozero::exception&) {
+    return std::nullopt;
+  }
 }
 
 }  // namespace
@@ -87,15 +133,25 @@ Result<std::vector<RecordingPath>> find_recordings(const std::vector<std::string
   return files;
 }
 
+bool would_overwrite_recording(const std::string& output, const std::vector<RecordingPath>& files) {
+  return output.ends_with(kRecordingSuffix) ||
+         std::any_of(files.begin(), files.end(), [&](const RecordingPath& file) {
+           std::error_code missing;
+           return fs::equivalent(output, file.path, missing);
+         });
+}
+
 ReadTotals read_batches(const std::vector<RecordingPath>& files, const BatchVisitor& visitor) {
   ReadTotals totals;
   std::map<std::string, RangeSet> sequences;  // By agent instance.
   std::map<const RecordingPath*, std::vector<std::uint64_t>> postponed;
+  ReadProgress progress{files, "reading"};
 
   const auto open = [&](const RecordingPath& file) {
     auto reader = RecordingReader::open(file.path);
     // An agent may rotate a file away while we work through its folder.
     if (!reader && (file.named || reader.error().code != ENOENT)) {
+      progress.clear();
       say(reader.error().message);
       ++totals.unreadable_files;
     }
@@ -105,7 +161,8 @@ ReadTotals read_batches(const std::vector<RecordingPath>& files, const BatchVisi
   for (const RecordingPath& file : files) {
     auto reader = open(file);
     if (!reader) continue;
-    while (const auto batch = reader->next()) {
+    while (auto batch = reader->next()) {
+      progress.show(file, reader->position());
       const std::uint64_t sequence = batch->extension->sequence;
       RangeSet& seen = sequences[batch->extension->instance];
       if (seen.contains(sequence)) continue;
@@ -117,7 +174,10 @@ ReadTotals read_batches(const std::vector<RecordingPath>& files, const BatchVisi
         visitor.visit(*batch);
       }
     }
-    report_findings(file, reader->findings(), totals);
+    const FileFindings findings = reader->findings();
+    if (!findings.is_recording || findings.damaged_bytes != 0 || !findings.refused.empty())
+      progress.clear();
+    report_findings(file, findings, totals);
   }
 
   for (const auto& [file, offsets] : postponed) {
@@ -125,13 +185,29 @@ ReadTotals read_batches(const std::vector<RecordingPath>& files, const BatchVisi
     if (!reader) continue;
     for (const std::uint64_t offset : offsets) {
       reader->seek(offset);
-      if (const auto batch = reader->next()) visitor.visit(*batch);
+      progress.show(*file, offset);
+      if (auto batch = reader->next()) visitor.visit(*batch);
     }
   }
   for (const auto& [instance, seen] : sequences) {
     totals.missing_batches += seen.end() - seen.start() - seen.size();
   }
   return totals;
+}
+
+TimeRange time_spanned(const std::vector<RecordingPath>& files) {
+  ReadProgress progress{files, "finding the start and the end"};
+  TimeRange span{Nanos::max(), {}};
+  for (const RecordingPath& file : files) {
+    auto scanner = FrameScanner::open(file.path);
+    if (!scanner) continue;
+    while (const auto frame = scanner->next()) {
+      progress.show(file, scanner->position());
+      const auto batch = frame->is_side_record ? std::nullopt : time_of_batch(frame->content);
+      if (batch) span = {std::min(span.from, batch->from), std::max(span.to, batch->to)};
+    }
+  }
+  return {std::min(span.from, span.to), span.to};
 }
 
 std::map<std::string, std::string> find_parts(const std::vector<RecordingPath>& files,

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "console.hpp"
+#include "selecting/moment.hpp"
 #include "sideband/profile/file_findings.hpp"
 #include "sideband/profile/model.hpp"
 
@@ -20,6 +21,9 @@ struct RecordingPath {
 
 /// The named files, and the `*.sband` files in and below the named folders, each folder's sorted.
 Result<std::vector<RecordingPath>> find_recordings(const std::vector<std::string>& paths);
+
+/// Whether `output` is one of `files`, or is named like a recording.
+bool would_overwrite_recording(const std::string& output, const std::vector<RecordingPath>& files);
 
 struct ReadTotals {
   std::uint64_t batches = 0;
@@ -34,12 +38,15 @@ void report_findings(const RecordingPath& file, const FileFindings& findings, Re
 struct BatchVisitor {
   /// True for a batch that should be visited after all those for which it is false.
   std::function<bool(const Profile&)> postpone;
-  std::function<void(const Profile&)> visit;
+  std::function<void(Profile&)> visit;
 };
 
 /// Visits each distinct batch once, holding one in memory at a time. Problems with a file are
-/// reported on standard error.
+/// reported on standard error, and a terminal there shows the progress.
 ReadTotals read_batches(const std::vector<RecordingPath>& files, const BatchVisitor& visitor);
+
+/// From the first batch's start to the last one's end, without decoding them.
+TimeRange time_spanned(const std::vector<RecordingPath>& files);
 
 /// The content of the programs' parts that have these keys, as far as the files hold them.
 std::map<std::string, std::string> find_parts(const std::vector<RecordingPath>& files,

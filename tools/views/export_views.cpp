@@ -18,6 +18,15 @@ std::string folded_name(std::string_view name) {
   return text;
 }
 
+/// Nanoseconds for waits, so that short ones add up before they are rounded.
+std::int64_t folded_count(const Merged& merged, const Sample& sample) {
+  if (merged.kind != BatchKind::cpu) return sample.values.back();
+  // A timer's sample may stand for several periods.
+  const std::int64_t period = merged.profile.period;
+  const bool weighted = merged.health.sampler == "timer" && period > 0;
+  return weighted ? std::max<std::int64_t>(sample.values.back() / period, 1) : sample.values.front();
+}
+
 }  // namespace
 
 Result<std::string> export_pprof(Merged merged) {
@@ -51,14 +60,13 @@ std::string export_folded(const Merged& merged) {
       }
     }
     std::int64_t& count = stacks[stack];
-    // A timer's sample may stand for several periods.
-    const bool weighted = merged.health.sampler == "timer" && profile.period > 0;
-    count = saturating_sum(
-        count, weighted ? std::max<std::int64_t>(sample.values.back() / profile.period, 1)
-                        : sample.values.front());
+    count = saturating_sum(count, folded_count(merged, sample));
   }
+  const std::int64_t unit = merged.kind == BatchKind::off_cpu ? 1000 : 1;
   std::string text;
-  for (const auto& [stack, count] : stacks) text += concat(stack, " ", std::to_string(count), "\n");
+  for (const auto& [stack, count] : stacks) {
+    text += concat(stack, " ", std::to_string(saturating_sum(count, unit / 2) / unit), "\n");
+  }
   return text;
 }
 

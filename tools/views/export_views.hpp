@@ -10,7 +10,7 @@ namespace sideband::tool {
 Result<std::string> export_pprof(Merged merged);
 
 /// One `root;...;leaf count` line for each stack, sorted. Other processes' stacks start with
-/// `[host];NAME`.
+/// `[host];NAME`. Waits count in microseconds.
 std::string export_folded(const Merged& merged);
 
 }  // namespace sideband::tool

@@ -14,7 +14,7 @@ namespace {
 /// A reason that a later agent invents is shown by its name.
 std::string explain(const std::string& reason) {
   using Meaning = std::pair<std::string_view, std::string_view>;
-  constexpr std::array<Meaning, 29> kMeanings{{
+  constexpr std::array<Meaning, 35> kMeanings{{
       {"stack_size", "deeper than the copy; raise SIDEBAND_STACK_SIZE"},
       {"stack_unreadable", "the kernel could not copy the stack"},
       {"signal_stack", "in a handler on an alternate signal stack"},
@@ -44,10 +44,56 @@ std::string explain(const std::string& reason) {
       {"parts_refused", "they arrived without their programs' code"},
       {"unreadable", "they could not be converted"},
       {"program_records_lost", "bursts of BPF load records were lost"},
+      {"cpus_late", "CPUs came online, and were sampled only after a moment"},
+      {"labels_unknown", "samples lost their labels, and show labels=[unknown]"},
+      {"labels_capped", "samples had a label past the limits, which shows as [overflow]"},
+      {"label_changes_lost", "label changes found no buffer, so samples may lack labels"},
+      {"lines_skipped", "modules got no source lines: too large, or no time at exit"},
+      {"switch_ring_full", "records of context switches, so waits are missing"},
   }};
   const auto* const known = std::find_if(kMeanings.begin(), kMeanings.end(),
                                          [&](const Meaning& at) { return at.first == reason; });
   return known == kMeanings.end() ? reason : concat(known->second, " [", reason, "]");
+}
+
+/// Where the samples and the process's own account of its CPU time differ, or are too few.
+void add_cpu_findings(const Merged& merged, std::vector<std::string>& found) {
+  const Health& health = merged.health;
+  for (const std::string& finding : program_findings(merged)) found.push_back(finding);
+
+  // A tenth is beyond the sampler's rounding once the gap is worth twenty samples.
+  const Nanos gap = merged.visible_cpu - health.sampled_cpu;
+  if (percent(gap, merged.visible_cpu) > 10 && gap / 20 > Nanos{merged.profile.period}) {
+    found.push_back(concat(format_time(gap),
+                           " of CPU time has no samples; threads that end before their first "
+                           "sample are the usual cause, and a higher SIDEBAND_HZ catches more"));
+  }
+  if (percent(-gap, merged.visible_cpu) > 10 && -gap / 20 > Nanos{merged.profile.period}) {
+    found.push_back(concat("the samples stand for ", format_time(-gap),
+                           " more than getrusage counts; time that a hypervisor takes from a "
+                           "running thread is the usual cause"));
+  }
+  std::int64_t selected = 0;
+  for (const Sample& sample : merged.profile.samples)
+    selected = saturating_sum(selected, sample.values.front());
+  const auto samples = merged.excerpt ? static_cast<std::uint64_t>(selected) : health.samples;
+  if (samples != 0 && samples < 100) {
+    found.emplace_back("so few samples give only rough shares; run longer or raise SIDEBAND_HZ");
+  }
+}
+
+void add_wait_findings(const Profile& profile, std::vector<std::string>& found) {
+  const auto has_frame = [&](std::string_view name) {
+    return std::any_of(profile.samples.begin(), profile.samples.end(), [&](const Sample& sample) {
+      return !sample.locations.empty() && profile.name(sample.locations.back()) == name;
+    });
+  };
+  if (has_frame(kNoStackName)) {
+    found.emplace_back("waits under [no stack] have only a length: their stacks need CAP_PERFMON");
+  }
+  if (has_frame(kUnsampledName)) {
+    found.emplace_back("waits under [unsampled] were measured, but their stacks were not taken");
+  }
 }
 
 }  // namespace
@@ -110,23 +156,9 @@ std::vector<std::string> findings(const Merged& merged) {
     if (gap.reason == "programs_unread" && !sampled_unread) continue;
     found.push_back(concat(std::to_string(gap.count), " ", explain(gap.reason)));
   }
-  for (const std::string& finding : program_findings(merged)) found.push_back(finding);
+  if (merged.kind == BatchKind::cpu) add_cpu_findings(merged, found);
+  if (merged.kind == BatchKind::off_cpu) add_wait_findings(merged.profile, found);
 
-  // A tenth is beyond the sampler's rounding once the gap is worth twenty samples.
-  const Nanos gap = merged.visible_cpu - health.sampled_cpu;
-  if (percent(gap, merged.visible_cpu) > 10 && gap / 20 > Nanos{merged.profile.period}) {
-    found.push_back(concat(format_time(gap),
-                           " of CPU time has no samples; threads that end before their first "
-                           "sample are the usual cause, and a higher SIDEBAND_HZ catches more"));
-  }
-  if (percent(-gap, merged.visible_cpu) > 10 && -gap / 20 > Nanos{merged.profile.period}) {
-    found.push_back(concat("the samples stand for ", format_time(-gap),
-                           " more than getrusage counts; time that a hypervisor takes from a "
-                           "running thread is the usual cause"));
-  }
-  if (health.samples != 0 && health.samples < 100) {
-    found.emplace_back("so few samples give only rough shares; run longer or raise SIDEBAND_HZ");
-  }
   const ReadTotals& read = merged.read;
   if (read.missing_batches != 0) {
     found.push_back(concat(counted(read.missing_batches, "batch is", "batches are"),

@@ -1,5 +1,6 @@
 #include "views/findings.hpp"
 #include "views/json.hpp"
+#include "views/kinds.hpp"
 #include "views/report_views.hpp"
 
 namespace sideband::tool {
@@ -11,21 +12,11 @@ Json counts_json(const std::vector<ReasonCount>& counts) {
   return object;
 }
 
-const char* kind_name(CodeKind kind) {
-  if (kind == CodeKind::bpf) return "bpf";
-  return kind == CodeKind::kernel ? "kernel" : "user";
-}
-
-Json function_json(const FunctionRow& row) {
-  return {{"name", row.name},
-          {"module", row.module},
-          {"kind", kind_name(row.kind)},
-          {"self", amount_json(row.self)},
-          {"total", amount_json(row.total)}};
-}
-
-Json own_code_json(const FunctionRow& row) {
-  return {{"name", row.name}, {"module", row.module}, {"charged", amount_json(row.charged)}};
+Json frame_json(const NamedFrame& frame) {
+  return {{"name", frame.name},
+          {"module", frame.module},
+          {"kind", kind_name(frame.kind)},
+          {"inlined", frame.inlined}};
 }
 
 Json program_json(const MergedProgram* program) {
@@ -82,36 +73,118 @@ Json health_json(const Merged& merged) {
           {"warnings", findings(merged)}};
 }
 
-template <class Rows, class Convert>
-Json rows_json(const Rows& rows, std::optional<std::size_t> most, Convert convert) {
-  Json array = Json::array();
-  for (const auto& row : rows) {
-    if (array.size() == most) break;
-    array.push_back(convert(row));
+/// The parts whose amounts are named after the kind of batch.
+class JsonReport {
+ public:
+  JsonReport(BatchKind kind, std::optional<std::size_t> rows) : kind_{kind}, rows_{rows} {}
+
+  template <class Row>
+  [[nodiscard]] Json table(const std::vector<Row>& rows) const {
+    return rows_json(rows, rows_, [this](const Row& row) { return this->of(row); });
   }
-  return array;
-}
+
+  [[nodiscard]] Json of(const Amount& amount) const { return amount_json(amount, kind_); }
+
+  [[nodiscard]] Json of(const Parts& parts) const {
+    if (kind_ == BatchKind::probe) return {{"total", of(parts.total)}};
+    if (kind_ == BatchKind::off_cpu) {
+      return {{"total", of(parts.total)},
+              {"blocked", of(parts.blocked)},
+              {"preempted", of(parts.preempted)}};
+    }
+    return {{"total", of(parts.total)},
+            {"user", of(parts.user)},
+            {"kernel", of(parts.kernel)},
+            {"bpf", of(parts.bpf)}};
+  }
+
+  [[nodiscard]] Json of(const FunctionRow& row) const {
+    Json object = frame_json(row);
+    object.update({{"self", of(row.self)}, {"total", of(row.total)}});
+    return object;
+  }
+
+  [[nodiscard]] Json of(const SourceRow& row) const {
+    return {{"function", row.function},
+            {"file", row.file},
+            {"line", row.line},
+            {"self", of(row.self)},
+            {"charged", of(row.charged)}};
+  }
+
+  [[nodiscard]] Json of(const CallRow& row) const {
+    Json object = frame_json(row.function);
+    object["total"] = of(row.total);
+    return object;
+  }
+
+  [[nodiscard]] Json of(const Calls& calls) const {
+    Json object = of(FunctionRow{calls.function, calls.self, calls.total, {}});
+    object["callers"] = table(calls.callers);
+    object["callees"] = table(calls.callees);
+    return object;
+  }
+
+  [[nodiscard]] Json own_code(const std::vector<FunctionRow>& rows) const {
+    return rows_json(rows, rows_, [this](const FunctionRow& row) -> Json {
+      return {{"name", row.name},
+              {"module", row.module},
+              {"inlined", row.inlined},
+              {"charged", of(row.charged)}};
+    });
+  }
+
+  [[nodiscard]] Json groups(const GroupTable& groups) const {
+    Json rows = Json::array();
+    for (const GroupRow& row : groups.rows) {
+      if (row.value && rows.size() == rows_) continue;
+      rows.push_back({{"value", row.value ? Json(*row.value) : Json{}},
+                      {"percent", percent(row.parts.total.cpu, groups.whole.cpu)}});
+      rows.back().update(of(row.parts));
+    }
+    return {{"by", groups.grouping.title}, {"rows", rows}};
+  }
+
+ private:
+  BatchKind kind_;
+  std::optional<std::size_t> rows_;
+};
 
 }  // namespace
 
-std::string report_json(const Merged& merged, const Summary& summary,
+std::string report_json(const Merged& merged, const Report& report,
                         std::optional<std::size_t> rows) {
-  const Json report{{"processes", rows_json(merged.processes, std::nullopt, process_json)},
-                    {"start_unix_ns", merged.profile.time.count()},
-                    {"duration_ns", merged.profile.duration.count()},
-                    {"batches", merged.batches},
-                    {"cpu",
-                     {{"total", amount_json(summary.service)},
-                      {"user", amount_json(summary.user)},
-                      {"kernel", amount_json(summary.kernel)},
-                      {"bpf", amount_json(summary.bpf)},
-                      {"truncated", amount_json(summary.truncated)}}},
-                    {"functions", rows_json(summary.functions, rows, function_json)},
-                    {"own_code", rows_json(summary.own_code, rows, own_code_json)},
-                    {"bpf_programs", rows_json(summary.programs, rows, program_json)},
-                    {"bpf_lines", rows_json(summary.lines, rows, line_json)},
-                    {"health", health_json(merged)}};
-  return dump(report);
+  const JsonReport json{merged.kind, rows};
+  const Summary& summary = report.summary;
+  const bool of_service = summary.subject == Subject::service;
+  Json service = json.of(of_service ? summary.parts : Parts{});
+  service["truncated"] = json.of(of_service ? summary.truncated : Amount{});
+  const auto all = std::nullopt;
+  Json result{{"processes", rows_json(merged.processes, all, process_json)},
+              {"start_unix_ns", merged.profile.time.count()},
+              {"duration_ns", merged.profile.duration.count()},
+              {"batches", merged.batches},
+              {"type", type_name(merged.kind)},
+              {"other_types", rows_json(merged.other_kinds, all, type_name)},
+              {"label_keys", merged.label_keys},
+              {std::string{type_name(merged.kind)}, service},
+              {"host", json.of(summary.host)}};
+  if (merged.excerpt) {
+    result["selection"] = {{"flags", merged.excerpt->flags},
+                           {"whole", json.of(merged.excerpt->whole_service)},
+                           {"whole_host", json.of(merged.excerpt->whole_host)}};
+  }
+  for (const GroupTable& groups : report.groups) result["groups"].push_back(json.groups(groups));
+  if (!report.calls.empty()) result["calls"] = json.table(report.calls);
+  result["functions"] = json.table(summary.functions);
+  result["own_code"] = json.own_code(summary.own_code);
+  result["lines"] = json.table(summary.source_lines);
+  if (merged.kind == BatchKind::cpu) {
+    result["bpf_programs"] = rows_json(summary.programs, rows, program_json);
+    result["bpf_lines"] = rows_json(summary.lines, rows, line_json);
+  }
+  result["health"] = health_json(merged);
+  return dump(result);
 }
 
 }  // namespace sideband::tool

@@ -1,9 +1,11 @@
 #include <algorithm>
-#include <set>
+#include <array>
 #include <span>
 
 #include "views/findings.hpp"
-#include "views/numbers.hpp"
+#include "views/headings.hpp"
+#include "views/kinds.hpp"
+#include "views/names.hpp"
 #include "views/report_views.hpp"
 #include "views/table.hpp"
 
@@ -12,26 +14,26 @@ namespace {
 
 using Fit = Table::Fit;
 
-std::string list_names(const std::set<std::string>& names, std::string_view plural) {
-  constexpr std::size_t kMostListed = 4;
-  if (names.size() > kMostListed) return concat(std::to_string(names.size()), " ", plural);
-  std::string list;
-  for (const std::string& name : names) list += concat(list.empty() ? "" : ", ", name);
-  return list;
-}
-
 class TextReport {
  public:
-  TextReport(const Merged& merged, const Summary& summary, std::optional<std::size_t> rows,
-             std::size_t width)
-      : merged_{merged}, summary_{summary}, rows_{rows}, width_{width} {}
+  TextReport(const Merged& merged, const Report& report, const TextLayout& layout)
+      : merged_{merged},
+        summary_{report.summary},
+        report_{report},
+        layout_{layout},
+        names_{layout.fit(Fit::function)} {}
 
   std::string render() && {
     add_heading();
+    for (const GroupTable& groups : report_.groups) add_groups(groups);
+    add_calls();
     add_functions();
     add_own_code();
-    add_programs();
-    add_lines();
+    add_source_lines();
+    if (merged_.kind == BatchKind::cpu) {
+      add_programs();
+      add_lines();
+    }
     add_health();
     return std::move(text_);
   }
@@ -41,24 +43,30 @@ class TextReport {
   static constexpr std::size_t kShortTable = 5;
 
   void add_line(std::string_view line, std::string_view indent = "") {
-    text_ += wrap(line, indent, width_);
+    text_ += wrap(line, indent, layout_.width);
   }
 
   template <class Row>
   [[nodiscard]] std::span<const Row> top(const std::vector<Row>& rows, std::size_t usual) const {
-    return {rows.data(), std::min(rows.size(), rows_.value_or(usual))};
+    return {rows.data(), std::min(rows.size(), layout_.rows.value_or(usual))};
   }
 
   void add_table(std::string_view title, std::size_t shown, std::size_t all, const Table& table) {
     text_ += '\n';
-    add_line(shown < all
-                 ? concat(title, " (", std::to_string(shown), " of ", std::to_string(all), ")")
-                 : title);
-    text_ += table.render(width_);
+    add_line(table_title(title, shown, all));
+    text_ += table.render(layout_.width);
   }
 
   [[nodiscard]] std::string share(const Amount& amount) const {
-    return format_percent(percent(amount.cpu, summary_.service.cpu));
+    return format_percent(percent(amount.cpu, summary_.parts.total.cpu));
+  }
+
+  [[nodiscard]] std::string weight(const Amount& amount) const {
+    return format_weight(merged_.kind, amount.cpu);
+  }
+
+  static std::string place_of(const NamedFrame& frame) {
+    return concat(frame.module, frame.inlined ? ", inlined" : "");
   }
 
   [[nodiscard]] std::string of_a_core(const Amount& amount) const {
@@ -66,55 +74,103 @@ class TextReport {
   }
 
   void add_heading() {
-    std::set<std::string> services;
-    std::set<std::string> hosts;
-    for (const ProcessName& process : merged_.processes) {
-      services.insert(process.service);
-      hosts.insert(process.hostname);
+    add_line(describe_recording(merged_));
+    if (merged_.excerpt) add_line(describe_excerpt(merged_, summary_));
+    add_line(describe_total(merged_, summary_));
+    const std::string choices = describe_choices(merged_);
+    if (!choices.empty()) add_line(choices);
+  }
+
+  void add_groups(const GroupTable& groups) {
+    std::vector<std::pair<const char*, Amount Parts::*>> parts;
+    if (merged_.kind == BatchKind::cpu)
+      parts = {{"user", &Parts::user}, {"kernel", &Parts::kernel}, {"BPF", &Parts::bpf}};
+    if (merged_.kind == BatchKind::off_cpu)
+      parts = {{"blocked", &Parts::blocked}, {"preempted", &Parts::preempted}};
+    std::vector<Table::Column> columns{{"share", Fit::number},
+                                       {weight_title(merged_.kind), Fit::number}};
+    for (const auto& [title, part] : parts) columns.push_back({title, Fit::number});
+    columns.push_back({printable(groups.grouping.title), layout_.fit(Fit::text)});
+    Table table{columns};
+    std::size_t shown = 0;
+    for (const GroupRow& row : groups.rows) {
+      // The samples without a value are shown however many rows there are.
+      if (row.value && shown >= layout_.rows.value_or(kLongTable)) continue;
+      std::vector<std::string> cells{format_percent(percent(row.parts.total.cpu, groups.whole.cpu)),
+                                     weight(row.parts.total)};
+      for (const auto& [title, part] : parts) cells.push_back(weight(row.parts.*part));
+      cells.push_back(row.value.value_or("(none)"));
+      table.add(cells);
+      ++shown;
     }
-    const std::size_t count = merged_.processes.size();
-    const std::string who = count == 1
-                                ? concat("pid ", std::to_string(merged_.processes.begin()->pid))
-                                : counted(count, "process", "processes");
-    add_line(concat(list_names(services, "services"), " (", who, ") on ",
-                    list_names(hosts, "hosts"), ": ", format_time(merged_.profile.duration),
-                    " from ", format_utc(merged_.profile.time)));
-    if (summary_.service.samples == 0) {
-      return add_line("No samples of the service: it was idle, or ran too briefly.");
+    add_table(concat("By ", groups.grouping.title), shown, groups.rows.size(), table);
+  }
+
+  void add_calls() {
+    constexpr std::size_t kFunctions = 3;
+    const auto shown = top(report_.calls, kFunctions);
+    for (const Calls& calls : shown) {
+      Table table{{{"", Fit::text},
+                   {"share", Fit::number},
+                   {weight_title(merged_.kind), Fit::number},
+                   {"function", names_},
+                   {"in", Fit::text}}};
+      const auto add = [&](const char* role, const NamedFrame& frame, const Amount& amount) {
+        table.add({role, share(amount), weight(amount), frame.name, place_of(frame)});
+      };
+      const auto callers = top(calls.callers, kShortTable);
+      const auto callees = top(calls.callees, kShortTable);
+      for (const CallRow& row : callers) add("caller", row.function, row.total);
+      add("total", calls.function, calls.total);
+      add("self", calls.function, calls.self);
+      for (const CallRow& row : callees) add("callee", row.function, row.total);
+      const std::string& name = calls.function.name;
+      add_table(concat("Callers and callees of ", layout_.full_names ? name : brief_name(name)),
+                callers.size() + callees.size(), calls.callers.size() + calls.callees.size(), table);
     }
-    const char* const without_kernel = merged_.health.sampler == "timer"
-                                           ? "time in the kernel counts as its caller's"
-                                           : "user code only";
-    const std::string parts = merged_.all_kernel_sampled || summary_.kernel.samples != 0
-                                  ? concat(share(summary_.user), " user, ", share(summary_.kernel),
-                                           " kernel, ", share(summary_.bpf), " BPF")
-                                  : without_kernel;
-    add_line(concat("CPU time ", format_time(summary_.service.cpu), ", ",
-                    of_a_core(summary_.service), " of a core: ", parts));
+    if (shown.size() == report_.calls.size()) return;
+    add_line(concat(counted(report_.calls.size() - shown.size(), "more function matches",
+                            "more functions match"), "; -n 0 shows all"));
   }
 
   void add_functions() {
+    constexpr std::array<std::string_view, 3> kTitles{
+        "Hottest functions", "Functions that wait longest", "Functions with the most hits"};
     if (summary_.functions.empty()) return;
-    Table table{{{"self", Fit::number},
-                 {"total", Fit::number},
-                 {"function", Fit::function},
-                 {"in", Fit::text}}};
+    Table table{
+        {{"self", Fit::number}, {"total", Fit::number}, {"function", names_}, {"in", Fit::text}}};
     const auto rows = top(summary_.functions, kLongTable);
     for (const FunctionRow& row : rows) {
-      table.add({share(row.self), share(row.total), row.name, row.module});
+      table.add({share(row.self), share(row.total), row.name, place_of(row)});
     }
-    add_table("Hottest functions", rows.size(), summary_.functions.size(), table);
+    add_table(kTitles.at(raw(merged_.kind)), rows.size(), summary_.functions.size(), table);
   }
 
   void add_own_code() {
+    constexpr std::array<std::string_view, 3> kCaused{"library, kernel and BPF time", "waiting",
+                                                      "hits"};
     if (summary_.own_code.empty()) return;
-    Table table{{{"share", Fit::number}, {"time", Fit::number}, {"function", Fit::function}}};
+    Table table{
+        {{"share", Fit::number}, {weight_title(merged_.kind), Fit::number}, {"function", names_}}};
     const auto rows = top(summary_.own_code, kShortTable);
-    for (const FunctionRow& row : rows) {
-      table.add({share(row.charged), format_time(row.charged.cpu), row.name});
+    for (const FunctionRow& row : rows) table.add({share(row.charged), weight(row.charged), row.name});
+    add_table(concat("Your code, with the ", kCaused.at(raw(merged_.kind)), " that it causes"),
+              rows.size(), summary_.own_code.size(), table);
+  }
+
+  void add_source_lines() {
+    if (summary_.source_lines.empty()) return;
+    Table table{{{"share", Fit::number},
+                 {"self", Fit::number},
+                 {"line", layout_.fit(Fit::text)},
+                 {"function", names_}}};
+    const auto rows = top(summary_.source_lines, kShortTable);
+    for (const SourceRow& row : rows) {
+      table.add({share(row.charged), share(row.self), line_label(row.file, row.line), row.function});
     }
-    add_table("Your code, with the library, kernel and BPF time that it causes", rows.size(),
-              summary_.own_code.size(), table);
+    add_table(concat(merged_.kind == BatchKind::cpu ? "Hottest source lines" : "Source lines",
+                     ", with callees that have no lines"),
+              rows.size(), summary_.source_lines.size(), table);
   }
 
   void add_programs() {
@@ -128,7 +184,7 @@ class TextReport {
     const bool counting = merged_.health.bpf_counters;
     std::vector<Table::Column> columns{{"time", Fit::number},       {"of a core", Fit::number},
                                        {"in service", Fit::number}, {"id", Fit::number},
-                                       {"type", Fit::text},         {"program", Fit::text}};
+                                       {"type", Fit::text},         {"program", layout_.fit(Fit::text)}};
     if (counting)
       columns.insert(columns.begin() + 2, {{"counted", Fit::number}, {"runs", Fit::number}});
     Table table{columns};
@@ -156,7 +212,7 @@ class TextReport {
     Table table{{{"time", Fit::number},
                  {"of program", Fit::number},
                  {"id", Fit::number},
-                 {"function", Fit::text},
+                 {"function", layout_.fit(Fit::text)},
                  {"line", Fit::text},
                  {has_text ? "source" : "", Fit::text}}};
     for (const LineRow& row : rows) {
@@ -170,43 +226,23 @@ class TextReport {
   }
 
   void add_health() {
-    const Health& health = merged_.health;
-    const Nanos process =
-        Nanos{saturating_sum(health.process_user_cpu.count(), health.process_system_cpu.count())};
-    text_ += "\nHealth\n";
-    std::string sampling =
-        concat(counted(health.samples, "sample", "samples"), " by ", health.sampler, " at ",
-               fixed(health.rate_achieved, 0), " Hz (asked ", std::to_string(health.rate_asked),
-               "), ", std::to_string(total(health.samples_lost)), " lost");
-    if (summary_.service.samples != 0) {
-      // Rounded down, so that 100% means all.
-      const double whole = 100 - percent(summary_.truncated.cpu, summary_.service.cpu);
-      sampling +=
-          concat(", ", format_percent(static_cast<int>(whole * 10) / 10.0), " of stacks whole");
-    }
-    add_line(sampling, "  ");
-    add_line(concat("They cover ", fixed(percent(health.sampled_cpu, process), 0), "% of the ",
-                    format_time(process), " of CPU time by getrusage; the agent used ",
-                    format_time(health.agent_cpu), " of that"),
-             "  ");
-    if (!merged_.any_host_sampled && !health.host_sampler.empty()) {
-      add_line(concat("The host's other BPF programs are sampled by ", health.host_sampler), "  ");
-    }
+    text_ += merged_.excerpt ? "\nHealth, of the whole batches that were selected from\n" : "\nHealth\n";
+    for (const std::string& line : describe_health(merged_, summary_)) add_line(line, "  ");
     for (const std::string& finding : findings(merged_)) add_line(finding, "  ! ");
   }
 
   const Merged& merged_;
   const Summary& summary_;
-  std::optional<std::size_t> rows_;
-  std::size_t width_;
+  const Report& report_;
+  TextLayout layout_;
+  Fit names_;
   std::string text_;
 };
 
 }  // namespace
 
-std::string report_text(const Merged& merged, const Summary& summary,
-                        std::optional<std::size_t> rows, std::size_t width) {
-  return TextReport{merged, summary, rows, width}.render();
+std::string report_text(const Merged& merged, const Report& report, const TextLayout& layout) {
+  return TextReport{merged, report, layout}.render();
 }
 
 }  // namespace sideband::tool

@@ -3,17 +3,27 @@
 #include <cstddef>
 #include <optional>
 #include <string>
+#include <vector>
 
+#include "views/calls.hpp"
+#include "views/grouping.hpp"
 #include "views/summary.hpp"
+#include "views/table.hpp"
 
 namespace sideband::tool {
 
-/// Without `rows`, the tables are as long as fits one screen.
-std::string report_text(const Merged& merged, const Summary& summary,
-                        std::optional<std::size_t> rows, std::size_t width);
+/// All that a report shows. It refers to the `Merged` that it was made from.
+struct Report {
+  Summary summary;
+  std::vector<GroupTable> groups;
+  std::vector<Calls> calls;
+};
+
+/// Without a number of rows, the tables are as long as fits one screen.
+std::string report_text(const Merged& merged, const Report& report, const TextLayout& layout);
 
 /// Without `rows`, the tables are whole.
-std::string report_json(const Merged& merged, const Summary& summary,
+std::string report_json(const Merged& merged, const Report& report,
                         std::optional<std::size_t> rows);
 
 }  // namespace sideband::tool

@@ -1,17 +1,53 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "reading/merge.hpp"
+#include "reading/samples.hpp"
+#include "views/frames.hpp"
 
 namespace sideband::tool {
 
-struct FunctionRow {
-  std::string name;
-  std::string module;
-  CodeKind kind = CodeKind::user;
+/// Whose samples the tables of functions are about.
+enum class Subject : std::uint8_t { service, host };
+
+inline Subject subject_of(const Profile& profile, const Sample& sample) {
+  return is_of_host(profile, sample) ? Subject::host : Subject::service;
+}
+
+/// The service, unless the user asks for the host alone.
+inline Subject subject_of(const Selection& selection) {
+  const std::vector<std::string> scopes = selection.patterns(Filter::Field::scope);
+  return scopes.size() == 1 && scopes.front() == key::kHost ? Subject::host : Subject::service;
+}
+
+/// A sum that recursion does not inflate.
+struct OncePerSample {
+  Amount sum;
+  std::size_t last_sample = SIZE_MAX;
+
+  void add(std::size_t sample, const Amount& amount) noexcept {
+    if (std::exchange(last_sample, sample) != sample) sum += amount;
+  }
+};
+
+/// An amount, by where it was spent. Helpers count as BPF.
+struct Parts {
+  Amount total;
+  Amount user;
+  Amount kernel;
+  Amount bpf;
+  Amount blocked;  ///< Off-CPU only, as is `preempted`.
+  Amount preempted;
+
+  void add(const Merged& merged, const Sample& sample);
+};
+
+struct FunctionRow : NamedFrame {
   Amount self;
   Amount total;    ///< With all that it calls.
   Amount charged;  ///< For the service's own code: with the libraries and kernel that it calls.
@@ -26,22 +62,38 @@ struct LineRow {
   Amount total;  ///< With the helpers that it calls.
 };
 
+/// A line of native code.
+struct SourceRow {
+  std::string function;
+  std::string file;
+  std::int64_t line = 0;
+  Amount self;
+  Amount charged;  ///< With what it calls, as far as that has no lines.
+};
+
 /// The tables of a report, hottest first. It refers to the `Merged` that it was made from.
 struct Summary {
-  /// The service's own CPU time, and its parts. Helpers count as BPF.
   Amount service;
-  Amount user;
-  Amount kernel;
-  Amount bpf;
-  Amount truncated;
+  Amount host;
+  Subject subject = Subject::service;
+  Parts parts;       ///< The subject's.
+  Amount truncated;  ///< Also the waits that have no stack.
 
   std::vector<FunctionRow> functions;          ///< By self time.
   std::vector<FunctionRow> own_code;           ///< By charged time.
   std::vector<const MergedProgram*> programs;  ///< Those that cost anything.
   std::vector<LineRow> lines;
+  std::vector<SourceRow> source_lines;  ///< By charged time.
 };
 
-Summary summarize(const Merged& merged);
+Summary summarize(const Merged& merged, Subject subject = Subject::service);
+
+/// Heaviest first; equal rows keep their order.
+template <class Row, class Weight>
+void sort_rows(std::vector<Row>& rows, Weight weight) {
+  std::stable_sort(rows.begin(), rows.end(),
+                   [&](const Row& left, const Row& right) { return weight(left) > weight(right); });
+}
 
 /// `FILE:LINE`, with `?` for code that the compiler gave no line.
 inline std::string line_label(std::string_view file, std::int64_t line) {

@@ -56,7 +56,8 @@ std::vector<std::size_t> Table::column_widths(std::size_t width) const {
        used > width; --used) {
     std::size_t* widest = nullptr;
     for (std::size_t at = 0; at < widths.size(); ++at) {
-      const bool can_shrink = columns_[at].fit != Fit::number && widths[at] > kNarrowest;
+      const Fit how = columns_[at].fit;
+      const bool can_shrink = how != Fit::number && how != Fit::whole && widths[at] > kNarrowest;
       if (can_shrink && (widest == nullptr || widths[at] > *widest)) widest = &widths[at];
     }
     if (widest == nullptr) break;
@@ -85,6 +86,11 @@ std::string Table::render(std::size_t width) const {
     text.erase(text.find_last_not_of(' ') + 1).push_back('\n');
   }
   return text;
+}
+
+std::string table_title(std::string_view title, std::size_t shown, std::size_t all) {
+  if (shown >= all) return std::string{title};
+  return concat(title, " (", std::to_string(shown), " of ", std::to_string(all), ")");
 }
 
 std::string wrap(std::string_view text, std::string_view indent, std::size_t width) {

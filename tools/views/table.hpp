@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -15,6 +16,7 @@ class Table {
     number,    ///< Right-aligned, and never cut.
     text,      ///< Cut at its end if the table is too wide.
     function,  ///< Likewise, but a long one first loses its parameters and template arguments.
+    whole,     ///< Left-aligned, and never cut.
   };
 
   struct Column {
@@ -34,6 +36,21 @@ class Table {
   std::vector<Column> columns_;
   std::vector<std::vector<std::string>> rows_;
 };
+
+/// What the user wants of a command's tables.
+struct TextLayout {
+  std::optional<std::size_t> rows;
+  std::size_t width = 0;
+  bool full_names = false;
+
+  /// `usual`, unless names are to stay whole.
+  [[nodiscard]] Table::Fit fit(Table::Fit usual) const noexcept {
+    return full_names ? Table::Fit::whole : usual;
+  }
+};
+
+/// "TITLE (SHOWN of ALL)", or the title alone if all are shown.
+std::string table_title(std::string_view title, std::size_t shown, std::size_t all);
 
 /// `text` broken at spaces into lines that start with `indent`.
 std::string wrap(std::string_view text, std::string_view indent, std::size_t width);

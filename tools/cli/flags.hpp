@@ -1,0 +1,82 @@
+#pragma once
+
+#include <CLI/CLI.hpp>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "commands/commands.hpp"
+#include "sideband/base/values.hpp"
+#include "views/kinds.hpp"
+
+// Flags that several commands have. CLI11 is slow to compile, so only main.cpp includes the headers
+// that use it.
+
+namespace sideband::tool {
+
+inline void add_paths(CLI::App& command, std::vector<std::string>& paths) {
+  command.add_option("PATH", paths, "Recordings, or folders to search for them")
+      ->type_name("")
+      ->required();
+}
+
+inline void add_setting(CLI::App& command, Variables& variables, const char* flags, const char* type,
+                 const std::string& variable, const char* help) {
+  const auto store = [&variables, variable](const std::string& value) {
+    variables[variable] = value;
+  };
+  command.add_option_function<std::string>(flags, store, help)->type_name(type);
+}
+
+inline void add_duration(CLI::App& command, const std::string& flag, Nanos& field, Nanos least,
+                  const char* help) {
+  const auto store = [&field, flag, least](const std::string& value) {
+    const auto time = parse_duration(unquote(value));
+    if (!time || *time > std::chrono::hours{1} || *time < least) {
+      throw CLI::ValidationError{
+          flag, concat(value, " is not a duration from ", format_time(least), " to 1 h")};
+    }
+    field = *time;
+  };
+  command.add_option_function<std::string>(flag, store, help)->type_name("TIME");
+}
+
+inline void add_rows(CLI::App& command, std::optional<std::size_t>& rows) {
+  const auto store = [&rows](const std::string& value) {
+    rows = parse_unsigned(value);
+    if (!rows) throw CLI::ValidationError{"--top", concat(value, " is not a whole number")};
+    if (rows == 0U) rows = SIZE_MAX;
+  };
+  command.add_option_function<std::string>("-n,--top", store, "Rows in each table; 0 for all")
+      ->type_name("N");
+}
+
+inline void add_type(CLI::App& command, BatchKind& type) {
+  const auto store = [&type](const std::string& value) {
+    for (const BatchKind kind : {BatchKind::cpu, BatchKind::off_cpu, BatchKind::probe}) {
+      if (type_name(kind) == value) type = kind;
+    }
+  };
+  command.add_option_function<std::string>("--type", store, "Which samples [cpu]")
+      ->transform(CLI::IsMember({"cpu", "off_cpu", "probe"}, CLI::ignore_case));
+}
+
+/// A flag that takes one value each time, and passes each to `store`. A list option of CLI11
+/// would take `[unknown]` apart.
+inline CLI::Option* add_repeatable(CLI::App& command, const std::string& flag, const char* type,
+                                   const std::function<void(const std::string&)>& store,
+                                   const char* help) {
+  const auto callback = [flag, store](const CLI::results_t& values) {
+    for (const std::string& value : values) {
+      // An unset shell variable must not select everything.
+      if (value.empty()) throw CLI::ValidationError{flag, "it is empty"};
+      store(value);
+    }
+    return true;
+  };
+  return command.add_option(flag, CLI::callback_t{callback}, help)
+      ->type_name(type)
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+}
+
+}  // namespace sideband::tool

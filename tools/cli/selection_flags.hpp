@@ -1,0 +1,79 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cli/flags.hpp"
+#include "selecting/selection.hpp"
+
+namespace sideband::tool {
+
+inline Moment moment_argument(const std::string& flag, const std::string& value) {
+  const auto moment = parse_moment(value);
+  if (moment) return *moment;
+  throw CLI::ValidationError{
+      flag, concat(value, " is not a time such as 2025-01-31T14:05:00Z, 1738332300, 10s or -5m")};
+}
+
+/// `FROM..TO`, of which either may be left out.
+inline void add_time_range(CLI::App& command, const std::string& flag,
+                           std::optional<Selection>& times, const char* help) {
+  const auto store = [&times, flag](const std::string& value) {
+    const std::size_t dots = value.find("..");
+    if (dots == std::string::npos)
+      throw CLI::ValidationError{flag, concat(value, " is not a range such as 10s..20s or -5m..")};
+    times.emplace();
+    if (dots != 0) times->from = moment_argument(flag, value.substr(0, dots));
+    if (dots + 2 != value.size()) times->to = moment_argument(flag, value.substr(dots + 2));
+  };
+  command.add_option_function<std::string>(flag, store, help)->type_name("FROM..TO");
+}
+
+inline Filter filter_argument(Filter::Field field, const std::string& value) {
+  if (field == Filter::Field::pid) {
+    const auto pid = parse_unsigned(trim(value));
+    if (!pid) throw CLI::ValidationError{"--pid", concat(value, " is not a whole number")};
+    return {field, std::to_string(*pid)};
+  }
+  if (field != Filter::Field::label) return {field, value};
+  const std::size_t sign = value.find('=');
+  if (sign == 0) throw CLI::ValidationError{"--label", concat(value, " has no key")};
+  return {field, sign == std::string::npos ? "*" : value.substr(sign + 1), value.substr(0, sign)};
+}
+
+/// The flags of every command that reads recordings. `path` is given where that is optional.
+inline void add_selection(CLI::App& command, Selection& selection, CLI::Option* path = nullptr) {
+  using Field = Filter::Field;
+  const auto time = [&](const std::string& flag, std::optional<Moment>& moment, const char* help) {
+    const auto store = [&moment, flag](const std::string& value) {
+      moment = moment_argument(flag, value);
+    };
+    return command.add_option_function<std::string>(flag, store, help)->type_name("TIME");
+  };
+  const auto filter = [&](const char* flag, const char* type, Field field, const char* help) {
+    const auto store = [&selection, field](const std::string& value) {
+      selection.filters.push_back(filter_argument(field, value));
+    };
+    return add_repeatable(command, flag, type, store, help);
+  };
+  const std::vector<CLI::Option*> options{
+      time("--from", selection.from,
+           "A date and time, Unix seconds, 10s after the start or -5m before the end"),
+      time("--to", selection.to, "Likewise"),
+      filter("--service", "NAME", Field::service, "Only this service; may be a glob"),
+      filter("--pid", "PID", Field::pid, "Only this process"),
+      filter("--thread", "NAME", Field::thread, "Only threads with this name, glob or id"),
+      filter("--label", "KEY=VALUE", Field::label,
+             "Only samples with this label; VALUE may be a glob, or left out"),
+      filter("--scope", "TEXT", Field::scope, "Only the service's samples, or other processes'")
+          ->transform(CLI::IsMember({"self", "host"}, CLI::ignore_case)),
+      filter("--function", "PATTERN", Field::function,
+             "Only stacks with a function whose name contains this, or matches this glob")};
+  for (CLI::Option* option : options) {
+    option->group("Selecting");
+    if (path != nullptr) option->needs(path);
+  }
+}
+
+}  // namespace sideband::tool

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "console.hpp"
+
+// The command line as plain data, and what is made from it.
+
+namespace sideband::tool {
+
+struct ArgumentUsage {
+  std::vector<std::string> flags;  ///< With their dashes; none for a positional argument.
+  std::string value;               ///< Its name; empty for a flag that takes none.
+  std::vector<std::string> choices;
+  std::string help;
+  std::string group;  ///< Empty for a command's own arguments.
+  bool required = false;
+  bool repeats = false;
+};
+
+struct CommandUsage {
+  std::string name;
+  std::string help;
+  std::string footer;
+  std::vector<ArgumentUsage> arguments;
+};
+
+struct Usage {
+  std::string help;
+  std::vector<CommandUsage> commands;
+};
+
+std::string bash_completion(const Usage& usage);
+std::string zsh_completion(const Usage& usage);
+
+/// In roff, for section 1.
+std::string manual_page(const Usage& usage);
+
+inline std::string joined(const std::vector<std::string>& words, std::string_view separator) {
+  std::string text;
+  for (const std::string& word : words) text += concat(text.empty() ? "" : separator, word);
+  return text;
+}
+
+}  // namespace sideband::tool

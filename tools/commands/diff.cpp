@@ -1,0 +1,63 @@
+#include "commands/commands.hpp"
+#include "diff/diff_views.hpp"
+#include "output_file.hpp"
+#include "page/page.hpp"
+#include "views/headings.hpp"
+
+namespace sideband::tool {
+namespace {
+
+Normalize normalize_named(std::string_view name) {
+  if (name == "time") return Normalize::time;
+  return name == "none" ? Normalize::none : Normalize::share;
+}
+
+Result<Merged> merge_side(std::string_view side, const std::vector<RecordingPath>& files,
+                          const std::optional<Selection>& times, const DiffOptions& options) {
+  const Selection& timed = times ? *times : options.selection;
+  auto merged =
+      merge_selected(files, {timed.from, timed.to, options.selection.filters}, {options.type});
+  if (merged && merged->batches != 0) return merged;
+  return Error{concat(side, ": ", (merged ? lacks_kind(*merged) : merged.error()).message)};
+}
+
+Result<void> write_comparison(const Comparison& comparison, const DiffOptions& options) {
+  if (!options.html.empty()) {
+    auto written = write_output(options.html, diff_page(comparison));
+    if (!written || options.html == "-") return written;
+  }
+  return write_standard_output(
+      options.json ? diff_json(comparison, options.top)
+                   : diff_text(comparison, {options.top, output_width(), options.full_names}));
+}
+
+}  // namespace
+
+ExitStatus run_diff(const DiffOptions& options) {
+  if (options.after.empty() && !(options.before_times && options.after_times)) {
+    return fail({"diff needs two recordings, or one with --before FROM..TO and --after FROM..TO"},
+                ExitStatus::wrong_usage);
+  }
+  const auto earlier = find_recordings({options.before});
+  if (!earlier) return fail(earlier.error());
+  const auto later = options.after.empty() ? earlier : find_recordings({options.after});
+  if (!later) return fail(later.error());
+  if (would_overwrite_recording(options.html, *earlier) ||
+      would_overwrite_recording(options.html, *later)) {
+    return fail({concat("--html ", options.html, " names a recording; choose another file")},
+                ExitStatus::wrong_usage);
+  }
+
+  const auto before = merge_side("before", *earlier, options.before_times, options);
+  if (!before) return fail(before.error());
+  const auto after = merge_side("after", *later, options.after_times, options);
+  if (!after) return fail(after.error());
+  const auto written = write_comparison(
+      compare(*before, *after, normalize_named(options.normalize), subject_of(options.selection)),
+      options);
+  if (!written) return fail(written.error());
+  return before->read.unreadable_files + after->read.unreadable_files == 0 ? ExitStatus::done
+                                                                           : ExitStatus::failed;
+}
+
+}  // namespace sideband::tool

@@ -1,0 +1,147 @@
+
+// The weight over time, and the range that is selected of it.
+
+class TimelineView {
+  constructor(onChange) {
+    this.canvas = byId("timeline");
+    this.onChange = onChange;
+    this.anchor = this.head = null;
+    this.canvas.addEventListener("pointerdown", (event) => {
+      this.canvas.setPointerCapture(event.pointerId);
+      this.select(this.stepAt(event), this.stepAt(event));
+    });
+    this.canvas.addEventListener("pointermove", (event) => {
+      if (this.canvas.hasPointerCapture(event.pointerId)) this.select(this.anchor, this.stepAt(event));
+    });
+    this.canvas.addEventListener("keydown", (event) => this.press(event));
+    byId("all-time").addEventListener("click", () => {
+      this.select(null, null);
+      this.canvas.focus();
+    });
+  }
+
+  /** The first and the last step; null for all. */
+  get range() {
+    if (this.anchor === null) return null;
+    return [Math.min(this.anchor, this.head), Math.max(this.anchor, this.head)];
+  }
+
+  static clamp(step) {
+    return Math.min(Math.max(step, 0), data.timeline.steps - 1);
+  }
+
+  stepAt(event) {
+    return TimelineView.clamp(Math.floor((event.offsetX / this.canvas.clientWidth) * data.timeline.steps));
+  }
+
+  select(anchor, head) {
+    if (anchor === this.anchor && head === this.head) return;
+    this.anchor = anchor;
+    this.head = head;
+    this.draw();
+    this.onChange();
+  }
+
+  press(event) {
+    const last = data.timeline.steps - 1;
+    const target = {
+      ArrowLeft: (this.head ?? last + 1) - 1,
+      ArrowRight: (this.head ?? -1) + 1,
+      PageUp: (this.head ?? last + 1) - 10,
+      PageDown: (this.head ?? -1) + 10,
+      Home: 0,
+      End: last,
+    }[event.key];
+    if (event.key === "Escape") this.select(null, null);
+    if (target === undefined || event.altKey) return;
+    event.preventDefault();
+    const head = TimelineView.clamp(target);
+    this.select(event.shiftKey ? this.anchor ?? head : head, head);
+  }
+
+  /** The bars are the service's, by the kind of code; the host's only if there is nothing else. */
+  sum(labels) {
+    const {sample, step, weight, steps} = data.timeline;
+    const passes = setsWith(labels);
+    const kinds = ["user", "kernel", "bpf"];
+    const root = data.samples.node.some((node) => rootOf[node] === 0) ? 0 : 1;
+    if (!this.kindOf) {
+      // Helpers count as BPF.
+      this.kindOf = new Uint8Array(parentOf.length);
+      parentOf.forEach((parent, node) => {
+        const own = Math.max(kinds.indexOf(frames[frameOf[node]].kind), 0);
+        this.kindOf[node] = this.kindOf[parent] === 2 ? 2 : own;
+      });
+    }
+    this.bars = kinds.map((kind) => ({kind, weights: new Float64Array(steps)}));
+    sample.forEach((at, cell) => {
+      const node = data.samples.node[at];
+      if (rootOf[node] !== root || !passes[data.samples.labelSet[at]]) return;
+      this.bars[this.kindOf[node]].weights[step[cell]] += weight[cell];
+    });
+    this.draw();
+  }
+
+  draw() {
+    const {clientWidth: width, clientHeight: height} = this.canvas;
+    const {steps} = data.timeline;
+    const context = prepareCanvas(this.canvas, width, height);
+    const floor = height - 17;
+    const pitch = width / steps;
+    const [first, last] = this.range ?? [0, steps];
+    const totals = this.bars[0].weights.map((_, step) =>
+      this.bars.reduce((sum, bar) => sum + bar.weights[step], 0));
+    const peak = Math.max(...totals);
+    for (let step = 0; step < steps && peak > 0; ++step) {
+      context.globalAlpha = step >= first && step <= last ? 1 : 0.35;
+      let top = floor;
+      for (const {kind, weights} of this.bars) {
+        const tall = (weights[step] / peak) * (floor - 2);
+        context.fillStyle = hsl(palette()[kind]);
+        context.fillRect(step * pitch, (top -= tall), pitch - (pitch > 3 ? 1 : 0), tall);
+      }
+    }
+    context.globalAlpha = 1;
+    if (this.range) {
+      context.strokeStyle = styleValue("--accent");
+      context.lineWidth = 2;
+      context.strokeRect(first * pitch + 1, 1, (last - first + 1) * pitch - 2, floor - 1);
+    }
+    this.drawTicks(context, width, floor);
+    this.describe(peak);
+  }
+
+  drawTicks(context, width, floor) {
+    const seconds = data.timeline.steps * data.timeline.stepSeconds;
+    const units = [[86400, "d"], [3600, "h"], [60, "min"], [1, "s"], [0.001, "ms"]];
+    const [unit, name] = units.find(([length]) => seconds >= 4 * length);
+    const least = ((seconds / unit) * 80) / width;
+    const power = 10 ** Math.floor(Math.log10(least));
+    const gap = [1, 2, 5, 10].map((factor) => factor * power).find((at) => at >= least);
+    context.fillStyle = styleValue("--faint");
+    context.font = `11px ${styleValue("font-family")}`;
+    for (let tick = 0; tick * unit < seconds * (1 - 40 / width); tick += gap) {
+      const x = Math.round(((tick * unit) / seconds) * width);
+      context.fillRect(x, floor + 2, 1, 5);
+      context.fillText(`${Number(tick.toPrecision(6))} ${name}`, x + 4, floor + 10);
+    }
+  }
+
+  /** A range is given as the flags that select it. */
+  describe(peak) {
+    const {start, stepSeconds} = data.timeline;
+    const rate = peak / stepSeconds;
+    const most = {
+      cpu: `${formatShare(rate, 1e9)} of a core`,
+      off_cpu: `${(rate / 1e9).toFixed(1)} threads waiting`,
+      probe: `${formatWeight(rate)} a second`,
+    }[data.type];
+    const date = (step) => new Date((start + step * stepSeconds) * 1000).toISOString();
+    const {range} = this;
+    byId("all-time").hidden = !range;
+    byId("range").textContent = range ?
+      `${Number(((range[1] - range[0] + 1) * stepSeconds).toFixed(2))} s selected: ` +
+        `--from ${date(range[0])} --to ${date(range[1] + 1)}` :
+      `Drag to select a time. The highest bar is ${most}.`;
+  }
+}

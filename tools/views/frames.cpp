@@ -1,0 +1,76 @@
+#include "views/frames.hpp"
+
+#include "views/kinds.hpp"
+#include "views/names.hpp"
+
+namespace sideband::tool {
+namespace {
+
+std::string module_label(std::string_view path, CodeKind kind) {
+  if (kind == CodeKind::kernel && path.starts_with("[kernel")) return "kernel";
+  if (kind == CodeKind::bpf && path.ends_with(']') &&
+      path.rfind(" id ") != std::string_view::npos) {
+    path.remove_suffix(1);
+    return concat("BPF", path.substr(path.rfind(" id ")));
+  }
+  return std::string{base_name(path)};
+}
+
+/// An inlined function's name may lack its namespace, but its file gives it away.
+bool is_own_code(const Merged& merged, std::string_view path, const std::string& name,
+                 std::string_view source) {
+  const bool system = !path.starts_with('/') || path.starts_with("/usr/lib") ||
+                      path.starts_with("/lib/") || path.starts_with("/lib64/");
+  if (system && (path.empty() || !merged.executables.contains(std::string{path}))) return false;
+  const std::string brief = brief_name(name);
+  return !brief.starts_with("std::") && !brief.starts_with("__gnu_cxx::") && brief != "_start" &&
+         !name.ends_with("@plt") && !base_name(path).starts_with("libsideband-preload") &&
+         !brief.starts_with("sideband::") && !source.starts_with("/usr/include/");
+}
+
+}  // namespace
+
+CodeKind code_kind(const Profile& profile, LocationId id) {
+  const MappingId mapping = profile.at(id).mapping;
+  return mapping == MappingId{} ? CodeKind::user
+                                : profile.extension->mapping_kinds[raw(mapping) - 1];
+}
+
+const std::vector<std::uint32_t>& FrameStacks::of(const Sample& sample) {
+  stack_.clear();
+  for (const LocationId id : sample.locations) {
+    for (const std::uint32_t frame : of_locations_[raw(id) - 1]) stack_.push_back(frame);
+  }
+  return stack_;
+}
+
+FrameStacks FrameTable::add(const Merged& merged) {
+  std::vector<std::vector<std::uint32_t>> of_locations;
+  for (const Location& location : merged.profile.locations) {
+    std::vector<std::uint32_t>& frames = of_locations.emplace_back();
+    for (const Line& line : location.lines) frames.push_back(add_frame(merged, location, line));
+  }
+  return FrameStacks{std::move(of_locations)};
+}
+
+std::uint32_t FrameTable::add_frame(const Merged& merged, const Location& location,
+                                    const Line& line) {
+  const Profile& profile = merged.profile;
+  const std::string& path = profile.at(
+      location.mapping == MappingId{} ? StringId{} : profile.at(location.mapping).file);
+  const Function& function = profile.at(line.function);
+  const std::string& name = profile.at(function.name);
+  const CodeKind kind = code_kind(profile, location.id);
+  const bool by_module = match_ == Match::same_module;
+  const auto [entry, is_new] = indexes_.try_emplace({name, by_module ? path : kind_name(kind)},
+                                                    static_cast<std::uint32_t>(frames_.size()));
+  if (is_new) {
+    frames_.push_back(
+        {name, by_module || kind != CodeKind::bpf ? module_label(path, kind) : "BPF", kind, false,
+         kind == CodeKind::user && is_own_code(merged, path, name, profile.at(function.file))});
+  }
+  if (&line != &location.lines.back()) frames_[entry->second].inlined = true;
+  return entry->second;
+}
+
+}  // namespace sideband::tool

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "reading/merge.hpp"
+
+namespace sideband::tool {
+
+/// A function as tables and graphs show it.
+struct NamedFrame {
+  std::string name;
+  std::string module;
+  CodeKind kind = CodeKind::user;
+  bool inlined = false;   ///< In at least one place.
+  bool own_code = false;  ///< From neither the system's libraries nor the C++ library's templates.
+};
+
+/// The stacks of one profile, as indexes into a `FrameTable`.
+class FrameStacks {
+ public:
+  explicit FrameStacks(std::vector<std::vector<std::uint32_t>> of_locations)
+      : of_locations_{std::move(of_locations)} {}
+
+  /// Leaf first, with inlined functions. Valid until the next call.
+  const std::vector<std::uint32_t>& of(const Sample& sample);
+
+ private:
+  std::vector<std::vector<std::uint32_t>> of_locations_;
+  std::vector<std::uint32_t> stack_;
+};
+
+/// Numbers the functions of one or more profiles.
+class FrameTable {
+ public:
+  /// What makes two functions of one name the same. Files and program ids change between builds.
+  enum class Match : std::uint8_t { same_module, same_kind };
+
+  explicit FrameTable(Match match) noexcept : match_{match} {}
+
+  FrameStacks add(const Merged& merged);
+
+  [[nodiscard]] const std::vector<NamedFrame>& all() const noexcept { return frames_; }
+
+ private:
+  std::uint32_t add_frame(const Merged& merged, const Location& location, const Line& line);
+
+  Match match_;
+  std::vector<NamedFrame> frames_;
+  std::map<std::pair<std::string, std::string>, std::uint32_t> indexes_;
+};
+
+CodeKind code_kind(const Profile& profile, LocationId id);
+
+}  // namespace sideband::tool

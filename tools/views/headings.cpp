@@ -1,0 +1,140 @@
+#include "views/headings.hpp"
+
+#include <array>
+#include <set>
+
+#include "views/kinds.hpp"
+
+namespace sideband::tool {
+namespace {
+
+std::string list_names(const std::set<std::string>& names, std::string_view plural,
+                       std::size_t most_listed = 4) {
+  if (names.size() > most_listed) return concat(std::to_string(names.size()), " ", plural);
+  std::string list;
+  for (const std::string& name : names) list += concat(list.empty() ? "" : ", ", name);
+  return list;
+}
+
+std::string list_other_kinds(const Merged& merged) {
+  std::string list;
+  for (const BatchKind kind : merged.other_kinds) {
+    list += concat(list.empty() ? "" : ", ", "--type ", type_name(kind));
+  }
+  return list;
+}
+
+std::string describe_parts(const Merged& merged, const Parts& parts) {
+  const auto share = [&](const Amount& part) {
+    return format_percent(percent(part.cpu, parts.total.cpu));
+  };
+  if (merged.kind == BatchKind::probe) return "";
+  if (merged.kind == BatchKind::off_cpu)
+    return concat(": ", share(parts.blocked), " blocked, ", share(parts.preempted), " preempted");
+  if (merged.all_kernel_sampled || !parts.kernel.empty()) {
+    return concat(": ", share(parts.user), " user, ", share(parts.kernel), " kernel, ",
+                  share(parts.bpf), " BPF");
+  }
+  return merged.health.sampler == "timer" ? ": time in the kernel counts as its caller's"
+                                          : ": user code only";
+}
+
+}  // namespace
+
+std::string service_names(const Merged& merged) {
+  std::set<std::string> services;
+  for (const ProcessName& process : merged.processes) services.insert(process.service);
+  return list_names(services, "services");
+}
+
+std::string describe_recording(const Merged& merged) {
+  std::set<std::string> hosts;
+  for (const ProcessName& process : merged.processes) hosts.insert(process.hostname);
+  const std::size_t count = merged.processes.size();
+  const std::string who = count == 1
+                              ? concat("pid ", std::to_string(merged.processes.begin()->pid))
+                              : counted(count, "process", "processes");
+  return concat(service_names(merged), " (", who, ") on ", list_names(hosts, "hosts"), ": ",
+                format_time(merged.profile.duration), " from ", format_utc(merged.profile.time));
+}
+
+std::string describe_amount(const Merged& merged, const Amount& amount) {
+  const Nanos duration = merged.profile.duration;
+  const auto count = static_cast<std::uint64_t>(amount.samples);
+  if (merged.kind == BatchKind::probe) {
+    return concat(counted(count, "probe hit", "probe hits"), ", ",
+                  fixed(rate_over(count, duration), 1), " a second");
+  }
+  if (merged.kind == BatchKind::off_cpu) {
+    return concat("Off-CPU time ", format_time(amount.cpu), " in ", counted(count, "wait", "waits"),
+                  ", ", fixed(percent(amount.cpu, duration) / 100, 2), " threads on average");
+  }
+  return concat("CPU time ", format_time(amount.cpu), ", ",
+                format_percent(percent(amount.cpu, duration)), " of a core");
+}
+
+std::string describe_total(const Merged& merged, const Summary& summary) {
+  if (summary.subject == Subject::host)
+    return concat("Other processes: ", describe_amount(merged, summary.host));
+  if (!summary.service.empty())
+    return concat(describe_amount(merged, summary.service), describe_parts(merged, summary.parts));
+  constexpr std::array<const char*, 3> kNothing{
+      "No samples of the service: it was idle, or ran too briefly.",
+      "No thread of the service waited.", "The service hit no probe."};
+  return merged.excerpt ? "No samples of the service are selected." : kNothing.at(raw(merged.kind));
+}
+
+std::string describe_excerpt(const Merged& merged, const Summary& summary) {
+  const bool host = summary.subject == Subject::host;
+  const Nanos whole = (host ? merged.excerpt->whole_host : merged.excerpt->whole_service).cpu;
+  return concat("Selected by ", merged.excerpt->flags, ": ",
+                format_percent(percent(summary.parts.total.cpu, whole)), " of ",
+                host ? "other processes' " : "the recording's ", format_weight(merged.kind, whole),
+                merged.kind == BatchKind::probe ? " " : " of ", measure_name(merged.kind));
+}
+
+std::string describe_choices(const Merged& merged) {
+  std::string text = list_other_kinds(merged);
+  if (!merged.label_keys.empty()) {
+    text += concat(text.empty() ? "" : "; ",
+                   "labels for --by and --label: ", list_names(merged.label_keys, "keys", 12));
+  }
+  return text.empty() ? text : concat("Also recorded: ", text);
+}
+
+std::vector<std::string> describe_health(const Merged& merged, const Summary& summary) {
+  const Health& health = merged.health;
+  const bool cpu = merged.kind == BatchKind::cpu;
+  std::string sampling = counted(health.samples, "sample", "samples");
+  if (cpu) {
+    sampling += concat(" by ", health.sampler, " at ", fixed(health.rate_achieved, 0),
+                       " Hz (asked ", std::to_string(health.rate_asked), ")");
+  }
+  sampling += concat(", ", std::to_string(total(health.samples_lost)), " lost");
+  if (!summary.service.empty() && summary.subject == Subject::service) {
+    // Rounded down, so that 100% means all.
+    const double whole =
+        100 - percent(summary.truncated.cpu, summary.service.cpu);
+    sampling +=
+        concat(", ", format_percent(static_cast<int>(whole * 10) / 10.0), " of stacks whole");
+  }
+  std::vector<std::string> lines{sampling};
+  if (!cpu) return lines;
+  const Nanos process{
+      saturating_sum(health.process_user_cpu.count(), health.process_system_cpu.count())};
+  lines.push_back(concat("They cover ", fixed(percent(health.sampled_cpu, process), 0), "% of the ",
+                         format_time(process), " of CPU time by getrusage; the agent used ",
+                         format_time(health.agent_cpu), " of that"));
+  if (!merged.any_host_sampled && !health.host_sampler.empty()) {
+    lines.push_back(concat("The host's other BPF programs are sampled by ", health.host_sampler));
+  }
+  return lines;
+}
+
+Error lacks_kind(const Merged& merged) {
+  const std::string others = list_other_kinds(merged);
+  return {concat("the recordings have no ", type_name(merged.kind), " samples",
+                 others.empty() ? "" : "; they have ", others)};
+}
+
+}  // namespace sideband::tool

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "views/summary.hpp"
+
+// The sentences that reports, comparisons and pages share.
+
+namespace sideband::tool {
+
+std::string service_names(const Merged& merged);
+
+/// Whose recording it is, and when it was made.
+std::string describe_recording(const Merged& merged);
+
+/// "CPU time 2.00 s, 20.0% of a core", or the like for the other kinds.
+std::string describe_amount(const Merged& merged, const Amount& amount);
+
+/// The total, and its parts.
+std::string describe_total(const Merged& merged, const Summary& summary);
+
+/// What was selected, and how much of the whole that is. `merged` has an excerpt.
+std::string describe_excerpt(const Merged& merged, const Summary& summary);
+
+/// The other kinds of batch, and the labels; empty if there are none.
+std::string describe_choices(const Merged& merged);
+
+/// How the samples were taken. The warnings are `findings`.
+std::vector<std::string> describe_health(const Merged& merged, const Summary& summary);
+
+/// For a recording without batches of the wanted kind.
+Error lacks_kind(const Merged& merged);
+
+}  // namespace sideband::tool

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <array>
+#include <string>
+#include <string_view>
+
+#include "reading/program_list.hpp"
+#include "views/numbers.hpp"
+
+// The words for each kind of batch and of code.
+
+namespace sideband::tool {
+
+/// As `--type` takes it.
+inline std::string_view type_name(BatchKind kind) {
+  return std::array<std::string_view, 3>{"cpu", "off_cpu", "probe"}.at(raw(kind));
+}
+
+inline std::string_view measure_name(BatchKind kind) {
+  return std::array<std::string_view, 3>{"CPU time", "off-CPU time", "probe hits"}.at(raw(kind));
+}
+
+/// The title of a column of `format_weight`.
+inline const char* weight_title(BatchKind kind) {
+  return kind == BatchKind::probe ? "hits" : "time";
+}
+
+inline std::string format_weight(BatchKind kind, Nanos weight) {
+  return kind == BatchKind::probe ? std::to_string(weight.count()) : format_time(weight);
+}
+
+inline const char* kind_name(CodeKind kind) {
+  if (kind == CodeKind::bpf) return "bpf";
+  return kind == CodeKind::kernel ? "kernel" : "user";
+}
+
+}  // namespace sideband::tool
