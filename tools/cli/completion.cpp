@@ -56,10 +56,9 @@ std::string zsh_quoted(std::string_view text) {
 }
 
 std::string zsh_specs(const ArgumentUsage& argument) {
-  const std::string value =
-      argument.value.empty()
-          ? ""
-          : concat(":", zsh_quoted(argument.value), ":", offer_for(argument, kZshOffers));
+  const std::string value = argument.value.empty() ? ""
+                                                   : concat(":", zsh_quoted(argument.value), ":",
+                                                            offer_for(argument, kZshOffers));
   const std::string_view repeats = argument.repeats ? "*" : "";
   if (argument.flags.empty())
     return concat(" \\\n      '", repeats, argument.value == "COMMAND" ? ":" : "", value, "'");

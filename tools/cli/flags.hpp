@@ -20,8 +20,8 @@ inline void add_paths(CLI::App& command, std::vector<std::string>& paths) {
       ->required();
 }
 
-inline void add_setting(CLI::App& command, Variables& variables, const char* flags, const char* type,
-                 const std::string& variable, const char* help) {
+inline void add_setting(CLI::App& command, Variables& variables, const char* flags,
+                        const char* type, const std::string& variable, const char* help) {
   const auto store = [&variables, variable](const std::string& value) {
     variables[variable] = value;
   };
@@ -29,7 +29,7 @@ inline void add_setting(CLI::App& command, Variables& variables, const char* fla
 }
 
 inline void add_duration(CLI::App& command, const std::string& flag, Nanos& field, Nanos least,
-                  const char* help) {
+                         const char* help) {
   const auto store = [&field, flag, least](const std::string& value) {
     const auto time = parse_duration(unquote(value));
     if (!time || *time > std::chrono::hours{1} || *time < least) {

@@ -30,7 +30,9 @@ inline CLI::App* add_export(CLI::App& app, ExportOptions& options) {
   command->add_option("-o,--output", options.output, "The file to write; - for standard output")
       ->type_name("FILE")
       ->required();
-  command->add_option("-f,--format", options.format, "[html for *.html, folded for *.folded and *.txt, else pprof]")
+  command
+      ->add_option("-f,--format", options.format,
+                   "[html for *.html, folded for *.folded and *.txt, else pprof]")
       ->transform(CLI::IsMember({"pprof", "folded", "html"}, CLI::ignore_case));
   add_type(*command, options.type);
   add_selection(*command, options.selection);

@@ -62,7 +62,8 @@ ExitStatus run_annotate(const AnnotateOptions& options) {
   }
   const auto files = find_recordings(options.paths);
   if (!files) return fail(files.error());
-  const auto selected = merge_selected(*files, options.selection, {.listing = Listing::all_programs});
+  const auto selected =
+      merge_selected(*files, options.selection, {.listing = Listing::all_programs});
   if (!selected) return fail(selected.error());
   const Merged& merged = *selected;
   if (merged.batches == 0 && merged.read.unreadable_files != 0) return ExitStatus::failed;

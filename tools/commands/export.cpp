@@ -22,7 +22,8 @@ std::string format_of(const ExportOptions& options) {
 MergeOptions merging_for(std::string_view format, BatchKind kind) {
   if (format == "html") return page_merging(kind);
   MergeOptions options{kind};
-  if (format == "pprof") options.extra_labels = {std::string{key::kSpanId}, std::string{key::kTraceId}};
+  if (format == "pprof")
+    options.extra_labels = {std::string{key::kSpanId}, std::string{key::kTraceId}};
   return options;
 }
 

@@ -9,7 +9,8 @@ ExitStatus run_report(const ReportOptions& options) {
   const auto files = find_recordings(options.paths);
   if (!files) return fail(files.error());
   MergeOptions merging{options.type};
-  for (const std::string& word : options.by) merging.extra_labels.insert(Grouping::named(word).label);
+  for (const std::string& word : options.by)
+    merging.extra_labels.insert(Grouping::named(word).label);
   const auto selected = merge_selected(*files, options.selection, merging);
   if (!selected) return fail(selected.error());
   const Merged& merged = *selected;
@@ -30,8 +31,9 @@ ExitStatus run_report(const ReportOptions& options) {
     report.groups.push_back(std::move(*groups));
   }
   const auto written = write_standard_output(
-      options.json ? report_json(merged, report, options.top)
-                   : report_text(merged, report, {options.top, output_width(), options.full_names}));
+      options.json
+          ? report_json(merged, report, options.top)
+          : report_text(merged, report, {options.top, output_width(), options.full_names}));
   return written ? status : fail(written.error());
 }
 

@@ -26,7 +26,8 @@ class Top {
     for (bool first = true;; first = false) {
       if ((agent_ != nullptr || !first) && stop_.wait(options_.interval)) return {};
       if (auto refreshed = refresh(); !refreshed) return refreshed;
-      if (auto matched = first ? follower_.intake().check() : Result<void>{}; !matched) return matched;
+      if (auto matched = first ? follower_.intake().check() : Result<void>{}; !matched)
+        return matched;
       if (options_.once && !has_data_) return Error{concat("no intact batch in ", options_.path)};
       auto written = write_standard_output(options_.json ? view_.json()
                                                          : concat(first ? "" : "\n", snapshot()));

@@ -59,7 +59,9 @@ class FileBatches {
         seen.add(open_->sequence(), open_->sequence() + 1);
         auto batch = part_to_send(open_->take(), intake_);
         if (batch && *batch) return std::move(*batch);
-        if (!batch) add_count(findings_.refused, batch.error().message, 1);
+        if (batch) continue;
+        add_count(findings_.refused, batch.error().message, 1);
+        ++refused_;
       }
       close();
     }
@@ -71,7 +73,7 @@ class FileBatches {
     return std::min(100.0, 100 * static_cast<double>(done) / static_cast<double>(total_bytes_ + 1));
   }
 
-  [[nodiscard]] const ReadTotals& totals() const noexcept { return totals_; }
+  [[nodiscard]] bool all_read() const noexcept { return totals_.unreadable_files + refused_ == 0; }
   [[nodiscard]] const Intake& intake() const noexcept { return intake_; }
 
  private:
@@ -110,6 +112,7 @@ class FileBatches {
   FileFindings findings_;
   ReadTotals totals_;
   std::map<std::string, RangeSet> seen_;  ///< By agent instance.
+  std::uint64_t refused_ = 0;
   std::uint64_t total_bytes_ = 0;
   std::uint64_t done_bytes_ = 0;
 };
@@ -201,8 +204,7 @@ ExitStatus upload_files(const Config& config, const Destination& destination,
              upload.dropped() == 0
                  ? ""
                  : concat("; ", std::to_string(upload.dropped()), " more did not arrive whole")));
-  return upload.dropped() + batches.totals().unreadable_files == 0 ? ExitStatus::done
-                                                                   : ExitStatus::failed;
+  return upload.dropped() == 0 && batches.all_read() ? ExitStatus::done : ExitStatus::failed;
 }
 
 }  // namespace

@@ -54,7 +54,7 @@ struct Comparison {
   std::array<const Merged*, 2> sides{};  ///< Before and after.
   Normalize normalize = Normalize::share;
   Subject subject = Subject::service;
-  std::array<Amount, 2> totals;            ///< The subject's.
+  std::array<Amount, 2> totals;           ///< The subject's.
   std::vector<FunctionChange> functions;  ///< By self.
   std::vector<FunctionChange> by_total;
   /// Their shares are of all sampled time, since other processes run them too.

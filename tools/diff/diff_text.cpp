@@ -97,13 +97,14 @@ std::vector<ChangeTable> diff_tables(const Comparison& comparison, const TextLay
                      return Cells{row.total, {row.function.name, row.function.module}};
                    }),
       change_table(comparison, "BPF programs", {{"program", name}}, comparison.programs, few,
-                   [](const ProgramChange& row) { return Cells{row.total, {row.name}}; }),
-      change_table(comparison, "BPF lines",
-                   {{"function", name}, {"line", Fit::text}, {"source", Fit::text}},
-                   comparison.lines, few, [](const LineChange& row) {
-                     return Cells{row.total,
-                                  {row.function, line_label(row.file, row.line), row.text}};
-                   })};
+                   [](const ProgramChange& row) {
+                     return Cells{row.total, {row.name}};
+                   }),
+      change_table(
+          comparison, "BPF lines", {{"function", name}, {"line", Fit::text}, {"source", Fit::text}},
+          comparison.lines, few, [](const LineChange& row) {
+            return Cells{row.total, {row.function, line_label(row.file, row.line), row.text}};
+          })};
   std::erase_if(tables, [](const ChangeTable& table) { return table.rows.empty(); });
   return tables;
 }

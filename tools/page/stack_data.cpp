@@ -68,7 +68,8 @@ class StackData {
                   const std::vector<std::uint32_t>& stack) {
     std::int32_t at = 0;
     if (is_of_host(profile, sample)) {
-      const auto [process, is_new] = processes_.try_emplace(profile.label(sample, key::kThreadName));
+      const auto [process, is_new] =
+          processes_.try_emplace(profile.label(sample, key::kThreadName));
       if (is_new) process->second = add_title(process->first);
       at = node(1, process->second);
     }

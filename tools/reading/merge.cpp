@@ -30,7 +30,9 @@ bool must_come_late(const Profile& batch) {
 
 class Merger {
  public:
-  explicit Merger(MergeOptions options) : options_{std::move(options)} { merged_.kind = options_.kind; }
+  explicit Merger(MergeOptions options) : options_{std::move(options)} {
+    merged_.kind = options_.kind;
+  }
 
   void add(const Profile& batch) {
     if (merged_.batches++ == 0) copy_types(batch);

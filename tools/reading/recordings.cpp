@@ -56,6 +56,7 @@ class ReadProgress {
     line_.show(concat(verb_, ": ", std::to_string(100 * done / (total_ + 1)), "%"));
   }
 
+  void restart(std::string_view verb) noexcept { verb_ = verb; }
   void clear() noexcept { line_.clear(); }
 
  private:
@@ -180,6 +181,7 @@ ReadTotals read_batches(const std::vector<RecordingPath>& files, const BatchVisi
     report_findings(file, findings, totals);
   }
 
+  progress.restart("merging");
   for (const auto& [file, offsets] : postponed) {
     auto reader = open(*file);
     if (!reader) continue;

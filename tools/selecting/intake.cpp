@@ -68,8 +68,9 @@ Kept Intake::select(Profile& batch) {
   const Kept kept = cut_batch(batch, wanted, range_);
   if (kept == Kept::nothing) return kept;
   selected_any_ = selected_any_ || !picks_samples_ || !batch.samples.empty();
-  if (picks_samples_) disown_host(batch);
-  return kept;
+  if (!picks_samples_) return kept;
+  disown_host(batch);
+  return batch.samples.empty() ? Kept::part : kept;
 }
 
 /// Every filter sees every batch, so that each can say whether it is the one that matches nothing.
@@ -100,11 +101,10 @@ Result<void> Intake::check() const {
     return {};
   }
   if ((selection_.from || selection_.to) && !range_matched_) {
-    complaints.push_back(concat(flag_text(Selection{selection_.from, selection_.to, {}}),
-                                " matches nothing; the recording has ",
-                                format_time(Nanos{time_met_.size()}), " from ",
-                                format_utc(Nanos{time_met_.start()}), " to ",
-                                format_utc(Nanos{time_met_.end()})));
+    complaints.push_back(concat(
+        flag_text(Selection{selection_.from, selection_.to, {}}),
+        " matches nothing; the recording has ", format_time(Nanos{time_met_.size()}), " from ",
+        format_utc(Nanos{time_met_.start()}), " to ", format_utc(Nanos{time_met_.end()})));
   }
   std::string message;
   for (const std::string& complaint : complaints) {

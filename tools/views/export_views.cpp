@@ -24,7 +24,8 @@ std::int64_t folded_count(const Merged& merged, const Sample& sample) {
   // A timer's sample may stand for several periods.
   const std::int64_t period = merged.profile.period;
   const bool weighted = merged.health.sampler == "timer" && period > 0;
-  return weighted ? std::max<std::int64_t>(sample.values.back() / period, 1) : sample.values.front();
+  return weighted ? std::max<std::int64_t>(sample.values.back() / period, 1)
+                  : sample.values.front();
 }
 
 }  // namespace

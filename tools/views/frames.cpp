@@ -56,8 +56,8 @@ FrameStacks FrameTable::add(const Merged& merged) {
 std::uint32_t FrameTable::add_frame(const Merged& merged, const Location& location,
                                     const Line& line) {
   const Profile& profile = merged.profile;
-  const std::string& path = profile.at(
-      location.mapping == MappingId{} ? StringId{} : profile.at(location.mapping).file);
+  const std::string& path =
+      profile.at(location.mapping == MappingId{} ? StringId{} : profile.at(location.mapping).file);
   const Function& function = profile.at(line.function);
   const std::string& name = profile.at(function.name);
   const CodeKind kind = code_kind(profile, location.id);

@@ -42,8 +42,8 @@ Grouping Grouping::named(std::string_view word) {
 
 Result<GroupTable> group_samples(const Merged& merged, const Grouping& grouping, Subject subject) {
   const std::string& label = grouping.label;
-  const bool always = label.empty() || is_built_in_label(label) || label == kServiceLabel ||
-                      label == kPidLabel;
+  const bool always =
+      label.empty() || is_built_in_label(label) || label == kServiceLabel || label == kPidLabel;
   GroupTable table{grouping, {}, {}};
   std::map<std::optional<std::string>, Parts> groups;
   for (const Sample& sample : merged.profile.samples) {

@@ -51,9 +51,8 @@ std::string describe_recording(const Merged& merged) {
   std::set<std::string> hosts;
   for (const ProcessName& process : merged.processes) hosts.insert(process.hostname);
   const std::size_t count = merged.processes.size();
-  const std::string who = count == 1
-                              ? concat("pid ", std::to_string(merged.processes.begin()->pid))
-                              : counted(count, "process", "processes");
+  const std::string who = count == 1 ? concat("pid ", std::to_string(merged.processes.begin()->pid))
+                                     : counted(count, "process", "processes");
   return concat(service_names(merged), " (", who, ") on ", list_names(hosts, "hosts"), ": ",
                 format_time(merged.profile.duration), " from ", format_utc(merged.profile.time));
 }
@@ -113,8 +112,7 @@ std::vector<std::string> describe_health(const Merged& merged, const Summary& su
   sampling += concat(", ", std::to_string(total(health.samples_lost)), " lost");
   if (!summary.service.empty() && summary.subject == Subject::service) {
     // Rounded down, so that 100% means all.
-    const double whole =
-        100 - percent(summary.truncated.cpu, summary.service.cpu);
+    const double whole = 100 - percent(summary.truncated.cpu, summary.service.cpu);
     sampling +=
         concat(", ", format_percent(static_cast<int>(whole * 10) / 10.0), " of stacks whole");
   }

@@ -126,11 +126,13 @@ class TextReport {
       for (const CallRow& row : callees) add("callee", row.function, row.total);
       const std::string& name = calls.function.name;
       add_table(concat("Callers and callees of ", layout_.full_names ? name : brief_name(name)),
-                callers.size() + callees.size(), calls.callers.size() + calls.callees.size(), table);
+                callers.size() + callees.size(), calls.callers.size() + calls.callees.size(),
+                table);
     }
     if (shown.size() == report_.calls.size()) return;
     add_line(concat(counted(report_.calls.size() - shown.size(), "more function matches",
-                            "more functions match"), "; -n 0 shows all"));
+                            "more functions match"),
+                    "; -n 0 shows all"));
   }
 
   void add_functions() {
@@ -153,7 +155,8 @@ class TextReport {
     Table table{
         {{"share", Fit::number}, {weight_title(merged_.kind), Fit::number}, {"function", names_}}};
     const auto rows = top(summary_.own_code, kShortTable);
-    for (const FunctionRow& row : rows) table.add({share(row.charged), weight(row.charged), row.name});
+    for (const FunctionRow& row : rows)
+      table.add({share(row.charged), weight(row.charged), row.name});
     add_table(concat("Your code, with the ", kCaused.at(raw(merged_.kind)), " that it causes"),
               rows.size(), summary_.own_code.size(), table);
   }
@@ -166,7 +169,8 @@ class TextReport {
                  {"function", names_}}};
     const auto rows = top(summary_.source_lines, kShortTable);
     for (const SourceRow& row : rows) {
-      table.add({share(row.charged), share(row.self), line_label(row.file, row.line), row.function});
+      table.add(
+          {share(row.charged), share(row.self), line_label(row.file, row.line), row.function});
     }
     add_table(concat(merged_.kind == BatchKind::cpu ? "Hottest source lines" : "Source lines",
                      ", with callees that have no lines"),
@@ -179,12 +183,13 @@ class TextReport {
     if (summary_.programs.empty()) {
       if (merged_.health.bpf == "off" && !merged_.any_host_sampled) return;
       text_ += '\n';
-      return add_line(concat("No BPF program was sampled ", where, "."));
+      return add_line(merged_.excerpt ? "No BPF program is in the selected samples."
+                                      : concat("No BPF program was sampled ", where, "."));
     }
     const bool counting = merged_.health.bpf_counters;
-    std::vector<Table::Column> columns{{"time", Fit::number},       {"of a core", Fit::number},
-                                       {"in service", Fit::number}, {"id", Fit::number},
-                                       {"type", Fit::text},         {"program", layout_.fit(Fit::text)}};
+    std::vector<Table::Column> columns{
+        {"time", Fit::number}, {"of a core", Fit::number}, {"in service", Fit::number},
+        {"id", Fit::number},   {"type", Fit::text},        {"program", layout_.fit(Fit::text)}};
     if (counting)
       columns.insert(columns.begin() + 2, {{"counted", Fit::number}, {"runs", Fit::number}});
     Table table{columns};
@@ -226,7 +231,8 @@ class TextReport {
   }
 
   void add_health() {
-    text_ += merged_.excerpt ? "\nHealth, of the whole batches that were selected from\n" : "\nHealth\n";
+    text_ +=
+        merged_.excerpt ? "\nHealth, of the whole batches that were selected from\n" : "\nHealth\n";
     for (const std::string& line : describe_health(merged_, summary_)) add_line(line, "  ");
     for (const std::string& finding : findings(merged_)) add_line(finding, "  ! ");
   }

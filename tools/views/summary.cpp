@@ -136,10 +136,13 @@ void Parts::add(const Merged& merged, const Sample& sample) {
   if (innermost_bpf_frame(merged, sample).program != nullptr) {
     bpf += amount;
   } else {
-    (code_kind(merged.profile, sample.locations.front()) == CodeKind::kernel ? kernel : user) += amount;
+    (code_kind(merged.profile, sample.locations.front()) == CodeKind::kernel ? kernel : user) +=
+        amount;
   }
 }
 
-Summary summarize(const Merged& merged, Subject subject) { return Summarizer{merged, subject}.run(); }
+Summary summarize(const Merged& merged, Subject subject) {
+  return Summarizer{merged, subject}.run();
+}
 
 }  // namespace sideband::tool

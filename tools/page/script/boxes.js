@@ -105,6 +105,7 @@ function makeTree({self, total}, inverted) {
 }
 
 const isOfHost = (box) => box.root.frame === frameOf[1];
+const ownerOf = (box) => (isOfHost(box) ? "other processes" : "the service");
 
 /** Other processes' time is compared as a share of all, as in the table of BPF programs. */
 const changeOfBox = (box) => changeOf(box.sums, (isOfHost(box) ? box.root.parent : box.root).sums);

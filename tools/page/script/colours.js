@@ -5,12 +5,12 @@ const PALETTES = {
   light: {
     user: [30, 92, 72], kernel: [209, 72, 77], bpf: [152, 56, 62], title: [40, 10, 87],
     match: [268, 88, 78], grew: [5, 88, 68], shrank: [212, 84, 68], noise: [40, 8, 88],
-    kernelMark: [222, 14, 45],
+    kernelMark: [222, 16, 60],
   },
   dark: {
     user: [22, 62, 40], kernel: [213, 48, 40], bpf: [158, 60, 29], title: [222, 11, 26],
     match: [268, 62, 54], grew: [3, 62, 46], shrank: [212, 66, 45], noise: [222, 9, 24],
-    kernelMark: [222, 14, 66],
+    kernelMark: [222, 14, 56],
   },
 };
 

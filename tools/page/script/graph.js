@@ -58,7 +58,9 @@ class FlameGraph {
     const width = (this.width = this.viewport.clientWidth);
     const scale = width / this.zoom.sums[this.side];
     this.rows = [];
-    for (let box = this.zoom; box.parent; box = box.parent) this.rows[box.depth] = [{box, x: 0, width}];
+    for (let box = this.zoom; box.parent; box = box.parent) {
+      this.rows[box.depth] = [{box, x: 0, width}];
+    }
     for (let row = [{box: this.zoom, x: 0}]; row.length > 0;) {
       const below = [];
       for (let {box: parent, x} of row) {
@@ -86,7 +88,9 @@ class FlameGraph {
     context.lineWidth = 1.5;
     const marked = this.hovered ?? (document.activeElement === this.canvas ? this.cursor : null);
     const place = this.placeOf(marked);
-    if (place) context.strokeRect(place.x + 0.75, marked.depth * ROW + 0.75, place.width - 2.5, ROW - 2.5);
+    if (place) {
+      context.strokeRect(place.x + 0.75, marked.depth * ROW + 0.75, place.width - 2.5, ROW - 2.5);
+    }
     this.onChange(this.hovered ?? this.cursor);
   }
 
@@ -109,21 +113,21 @@ class FlameGraph {
     }
     if (comparing && (frame.kind === "kernel" || frame.kind === "bpf")) {
       context.fillStyle = hsl(frame.kind === "bpf" ? colours.bpf : colours.kernelMark);
-      context.fillRect(x, y + ROW - 4, inner, 3);
+      context.fillRect(x, y + ROW - 3, inner, 2);
     }
     if (width < 30) return;
     context.globalAlpha = faded && !matched ? 0.7 : 1;
     context.font = `${frame.inlined ? "italic " : ""}${box.depth === 0 ? "600 " : ""}12px ${font}`;
     context.fillStyle = ink;
-    const name = box.depth > 0 ? frame.brief : `${frame.brief}   ${formatWeight(box.sums[this.side])}`;
+    const name = frame.brief + (box.depth > 0 ? "" : `   ${formatWeight(box.sums[this.side])}`);
     context.fillText(FlameGraph.fit(context, name, width - 10), x + 5, y + ROW / 2);
   }
 
-  /** A name loses its namespaces first, and then its end. */
+  /** A name loses its namespaces and leading underscores first, and then its end. */
   static fit(context, name, room) {
     const widthOf = (text) => context.measureText(text).width;
     if (widthOf(name) <= room) return name;
-    const last = name.replace(/^bpf:.*\//, "").replace(/^(\(anonymous namespace\)::|[\w<>]+::)+/, "");
+    const last = name.replace(/^(bpf:.*\/|(\(anonymous namespace\)::|[\w<>]+::)*_*)/, "");
     const width = widthOf(last);
     if (width <= room) return last;
     let length = Math.floor((last.length * room) / width);

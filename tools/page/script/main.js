@@ -20,7 +20,7 @@ function showMatches() {
   const shares = top.children.map((root) => {
     const weight = weights[isOfHost(root) ? 1 : 0];
     const share = `${formatShare(weight, root.sums[view.side])} (${formatWeight(weight)})`;
-    return weight > 0 && (isOfHost(root) ? `${share} of other processes` : share);
+    return weight > 0 && `${share} of ${ownerOf(root)}`;
   }).filter(Boolean);
   byId("matched").textContent = shares.length > 0 ? `Matched ${shares.join(" and ")}` : "No match";
 }
@@ -78,7 +78,8 @@ function pressInSearch(event) {
 }
 
 function pressAnywhere(event) {
-  if (event.target.matches("input, select") || event.ctrlKey || event.altKey || event.metaKey) return;
+  if (event.target.matches("input, select")) return;
+  if (event.ctrlKey || event.altKey || event.metaKey) return;
   const action = {
     "/": () => {
       byId("search").focus();

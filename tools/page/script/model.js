@@ -4,7 +4,7 @@
 //   data.frames     [name, brief name, module, kind, inlined]
 //   data.nodes      a tree of calls, parents first; 0 is the service's root and 1 the host's
 //   data.labels     [key, value]; data.labelSets has lists of their indexes
-//   data.samples    a node, a label set and a weight each; a comparison has one side after the other
+//   data.samples    a node, a label set and a weight each; a comparison's sides are in turn
 //   data.timeline   parts of those weights, by step
 
 const frames = data.frames.map(([name, brief, module, kind, inlined]) =>

@@ -28,7 +28,7 @@ function showHealth() {
   for (const line of warnings) addElement(byId("health"), "p", line, "warning");
   byId("health").hidden = health.length + warnings.length === 0;
   byId("warning-link").hidden = warnings.length === 0;
-  byId("warning-link").textContent = `${warnings.length} warning${warnings.length === 1 ? "" : "s"}`;
+  byId("warning-link").textContent = `${warnings.length} warning${warnings.length > 1 ? "s" : ""}`;
 }
 
 function showLegend() {
@@ -70,7 +70,9 @@ function showFilters(onChange) {
     for (const label of labels.sort((a, b) => weights[b] - weights[a]).slice(0, MOST_VALUES)) {
       addElement(list, "option", data.labels[label][1]).value = label;
     }
-    if (labels.length > MOST_VALUES) addElement(list, "option", "and more: use --label").disabled = true;
+    if (labels.length > MOST_VALUES) {
+      addElement(list, "option", "and more: use --label").disabled = true;
+    }
     list.addEventListener("change", () => {
       list.classList.toggle("chosen", list.value !== "");
       onChange();
@@ -93,8 +95,8 @@ function describeChange(box) {
 }
 
 function describeWeight(box) {
-  const whose = isOfHost(box) ? "other processes" : "the service";
-  const facts = [formatWeight(box.size), `${formatShare(box.size, box.root.size)} of ${whose}`];
+  const share = formatShare(box.size, box.root.size);
+  const facts = [formatWeight(box.size), `${share} of ${ownerOf(box)}`];
   if (box instanceof CalleeBox && frames[box.frame].kind !== "title") {
     const callees = box.children.reduce((sum, child) => sum + child.size, 0);
     facts.push(`${formatWeight(Math.max(box.size - callees, 0))} in itself`);

@@ -15,7 +15,7 @@ function addElement(parent, tag, text = "", className = "") {
 function formatWeight(weight) {
   if (data.type === "probe") return `${Number(weight.toFixed(weight < 10 ? 1 : 0))} hits`;
   const seconds = weight / 1e9;
-  if (seconds < 0.9995) return `${(seconds * 1000).toFixed(seconds > 0 && seconds < 0.01 ? 1 : 0)} ms`;
+  if (seconds < 0.9995) return `${(weight / 1e6).toFixed(weight > 0 && weight < 1e7 ? 1 : 0)} ms`;
   if (seconds < 600) return `${seconds.toFixed(seconds < 100 ? 2 : 0)} s`;
   return seconds < 36000 ? `${(seconds / 60).toFixed(1)} min` : `${(seconds / 3600).toFixed(1)} h`;
 }

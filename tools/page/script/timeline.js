@@ -11,7 +11,8 @@ class TimelineView {
       this.select(this.stepAt(event), this.stepAt(event));
     });
     this.canvas.addEventListener("pointermove", (event) => {
-      if (this.canvas.hasPointerCapture(event.pointerId)) this.select(this.anchor, this.stepAt(event));
+      const dragging = this.canvas.hasPointerCapture(event.pointerId) && this.anchor !== null;
+      if (dragging) this.select(this.anchor, this.stepAt(event));
     });
     this.canvas.addEventListener("keydown", (event) => this.press(event));
     byId("all-time").addEventListener("click", () => {
@@ -31,7 +32,8 @@ class TimelineView {
   }
 
   stepAt(event) {
-    return TimelineView.clamp(Math.floor((event.offsetX / this.canvas.clientWidth) * data.timeline.steps));
+    const across = event.offsetX / this.canvas.clientWidth;
+    return TimelineView.clamp(Math.floor(across * data.timeline.steps));
   }
 
   select(anchor, head) {
