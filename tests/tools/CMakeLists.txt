@@ -1,5 +1,11 @@
 # The command-line tool, on made-up recordings.
 target_sources(unit_tests PRIVATE
   commands_test.cpp
+  diff_test.cpp
+  help_test.cpp
   listing_test.cpp
+  page_test.cpp
+  report_test.cpp
+  scene.cpp
+  selecting_test.cpp
   views_test.cpp)

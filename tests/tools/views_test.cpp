@@ -10,6 +10,7 @@ namespace {
 TEST(Names, BriefFormKeepsWhatIdentifiesTheFunction) {
   const std::map<std::string, std::string> cases{
       {"main", "main"},
+      {"[no stack]", "[no stack]"},
       {"void std::sort<int*, less<int> >(int*, int*)", "std::sort<>"},
       {"(anonymous namespace)::run[abi:cxx11](void (*)(int)) [clone .cold]",
        "(anonymous namespace)::run [clone .cold]"},

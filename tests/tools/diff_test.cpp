@@ -1,0 +1,90 @@
+#include <random>
+
+#include "tools/scene.hpp"
+
+namespace sideband::test {
+namespace {
+
+class Diffs : public SceneTest {
+ protected:
+  static nlohmann::json row_named(const nlohmann::json& rows, const std::string& name) {
+    for (const auto& row : rows) {
+      if (row["name"] == name) return row;
+    }
+    return {};
+  }
+
+  Scene before_{{{{"main", "parse"}, 500},
+                 {{"main", "+hash", "old"}, 300},
+                 {{"main", "k:send", "bpf:filter@5"}, 100},
+                 {{"main", "k:send", "bpf:filter@6"}, 100}}};
+  /// Twice the load, from another file and with the program loaded anew.
+  Scene after_{.entries = {{{"main", "parse"}, 1000},
+                           {{"main", "k:send", "bpf:filter@5"}, 800},
+                           {{"main", "k:send", "bpf:filter@6"}, 200}},
+               .sequence = 1,
+               .start_second = 10,
+               .service = "shop-2",
+               .program_id = 8};
+  std::string first_ = record({before_}, "before.sband");
+  std::string second_ = record({after_}, "after.sband");
+};
+
+TEST_F(Diffs, KnownChangeIsFoundAcrossBuildsAndReloads) {
+  auto diff = json_of({"diff", first_, second_});
+  EXPECT_EQ(row_named(diff["functions"], "parse")["self"]["within_noise"], true);
+  EXPECT_EQ(row_named(diff["functions"], "main")["total"]["change"], 0);
+  auto hash = row_named(diff["functions"], "hash");
+  EXPECT_EQ(hash["inlined"], true);
+  EXPECT_NEAR(hash["total"]["change"].get<double>(), -0.3, 1e-9);
+  EXPECT_NEAR(hash["total"]["standard_error"].get<double>(), std::sqrt(0.3 * 0.7 / 1000), 1e-9);
+  ASSERT_EQ(diff["bpf_programs"].size(), 1U);
+  EXPECT_NEAR(diff["bpf_programs"][0]["total"]["change"].get<double>(), 0.3, 1e-9);
+  ASSERT_EQ(diff["bpf_lines"].size(), 2U);
+  EXPECT_EQ(diff["bpf_lines"][0]["line"], 5);
+  EXPECT_EQ(diff["bpf_lines"][0]["total"]["within_noise"], false);
+  EXPECT_EQ(diff["bpf_lines"][1]["total"]["within_noise"], true);
+  EXPECT_THAT(output_of({"diff", first_, second_}),
+              AllOf(HasSubstr("100.0% of a core"), HasSubstr("200.0% of a core"),
+                    ContainsRegex("-30.0% +gone +old"), ContainsRegex("noise +parse")));
+}
+
+TEST_F(Diffs, RangesOfOneRecordingAreComparedByRateOrAmount) {
+  const std::string both = record({before_, after_}, "both.sband");
+  const auto parse = [&](const char* normalize) {
+    return row_named(json_of({"diff", both, "--before", "..10s", "--after", "-5s..", "--normalize",
+                              normalize})["functions"],
+                     "parse")["self"];
+  };
+  EXPECT_EQ(parse("time")["change"], 5e8);
+  EXPECT_EQ(parse("time")["within_noise"], false);
+  EXPECT_EQ(parse("none")["change"], 0);
+  EXPECT_NEAR(parse("none")["standard_error"].get<double>(), 1e7 * std::sqrt(1000), 1);
+}
+
+TEST_F(Diffs, ChanceAloneIsNoise) {
+  std::mt19937 random{1};  // NOLINT(cert-msc32-c,cert-msc51-cpp)
+  const auto draw = [&](const std::string& name) {
+    Scene scene;
+    for (int sample = 0; sample < 2000; ++sample)
+      scene.entries.push_back({{"main", std::to_string(random() % 10)}});
+    return record({scene}, name);
+  };
+  const std::string one = draw("one.sband");
+  EXPECT_THAT(output_of({"diff", one, draw("two.sband")}),
+              HasSubstr("Every change is within sampling noise"));
+}
+
+TEST_F(Diffs, SayWhatIsWrong) {
+  EXPECT_EQ(run_tool({"diff", first_}).status, 2);
+  EXPECT_EQ(run_tool({"diff", first_, "--before", "1s", "--after", "2s.."}).status, 2);
+  EXPECT_EQ(run_tool({"diff", first_, second_, "--html", second_}).status, 2);
+  const Outcome outcome = run_tool({"diff", first_, second_, "--after", "1h.."});
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.err, HasSubstr("after: --from 1h matches nothing"));
+  EXPECT_THAT(run_tool({"diff", first_, second_, "--type", "off_cpu"}).err,
+              HasSubstr("before: the recordings have no off_cpu samples"));
+}
+
+}  // namespace
+}  // namespace sideband::test
