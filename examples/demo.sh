@@ -31,9 +31,9 @@ wait "$shop"
 echo >&2
 
 if compgen -G "$recordings/*.sband" >/dev/null; then
-  "$build/bin/sideband" report "$recordings"
+  "$build/bin/sideband" report --by route "$recordings"
   echo
-  echo "Next: $build/bin/sideband export -o shop.pb.gz $recordings"
+  echo "Next: $build/bin/sideband export -o shop.html $recordings"
   [ "$filtering" != filtered ] || echo "  or: $build/bin/sideband annotate request_firewall $recordings"
 else
   rmdir "$recordings"

@@ -1,4 +1,4 @@
-// A small catalogue service on loopback. Nothing here knows of the profiler: see profiler.cpp.
+// A small catalogue service on loopback. It labels its requests; profiler.cpp has the agent.
 //
 //   shop FILTERS.bpf.o     prints its port, then answers "search WORD", "price ITEM" and "quit"
 
@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <exception>
 #include <random>
+#include <sideband/labels.hpp>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -77,6 +78,7 @@ std::vector<Item> load_catalogue() {
     if (size < 0) return;
     request.resize(static_cast<std::size_t>(size));
     if (request == "quit") return;
+    const sideband::Label route{"route", request.starts_with("search ") ? "search" : "price"};
     const std::string reply = answer(catalogue, request);
     ::sendto(socket, reply.data(), reply.size(), 0, &client, client_size);
   }

@@ -51,6 +51,7 @@ add_executable(system_tests
   system/fork_test.cpp
   system/host_test.cpp
   system/labels_test.cpp
+  system/lines_test.cpp
   system/modules_test.cpp
   system/off_cpu_test.cpp
   system/privileges_test.cpp

@@ -58,6 +58,7 @@ add_library(sideband_tool_parts STATIC
   commands/doctor.cpp
   commands/export.cpp
   commands/host.cpp
+  commands/probe.cpp
   commands/progs.cpp
   commands/record.cpp
   commands/report.cpp
@@ -82,12 +83,14 @@ add_library(sideband_tool_parts STATIC
   selecting/matcher.cpp
   selecting/moment.cpp
   selecting/selection.cpp
+  symbols/late_symbols.cpp
   views/calls.cpp
   views/export_views.cpp
   views/findings.cpp
   views/frames.cpp
   views/grouping.cpp
   views/headings.cpp
+  views/probe_views.cpp
   views/program_views.cpp
   views/report_json.cpp
   views/report_text.cpp

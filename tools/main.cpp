@@ -29,6 +29,15 @@ CLI::App* add_record(CLI::App& app, RecordOptions& options) {
       ->add_flag_callback(
           "--no-bpf", [&set] { set["SIDEBAND_BPF"] = "off"; }, "Track no BPF programs")
       ->excludes("--bpf");
+  command->add_flag_callback(
+      "--off-cpu", [&set] { set["SIDEBAND_OFF_CPU"] = "on"; }, "Also record where threads wait");
+  command->add_flag_callback(
+      "--lines", [&set] { set["SIDEBAND_SYMBOLS"] = "lines"; },
+      "Also record source lines and inlined frames");
+  add_repeatable(
+      *command, "--probe", "DEFINITION",
+      [&set](const std::string& value) { set["SIDEBAND_PROBES"] += value + "\n"; },
+      "Record each call, as in name=function argument...");
   command->add_option("COMMAND", options.command, "The program and its arguments, after --")
       ->type_name("")
       ->required();
@@ -102,6 +111,20 @@ CLI::App* add_doctor(CLI::App& app, DoctorOptions& options) {
   return command;
 }
 
+CLI::App* add_probe(CLI::App& app, ProbeOptions& options) {
+  CLI::App* const command =
+      app.add_subcommand("probe", "Show what probes would attach to, without attaching");
+  command
+      ->add_option("DEFINITION", options.definitions,
+                   "[option=value;]...name=point [argument ...], or @FILE [SIDEBAND_PROBES]")
+      ->type_name("");
+  command->add_option("-x,--exec", options.program, "The service's executable")->type_name("FILE");
+  add_debug_files(*command, options.symbols);
+  command->add_flag("--json", options.json, "Print JSON");
+  command->footer("For example: sideband probe -x ./shop 'charge=store::charge_* flags order->id'");
+  return command;
+}
+
 CLI::App* add_completion(CLI::App& app, std::string& shell) {
   CLI::App* const command = app.add_subcommand("completion", "Print a shell's completion script");
   command->add_option("SHELL", shell, "Which shell")
@@ -129,6 +152,7 @@ int run(int count, char** arguments) {
   Variables host;
   CollectOptions collect;
   UploadOptions upload;
+  ProbeOptions probe;
   DoctorOptions doctor;
   std::string shell;
   std::map<const CLI::App*, std::function<int()>> actions;
@@ -142,6 +166,7 @@ int run(int count, char** arguments) {
   actions[add_host(app, host)] = [&] { return raw(run_host(host)); };
   actions[add_collect(app, collect)] = [&] { return raw(run_collect(collect)); };
   actions[add_upload(app, upload)] = [&] { return raw(run_upload(upload)); };
+  actions[add_probe(app, probe)] = [&] { return raw(run_probe(probe)); };
   actions[add_doctor(app, doctor)] = [&] { return raw(run_doctor(doctor)); };
   actions[add_completion(app, shell)] = [&] {
     return print((shell == "zsh" ? zsh_completion : bash_completion)(describe_usage(app)));

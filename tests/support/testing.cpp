@@ -42,7 +42,7 @@ const int kCacheIsOff = [] {
   }
   for (const std::string& name : names) {
     if (name.starts_with("SIDEBAND_") || name.starts_with("OTEL_") ||
-        lowercase(name).ends_with("_proxy"))
+        name.starts_with("DEBUGINFOD_") || lowercase(name).ends_with("_proxy"))
       ::unsetenv(name.c_str());
   }
   return ::setenv("SIDEBAND_CACHE_DIR", "off", 1);

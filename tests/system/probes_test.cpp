@@ -105,7 +105,8 @@ TEST_P(EachCompiler, String) {
 TEST_P(EachCompiler, InlinedSite) {
   const Samples all = hits("cut=store::discount percent\ninlines=no;whole=store::discount");
   EXPECT_EQ(all.with("store::sale(int);").by("percent"), (Counts{{"15", 100}}));
-  EXPECT_EQ(all.with("store::clearance(int);").by("percent"), (Counts{{"70", 100}}));
+  EXPECT_EQ(all.with("store::clearance(int);", {{"inlined_site", "store::discount"}}).by("percent"),
+            (Counts{{"70", 100}}));
   EXPECT_THAT(errors_, HasSubstr("probe whole is not attached"));
 }
 
@@ -253,6 +254,61 @@ TEST_F(Probes, ArgumentsReachOtherBackEndsOnlyIfAsked) {
                                                    : R"(["probe","thread_name"])");
     }
   }
+}
+
+TEST_F(Probes, RecordTakesThemAndReportShowsRatesCallersAndValues) {
+  const Outcome wrong =
+      run_tool({"record", "-o", out_, "--probe", "a=weigh count:int", "--", program(), "rounds"});
+  EXPECT_EQ(wrong.status, 2);
+  EXPECT_THAT(wrong.err, HasSubstr("  a=weigh count:int\nsideband:                 ^\n"));
+  ASSERT_EQ(
+      run({{tool_path(), "record", "-o", out_, "--no-bpf", "--probe", "greet=greet name:string",
+            "--probe", "bill=bill order->number", "--", program(), "rounds"},
+           {{"SIDEBAND_FORK", "ignore"}}})
+          .status,
+      0);
+  EXPECT_THAT(run_tool({"report", out_}).out,
+              AllOf(ContainsRegex("100 +50.0% +called from +store::sale"),
+                    ContainsRegex(R"(50 +25.0% +name +</b>;.x0a)"),
+                    HasSubstr("order->number: least 0, median 49, 99th percentile 98, most 99")));
+  const auto probe = nlohmann::json::parse(
+      run_tool({"report", "--type", "probe", "--json", out_}).out)["probes"][1];
+  EXPECT_EQ(probe["hits"], 200);
+  EXPECT_NEAR(probe["hits_per_second"].get<double>() * probe["covered_ns"].get<double>() / 1e9, 200,
+              0.01);
+  EXPECT_EQ(probe["paused_ns"], 0);
+}
+
+TEST(ProbeCommand, ShowsSitesFetchesProgramsAndVariablesWithoutPrivilege) {
+  const Scratch scratch;
+  const std::string program = scratch.copy_in(workload_path("probed_gcc"));
+  const Outcome outcome =
+      run({.command = {scratch.copy_in(tool_path()), "probe", "-x", program,
+                       "charge=charge_* flags", "bill=bill order->account->balance", "cut=discount",
+                       "w=weigh weight", "bad=wiegh"},
+           .unprivileged = true});
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.err, HasSubstr("did you mean store::weigh?"));
+  EXPECT_THAT(outcome.out,
+              AllOf(ContainsRegex("charge: 3 sites in .*, 2 programs"),
+                    ContainsRegex(R"(balance: s16 at \*\(%[a-z0-9]+\+8\)\+8)"),
+                    HasSubstr("store::discount, inlined in store::sale"),
+                    HasSubstr("variables: flags (int), amount (long int)"),
+                    HasSubstr("weight: unavailable: it is in a floating-point register")));
+  const auto sites = nlohmann::json::parse(
+      run_tool({"probe", "--json", concat("exec=", program, ";charge=charge_* flags")})
+          .out)[0]["sites"];
+  EXPECT_EQ(sites.at(0)["program"], sites.at(1)["program"]);
+  EXPECT_EQ(sites.at(2)["function"], "store::charge_gift");
+}
+
+TEST(ProbeCommand, FindsKernelArgumentsInBtf) {
+  SIDEBAND_NEEDS(bpf);
+  const Outcome outcome =
+      run_tool({"probe", "module=vmlinux;read=vfs_read count file->f_inode->i_ino",
+                "module=vmlinux;bad=vfs_read file->f_indoe"});
+  EXPECT_THAT(outcome.out, AllOf(HasSubstr("count: u64 = %"), HasSubstr("i_ino: u64 at *(%")));
+  EXPECT_THAT(outcome.err, HasSubstr("did you mean f_inode"));
 }
 
 }  // namespace

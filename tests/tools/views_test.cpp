@@ -1,6 +1,6 @@
 #include "reading/range_set.hpp"
+#include "sideband/elf/demangle.hpp"
 #include "support/recording.hpp"
-#include "views/names.hpp"
 #include "views/summary.hpp"
 #include "views/table.hpp"
 
@@ -20,7 +20,7 @@ TEST(Names, BriefFormKeepsWhatIdentifiesTheFunction) {
       {"operator new(unsigned long)", "operator new"},
       {"serve(int)::{lambda(int)#1}::operator()(int) const",
        "serve::{lambda#1}::operator() const"}};
-  for (const auto& [full, brief] : cases) EXPECT_EQ(tool::brief_name(full), brief);
+  for (const auto& [full, brief] : cases) EXPECT_EQ(brief_name(full), brief);
 }
 
 TEST(Table, FitsItsWidthWithoutSplittingACharacter) {

@@ -42,6 +42,18 @@ inline Filter filter_argument(Filter::Field field, const std::string& value) {
   return {field, sign == std::string::npos ? "*" : value.substr(sign + 1), value.substr(0, sign)};
 }
 
+inline std::vector<CLI::Option*> add_debug_files(CLI::App& command, SymbolOptions& symbols) {
+  const auto add_folder = [&symbols](const std::string& folder) {
+    symbols.debug_dirs.push_back(folder);
+  };
+  return {
+      add_repeatable(command, "--debug-dir", "DIR", add_folder, "Where to look for debug files")
+          ->check(CLI::ExistingDirectory.description("")),
+      command.add_option("--vmlinux", symbols.vmlinux, "The kernel's image, with symbols or DWARF")
+          ->type_name("FILE")
+          ->check(CLI::ExistingFile.description(""))};
+}
+
 /// The flags of every command that reads recordings. `path` is given where that is optional.
 inline void add_selection(CLI::App& command, Selection& selection, CLI::Option* path = nullptr) {
   using Field = Filter::Field;
@@ -74,6 +86,10 @@ inline void add_selection(CLI::App& command, Selection& selection, CLI::Option* 
     option->group("Selecting");
     if (path != nullptr) option->needs(path);
   }
+  std::vector<CLI::Option*> naming = add_debug_files(command, selection.symbols);
+  naming.push_back(command.add_flag("--lines", selection.symbols.lines,
+                                    "Add lines and inlined frames wherever debug info is found"));
+  for (CLI::Option* option : naming) option->group("Symbols");
 }
 
 }  // namespace sideband::tool

@@ -104,6 +104,18 @@ ExitStatus run_top(const TopOptions& options);
 
 ExitStatus run_host(const Variables& variables);
 
+struct ProbeOptions {
+  std::vector<std::string> definitions;  ///< None for those of the environment.
+  std::string program;
+  SymbolOptions symbols;
+  bool json = false;
+};
+
+ExitStatus run_probe(const ProbeOptions& options);
+
+/// Says what is wrong with their syntax, and where. False if anything is.
+bool check_probe_syntax(const std::string& definitions);
+
 struct DoctorOptions {
   bool json = false;
 };

@@ -15,8 +15,9 @@ Normalize normalize_named(std::string_view name) {
 Result<Merged> merge_side(std::string_view side, const std::vector<RecordingPath>& files,
                           const std::optional<Selection>& times, const DiffOptions& options) {
   const Selection& timed = times ? *times : options.selection;
-  auto merged =
-      merge_selected(files, {timed.from, timed.to, options.selection.filters}, {options.type});
+  auto merged = merge_selected(
+      files, {timed.from, timed.to, options.selection.filters, options.selection.symbols},
+      {options.type});
   if (merged && merged->batches != 0) return merged;
   return Error{concat(side, ": ", (merged ? lacks_kind(*merged) : merged.error()).message)};
 }

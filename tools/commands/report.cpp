@@ -30,6 +30,13 @@ ExitStatus run_report(const ReportOptions& options) {
     if (!groups) return fail(groups.error());
     report.groups.push_back(std::move(*groups));
   }
+  report.probes = summarize_probes(merged);
+  // A second reading would repeat the warnings about damage, and about filters.
+  if (merged.kind == BatchKind::cpu && merged.other_kinds.contains(BatchKind::probe) &&
+      options.selection.empty() && merged.read.damaged_files + merged.read.unreadable_files == 0) {
+    if (const auto hits = merge_selected(*files, options.selection, {BatchKind::probe}))
+      report.probes = summarize_probes(*hits);
+  }
   const auto written = write_standard_output(
       options.json
           ? report_json(merged, report, options.top)

@@ -1,4 +1,6 @@
 #include "live/checkup.hpp"
+#include "sideband/bpf/switch_filter.hpp"
+#include "sideband/probe/hit_output.hpp"
 
 #include <array>
 #include <chrono>
@@ -44,6 +46,8 @@ class Checkup {
                : unless_perf_fails(concat("there is no cycle counter (", cycles.error().message,
                                           "), as in most virtual machines")));
     check_uring();
+    check_waits();
+    check_probes();
     return std::move(checks_);
   }
 
@@ -83,6 +87,7 @@ class Checkup {
     const auto own = OwnSampler::open({clock_, arch::kPerfRegisterMask, config_->stack_size,
                                        descriptor_budget(DescriptorTable::own)});
     perf_works_ = own.has_value();
+    sees_kernel_ = own && own->events().sees_kernel();
     add("perf", "Sampling with perf events", own.error().message);
     add("locked_memory", "Rings of full size",
         own && own->events().rings_shrunk() ? why_rings_shrunk(own->events().ring_bytes())
@@ -149,6 +154,32 @@ class Checkup {
     add("shared_cache", "One sampler for the host", obstacle);
   }
 
+  void check_waits() {
+    const auto filter = load_switch_filter();
+    std::string obstacle =
+        filter ? ""
+               : concat("rare waits may have no stack: ", why_no_switch_filter(filter.error()));
+    if (!sees_kernel_)
+      obstacle = unless_perf_fails(concat("waits have no stacks, because ", why_no_kernel_time()));
+    add("off_cpu", "SIDEBAND_OFF_CPU", obstacle,
+        perf_works_ ? Check::Outcome::limited : Check::Outcome::fails);
+  }
+
+  /// It attaches nothing.
+  void check_probes() {
+    const auto output = HitOutput::open(arch::kPerfRegisterMask, config_->stack_size);
+    const auto offers = [](const char* kind) {
+      return ::access(concat("/sys/bus/event_source/devices/", kind).c_str(), F_OK) == 0;
+    };
+    if (!output || !offers("uprobe"))
+      return add("probes", "SIDEBAND_PROBES",
+                 output ? "this kernel has no uprobe events"
+                        : unless_perf_fails(why_no_probes(output.error())));
+    add("probes", "SIDEBAND_PROBES",
+        offers("kprobe") ? "" : "this kernel has no kprobe events, so only user code can be probed",
+        Check::Outcome::limited);
+  }
+
   void check_uring() {
     const auto uring = Uring::create();
     const std::string disabled = read_line("/proc/sys/kernel/io_uring_disabled");
@@ -166,6 +197,7 @@ class Checkup {
   const Config* config_;
   SampleClock clock_;
   bool perf_works_ = false;
+  bool sees_kernel_ = false;
   std::vector<Check> checks_;
 };
 

@@ -6,10 +6,10 @@
 #include "diff/diff_views.hpp"
 #include "page/assets.hpp"
 #include "page/stack_data.hpp"
+#include "sideband/elf/demangle.hpp"
 #include "views/findings.hpp"
 #include "views/headings.hpp"
 #include "views/kinds.hpp"
-#include "views/names.hpp"
 #include "views/program_views.hpp"
 
 namespace sideband::tool {

@@ -5,9 +5,9 @@
 #include <map>
 
 #include "diff/comparison.hpp"
+#include "sideband/elf/demangle.hpp"
 #include "views/headings.hpp"
 #include "views/kinds.hpp"
-#include "views/names.hpp"
 
 namespace sideband::tool {
 namespace {

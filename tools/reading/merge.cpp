@@ -64,6 +64,19 @@ class Merger {
     profile.period = batch.period;
   }
 
+  void add_probe(const ProbeRecord& probe) {
+    ProbeRecord& sum = merged_.probes[probe.name];
+    sum.name = probe.name;
+    sum.definition = probe.definition;
+    sum.sites = probe.sites;
+    add_time(sum.covered, probe.covered);
+    add_time(sum.paused, probe.paused);
+    for (const std::string& name : probe.arguments) {
+      if (std::find(sum.arguments.begin(), sum.arguments.end(), name) == sum.arguments.end())
+        sum.arguments.push_back(name);
+    }
+  }
+
   void add_facts(const Profile& batch) {
     const Extension& extension = *batch.extension;
     merged_.processes.insert(
@@ -71,6 +84,7 @@ class Merger {
     merged_.executables.insert(extension.process.executable);
     merged_.time.add(static_cast<std::uint64_t>(batch.time.count()),
                      static_cast<std::uint64_t>((batch.time + batch.duration).count()));
+    for (const ProbeRecord& probe : extension.probes) add_probe(probe);
     const std::string sampler = merged_.health.host_sampler;
     accumulate(merged_.health, extension.health);
     if (merged_.health.host_sampler.empty()) merged_.health.host_sampler = sampler;

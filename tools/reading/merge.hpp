@@ -34,6 +34,7 @@ struct Merged {
   ProgramList programs;
   std::map<MappingId, std::size_t> program_of_mapping;
 
+  std::map<std::string, ProbeRecord> probes;  ///< By name, with their times summed.
   std::set<ProcessName> processes;
   std::set<std::string> executables;
   RangeSet time;  ///< In nanoseconds since 1970.

@@ -104,8 +104,11 @@ class Cutter {
     return times;
   }
 
-  /// The kernel's counters have no times, so they are taken as even.
+  /// The kernel's counters and probes' pauses have no times, so they are taken as even.
   void scale_counters() {
+    for (ProbeRecord& probe : batch_.extension->probes) {
+      for (Nanos* time : {&probe.covered, &probe.paused}) *time = Nanos{length_.of(time->count())};
+    }
     for (ProgramRecord& program : batch_.extension->programs) {
       if (!program.counters) continue;
       RunCounters& runs = *program.counters;

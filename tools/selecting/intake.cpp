@@ -49,8 +49,9 @@ Intake::Intake(const std::vector<RecordingPath>& files, const Selection& selecti
 }
 
 Kept Intake::take(Profile& batch) {
-  // Whatever adds names to a batch comes first, so that filters see them.
-  return selection_.empty() ? Kept::all : select(batch);
+  const bool renamed = symbols_.complete(batch) && !selection_.symbols.empty();
+  const Kept kept = selection_.empty() ? Kept::all : select(batch);
+  return renamed && kept == Kept::all ? Kept::part : kept;
 }
 
 Kept Intake::select(Profile& batch) {
@@ -89,6 +90,7 @@ bool Intake::match(const Profile& batch, std::vector<bool>& wanted) {
 }
 
 Result<void> Intake::check() const {
+  symbols_.warn_of_unused();
   if (!met_any_) return {};
   std::vector<std::string> complaints;
   for (const std::vector<Matcher>& demand : demands_) {

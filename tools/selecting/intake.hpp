@@ -8,6 +8,7 @@
 #include "reading/recordings.hpp"
 #include "selecting/cut.hpp"
 #include "selecting/matcher.hpp"
+#include "symbols/late_symbols.hpp"
 
 namespace sideband::tool {
 
@@ -27,8 +28,10 @@ class Intake {
   /// Changes the batch into what the command should see of it.
   Kept take(Profile& batch);
 
-  /// Whether `take` leaves every batch as it is.
-  [[nodiscard]] bool is_idle() const noexcept { return selection_.empty(); }
+  /// Whether `take` has been asked for nothing. It may still name frames that have no name.
+  [[nodiscard]] bool is_idle() const noexcept {
+    return selection_.empty() && selection_.symbols.empty();
+  }
 
   /// Fails if there were batches and nothing of them was selected. It warns of an alternative that
   /// matched nothing.
@@ -45,6 +48,7 @@ class Intake {
   bool match(const Profile& batch, std::vector<bool>& wanted);
 
   Selection selection_;
+  LateSymbols symbols_{selection_.symbols};
   TimeRange range_;
   std::vector<std::vector<Matcher>> demands_;  ///< Each is a list of alternatives.
   bool picks_samples_ = false;

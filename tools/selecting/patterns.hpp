@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <string_view>
 
-#include "views/names.hpp"
+#include "sideband/elf/demangle.hpp"
 
 namespace sideband::tool {
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "selecting/moment.hpp"
+#include "symbols/symbol_options.hpp"
 
 namespace sideband::tool {
 
@@ -29,6 +30,7 @@ struct Selection {
   std::optional<Moment> from;
   std::optional<Moment> to;
   std::vector<Filter> filters;
+  SymbolOptions symbols = {};  ///< They apply first, so that filters see the names.
 
   [[nodiscard]] bool empty() const noexcept { return !from && !to && filters.empty(); }
   [[nodiscard]] std::vector<std::string> patterns(Filter::Field field) const;

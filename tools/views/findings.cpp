@@ -14,7 +14,7 @@ namespace {
 /// A reason that a later agent invents is shown by its name.
 std::string explain(const std::string& reason) {
   using Meaning = std::pair<std::string_view, std::string_view>;
-  constexpr std::array<Meaning, 35> kMeanings{{
+  constexpr std::array<Meaning, 37> kMeanings{{
       {"stack_size", "deeper than the copy; raise SIDEBAND_STACK_SIZE"},
       {"stack_unreadable", "the kernel could not copy the stack"},
       {"signal_stack", "in a handler on an alternate signal stack"},
@@ -49,6 +49,8 @@ std::string explain(const std::string& reason) {
       {"labels_capped", "samples had a label past the limits, which shows as [overflow]"},
       {"label_changes_lost", "label changes found no buffer, so samples may lack labels"},
       {"lines_skipped", "modules got no source lines: too large, or no time at exit"},
+      {"hit_burst", "hits came faster than their stacks could be read"},
+      {"hit_ring_full", "hits came faster than they could be read"},
       {"switch_ring_full", "records of context switches, so waits are missing"},
   }};
   const auto* const known = std::find_if(kMeanings.begin(), kMeanings.end(),
@@ -158,6 +160,12 @@ std::vector<std::string> findings(const Merged& merged) {
   }
   if (merged.kind == BatchKind::cpu) add_cpu_findings(merged, found);
   if (merged.kind == BatchKind::off_cpu) add_wait_findings(merged.profile, found);
+  for (const auto& [name, probe] : merged.probes) {
+    if (probe.paused == Nanos{}) continue;
+    found.push_back(concat("probe ", name, " was past its budget for ", format_time(probe.paused),
+                           ", so its hits cover only ", format_time(probe.covered),
+                           "; budget= raises it"));
+  }
 
   const ReadTotals& read = merged.read;
   if (read.missing_batches != 0) {

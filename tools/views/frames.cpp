@@ -1,7 +1,7 @@
 #include "views/frames.hpp"
 
+#include "sideband/elf/demangle.hpp"
 #include "views/kinds.hpp"
-#include "views/names.hpp"
 
 namespace sideband::tool {
 namespace {

@@ -150,6 +150,27 @@ class JsonReport {
   std::optional<std::size_t> rows_;
 };
 
+Json probe_json(const ProbeSummary& probe, std::optional<std::size_t> rows) {
+  const auto tally = [&](const ProbeSummary::Tally& entries, const char* what) {
+    return rows_json(entries, rows, [&](const auto& entry) -> Json {
+      return {{what, entry.first}, {"hits", entry.second}};
+    });
+  };
+  Json arguments = Json::object();
+  for (const ProbeSummary::Argument& argument : probe.arguments)
+    arguments[argument.name] = tally(argument.values, "value");
+  const ProbeRecord& record = probe.record;
+  return {{"name", record.name},
+          {"definition", record.definition},
+          {"sites", record.sites},
+          {"hits", probe.hits},
+          {"hits_per_second", probe.rate()},
+          {"covered_ns", record.covered.count()},
+          {"paused_ns", record.paused.count()},
+          {"callers", tally(probe.callers, "name")},
+          {"arguments", arguments}};
+}
+
 }  // namespace
 
 std::string report_json(const Merged& merged, const Report& report,
@@ -183,6 +204,8 @@ std::string report_json(const Merged& merged, const Report& report,
     result["bpf_programs"] = rows_json(summary.programs, rows, program_json);
     result["bpf_lines"] = rows_json(summary.lines, rows, line_json);
   }
+  for (const ProbeSummary& probe : report.probes)
+    result["probes"].push_back(probe_json(probe, rows));
   result["health"] = health_json(merged);
   return dump(result);
 }

@@ -2,10 +2,10 @@
 #include <array>
 #include <span>
 
+#include "sideband/elf/demangle.hpp"
 #include "views/findings.hpp"
 #include "views/headings.hpp"
 #include "views/kinds.hpp"
-#include "views/names.hpp"
 #include "views/report_views.hpp"
 #include "views/table.hpp"
 
@@ -25,6 +25,7 @@ class TextReport {
 
   std::string render() && {
     add_heading();
+    if (merged_.kind == BatchKind::probe) text_ += probes_text(report_.probes, layout_);
     for (const GroupTable& groups : report_.groups) add_groups(groups);
     add_calls();
     add_functions();
@@ -34,6 +35,7 @@ class TextReport {
       add_programs();
       add_lines();
     }
+    if (merged_.kind != BatchKind::probe) text_ += probes_text(report_.probes, layout_);
     add_health();
     return std::move(text_);
   }

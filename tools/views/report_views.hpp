@@ -7,6 +7,7 @@
 
 #include "views/calls.hpp"
 #include "views/grouping.hpp"
+#include "views/probe_views.hpp"
 #include "views/summary.hpp"
 #include "views/table.hpp"
 
@@ -17,6 +18,7 @@ struct Report {
   Summary summary;
   std::vector<GroupTable> groups;
   std::vector<Calls> calls;
+  std::vector<ProbeSummary> probes = {};
 };
 
 /// Without a number of rows, the tables are as long as fits one screen.

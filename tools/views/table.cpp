@@ -4,7 +4,7 @@
 #include <numeric>
 #include <utility>
 
-#include "views/names.hpp"
+#include "sideband/elf/demangle.hpp"
 
 namespace sideband::tool {
 namespace {

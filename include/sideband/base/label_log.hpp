@@ -40,10 +40,11 @@ inline constexpr std::string_view kUnknownValue = "[unknown]";
 
 /// `key`, or a stand-in if it is one of the agent's own.
 inline std::string free_label_key(std::string_view key) {
-  return concat(key.empty() || is_one_of(key, "scope thread_name thread_id wait probe labels")
-                    ? "label_"
-                    : "",
-                key);
+  return concat(
+      key.empty() || is_one_of(key, "scope thread_name thread_id wait probe inlined_site labels")
+          ? "label_"
+          : "",
+      key);
 }
 
 /// The trailer of the last entry; empty if `entries` does not end in a whole one.

@@ -55,6 +55,9 @@ inline std::size_t operator_length(std::string_view text) noexcept {
 /// A demangled name without its return type, ABI tags, parameters and template arguments.
 inline std::string brief_name(std::string_view name) {
   constexpr std::string_view kAnonymous = "(anonymous namespace)";
+  // Neither `[no stack]` nor Rust's `<T as Trait>::f` has a return type to lose.
+  if (name.starts_with('<') || name.find_first_of("(<") == std::string_view::npos)
+    return std::string{name};
   std::string brief;
   int depth = 0;
   bool after_parameters = false;

@@ -32,6 +32,7 @@ inline constexpr std::string_view kThreadName = "thread_name";
 inline constexpr std::string_view kThreadId = "thread_id";
 inline constexpr std::string_view kWait = "wait";
 inline constexpr std::string_view kProbe = "probe";
+inline constexpr std::string_view kInlinedSite = "inlined_site";
 inline constexpr std::string_view kSpanId = "span_id";
 inline constexpr std::string_view kTraceId = "trace_id";
 }  // namespace key

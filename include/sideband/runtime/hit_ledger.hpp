@@ -43,6 +43,7 @@ class HitLedger {
 
     const std::vector<std::string>& values = values_.read(site, head, data.rest());
     own_labels_ = {{key::kProbe, plan->definition.name}};
+    if (!site.inlined_in.empty()) own_labels_.emplace_back(key::kInlinedSite, site.function);
     for (std::size_t index = 0; index < values.size(); ++index)
       own_labels_.emplace_back(site.arguments[index].key, values[index]);
     const TaskId thread = record.origin.thread;

@@ -71,6 +71,11 @@ class ModuleSymbols {
     return known;
   }
 
+  [[nodiscard]] bool starts_function(std::uint64_t address) const noexcept {
+    const auto symbol = symbols_.find(address);
+    return symbol && symbols_.start(*symbol) == address;
+  }
+
   /// Reads the module's DWARF, or its debug file's, as `DebugInfo::open` does.
   Result<void> read_lines(const std::vector<std::string>& debug_dirs, std::uint64_t most_bytes) {
     const bool own = has_dwarf(*module_->image);

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace sideband::tool {
+
+/// Where names and lines come from that a recording lacks.
+struct SymbolOptions {
+  std::vector<std::string> debug_dirs;
+  std::string vmlinux;
+  bool lines = false;  ///< For every module whose debug info can be found, even if it has names.
+
+  [[nodiscard]] bool empty() const noexcept {
+    return debug_dirs.empty() && vmlinux.empty() && !lines;
+  }
+};
+
+}  // namespace sideband::tool
