@@ -9,3 +9,9 @@ target_link_libraries(deep_stacks PRIVATE sideband_warnings)
 
 add_executable(collector_load collector_load.cpp)
 target_link_libraries(collector_load PRIVATE sideband::sideband sideband_warnings)
+
+foreach(program IN ITEMS churn label_cost probe_cost)
+  add_executable(${program} ${program}.cpp)
+  target_link_libraries(${program} PRIVATE sideband::sideband sideband_warnings)
+endforeach()
+target_compile_options(probe_cost PRIVATE -g)

@@ -126,18 +126,22 @@ INSTANTIATE_TEST_SUITE_P(All, Lines, Values("gcc", "clang"));
 /// one made-up function with one line where `vfork` is.
 TEST_F(Lines, KernelImageIsPlacedByItsTextAndUsedOnlyForItsBuild) {
   SIDEBAND_NEEDS(kernel_sampling);
-  shell(concat("id=", kernel_build_id(), R"(
+  shell(concat("id=", kernel_build_id(), R"sh(
     read -r text _ < <(grep -w _stext /proc/kallsyms)
     { read -r start _; read -r end _; } < <(grep -w -A1 kernel_clone /proc/kallsyms)
     printf '%s\n' .text ".skip $((0x$start - 0x$text))" '.type made_up,%function' made_up: \
       ".rept $(((0x$end - 0x$start) / 4)); nop; .balign 4; .endr" '.size made_up, . - made_up' >kernel.s
     as -g kernel.s -o kernel.o
     ld kernel.o -e 0 -Ttext=0x1000000 --build-id=0x$id -o vmlinux
-    ld kernel.o -e 0 -Ttext=0x1000000 --build-id=0x0123456789 -o other)"));
-  const Launch late = profiled({workload_path("frames_bfd_pie"), "vfork"}, out_, {{"SIDEBAND_VMLINUX", scratch_ / "other"}});
+    ld kernel.o -e 0 -Ttext=0x1000000 --build-id=0x0123456789 -o other)sh"));
+  const Launch late = profiled({workload_path("frames_bfd_pie"), "vfork"}, out_,
+                               {{"SIDEBAND_VMLINUX", scratch_ / "other"}});
   EXPECT_THAT(run(late).err, HasSubstr("SIDEBAND_VMLINUX is not used"));
   const std::int64_t expected = Samples{out_}.with(";kernel_clone;").count();
-  const auto report = nlohmann::json::parse(run_tool({"report", "--json", "--vmlinux", scratch_ / "vmlinux", "--function", "made_up", out_}).out);
+  const auto report =
+      nlohmann::json::parse(run_tool({"report", "--json", "--vmlinux", scratch_ / "vmlinux",
+                                      "--function", "made_up", out_})
+                                .out);
   EXPECT_GT(expected, 20);
   EXPECT_EQ(report["cpu"]["total"]["samples"], expected);
   EXPECT_THAT(report["lines"].dump(), HasSubstr("kernel.s"));

@@ -23,7 +23,7 @@ class LateSymbols::Builds {
     bool named = false;  ///< The user pointed to it.
     bool searched = false;
     std::string path = {};
-    Module module = {};
+    std::shared_ptr<Module> module = std::make_shared<Module>();
     std::unique_ptr<ModuleSymbols> symbols = {};
     std::unique_ptr<KernelFile> kernel = {};
   };
@@ -54,10 +54,10 @@ class LateSymbols::Builds {
       if (!build.named) build.path = DebugFiles::elsewhere(build_id, recorded_path);
       if (auto file = kernel ? KernelFile::open(build.path) : Error{})
         build.kernel = std::move(*file);
-      build.module.path = build.path;
-      if (!kernel) build.module.image = ElfImage::from_path(build.path);
-      if (build.module.image) {
-        build.symbols = std::make_unique<ModuleSymbols>(build.module, std::vector<std::string>{});
+      build.module->path = build.path;
+      if (!kernel) build.module->image = ElfImage::from_path(build.path);
+      if (build.module->image) {
+        build.symbols = std::make_unique<ModuleSymbols>(*build.module, std::vector<std::string>{});
         const auto lines = build.symbols->read_lines({}, kLargestDebugInfo);
         if (!lines) say(concat("warning: no lines from ", build.path, ": ", lines.error().message));
       }
