@@ -42,6 +42,21 @@ add_library(sideband_collector OBJECT
 target_include_directories(sideband_collector PRIVATE .)
 target_link_libraries(sideband_collector PRIVATE sideband::sideband PkgConfig::httplib sideband_warnings)
 
+# All that a command does for each batch or sample.
+add_library(sideband_reading OBJECT
+  reading/merge.cpp
+  reading/recordings.cpp
+  reading/timeline.cpp
+  selecting/cut.cpp
+  selecting/intake.cpp
+  selecting/matcher.cpp
+  selecting/moment.cpp
+  selecting/selection.cpp
+  views/frames.cpp
+  views/summary.cpp)
+target_include_directories(sideband_reading PRIVATE .)
+target_link_libraries(sideband_reading PRIVATE sideband::sideband sideband_warnings)
+
 include(page/assets.cmake)
 
 add_library(sideband_tool_parts STATIC
@@ -75,36 +90,28 @@ add_library(sideband_tool_parts STATIC
   live/top_view.cpp
   page/page.cpp
   page/stack_data.cpp
-  reading/merge.cpp
-  reading/recordings.cpp
-  reading/timeline.cpp
-  selecting/cut.cpp
-  selecting/intake.cpp
-  selecting/matcher.cpp
-  selecting/moment.cpp
-  selecting/selection.cpp
   symbols/late_symbols.cpp
   views/calls.cpp
   views/export_views.cpp
   views/findings.cpp
-  views/frames.cpp
   views/grouping.cpp
   views/headings.cpp
   views/probe_views.cpp
   views/program_views.cpp
   views/report_json.cpp
   views/report_text.cpp
-  views/summary.cpp
   views/table.cpp
   "${page_assets}")
 # These have headers whose names and macros clash with others'.
 set_source_files_properties(annotation/machine_code.cpp live/terminal.cpp
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(sideband_tool_parts PUBLIC .)
+# More would add a minute to the build, and nothing that a user could notice.
+target_compile_options(sideband_tool_parts PRIVATE $<$<CONFIG:Release>:-O1>)
 target_compile_definitions(sideband_tool_parts PRIVATE SIDEBAND_BIN_TO_LIB="${bin_to_lib}")
 target_link_libraries(sideband_tool_parts
   PUBLIC sideband::sideband
-  PRIVATE sideband_compiled_agent nlohmann_json::nlohmann_json PkgConfig::capstone PkgConfig::ncurses
+  PRIVATE sideband_compiled_agent sideband_reading nlohmann_json::nlohmann_json PkgConfig::capstone PkgConfig::ncurses
     sideband_warnings)
 
 add_executable(sideband_tool main.cpp)

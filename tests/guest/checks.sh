@@ -68,13 +68,13 @@ record "BPF lines as root" env "${bpf_work[@]}" ';main;.*run_program.*;__x64_sys
 record "a module's symbols" env bash 'for _ in {1..10}; do echo /usr/bin/* >/dev/null; done' \
   ';(p9|v9fs)_[a-z_]+' '\[9p(net|net_virtio)?\]'
 record "a trampoline made after the start" env 'bin/bpf_runner bin/fentry.bpf.o' 'load trace 1' \
-  'call_traced.*;bpf_trampoline_[0-9_]+;bpf:on_getppid'
+  'call_traced.*;bpf_trampoline_[0-9_]+;bpf:on_getpgid'
 bin/bpf_runner bin/fentry.bpf.o <<<'load trace 0 pause 600' >attached &
 tracer=$!
-until [ "$(wc -l <attached)" = 2 ]; do sleep 0.2; done
+while [ "$(wc -l <attached)" != 2 ] && kill -0 "$tracer"; do sleep 0.2; done
 echo 'load trace 1' >commands
 record "a trampoline made before the start" env bash 'env -u LD_PRELOAD bin/bpf_runner bin/fentry.bpf.o <commands' \
-  '^.host.;bpf_runner;.*;bpf_trampoline_[0-9_]+;bpf:on_getppid'
+  '^.host.;bpf_runner;.*;bpf_trampoline_[0-9_]+;bpf:on_getpgid'
 kill "$tracer"
 
 type=probe probes=$'module=vmlinux;dups=*dup[23] oldfd\nmodule=9p;opens=v9fs_file_open inode->i_mode'
@@ -122,6 +122,6 @@ taskset -pc 15 $$
 for _ in {1..3000}; do : $((RANDOM ** 2)); umask 22; done
 SCRIPT
 record "sampling resumes on 16 CPUs" env bash 'source hotplug' 'CPUs came online' '!not fully sampled' \
-  '^.host.;bpf_runner;.*first_part' '^.host.;bpf_runner;.*bpf:on_getppid' ';main;.*;source_file;.*;evalexp'
+  '^.host.;bpf_runner;.*first_part' '^.host.;bpf_runner;.*bpf:on_getpgid' ';main;.*;source_file;.*;evalexp'
 
 [ "$failures" != 0 ] || say "all checks passed"

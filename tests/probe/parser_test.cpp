@@ -14,7 +14,7 @@ namespace {
 TEST(ProbeParser, ReadsOptionsPointsAndArguments) {
   const ProbeDefinitions read = read_definitions(
       " exec=\"/my lib.so\"; inlines=NO;budget=5% ;a.b = ns::f* x=p->q[-2].r:s16 %sp $params "
-      "name:string  # why\r\n\nb=dir/f.cpp:12;\nobject=x.o");
+      "name:string  # slow; why\r\n\nb=dir/f.cpp:12;\nobject=x.o");
   ASSERT_THAT(read.errors, IsEmpty()) << read.errors.front().describe();
   ASSERT_EQ(read.valid.size(), 3U);
   const ProbeDefinition& first = read.valid[0];

@@ -203,7 +203,7 @@ class RandomFields {
   std::mt19937_64 random_;
 };
 
-TEST(Format, RandomValuesOfEveryFieldSurviveTheRoundTrip) {
+TEST_F(Format, RandomValuesOfEveryFieldSurviveTheRoundTrip) {
   for (unsigned seed = 0; seed < 200; ++seed) {
     Profile profile;
     RandomFields{seed}.fill(profile);

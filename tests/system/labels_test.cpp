@@ -39,8 +39,10 @@ class EachSampler : public Labelling, public WithParamInterface<std::string> {};
 TEST_P(EachSampler, RoutesThatAlternateInMicrosecondsGetTheirShares) {
   const bool timers = GetParam() == "timer";
   const Samples all =
-      record({"alternate", timers ? "12" : "1.5"},
-             {{"SIDEBAND_SAMPLER", GetParam()}, {"SIDEBAND_HZ", timers ? "999" : "2999"}})
+      record({"alternate", timers ? "12" : "1.5"}, {{"SIDEBAND_SAMPLER", GetParam()},
+                                                    {"SIDEBAND_HZ", timers ? "999" : "2999"},
+                                                    {"SIDEBAND_OFF_CPU", "on"},
+                                                    {"SIDEBAND_INTERVAL", "200ms"}})
           .with("", {{"thread_name", "requests"}});
   const double heavy = 100 * all.with("", {{"route", "/heavy"}}).millis() / all.millis();
   const double none = 100 * all.with("", {{"route", ""}}).millis() / all.millis();

@@ -48,8 +48,13 @@ class Lines : public Test, public WithParamInterface<std::string> {
 
   /// For each address in the program, the functions, files and lines from the inside out.
   void expect_agreement(const Profile& profile) const {
-    std::vector<std::string> command{
-        "eu-addr2line", "-a", "-f", "-i", "-A", "-e", scratch_ / "debug/deep/symbols"};
+    // elfutils 0.188 finds no function inside a namespace, which is where Clang puts them.
+    std::vector<std::string> command{GetParam() == "gcc" ? "eu-addr2line" : "addr2line",
+                                     "-a",
+                                     "-f",
+                                     "-i",
+                                     "-e",
+                                     scratch_ / "debug/deep/symbols"};
     std::vector<std::string> ours;
     std::size_t deepest = 0;
     for (const Location& location : profile.locations) {
@@ -73,12 +78,13 @@ class Lines : public Test, public WithParamInterface<std::string> {
     for (std::size_t at = 0; at + 1 < rows.size(); at += rows[at].starts_with("0x") ? 1U : 2U) {
       if (rows[at].starts_with("0x")) continue;
       if (at + 2 < rows.size() && !rows[at + 2].starts_with("0x"))
-        theirs.emplace_back(rows[at].substr(0, rows[at].find(' ')));
+        theirs.emplace_back(rows[at].substr(0, rows[at].find(" inlined at")));
       std::string_view place = base_name(rows[at + 1]);
       const std::string_view file = take_until(place, ':');
-      theirs.push_back(concat(file, ":", take_until(place, ':')));
+      const std::string_view line = place.substr(0, place.find_first_of(": "));
+      theirs.push_back(concat(file, ":", line == "?" ? "0" : line));
     }
-    std::cout << command.size() - 7 << " addresses, up to " << deepest << " functions each\n";
+    std::cout << command.size() - 6 << " addresses, up to " << deepest << " functions each\n";
     EXPECT_GT(command.size(), 20U);
     EXPECT_GE(deepest, 4U);
     EXPECT_EQ(ours, theirs);

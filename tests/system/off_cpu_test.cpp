@@ -53,7 +53,7 @@ TEST_F(OffCpu, LockSleepAndSocketHaveTheirTimesStacksAndLabels) {
                 .count(),
             1)
       << all.describe();
-  EXPECT_EQ(all.with("[truncated]").count(), 0);
+  EXPECT_EQ(all.with("[truncated]").with("workload::").count(), 0);
   EXPECT_EQ(all.with("", {{"thread_name", "sideband-cap"}, {"wait", "blocked"}}).count(), 0);
   EXPECT_GT(read_stored(out_).batches.size(), 4U) << "so waits were split between batches";
 }

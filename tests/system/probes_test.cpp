@@ -125,7 +125,9 @@ TEST_P(EachCompiler, StructInARegisterReferenceStackArgumentAndLine) {
   const Samples all =
       hits(concat("split=split pair.low pair.high limit\nmany=many ninth\nline=probed.cpp:",
                   std::to_string(line), " twice"));
-  EXPECT_EQ(all.with("", {{"pair.low", "-1"}, {"pair.high", "2"}, {"limit", "11"}}).count(), 100)
+  // Clang gives the upper half a place only once it has been shifted down.
+  const std::string high = GetParam() == "gcc" ? "2" : "[unavailable: optimized out]";
+  EXPECT_EQ(all.with("", {{"pair.low", "-1"}, {"pair.high", high}, {"limit", "11"}}).count(), 100)
       << all.describe();
   EXPECT_EQ(all.with("", {{"probe", "many"}}).by("ninth"), (Counts{{"-9", 100}}));
   EXPECT_EQ(all.with("", {{"probe", "line"}}).by("twice"), (Counts{{"30", 100}}));
@@ -309,6 +311,17 @@ TEST(ProbeCommand, FindsKernelArgumentsInBtf) {
                 "module=vmlinux;bad=vfs_read file->f_indoe"});
   EXPECT_THAT(outcome.out, AllOf(HasSubstr("count: u64 = %"), HasSubstr("i_ino: u64 at *(%")));
   EXPECT_THAT(outcome.err, HasSubstr("did you mean f_inode"));
+}
+
+TEST_F(Probes, IgnoredChildStopsTrapping) {
+  EXPECT_EQ(hits(probed("charge=charge_card", "fork")).count(), 0);
+}
+
+TEST_F(Probes, LineThatCallsAnInlinedFunctionHasTheCallersVariables) {
+  const std::string source = read_whole(source_path("tests/workloads/probed.cpp"));
+  const std::size_t line = 1 + count_lines(source.substr(0, source.find("// the calling line")));
+  EXPECT_EQ(hits(concat("line=probed.cpp:", std::to_string(line), " percent")).by("percent"),
+            (Counts{{"80", 100}}));
 }
 
 }  // namespace

@@ -63,7 +63,7 @@ build_with_debug_info(probed_gcc "${SIDEBAND_GCC}" probed.cpp -O2)
 build_with_debug_info(probed_clang "${SIDEBAND_CLANGXX}" probed.cpp -O2 -fstandalone-debug)
 build_with_debug_info(probed_unoptimized "${SIDEBAND_GCC}" probed.cpp -O0 -gdwarf-4)
 build_with_debug_info(inlined_gcc "${SIDEBAND_GCC}" inlined.cpp -O2)
-build_with_debug_info(inlined_clang "${SIDEBAND_CLANGXX}" inlined.cpp -O2 -gdwarf-aranges)
+build_with_debug_info(inlined_clang "${SIDEBAND_CLANGXX}" inlined.cpp -O2 -gdwarf-4)
 
 sideband_bpf_object(handlers handlers.bpf.c)
 sideband_bpf_object(fentry cases.bpf.c -DCASE_FENTRY)

@@ -108,7 +108,7 @@ std::uint64_t sleep_under_program(const bpf_object* object, int sleeps) {
 
 WORKLOAD_FUNCTION void call_traced(const bpf_object* object, double seconds) {
   if (::bpf_program__attach(program_of(object)) == nullptr) std::abort();
-  repeat_for(seconds, [] { ::getppid(); });
+  repeat_for(seconds, [] { ::getpgid(0); });
 }
 
 }  // namespace workload

@@ -52,8 +52,8 @@ int hot_last(struct xdp_md* context) {
 
 #elif defined(CASE_FENTRY)
 
-SEC("fentry/__x64_sys_getppid")
-int on_getppid(__attribute__((unused)) void* context) {
+SEC("fentry/__x64_sys_getpgid")
+int on_getpgid(__attribute__((unused)) void* context) {
   __u64 value = bpf_get_current_pid_tgid();
   SPIN(value, 1000);
   return 0;

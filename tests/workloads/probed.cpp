@@ -74,7 +74,8 @@ WORKLOAD_FUNCTION void sale(int percent) {
 
 WORKLOAD_FUNCTION void clearance(int percent) {
   use(1);
-  discount(percent);
+  discount(percent - 10);  // the calling line
+  use(percent);
 }
 
 WORKLOAD_FUNCTION void one_round(int round) {
@@ -92,7 +93,7 @@ WORKLOAD_FUNCTION void one_round(int round) {
   charge_cash(2, 200);
   charge_gift(300, 3);
   sale(15);
-  clearance(70);
+  clearance(80);
   use(library_sum(-3, 200), orders_taken);
 }
 
@@ -115,10 +116,25 @@ void rounds() {
   ::waitpid(child, nullptr, 0);
 }
 
+/// Fails unless a child's copy of a probed function loses its breakpoint.
+int child_is_freed() {
+  const auto first_byte = [] {
+    return *reinterpret_cast<const volatile unsigned char*>(&charge_card);
+  };
+  const unsigned char breakpoint = first_byte();
+  const pid_t child = ::fork();
+  for (int round = 0; child == 0 && round < 1000 && first_byte() == breakpoint; ++round)
+    ::usleep(10'000);
+  if (child == 0) ::_exit(first_byte() == breakpoint ? 1 : 0);
+  int status = -1;
+  return ::waitpid(child, &status, 0) == child && status == 0 ? 0 : 1;
+}
+
 }  // namespace store
 
 int main(int count, char** arguments) {
   const std::string_view name = arguments[1];
+  if (name == "fork") return store::child_is_freed();
   if (name == "rounds") store::rounds();
   for (int call = 0; name == "burst" && call < 5000; ++call) store::charge_card(call % 2, call);
   if (name == "flood") {

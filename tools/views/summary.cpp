@@ -53,7 +53,11 @@ class Summarizer {
       summary_.truncated += amount;
 
     const std::vector<std::uint32_t>& stack = stacks_.of(sample);
-    functions_[stack.front()].self += amount;
+    // Every wait ends in the scheduler, so the function that called the kernel says more.
+    const auto waiter = std::find_if(stack.begin(), stack.end(), [&](std::uint32_t frame) {
+      return merged_.kind != BatchKind::off_cpu || frames_.all()[frame].kind == CodeKind::user;
+    });
+    functions_[waiter != stack.end() ? *waiter : stack.front()].self += amount;
     bool charged = false;
     for (const std::uint32_t frame : stack) {
       Tally& tally = functions_[frame];

@@ -37,7 +37,10 @@ class LabelReader {
   /// Without a pool there are no labels.
   explicit LabelReader(LabelPool* pool) noexcept : pool_{pool} {}
 
-  /// `time` is before the first call since `forget_before`. Valid until the next call.
+  /// Call it before asking about later times.
+  void catch_up() noexcept { indexed_ = false; }
+
+  /// `time` is before the last `catch_up` or `forget_before`. Valid until the next call.
   const ThreadLabels& at(TaskId thread, Instant time) {
     if (!std::exchange(indexed_, true)) build_index();
     const std::int64_t nanos = time.time_since_epoch().count();

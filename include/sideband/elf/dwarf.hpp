@@ -100,23 +100,28 @@ inline bool has_dwarf(const ElfImage& image) {
 /// An image's DWARF, read into memory. For one thread; the image must outlive it.
 class DebugInfo {
  public:
-  /// The error's code is `EFBIG` if it would take more than `most_bytes`.
+  /// The error's code is `ENODATA` if there is none, and `EFBIG` if it would take more than
+  /// `most_bytes`.
   static Result<DebugInfo> open(const ElfImage& image, std::uint64_t most_bytes) {
     DebugInfo info;
-    info.elf_ = image.open();
-    if (expanded_size(image, info.elf_.get()) > most_bytes) {
-      return Error{
-          concat("its debug info is larger than ", std::to_string(most_bytes >> 20U), " MiB"),
-          EFBIG};
-    }
-    info.dwarf_.reset(::dwarf_begin_elf(info.elf_.get(), DWARF_C_READ, nullptr));
-    if (!info.dwarf_) return Error{"it has no debug info", ENODATA};
-    if (!info.supplement_matches())
-      return Error{"its dwz file is missing, or of another build", ENODATA};
+    if (const auto read = info.read(info.own_, image, most_bytes); !read) return read.error();
+    // libdw would map whatever file is at the path that `dwz` recorded.
+    const char* path = nullptr;
+    const void* id = nullptr;
+    const ssize_t size = ::dwelf_dwarf_gnu_debugaltlink(info.get(), &path, &id);
+    if (size <= 0) return info;
+    info.shared_image_ = find_shared_part(
+        image, path, hex_bytes({static_cast<const char*>(id), static_cast<std::size_t>(size)}));
+    if (!info.shared_image_)
+      return Error{concat("its dwz file ", path, " is missing, or of another build"), ENOENT};
+    if (const auto read = info.read(info.shared_, *info.shared_image_, most_bytes); !read)
+      return read.error();
+    ::dwarf_setalt(info.get(), info.shared_.dwarf.get());
     return info;
   }
 
-  [[nodiscard]] Dwarf* get() const noexcept { return dwarf_.get(); }
+  [[nodiscard]] std::uint64_t bytes() const noexcept { return bytes_; }
+  [[nodiscard]] Dwarf* get() const noexcept { return own_.dwarf.get(); }
 
   [[nodiscard]] std::vector<Dwarf_Die> units() const {
     std::vector<Dwarf_Die> found;
@@ -133,7 +138,23 @@ class DebugInfo {
     void operator()(Dwarf* dwarf) const noexcept { ::dwarf_end(dwarf); }
   };
 
+  struct Part {
+    ElfHandle elf;
+    std::unique_ptr<Dwarf, End> dwarf;
+  };
+
   DebugInfo() = default;
+
+  Result<void> read(Part& part, const ElfImage& image, std::uint64_t most_bytes) {
+    part.elf = image.open();
+    bytes_ += expanded_size(image, part.elf.get());
+    if (bytes_ > most_bytes)
+      return Error{
+          concat("its debug info is larger than ", std::to_string(most_bytes >> 20U), " MiB"),
+          EFBIG};
+    part.dwarf.reset(::dwarf_begin_elf(part.elf.get(), DWARF_C_READ, nullptr));
+    return part.dwarf ? Result<void>{} : Error{"it has no debug info", ENODATA};
+  }
 
   static std::uint64_t expanded_size(const ElfImage& image, Elf* elf) {
     std::uint64_t sum = 0;
@@ -151,21 +172,29 @@ class DebugInfo {
     return sum;
   }
 
-  /// libdw takes whatever file is at the path that `dwz` recorded.
-  [[nodiscard]] bool supplement_matches() const {
-    const char* path = nullptr;
-    const void* wanted = nullptr;
-    const ssize_t size = ::dwelf_dwarf_gnu_debugaltlink(get(), &path, &wanted);
-    if (size <= 0) return true;
-    const void* found = nullptr;
-    Dwarf* const supplement = ::dwarf_getalt(get());
-    return supplement != nullptr &&
-           ::dwelf_elf_gnu_build_id(::dwarf_getelf(supplement), &found) == size &&
-           std::memcmp(found, wanted, static_cast<std::size_t>(size)) == 0;
+  static std::unique_ptr<ElfImage> find_shared_part(const ElfImage& image, const std::string& link,
+                                                    const std::string& id) {
+    const std::string own = image.path();
+    for (const std::string& path :
+         {link.starts_with('/') ? link : concat(own.substr(0, own.rfind('/') + 1), link),
+          concat("/usr/lib/debug/.build-id/", id.substr(0, 2), "/", id.substr(2), ".debug")}) {
+      auto found = ElfImage::from_path(path);
+      if (!found) continue;
+      // It has sections, but no segments.
+      for (const Section& section : found->sections()) {
+        if (section.type == SHT_NOTE &&
+            find_build_id(
+                found->read(section.offset, std::min<std::uint64_t>(section.size, 4096))) == id)
+          return std::make_unique<ElfImage>(std::move(*found));
+      }
+    }
+    return nullptr;
   }
 
-  ElfHandle elf_;
-  std::unique_ptr<Dwarf, End> dwarf_;
+  std::unique_ptr<ElfImage> shared_image_;
+  Part shared_;
+  Part own_;
+  std::uint64_t bytes_ = 0;
 };
 
 }  // namespace sideband::detail

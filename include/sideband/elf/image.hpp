@@ -155,6 +155,10 @@ class ElfImage {
   [[nodiscard]] const std::vector<Segment>& segments() const noexcept { return segments_; }
   [[nodiscard]] const Extent& eh_frame_header() const noexcept { return eh_frame_header_; }
   [[nodiscard]] const std::string& build_id() const noexcept { return build_id_; }
+  /// As it is now; empty for a copy in memory.
+  [[nodiscard]] std::string path() const {
+    return read_link(concat("/proc/thread-self/fd/", std::to_string(file_.get())));
+  }
   [[nodiscard]] std::uint16_t machine() const noexcept { return machine_; }
   [[nodiscard]] std::uint64_t entry_point() const noexcept { return entry_point_; }
   [[nodiscard]] const FileVersion& version() const noexcept { return version_; }

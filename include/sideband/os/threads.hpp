@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -15,8 +16,14 @@
 
 namespace sideband::detail {
 
-/// How the names of the agent's threads begin.
-inline constexpr std::string_view kThreadPrefix = "sideband-";
+inline constexpr std::array<std::string_view, 7> kAgentThreadNames{
+    "sideband-log", "sideband-cap", "sideband-out",  "sideband-bpf",
+    "sideband-net", "sideband-dns", "sideband-probe"};
+
+inline bool is_agents_thread_name(std::string_view name) noexcept {
+  return std::find(kAgentThreadNames.begin(), kAgentThreadNames.end(), name) !=
+         kAgentThreadNames.end();
+}
 
 inline TaskId own_thread() noexcept { return static_cast<TaskId>(::gettid()); }
 
@@ -47,7 +54,7 @@ inline Owner owner_of(const OwnThread& thread) {
   const std::string status = read_file(concat(thread.folder, "/stat"));
   if (status.empty() || status.compare(status.rfind(')') + 1, 2, " Z") == 0) return Owner::none;
   const std::string_view name = std::string_view{status}.substr(status.find('(') + 1);
-  if (name.starts_with(kThreadPrefix)) return Owner::agent;
+  if (is_agents_thread_name(name.substr(0, name.rfind(')')))) return Owner::agent;
   return name.starts_with("iou-") ? Owner::kernel : Owner::host;
 }
 

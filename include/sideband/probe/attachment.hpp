@@ -101,11 +101,12 @@ inline Result<void> attach_group(const ProbePlan& plan, const ProbePlan::Group& 
     held.push_back(std::move(*attached));
     return {};
   };
+  const bool by_name = group.sites.front().address == 0;
   std::vector<std::uint64_t> places;
   for (const Site& site : group.sites) {
     if (method == AttachMethod::link) {
-      places.push_back(plan.image ? file_offset(*plan.image, site)
-                                  : address_of(site.function.c_str()));
+      const std::uint64_t in_kernel = by_name ? address_of(site.function.c_str()) : site.address;
+      places.push_back(plan.image ? file_offset(*plan.image, site) : in_kernel);
     } else if (const auto done = hold(attach_by_event(plan, site, program)); !done) {
       return done.error();
     }
@@ -117,7 +118,8 @@ inline Result<void> attach_group(const ProbePlan& plan, const ProbePlan::Group& 
                         0,
                         kKprobeMulti,
                         0,
-                        {places.size() << 32U, address_of(places.data())}}
+                        {places.size() << 32U, by_name ? address_of(places.data()) : 0,
+                         by_name ? 0 : address_of(places.data())}}
                   .create());
 }
 

@@ -28,6 +28,7 @@ class ProbeBudget {
   // A program measures its own time. These are for what it cannot see: the trap, with an
   // instruction that must be single-stepped, and the capture thread's work.
   static constexpr std::int32_t kTrapNanos = 7000;
+  static constexpr std::int32_t kKernelTrapNanos = 1000;
   static constexpr std::int32_t kCaptureNanos = 4000;
 
   static Result<ProbeBudget> create(double share) {

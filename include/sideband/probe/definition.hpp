@@ -85,7 +85,7 @@ inline std::string suggest(std::string_view typed, const std::set<std::string>& 
   }
   std::string text;
   for (const auto& [distance, name] : nearest) {
-    if (distance <= nearest.begin()->first + 2)
+    if (distance <= nearest.begin()->first + 1)
       text += concat(text.empty() ? "; did you mean " : " or ", name);
   }
   return text.empty() ? text : text + "?";

@@ -18,19 +18,40 @@ namespace sideband::detail {
 /// What the places of variables depend on.
 struct DwarfPoint {
   enum class Kind : std::uint8_t {
-    entry,          ///< A function's first instruction: its frame does not exist yet.
-    inlined_entry,  ///< Its parameters may not be in their stack slots yet.
+    entry,           ///< A function's first instruction: its frame does not exist yet.
+    inlined_entry,   ///< Its parameters may not be in their stack slots yet.
+    after_prologue,  ///< Without optimization: parameters are in their slots, and locals not.
     statement,
   };
 
   Kind kind;
   std::uint64_t address;
-  Dwarf_Die function;  ///< The one that has the frame.
-  std::uint64_t after_prologue;
+  Dwarf_Die function;            ///< The one that has the frame.
+  std::uint64_t after_prologue;  ///< Where the frame is whole; 0 if that is not known.
   std::span<Dwarf_CFI* const> frame_tables;
   /// For the kernel, how far it has been moved. User code is found from the program counter.
   std::optional<std::uint64_t> slide;
 };
+
+inline Result<Place> in_register(std::uint64_t number, std::uint64_t offset = 0) {
+  if (number >= raw(kCodeRegister))
+    return Error{"it is in a floating-point register, which BPF cannot read"};
+  return Place{static_cast<RegisterNumber>(number), offset};
+}
+
+/// The caller's stack pointer.
+inline Result<Place> frame_address(std::span<Dwarf_CFI* const> tables, std::uint64_t address) {
+  for (Dwarf_CFI* const table : tables) {
+    Dwarf_Frame* found = nullptr;
+    if (::dwarf_cfi_addrframe(table, address, &found) != 0) continue;
+    const std::unique_ptr<Dwarf_Frame, void (*)(void*)> frame{found, &std::free};
+    Dwarf_Op* steps = nullptr;
+    std::size_t count = 0;
+    if (::dwarf_frame_cfa(found, &steps, &count) == 0 && count == 1 && steps->atom == DW_OP_bregx)
+      return in_register(steps->number, steps->number2);
+  }
+  return Error{"the unwind tables do not say where its frame is"};
+}
 
 /// Turns a variable's DWARF location into pieces. What a BPF program could not compute exactly is
 /// unavailable.
@@ -42,6 +63,7 @@ class DwarfLocation {
       return {{constant_of(variable)}};
     const auto steps = location.expression_here();
     if (!steps) return {{steps.error()}};
+    location.is_parameter_ = tag_of(variable) == DW_TAG_formal_parameter;
 
     std::vector<Piece> pieces;
     std::size_t start = 0;
@@ -105,12 +127,6 @@ class DwarfLocation {
     return found.front();
   }
 
-  static Result<Place> in_register(std::uint64_t number, std::uint64_t offset = 0) {
-    if (number >= raw(kCodeRegister))
-      return Error{"it is in a floating-point register, which BPF cannot read"};
-    return Place{static_cast<RegisterNumber>(number), offset};
-  }
-
   /// The register that holds the value, if `step` names one.
   static std::optional<std::uint64_t> register_of(const Dwarf_Op& step) noexcept {
     if (step.atom >= DW_OP_reg0 && step.atom <= DW_OP_reg31) return step.atom - DW_OP_reg0;
@@ -121,19 +137,6 @@ class DwarfLocation {
     if (step.atom >= DW_OP_lit0 && step.atom <= DW_OP_lit31) return step.atom - DW_OP_lit0;
     return step.atom >= DW_OP_const1u && step.atom <= DW_OP_consts ? std::optional{step.number}
                                                                    : std::nullopt;
-  }
-
-  [[nodiscard]] Result<Place> frame_address(std::uint64_t address) const {
-    for (Dwarf_CFI* const table : point_->frame_tables) {
-      Dwarf_Frame* found = nullptr;
-      if (::dwarf_cfi_addrframe(table, address, &found) != 0) continue;
-      const std::unique_ptr<Dwarf_Frame, void (*)(void*)> frame{found, &std::free};
-      Dwarf_Op* steps = nullptr;
-      std::size_t count = 0;
-      if (::dwarf_frame_cfa(found, &steps, &count) == 0 && count == 1 && steps->atom == DW_OP_bregx)
-        return in_register(steps->number, steps->number2);
-    }
-    return Error{"the unwind tables do not say where its frame is"};
   }
 
   Result<Place> in_frame(std::uint64_t offset) {
@@ -149,14 +152,14 @@ class DwarfLocation {
     if (!base && steps->atom != DW_OP_call_frame_cfa) return too_intricate();
     if (base && point_->kind != DwarfPoint::Kind::entry) return in_slot(in_register(*base, offset));
     if (base) {  // It means that register as the prologue leaves it.
-      const auto later = frame_address(point_->after_prologue);
+      const auto later = frame_address(point_->frame_tables, point_->after_prologue);
       if (!later || raw(*later->base) != *base) return not_stored();
       offset -= later->addend;
     }
     // Only the caller's part of the stack has been written.
     if (point_->kind == DwarfPoint::Kind::entry && static_cast<std::int64_t>(offset) < 0)
       return not_stored();
-    auto place = frame_address(point_->address);
+    auto place = frame_address(point_->frame_tables, point_->address);
     if (place) place->add(offset);
     return in_slot(std::move(place));
   }
@@ -167,8 +170,9 @@ class DwarfLocation {
 
   /// A location without ranges claims the whole function, and holds only after the first store.
   [[nodiscard]] Result<Place> in_slot(Result<Place> place) const {
-    return !is_listed_ && point_->kind == DwarfPoint::Kind::inlined_entry ? not_stored()
-                                                                          : std::move(place);
+    const bool stored = is_listed_ || point_->kind == DwarfPoint::Kind::statement ||
+                        (is_parameter_ && point_->kind != DwarfPoint::Kind::inlined_entry);
+    return stored ? std::move(place) : not_stored();
   }
 
   Result<Place> at_address(const Dwarf_Op& step) {
@@ -197,8 +201,11 @@ class DwarfLocation {
     if (const auto value = constant(step)) return Place{.addend = *value};
     if (step.atom >= DW_OP_breg0 && step.atom <= DW_OP_breg31) {
       auto place = in_register(step.atom - DW_OP_breg0, step.number);
-      const bool slot = place && place->base == kStackRegister && !is_listed_;
-      return slot && point_->kind != DwarfPoint::Kind::statement ? not_stored() : place;
+      // Any register but an argument's is the base of a frame that does not exist yet.
+      const bool passed = std::find(kArgumentRegisters.begin(), kArgumentRegisters.end(),
+                                    step.atom - DW_OP_breg0) != kArgumentRegisters.end();
+      if (passed || is_listed_) return place;
+      return point_->kind == DwarfPoint::Kind::entry ? not_stored() : in_slot(std::move(place));
     }
     switch (step.atom) {
       case DW_OP_bregx: return in_register(step.number, step.number2);
@@ -247,6 +254,7 @@ class DwarfLocation {
   const DwarfPoint* point_;
   Dwarf_Attribute attribute_{};
   bool is_listed_ = false;
+  bool is_parameter_ = false;
 };
 
 }  // namespace sideband::detail

@@ -68,6 +68,10 @@ class DwarfSites {
           return;
         std::vector<Dwarf_Die> scopes{ancestors.begin(), ancestors.end()};
         scopes.push_back(die);
+        // Calls in a function that the linker has dropped keep small addresses.
+        if (Dwarf_Die outer = innermost(scopes, false);
+            !entry_of(outer) || ::dwarf_haspc(&outer, *entry) != 1)
+          return;
         sites[*entry] = site_at_entry(definition, name->second, scopes, *entry);
       });
     }
@@ -143,8 +147,7 @@ class DwarfSites {
         die, [&](std::uint64_t start, std::uint64_t /*end*/) { entry = entry.value_or(start); });
     // An inlined call may have no instruction of its own.
     if (Dwarf_Addr stated = 0; ::dwarf_entrypc(&die, &stated) == 0 &&
-                               (entry || tag_of(die) == DW_TAG_inlined_subroutine) &&
-                               stated >= 4096)
+                               (entry || tag_of(die) == DW_TAG_inlined_subroutine) && stated > 1)
       return stated;
     return entry;
   }
@@ -213,6 +216,40 @@ class DwarfSites {
     return found.value_or(entry);
   }
 
+  /// A function that may return early builds the rest of its frame later.
+  [[nodiscard]] bool has_whole_frame(Dwarf_Die unit, Dwarf_Die function,
+                                     std::uint64_t address) const {
+    const auto there = frame_address(tables_, address);
+    bool whole = there.has_value();
+    for_each_statement(unit, [&](Dwarf_Line* /*row*/, std::uint64_t other) {
+      const auto later =
+          whole && ::dwarf_haspc(&function, other) == 1 ? frame_address(tables_, other) : Error{};
+      if (later && (later->base == there->base ? later->addend > there->addend
+                                               : there->base == kStackRegister))
+        whole = false;
+    });
+    return whole;
+  }
+
+  /// A statement may begin with an instruction of a function that is inlined there, or just after.
+  static void leave_callees(std::vector<Dwarf_Die>& scopes, const ProbeDefinition& definition) {
+    std::size_t kept = 2;
+    std::uint64_t nearest = 0;
+    bool inside = true;
+    for (std::size_t at = 1; at < scopes.size(); ++at) {
+      if (tag_of(scopes[at]) != DW_TAG_lexical_block) {
+        if (at > 1 && number_of(scopes[at], DW_AT_call_line) == definition.line && inside) break;
+        const char* const file = ::dwarf_decl_file(&scopes[at]);
+        const std::uint64_t start = number_of(scopes[at], DW_AT_decl_line).value_or(nearest);
+        inside = (file == nullptr || base_name(file) == base_name(definition.file)) &&
+                 start <= definition.line && start >= nearest;
+        if (inside) nearest = start;
+      }
+      if (inside) kept = at + 1;
+    }
+    scopes.resize(kept);
+  }
+
   static Dwarf_Die innermost(std::span<const Dwarf_Die> scopes, bool or_inlined) {
     const auto found = std::find_if(scopes.rbegin(), scopes.rend(), [&](Dwarf_Die at) {
       return tag_of(at) == DW_TAG_subprogram ||
@@ -234,8 +271,10 @@ class DwarfSites {
     // Without optimization, variables are only ever said to be in their stack slots.
     if (function.addr == scopes.back().addr && !is_optimized(scopes.front(), function) &&
         point.after_prologue != entry && definition.names_variables()) {
-      point.kind = DwarfPoint::Kind::statement;
+      point.kind = DwarfPoint::Kind::after_prologue;
       point.address = point.after_prologue;
+    } else if (!has_whole_frame(scopes.front(), function, point.after_prologue)) {
+      point.after_prologue = 0;
     }
     return make_site(definition, name, scopes, point);
   }
@@ -247,8 +286,9 @@ class DwarfSites {
     std::map<const void*, std::uint64_t> first_in_function;
     std::map<std::uint64_t, Site> sites;
     for (const auto& [column, address] : starts) {
-      const std::vector<Dwarf_Die> scopes = index_.at(address);
+      std::vector<Dwarf_Die> scopes = index_.at(address);
       if (scopes.size() < 2 || sites.size() > kMostSites) continue;
+      leave_callees(scopes, definition);
       const Dwarf_Die owner = innermost(scopes, true);
       if (!definition.inlines && owner.addr != scopes[1].addr) continue;
       if (is_by_gcc(scopes[0]) && is_optimized(scopes[0], scopes[1])) {
@@ -323,9 +363,13 @@ class DwarfSites {
             ::dwarf_hasattr(&die, DW_AT_location) != 0 && text_of(die, DW_AT_name) == spec.variable)
           found.push_back(die);
       });
-      if (found.size() == 1)
-        variables.push_back(
-            {spec.variable, false, types.of(found[0]), DwarfLocation::of(found[0], point)});
+      if (found.size() != 1) continue;
+      variables.push_back(
+          {spec.variable, false, types.of(found[0]), DwarfLocation::of(found[0], point)});
+      if (definition.exec.find(".so") != std::string::npos &&
+          ::dwarf_hasattr_integrate(found.data(), DW_AT_external) != 0)
+        variables.back().pieces = {
+            {Error{"the program may have its own copy of a library's global"}}};
     }
   }
 

@@ -233,6 +233,8 @@ class ExpressionWalk {
     // What lies beyond the declared width is not the value's.
     if (cast.form != Cast::Form::declared && cast.bits <= fetch.bits)
       fetch = {{}, cast.bits, cast.form == Cast::Form::signed_number};
+    if (cast.form != Cast::Form::declared && cast.form != Cast::Form::signed_number)
+      fetch.is_signed = false;
     const Result<Place> found = place(fetch.bits);
     if (!found) return found.error();
     fetch.place = *found;

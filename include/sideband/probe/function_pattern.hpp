@@ -27,10 +27,13 @@ inline std::string plain_symbol_name(std::string_view symbol) {
   return plain_function_name(demangle(std::string{symbol.substr(0, symbol.find_first_of(".@"))}));
 }
 
-/// Whether a symbol is a part that the compiler split off, which is not where calls begin.
+/// Whether a call that reaches this symbol is counted at another: it is a part that the compiler
+/// split off, a thunk, or the destructor that also deletes.
 inline bool is_split_part(std::string_view symbol) noexcept {
   return symbol.find(".cold") != std::string_view::npos ||
-         symbol.find(".part.") != std::string_view::npos;
+         symbol.find(".part.") != std::string_view::npos ||
+         is_one_of(symbol.substr(0, 4), "_ZTh _ZTv _ZTc") ||
+         (symbol.starts_with("_Z") && symbol.ends_with("D0Ev"));
 }
 
 /// A name or a glob. It may leave out the outer namespaces and classes, unless it starts with `::`.

@@ -63,6 +63,24 @@ class LiveProbe {
     return {};
   }
 
+  /// A forked child has copies of our breakpoints, and under a link would trap for ever without
+  /// running a program. Closing any other link to the same places makes the kernel remove them.
+  void sweep_children() {
+    if (!plan_->image || method_ != AttachMethod::link || held_.empty()) return;
+    Assembler idle;
+    idle.exit_with(0);
+    bpf_prog_load_opts options{};
+    options.expected_attach_type = static_cast<bpf_attach_type>(kUprobeMulti);
+    if (!idle_)
+      idle_ =
+          load_program(BPF_PROG_TYPE_KPROBE, "sideband_idle", std::move(idle).finish(), options);
+    ProbePlan::Group all;
+    for (const ProbePlan::Group& group : plan_->groups)
+      all.sites.insert(all.sites.end(), group.sites.begin(), group.sites.end());
+    std::vector<Descriptor> brief;
+    if (idle_) static_cast<void>(attach_group(*plan_, all, *idle_, method_, brief));
+  }
+
   void detach() noexcept { held_.clear(); }
   [[nodiscard]] std::size_t held() const noexcept { return held_.size(); }
 
@@ -153,6 +171,7 @@ class LiveProbe {
   AttachMethod method_ = AttachMethod::link;
   std::vector<Descriptor> programs_;
   std::vector<Descriptor> held_;
+  Result<Descriptor> idle_ = Error{};
 };
 
 }  // namespace sideband::detail

@@ -79,6 +79,8 @@ class DefinitionParser {
   bool read_all() {
     if (rest_.size() > kLongestDefinition)
       return refuse(rest_.substr(kLongestDefinition), "a definition has at most 4096 bytes");
+    rest_ = rest_.substr(0, std::min(rest_.find(" #"), rest_.find("\t#")));
+    rest_ = rest_.substr(0, rest_.find_last_not_of(" \t") + 1);
     for (skip_spaces(); !rest_.empty() || definition_.object.empty(); skip_spaces()) {
       const std::string_view word = take_word("_-.");
       if (word.empty()) return refuse(rest_, "expected the probe's name, as in name=function");
@@ -133,7 +135,7 @@ class DefinitionParser {
     if (name.size() > kLongestName) return refuse(name, "a name has at most 64 bytes");
     definition_.name = name;
     if (!read_point()) return false;
-    for (skip_spaces(); !rest_.empty() && !rest_.starts_with('#'); skip_spaces()) {
+    for (skip_spaces(); !rest_.empty(); skip_spaces()) {
       const std::string_view start = rest_;
       if (definition_.arguments.size() == kMostProbeArguments)
         return refuse(start, "a probe has at most 12 arguments");
@@ -264,9 +266,9 @@ struct ProbeDefinitions {
 
 /// One a line, where `#` starts a comment. Relative paths start at `folder`.
 inline void parse_definitions(std::string_view text, const std::string& folder,
-                              ProbeDefinitions& into) {
+                              ProbeDefinitions& into, std::size_t first_line = 1) {
   text = without_byte_order_mark(text);
-  for (std::size_t number = 1; !text.empty(); ++number) {
+  for (std::size_t number = first_line; !text.empty(); ++number) {
     const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
     text.remove_prefix(line.size());
     text.remove_prefix(text.starts_with("\r\n") ? 2 : std::min<std::size_t>(text.size(), 1));
@@ -287,12 +289,12 @@ inline ProbeDefinitions read_definitions(std::string_view value) {
   ProbeDefinitions definitions;
   if (value.empty()) return definitions;
   const std::string folder = absolute_path("");
-  std::string direct;
-  while (!value.empty()) {
+  for (std::size_t number = 1; !value.empty(); ++number) {
     const std::string_view line = take_until(value, '\n');
-    const bool names_file = trim(line).starts_with('@');
-    direct += concat(names_file ? "" : line, "\n");
-    if (!names_file) continue;
+    if (!trim(line).starts_with('@')) {
+      parse_definitions(line, folder, definitions, number);
+      continue;
+    }
     const auto content = read_small_file(std::string{unquote(trim(line).substr(1))}, 65536);
     if (!content) {
       definitions.errors.push_back({{}, 0, 0, content.error().message});
@@ -303,7 +305,6 @@ inline ProbeDefinitions read_definitions(std::string_view value) {
       parse_definitions(*content, folder, definitions);
     }
   }
-  parse_definitions(direct, folder, definitions);
   return definitions;
 }
 

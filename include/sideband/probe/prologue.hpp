@@ -48,8 +48,8 @@ class Prologue {
     Assembler& code = prologue.code_;
     const auto handler = code.new_mark();
     const auto charge = code.new_mark();
-    prologue.keep_own_calls();
     prologue.check_budget();
+    prologue.keep_own_calls();
     prologue.fetch_all();
     if (parts.has_handler) {
       prologue.pass_arguments();
@@ -85,7 +85,6 @@ class Prologue {
   void keep_own_calls() {
     struct stat space {};
     ::stat("/proc/self/ns/pid", &space);
-    code_.move(kContext, r1);
     code_.move_wide(r1, space.st_dev);
     code_.move_wide(r2, space.st_ino);
     code_.move_stack_address(r3, -8);
@@ -98,21 +97,24 @@ class Prologue {
     code_.move_stack_address(r1, -16);
     code_.move(r2, 16);
     code_.call(BPF_FUNC_get_current_comm);
-    code_.load(r1, frame, -8, BPF_B);
-    code_.jump_if(BPF_JNE, r1, kThreadPrefix[8], hosts);
     code_.load(r1, frame, -16);
-    code_.move_wide(r2, load<std::uint64_t>(kThreadPrefix));
-    code_.jump_if(BPF_JEQ, r1, r2, done_);
+    code_.move_wide(r2, load<std::uint64_t>(kAgentThreadNames.front()));
+    code_.jump_if(BPF_JNE, r1, r2, hosts);
+    code_.load(r1, frame, -8, BPF_W);
+    for (const std::string_view name : kAgentThreadNames)
+      code_.jump_if(BPF_JEQ, r1, load<std::int32_t>(name, 8), done_);
     code_.place(hosts);
   }
 
+  /// Others' calls trap too, and so are charged.
   void check_budget() {
     using Account = ProbeBudget::Account;
     const auto within = code_.new_mark();
+    code_.move(kContext, r1);
     code_.call(BPF_FUNC_ktime_get_ns);
     code_.move(kStart, r0);
     code_.move_map_value(kAccount, parts_.budget.map());
-    code_.move(r1, ProbeBudget::kTrapNanos);
+    code_.move(r1, parts_.in_kernel ? ProbeBudget::kKernelTrapNanos : ProbeBudget::kTrapNanos);
     code_.add_atomically(kAccount, offsetof(Account, spent), r1);
     code_.load(r1, kAccount, offsetof(Account, refused_at));
     code_.jump_if(BPF_JNE, r1, 0, done_);

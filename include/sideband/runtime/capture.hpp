@@ -59,6 +59,7 @@ class Capture {
       stop_if_orphaned();
       const Requests requests = control_->requests();
       last = requests.stop;
+      if (last) collector_->note_stop(*control_->stop_deadline({}));
       // A batch stands for the host in all of its time or in none.
       const bool switching = !last && role_changed();
       turn(requests, switching);
@@ -100,13 +101,20 @@ class Capture {
   }
 
   /// Events exist only for the CPUs that were online, and those for a whole CPU end when it goes
-  /// offline. Returns whether any has come.
+  /// offline.
+  void look_for_cpus(bool thorough) {
+    Instant& due = thorough ? thorough_cpu_check_ : cpu_check_;
+    if (!sources_->own || now() < due) return;
+    due = now() + kCpuCheckInterval;
+    for (const Cpu cpu : sources_->cpus.arrivals(thorough)) {
+      collector_->count_gap("cpus_late", 1);
+      new_cpus_.push_back(cpu);
+    }
+  }
+
+  /// Returns whether there were any.
   bool follow_cpus() {
-    if (!sources_->own || now() < cpu_check_) return false;
-    const bool thorough = cpu_check_ < batch_start_ + kCpuCheckInterval;
-    cpu_check_ = now() + kCpuCheckInterval;
-    const std::vector<Cpu> arrived = sources_->cpus.arrivals(thorough);
-    collector_->count_gap("cpus_late", arrived.size());
+    const std::vector<Cpu> arrived = std::exchange(new_cpus_, {});
     for (const Cpu cpu : arrived) {
       const Result<void> added = sources_->add_cpu(cpu);
       if (added || added.error().code == ENODEV) continue;  // Or it has left again.
@@ -162,6 +170,7 @@ class Capture {
     }
     if (requests.stop) collector_->abandon_waiting();
     if (ledger_) ledger_->advance(collector_->settled());
+    look_for_cpus(/*thorough=*/ends_batch);
     if (sources_->probes) {
       for (const std::string& text : sources_->probes->take_notes()) note(text);
     }
@@ -216,6 +225,8 @@ class Capture {
   Instant orphan_check_;
   Instant role_check_;
   Instant cpu_check_;
+  Instant thorough_cpu_check_;
+  std::vector<Cpu> new_cpus_;
   Instant privilege_check_;
   PrivilegeMirror privileges_;
   std::optional<ProgramLedger> ledger_;

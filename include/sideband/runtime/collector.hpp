@@ -46,6 +46,7 @@ class Collector {
   bool collect(Instant until) {
     SideBand* const side_band = sources_->side_band.get();
     settled_ = side_band != nullptr ? side_band->watermark(until) : until;
+    labels_.catch_up();
     for (; !waiting_.empty() && waiting_.front().stack.time <= settled_; waiting_.pop_front()) {
       const Waiting& sample = waiting_.front();
       add(sample.stack, sample.owner, sample.labels, 1);
@@ -73,6 +74,10 @@ class Collector {
   /// Fails if sampling cannot go on.
   Result<void> look_after_threads() {
     return sources_->timers ? sources_->timers->look_after(cpu_.health) : Result<void>{};
+  }
+
+  void note_stop(Instant asked_at) noexcept {
+    if (waits_) waits_->ignore_from(asked_at);
   }
 
   void rescan() { stacks_.rescan(); }
@@ -123,7 +128,7 @@ class Collector {
                      });
 
     if (waits_ && sources_->waits->switches.rings().overflowed()) {
-      waits_->forget_open_waits(last_switch_);
+      waits_->doubt_open_waits(last_switch_);
       sources_->waits->switches.rings().forget_overflow();
     }
     if (!rings.overflowed()) return;
@@ -160,6 +165,8 @@ class Collector {
     } else if (const auto task = parse_fixed<TaskRecord>(record.body);
                task && (record.type == PERF_RECORD_FORK || record.type == PERF_RECORD_EXIT)) {
       sources_->for_each_thread_events([&](ThreadEvents& events) { events.forget(task->thread); });
+      if (hits_ && task->process != task->parent_process && record.type == PERF_RECORD_FORK)
+        sources_->probes->note_fork();
       if (waits_) waits_->on_exit(task->thread, record.origin.time());
     }
   }

@@ -91,11 +91,13 @@ class Output {
   /// The file comes first, so that a collector never has a batch that a restart would not know of.
   void deliver(CapturedBatch& captured) {
     auto packed = pack(captured);
-    if (!packed) return control_->finish_flush(captured.flush, packed.error());
-    const Result<void> stored = sink_ ? sink_->write(*packed) : Result<void>{};
-    if (!uploads_) return control_->finish_flush(captured.flush, stored);
+    // An interval's batches begin with that of CPU time, and a flush ends with the last.
+    if (captured.span.kind == BatchKind::cpu) stored_ = {};
+    const Result<void> stored = packed && sink_ ? sink_->write(*packed) : Result<void>{};
+    if (stored_) stored_ = packed ? stored : packed.error();
+    if (!packed || !uploads_) return control_->finish_flush(captured.flush, stored_);
     uploads_->push({std::move(packed->stored), captured.health.uploads.dropped}, captured.flush,
-                   stored);
+                   stored_);
   }
 
   /// What the agent has cost, lost and uploaded since the last batch of CPU samples.
@@ -165,6 +167,7 @@ class Output {
   std::unique_ptr<UploadThread> uploads_;
   std::uint64_t sequence_ = 0;
   Loss unpacked_;
+  Result<void> stored_;
 };
 
 }  // namespace sideband::detail

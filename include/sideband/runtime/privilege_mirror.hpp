@@ -146,8 +146,7 @@ class PrivilegeMirror {
   static bool on_thread_of_ours() noexcept {
     std::array<char, 16> name{};
     ::prctl(PR_GET_NAME, name.data());
-    return std::string_view{name.data()}.starts_with(kThreadPrefix) ||
-           ::pthread_self() == shared().first.load();
+    return is_agents_thread_name(name.data()) || ::pthread_self() == shared().first.load();
   }
 
   static void mirror(const Capabilities& model) noexcept {

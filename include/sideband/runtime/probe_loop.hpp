@@ -27,7 +27,7 @@ class ProbeKeeper {
       set_->add_note(concat("probe ", name, " is not attached: ", cause));
     };
     for (const ChosenProbe& chosen : choose_probes(definitions.valid, complain)) {
-      if (control_->requests().stop) break;
+      if (interrupted()) break;
       if (const auto started = start(chosen); !started)
         complain(chosen.definition.name, why_no_probes(started.error()));
     }
@@ -47,6 +47,12 @@ class ProbeKeeper {
       wanted ? resume(probe) : pause(probe);
       busy = true;
     }
+    if (now() >= sweep_at_ && set_->take_forked()) {
+      for (Kept& probe : kept_) {
+        if (!control_->requests().stop) probe.live.sweep_children();
+      }
+      sweep_at_ = now() + std::chrono::seconds{2};
+    }
     return busy ? std::chrono::milliseconds{5} : std::chrono::milliseconds{100};
   }
 
@@ -61,12 +67,17 @@ class ProbeKeeper {
     bool has_paused = false;
   };
 
+  /// Reading debug info takes long, and earlier probes must keep to their budgets meanwhile.
+  bool interrupted() {
+    look_after();
+    return control_->requests().stop;
+  }
+
   Result<void> start(const ChosenProbe& chosen) {
     const Config& config = control_->config();
-    auto plan =
-        plan_probe(chosen.definition, {.debug_dirs = config.debug_dirs,
-                                       .vmlinux = config.vmlinux,
-                                       .give_up = [this] { return control_->requests().stop; }});
+    auto plan = plan_probe(chosen.definition, {.debug_dirs = config.debug_dirs,
+                                               .vmlinux = config.vmlinux,
+                                               .give_up = [this] { return interrupted(); }});
     if (!plan) return plan.error();
     auto budget = ProbeBudget::create(chosen.definition.budget);
     if (!budget) return budget.error();
@@ -101,6 +112,7 @@ class ProbeKeeper {
   ProbeSet* set_;
   std::vector<Kept> kept_;
   std::size_t held_ = 0;
+  Instant sweep_at_;
 };
 
 inline Result<void> keep_probes(Control& control, ProbeSet& set,

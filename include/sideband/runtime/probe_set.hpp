@@ -63,6 +63,9 @@ class ProbeSet {
     return std::exchange(notes_, {});
   }
 
+  void note_fork() noexcept { forked_.store(true); }
+  bool take_forked() noexcept { return forked_.exchange(false); }
+
   /// Whether each definition has been attached or refused.
   [[nodiscard]] bool ready() const noexcept { return ready_.load(); }
   void set_ready() noexcept { ready_.store(true); }
@@ -103,6 +106,7 @@ class ProbeSet {
   std::vector<std::pair<const ProbePlan*, const ProbePlan::Group*>> groups_;
   std::vector<std::string> notes_;
   std::atomic<bool> ready_{false};
+  std::atomic<bool> forked_{false};
 };
 
 }  // namespace sideband::detail

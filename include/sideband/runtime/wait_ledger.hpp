@@ -58,7 +58,8 @@ class WaitLedger {
     ThreadWaits& thread = state_of(record.origin.thread);
     if (!thread.followed) return;
     if ((record.flags & PERF_RECORD_MISC_SWITCH_OUT) != 0) {
-      thread.since = record.origin.time();
+      if (record.origin.time() >= end_) return;
+      thread.since = thread.began = record.origin.time();
       thread.counted = false;
       thread.preempted = (record.flags & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT) != 0;
       if (thread.preempted) thread.place = 0;  // It can happen anywhere.
@@ -76,13 +77,24 @@ class WaitLedger {
     threads_.erase(known);
   }
 
+  /// From then on the host waits for the agent to stop.
+  void ignore_from(Instant time) noexcept { end_ = time; }
+
   void on_rename(TaskId thread) { state_of(thread).followed = is_hosts(thread); }
 
-  /// Records were lost, so a thread that seems to wait may have run meanwhile.
-  void forget_open_waits(Instant time) {
+  /// Records after `time` were lost, so a thread that seems to wait may be running, or waiting
+  /// elsewhere. One that was parked for long, and still sleeps, is taken to have stayed.
+  void doubt_open_waits(Instant time) {
     for (auto& [id, thread] : threads_) {
-      if (thread.since && *thread.since < time) account(id, thread, time);
-      thread.since.reset();
+      if (!thread.since) continue;
+      if (*thread.since < time) account(id, thread, time);
+      const std::string status =
+          read_file(concat("/proc/self/task/", std::to_string(raw(id)), "/stat"));
+      const bool running = status.empty() || status.compare(status.rfind(')') + 1, 2, " R") == 0;
+      if (running) thread.since.reset();
+      if (!running && time - thread.began > std::chrono::seconds{1}) continue;
+      thread.stack.reset();
+      thread.place = 0;
     }
   }
 
@@ -121,7 +133,8 @@ class WaitLedger {
 
   struct ThreadWaits {
     bool followed = false;
-    std::optional<Instant> since = {};
+    Instant began = {};
+    std::optional<Instant> since = {};  ///< Of the part of its wait that is not yet accounted for.
     bool preempted = false;
     bool counted = false;  ///< An earlier batch has the first part of the wait.
     std::uint64_t place = 0;
@@ -131,7 +144,7 @@ class WaitLedger {
 
   bool is_hosts(TaskId thread) {
     const std::string& name = names_->name(thread);
-    return !name.starts_with(kThreadPrefix) && !name.starts_with("iou-");
+    return !is_agents_thread_name(name) && !name.starts_with("iou-");
   }
 
   ThreadWaits& state_of(TaskId thread) {
@@ -170,8 +183,7 @@ class WaitLedger {
     // Without stacks there are still labels to sample.
     random_ = mix(random_, group.seen);
     const bool sampled = with_stacks_ ? thread.stack != nullptr : random_ % group.seen < 16;
-    if (sampled || length >= kLongWait || (group.seen == 1 && !group.stack))
-      group.labels = labels_->at(id, start);
+    if (sampled || length >= kLongWait || group.seen == 1) group.labels = labels_->at(id, start);
     if (sampled || length >= kLongWait) write(id, thread, key, group, end);
   }
 
@@ -203,6 +215,7 @@ class WaitLedger {
   LabelReader* labels_;
   TaskNames* names_;
   bool with_stacks_;
+  Instant end_ = Instant::max();
   Stack missing_{{with_stacks_ ? Frame::unsampled() : Frame::no_stack()}};
   std::uint64_t random_ = 0;
   std::unordered_map<TaskId, ThreadWaits> threads_;

@@ -82,10 +82,16 @@ class ModuleSymbols {
     if (!own && !debug_file_)
       debug_file_ = find_debug_file(*module_->image, module_->path, debug_dirs);
     auto info = DebugInfo::open(own || !debug_file_ ? *module_->image : *debug_file_, most_bytes);
+    lacks_lines_ = !info && info.error().code != ENODATA;
     if (!info) return info.error();
+    line_bytes_ = info->bytes();
     lines_.emplace(std::move(*info));
     return {};
   }
+
+  [[nodiscard]] std::uint64_t line_bytes() const noexcept { return line_bytes_; }
+  /// Whether it has lines that could not be read.
+  [[nodiscard]] bool lacks_lines() const noexcept { return lacks_lines_; }
 
   /// Null without `read_lines`. Valid until the next call.
   const SourcePlace* place_at(std::uint64_t address) {
@@ -106,6 +112,8 @@ class ModuleSymbols {
   Plt plt_;
   std::optional<FunctionStarts> starts_;
   std::optional<SourceLines> lines_;
+  std::uint64_t line_bytes_ = 0;
+  bool lacks_lines_ = false;
   std::unordered_map<std::uint64_t, FunctionName> names_;  ///< By the function's start.
   std::size_t name_bytes_ = 0;
 };

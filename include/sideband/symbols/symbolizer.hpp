@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -90,8 +91,8 @@ class Symbolizer {
   /// Whether frames went without names for lack of time, since the last call.
   bool take_skipped() noexcept { return std::exchange(skipped_, false); }
 
-  /// How many modules went without lines for their size or for lack of time, since the last call.
-  std::uint64_t take_lines_skipped() noexcept { return std::exchange(lines_skipped_, 0); }
+  /// How many modules went without the lines that they have, since the last call.
+  std::uint64_t take_lines_skipped() noexcept { return std::exchange(without_lines_, {}).size(); }
 
   /// Call it between batches. It lets go of unloaded modules, and notices new kernel modules.
   void tidy() {
@@ -132,16 +133,22 @@ class Symbolizer {
     if (!known.symbols) {
       if (skips_table()) return unknown(base_name(module->path), address, range);
       known = {module->weak_from_this(), std::make_unique<ModuleSymbols>(*module, debug_dirs_)};
-      if (lines_ &&
-          (is_late() ||
-           known.symbols->read_lines(debug_dirs_, kLargestDebugInfo).error().code == EFBIG))
-        ++lines_skipped_;
+      if (lines_)
+        static_cast<void>(known.symbols->read_lines(debug_dirs_, is_late() ? 0 : room_for_lines()));
     }
     const FunctionName& function = known.symbols->name_at(address);
     return with_lines({function.name, function.system_name, {}, range}, *known.symbols, address);
   }
 
-  static Symbol with_lines(Symbol symbol, ModuleSymbols& symbols, std::uint64_t address) {
+  [[nodiscard]] std::uint64_t room_for_lines() const noexcept {
+    std::uint64_t room = kLargestDebugInfo;
+    for (const auto& [id, known] : modules_)
+      room -= known.symbols ? known.symbols->line_bytes() : 0;
+    return room;
+  }
+
+  Symbol with_lines(Symbol symbol, ModuleSymbols& symbols, std::uint64_t address) {
+    if (symbols.lacks_lines()) without_lines_.insert(&symbols);
     if (const SourcePlace* const place = symbols.place_at(address)) {
       symbol.source = place->source;
       symbol.inlined = place->inlined;
@@ -185,7 +192,7 @@ class Symbolizer {
   bool kernel_is_fresh_ = false;
   std::unique_ptr<KernelFile> kernel_file_;
   bool lines_ = false;
-  std::uint64_t lines_skipped_ = 0;
+  std::set<const ModuleSymbols*> without_lines_;
   std::vector<std::string> debug_dirs_;
   GiveUp out_of_time_;
   bool skipped_ = false;
