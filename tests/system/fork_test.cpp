@@ -175,7 +175,7 @@ TEST_F(Forks, ChildThatInheritsEventsOnAnOlderKernelIsNotTakenForItsParent) {
   EXPECT_EQ(outcome.status, 0);
   const Recording recording{out.path()};
   EXPECT_GT(recording.count("in_parent"), 70);
-  EXPECT_EQ(recording.count("in_child"), 0);
+  EXPECT_EQ(recording.count("workload::in_child"), 0);
 }
 
 }  // namespace

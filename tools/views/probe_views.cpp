@@ -1,3 +1,4 @@
+#include "sideband/elf/demangle.hpp"
 #include "views/probe_views.hpp"
 
 #include <charconv>
