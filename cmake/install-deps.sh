@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # Installs the Debian packages that Sideband needs, if any are missing.
 #
-#   cmake/install-deps.sh [agent|tools|examples|tests|ci|aarch64]
+#   cmake/install-deps.sh [agent|tools|examples|tests|ci|bench|aarch64]
 #
-# Each level includes the ones before it. The default is tools.
+# Each level up to ci includes the ones before it, and the last two include ci. The default is tools.
 set -euo pipefail
 
 agent=(g++ make cmake pkg-config libbpf-dev liburing-dev libconcurrentqueue-dev libzstd-dev
@@ -17,6 +17,7 @@ tests=("${examples[@]}" libgtest-dev libgmock-dev libbenchmark-dev git lld mold 
   python3-selenium fonts-dejavu-core man-db zsh)
 ci=("${tests[@]}" clang-format clang-tidy shellcheck flake8 qemu-system-x86 busybox-static cpio
   libclang-rt-dev)
+bench=("${ci[@]}" linux-perf libgoogle-perftools4)
 aarch64=("${ci[@]}" g++-aarch64-linux-gnu qemu-system-arm)
 
 case "${1:-tools}" in
@@ -25,8 +26,9 @@ case "${1:-tools}" in
   examples) wanted=("${examples[@]}") ;;
   tests) wanted=("${tests[@]}") ;;
   ci) wanted=("${ci[@]}") ;;
+  bench) wanted=("${bench[@]}") ;;
   aarch64) wanted=("${aarch64[@]}") ;;
-  *) echo "usage: $0 [agent|tools|examples|tests|ci|aarch64]" >&2; exit 2 ;;
+  *) echo "usage: $0 [agent|tools|examples|tests|ci|bench|aarch64]" >&2; exit 2 ;;
 esac
 
 if ! command -v dpkg-query >/dev/null; then

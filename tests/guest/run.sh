@@ -3,6 +3,7 @@
 # and CPUs, which no test may do on a real machine. The guest sees this machine's files read-only.
 #
 #   tests/guest/run.sh [BUILD_DIR]      after tests/run.sh and cmake/install-deps.sh ci
+# GUEST_SCRIPT and GUEST_CPUS name another script, and how many CPUs it may bring online.
 set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
 build=$(cd "${1:-$here/../../build}" && pwd)
@@ -32,13 +33,13 @@ for module in ${modules[*]}; do /busybox insmod /\$module.ko; done
 /busybox mount -t sysfs sysfs /root/sys
 /busybox mount -t devtmpfs dev /root/dev
 /busybox mount -t tmpfs run /root/run
-/busybox chroot /root /bin/bash "$here/checks.sh" "$build"
+/busybox chroot /root /bin/bash "${GUEST_SCRIPT:-$here/checks.sh}" "$build"
 /busybox poweroff -f
 INIT
 chmod +x initramfs/init
 (cd initramfs && find . | cpio --quiet -o -H newc) >initramfs.cpio
 
-timeout 900 qemu-system-x86_64 -accel tcg -cpu max -smp 16 -m 1024 -nic none -nographic -no-reboot \
+timeout 900 qemu-system-x86_64 -accel tcg -cpu max -smp "${GUEST_CPUS:-16}" -m 1024 -nic none -nographic -no-reboot \
   -kernel kernel/boot/vmlinuz-* -initrd initramfs.cpio -append 'console=ttyS0 loglevel=1 maxcpus=4 panic=-1' \
   -virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap </dev/null |
   tee console.log | sed -un 's/\r//; s/^.*guest: //p'

@@ -119,6 +119,7 @@ TEST_F(AgentApi, ThreadsBornDuringTheStartAreCountedOnce) {
 }
 
 TEST_F(AgentApi, ThreadsPastTheDescriptorLimitAreReported) {
+  config_.arrangement = Arrangement::threads;
   const rlimit limit{64 + 4 * std::thread::hardware_concurrency(), 1024};
   ASSERT_EQ(::setrlimit(RLIMIT_NOFILE, &limit), 0);
   std::latch started{1};
@@ -132,6 +133,7 @@ TEST_F(AgentApi, ThreadsPastTheDescriptorLimitAreReported) {
 }
 
 TEST_F(AgentApi, FiveHundredThreadsUnderTheUsualLimitAreSampledOrReported) {
+  config_.arrangement = Arrangement::threads;
   const rlimit limit{1024, 1024};
   ASSERT_EQ(::setrlimit(RLIMIT_NOFILE, &limit), 0);
   std::latch started{1};
@@ -161,6 +163,46 @@ TEST_F(AgentApi, FiveHundredThreadsUnderTheUsualLimitAreSampledOrReported) {
   EXPECT_LT(static_cast<double>(health.samples),
             1.05 * static_cast<double>(visible_cpu(health).count()) / 1e6 + stolen_.millis());
   EXPECT_THAT(Recording{scratch_.path()}.describe(), HasSubstr("of CPU time has no samples"));
+}
+
+TEST_F(AgentApi, TooManyThreadsGetEventsOnWholeCpusAndOtherProcessesStayOut) {
+  SIDEBAND_NEEDS(bpf);
+  const rlimit limit{128 + 4 * std::thread::hardware_concurrency(), 1024};
+  ASSERT_EQ(::setrlimit(RLIMIT_NOFILE, &limit), 0);
+  std::latch started{1};
+  std::vector<std::jthread> threads(200);
+  for (std::jthread& thread : threads) thread = std::jthread{[&] { started.wait(); }};
+  const auto agent = Agent::start(config_);
+  started.count_down();
+  ASSERT_TRUE(agent) << agent.error().message;
+  Process other{{{workload_path("host"), "burn"}}};
+  main_work();
+  other.finish();
+  ASSERT_TRUE(agent->flush());
+  EXPECT_EQ(agent->health().arrangement, "cpus");
+  EXPECT_THAT(agent->health().notes, IsEmpty());
+  const Recording recording{scratch_.path()};
+  EXPECT_THAT(static_cast<double>(recording.count("main_work")), near(200, 30, stolen_.millis()));
+  EXPECT_LT(
+      static_cast<double>(recording.count(";")),
+      1.1e-6 * static_cast<double>(visible_cpu(recording.health()).count()) + stolen_.millis());
+}
+
+TEST_F(AgentApi, ChurningThreadsMoveItToWholeCpusWithoutAGapOrAnOverlap) {
+  SIDEBAND_NEEDS(bpf);
+  const auto agent = Agent::start(config_);
+  ASSERT_TRUE(agent) << agent.error().message;
+  EXPECT_EQ(agent->health().arrangement, "threads");
+  std::atomic<int> rounds{0};
+  std::jthread steady{[&](const std::stop_token& stop) {
+    for (; !stop.stop_requested(); ++rounds) main_work();
+  }};
+  while (rounds < 14) std::jthread{[] {}}.join();
+  steady = {};
+  ASSERT_TRUE(agent->flush());
+  EXPECT_EQ(agent->health().arrangement, "cpus");
+  EXPECT_THAT(static_cast<double>(Recording{scratch_.path()}.count("main_work")),
+              near(200.0 * rounds, 16.0 * rounds, stolen_.millis()));
 }
 
 TEST_F(AgentApi, SecondStartFailsUntilTheFirstHasStopped) {

@@ -1,5 +1,5 @@
-#include "sideband/elf/demangle.hpp"
 #include "views/probe_views.hpp"
+#include "sideband/elf/demangle.hpp"
 
 #include <charconv>
 #include <cmath>

@@ -47,6 +47,7 @@ Json health_json(const Merged& merged) {
   const Health& health = merged.health;
   return {{"sampler", health.sampler},
           {"event", health.event},
+          {"arrangement", health.arrangement},
           {"io", health.io},
           {"bpf", merged.any_host_sampled ? "host" : health.bpf},
           {"host_sampler", health.host_sampler},

@@ -56,6 +56,8 @@ struct Health {
   bool bpf_counters = false;
 
   UploadHealth uploads;
+
+  std::string arrangement;  ///< Of perf events: "threads" or "cpus".
 };
 
 namespace detail {
@@ -125,6 +127,7 @@ inline void accumulate(Health& sum, const Health& later) {
   sum.sampler = later.sampler;
   sum.event = later.event;
   sum.io = later.io;
+  sum.arrangement = later.arrangement;
   sum.bpf = later.bpf;
   sum.host_sampler = later.host_sampler;
   sum.bpf_counters = sum.bpf_counters || later.bpf_counters;

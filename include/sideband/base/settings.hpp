@@ -29,6 +29,13 @@ enum class SamplerMode : std::uint8_t {
   timer,  ///< A CPU timer and a signal for each thread. It sees no kernel or BPF frames.
 };
 
+/// Where perf events are placed.
+enum class Arrangement : std::uint8_t {
+  automatic,  ///< `threads`, until `cpus` is cheaper and allowed.
+  threads,    ///< One for each thread on each CPU.
+  cpus,       ///< One for each CPU, with a BPF filter.
+};
+
 enum class ForkMode : std::uint8_t {
   follow,  ///< A forked child is profiled too.
   ignore,  ///< It is left untouched.
@@ -130,6 +137,8 @@ struct Config {
   std::string probes{};
   /// SIDEBAND_UPLOAD_PROBE_ARGUMENTS: whether Pyroscope and OTLP get them too.
   bool upload_probe_arguments = false;
+  /// SIDEBAND_ARRANGEMENT
+  Arrangement arrangement = Arrangement::automatic;
 
   /// The defaults, changed by the `SIDEBAND_*` variables.
   [[nodiscard]] static inline Config from_env();

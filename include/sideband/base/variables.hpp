@@ -121,7 +121,7 @@ inline bool valid_labels(const Config& config) {
          });
 }
 
-inline constexpr std::array<Variable, 28> kVariables{{
+inline constexpr std::array<Variable, 29> kVariables{{
     {"SIDEBAND_DIR", "dir", "a folder's path of at most 3800 bytes", &read_text<&Config::dir>,
      [](const Config& config) { return valid_folder(config.dir); }},
     {"SIDEBAND_URL", "url", kUrlAllowed, &read_text<&Config::url>,
@@ -220,6 +220,13 @@ inline constexpr std::array<Variable, 28> kVariables{{
                      {{"auto", SamplerMode::automatic},
                       {"perf", SamplerMode::perf},
                       {"timer timers", SamplerMode::timer}});
+     }},
+    {"SIDEBAND_ARRANGEMENT", "arrangement", "auto, threads or cpus",
+     [](Config& config, std::string_view text) {
+       return choose(config.arrangement, text,
+                     {{"auto", Arrangement::automatic},
+                      {"threads", Arrangement::threads},
+                      {"cpus", Arrangement::cpus}});
      }},
     {"SIDEBAND_FORK", "fork", "follow or ignore",
      [](Config& config, std::string_view text) {

@@ -46,6 +46,14 @@ class AddressSpace {
     return {region.placement.module.get(), address - region.placement.bias};
   }
 
+  /// It changes whenever an answer of `find` may.
+  [[nodiscard]] std::uint64_t version() const noexcept { return version_; }
+
+  /// Whether `find` answers for `time` as it does for every later time.
+  [[nodiscard]] bool is_steady_at(Instant time) const noexcept {
+    return time >= newest_ && time >= doubt_until_;
+  }
+
   /// Records of mappings may have been lost. Until `rescan`, only what has been in place since the
   /// start, and still is, gets a name.
   void distrust(const std::vector<MemoryArea>& areas) {
@@ -58,7 +66,8 @@ class AddressSpace {
   /// Takes the kernel's word for what is mapped, and lets go of unloaded modules.
   void rescan(const std::vector<MemoryArea>& areas, Instant read_at) {
     if (areas.empty()) return;  // procfs is out of reach, as after chroot.
-    std::erase_if(regions_, [&](const Region& region) { return !still_mapped(region, areas); });
+    version_ +=
+        std::erase_if(regions_, [&](const Region& region) { return !still_mapped(region, areas); });
     add_missing(areas, read_at);
     if (distrusted()) doubt_until_ = read_at;
     modules_.release_unused();
@@ -166,6 +175,8 @@ class AddressSpace {
 
   /// Replaces whatever `region` overlaps.
   void insert(Region region) {
+    ++version_;
+    newest_ = std::max(newest_, region.since);
     const auto first = first_ending_after(region.start);
     auto last = first;
     while (last != regions_.end() && last->start < region.end) ++last;
@@ -207,6 +218,8 @@ class AddressSpace {
   std::vector<Region> regions_;  ///< Sorted and disjoint.
   std::size_t last_ = 0;         ///< The previous look-up's region, and usually the next one's.
   Instant doubt_until_ = Instant::min();
+  Instant newest_ = Instant::min();
+  std::uint64_t version_ = 1;
 };
 
 }  // namespace sideband::detail

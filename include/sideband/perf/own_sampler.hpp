@@ -32,7 +32,9 @@ inline RingSize ring_size_for(std::size_t samples, std::uint64_t stack_bytes) {
 /// Samples the CPU time of every thread of this process, and reports its mappings and threads.
 class OwnSampler {
  public:
-  static Result<OwnSampler> open(const OwnSamplerOptions& options) {
+  /// With a filter that keeps this process's samples, the events are on whole CPUs.
+  static Result<ThreadEvents> open_events(const OwnSamplerOptions& options,
+                                          Descriptor filter = {}) {
     perf_event_attr attr = clock_event(options.clock);
     ask_for_user_stack(attr, options.register_mask, options.stack_bytes);
     attr.mmap = 1;
@@ -40,9 +42,15 @@ class OwnSampler {
     // About a tenth of a second of a busy CPU.
     const auto samples =
         static_cast<std::size_t>(std::chrono::milliseconds{100} / options.clock.period);
-    auto events = ThreadEvents::open(
-        {attr, ring_size_for(std::max<std::size_t>(samples, 32), options.stack_bytes),
-         options.most_events});
+    RingSize size = ring_size_for(std::max<std::size_t>(samples, 32), options.stack_bytes);
+    size.roomy = size.wanted >= samples * options.stack_bytes;
+    const bool whole_cpus = static_cast<bool>(filter);
+    return ThreadEvents::open(
+        {attr, size, options.most_events, whole_cpus, std::move(filter), whole_cpus});
+  }
+
+  static Result<OwnSampler> open(const OwnSamplerOptions& options, Descriptor filter = {}) {
+    auto events = open_events(options, std::move(filter));
     if (!events) return explain_open_failure(events.error(), paranoid_level());
     return OwnSampler{std::move(*events)};
   }

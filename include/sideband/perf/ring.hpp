@@ -46,6 +46,18 @@ class RingReader {
     return scratch.assign(first).append(data_.substr(0, size - first.size()));
   }
 
+  /// Another CPU wrote the next record. If it is a sample like this one, its start and its last
+  /// word will be read, and can be fetched meanwhile.
+  void prefetch_next() const noexcept {
+    constexpr std::size_t kUsualDepth = 3584;
+    const std::size_t size = front_header().size;
+    if (size < kUsualDepth || used() < 2 * size) return;
+    const std::size_t next = position(size);
+    for (std::size_t at = 0; at < kUsualDepth; at += 64)
+      __builtin_prefetch(data_.data() + ((next + at) & (data_.size() - 1)), 0, 2);
+    __builtin_prefetch(data_.data() + position(2 * size - 8), 0, 2);
+  }
+
   void pop() noexcept { release(front_header().size); }
 
  private:

@@ -22,7 +22,8 @@ namespace sideband::detail {
 struct RingSize {
   std::size_t wanted = 0;
   std::size_t least = 0;      ///< How far rings may shrink to fit the locked-memory budget.
-  bool wake_at_once = false;  ///< Otherwise the reader is woken when a ring is a quarter full.
+  bool wake_at_once = false;  ///< Otherwise the reader is woken when a ring is a quarter full,
+  bool roomy = false;         ///< or half, if it is roomy and has its wanted size.
 };
 
 /// One event and ring for each CPU, read as one stream in the order of time.
@@ -40,7 +41,10 @@ class RingSet {
     const std::vector<Cpu> cpus = online_cpus();
     for (std::size_t bytes = std::max(size.wanted, page_size());; bytes /= 2) {
       attr.watermark = 1;
-      attr.wakeup_watermark = size.wake_at_once ? 1 : static_cast<std::uint32_t>(bytes / 4);
+      attr.wakeup_watermark =
+          size.wake_at_once
+              ? 1
+              : static_cast<std::uint32_t>(bytes / (size.roomy && bytes >= size.wanted ? 2 : 4));
       RingSet set{attr, thread, bytes};
       for (const Cpu cpu : cpus) {
         auto event = open_event(attr, thread, cpu);
@@ -124,6 +128,7 @@ class RingSet {
       heads_.pop_back();
       RingSet& set = set_at(index);
       RingReader& reader = set.members_[ring].reader;
+      reader.prefetch_next();
       if (const auto record = parse_record(reader.front(scratch_))) visit(*record, set, ring);
       set.note_room(reader);
       reader.pop();

@@ -28,17 +28,26 @@ class ThreadEvents {
     std::size_t most_events = 0;  ///< Each takes a descriptor.
     bool needs_kernel = false;    ///< Otherwise user code is enough, where more is denied.
     Descriptor filter = {};       ///< A BPF program that decides which samples are written.
+    /// One event for each CPU instead, whose filter keeps this process's samples. It costs nothing
+    /// for each thread or context switch, and needs CAP_PERFMON and CAP_BPF.
+    bool whole_cpus = false;
   };
 
   static Result<ThreadEvents> open(Options options) {
-    auto rings = RingSet::open(anchor_event(), own_thread(), options.rings);
+    options.attr.disabled = options.attr.exclude_idle = options.whole_cpus;
+    auto rings = options.whole_cpus ? RingSet::open(options.attr, std::nullopt, options.rings)
+                                    : RingSet::open(anchor_event(), own_thread(), options.rings);
     if (!rings) return rings.error();
     ThreadEvents events{std::move(*rings), std::move(options)};
-    if (const auto attached = events.attach_all(0); !attached) return attached.error();
+    if (const auto attached =
+            events.on_whole_cpus() ? events.enable_filtered(std::nullopt) : events.attach_all(0);
+        !attached)
+      return attached.error();
     return events;
   }
 
   [[nodiscard]] RingSet& rings() noexcept { return rings_; }
+  [[nodiscard]] bool on_whole_cpus() const noexcept { return options_.whole_cpus; }
   [[nodiscard]] bool sees_kernel() const noexcept { return options_.attr.exclude_kernel == 0; }
   [[nodiscard]] bool rings_shrunk() const noexcept { return ring_bytes() < options_.rings.wanted; }
   [[nodiscard]] std::size_t ring_bytes() const noexcept { return rings_.ring_bytes(); }
@@ -48,6 +57,10 @@ class ThreadEvents {
   /// Covers a CPU that has come online. A thread's events outlast their CPU's absence.
   Result<void> add_cpu(Cpu cpu) {
     const auto& members = rings_.members();
+    if (options_.whole_cpus) {
+      const auto renewed = rings_.renew(cpu);
+      return renewed ? enable_filtered(cpu) : renewed;
+    }
     if (std::any_of(members.begin(), members.end(), [&](const auto& at) { return at.cpu == cpu; }))
       return {};
     if (const auto added = rings_.renew(cpu); !added) return added.error();
@@ -62,7 +75,9 @@ class ThreadEvents {
   bool accepts(const Record& record, std::size_t ring) {
     if (record.type == PERF_RECORD_LOST) return true;
     if (record.origin.process != process_) return false;
-    if (record.type != PERF_RECORD_SAMPLE && record.type != PERF_RECORD_SWITCH) return true;
+    if (options_.whole_cpus ||
+        (record.type != PERF_RECORD_SAMPLE && record.type != PERF_RECORD_SWITCH))
+      return true;
 
     constexpr std::size_t kMostChoices = std::size_t{1} << 17U;
     const std::size_t ring_count = rings_.members().size();
@@ -110,6 +125,16 @@ class ThreadEvents {
       return true;
     }
     return false;
+  }
+
+  Result<void> enable_filtered(std::optional<Cpu> only) {
+    for (const RingSet::Member& ring : rings_.members()) {
+      if (only.value_or(ring.cpu) != ring.cpu) continue;
+      if (::ioctl(ring.event.get(), PERF_EVENT_IOC_SET_BPF, options_.filter.get()) != 0 ||
+          ::ioctl(ring.event.get(), PERF_EVENT_IOC_ENABLE, 0) != 0)
+        return system_error("PERF_EVENT_IOC_SET_BPF", errno);
+    }
+    return {};
   }
 
   Result<void> attach(TaskId thread, std::size_t first_ring) {

@@ -1,13 +1,12 @@
 #pragma once
 
-#include <sys/stat.h>
-
 #include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <utility>
 #include <vector>
 
+#include "sideband/bpf/process_filter.hpp"
 #include "sideband/os/threads.hpp"
 #include "sideband/probe/budget.hpp"
 #include "sideband/probe/hit_output.hpp"
@@ -83,15 +82,7 @@ class Prologue {
   /// A kernel function is probed for all tasks, and a `vfork` child shares our breakpoints. The
   /// agent's own calls would feed themselves.
   void keep_own_calls() {
-    struct stat space {};
-    ::stat("/proc/self/ns/pid", &space);
-    code_.move_wide(r1, space.st_dev);
-    code_.move_wide(r2, space.st_ino);
-    code_.move_stack_address(r3, -8);
-    code_.move(r4, 8);
-    code_.call(BPF_FUNC_get_ns_current_pid_tgid);
-    code_.load(r1, frame, -4, BPF_W);
-    code_.jump_if(BPF_JNE, r1, ::getpid(), done_);
+    jump_unless_own_process(code_, done_);
 
     const auto hosts = code_.new_mark();
     code_.move_stack_address(r1, -16);

@@ -147,6 +147,7 @@ void fields(Is<Health> auto& message, auto&& field) {
   field(18, message.host_sampler);
   field(19, message.bpf_counters);
   field(20, message.uploads);
+  field(21, message.arrangement);
 }
 
 void fields(Is<HostFacts> auto& message, auto&& field) {

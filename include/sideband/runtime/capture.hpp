@@ -12,11 +12,13 @@
 #include <utility>
 #include <vector>
 
+#include "sideband/bpf/process_filter.hpp"
 #include "sideband/os/poller.hpp"
 #include "sideband/os/random.hpp"
 #include "sideband/runtime/batch_queue.hpp"
 #include "sideband/runtime/collector.hpp"
 #include "sideband/runtime/control.hpp"
+#include "sideband/runtime/event_load.hpp"
 #include "sideband/runtime/privilege_mirror.hpp"
 #include "sideband/runtime/program_ledger.hpp"
 
@@ -37,6 +39,9 @@ class Capture {
         batch_due_{sources.start + jittered(length_)},
         cpu_at_start_{sources.cpu_at_start},
         rescanned_{sources.start} {
+    if (control.config().arrangement == Arrangement::automatic &&
+        sources.description.arrangement == "threads" && sources.description.kernel_sampled)
+      load_.emplace();
     if (!sources.side_band) return;
     ledger_.emplace(sources.side_band->cache(), static_cast<bool>(sources.run_counters));
     ledger_->set_host_role(sources.host.has_value());
@@ -69,7 +74,7 @@ class Capture {
       }
       const bool more_cpus = !last && follow_cpus();
       if (more_cpus) side_band.signal();
-      if (switching || more_cpus) poller = {wakeup, ring_fds()};
+      if ((!last && move_to_whole_cpus()) || switching || more_cpus) poller = {wakeup, ring_fds()};
     }
   }
 
@@ -121,6 +126,27 @@ class Capture {
       note(concat("a CPU that came online is not fully sampled: ", added.error().message));
     }
     return !arrived.empty();
+  }
+
+  /// It is tried once. The new events take over at one instant, so nothing is counted twice.
+  bool move_to_whole_cpus() {
+    if (!load_) return false;
+    ThreadEvents& events = sources_->own->events();
+    if (!load_->is_heavy(collector_->threads_started(), events.rings().members().size()))
+      return false;
+    load_.reset();
+    auto filter = load_process_filter();
+    auto wide = filter ? OwnSampler::open_events(sources_->own_options, std::move(*filter))
+                       : filter.error();
+    if (!wide || wide->ring_bytes() < events.ring_bytes()) return false;
+    const Instant turn = now();
+    collector_->collect(turn);
+    wide->rings().drain(turn, [](const Record& /*record*/, std::size_t /*ring*/) {});
+    events = std::move(*wide);
+    sources_->description.arrangement = "cpus";
+    control_->log().write(LogLevel::info,
+                          "sampling whole CPUs from now on, which costs this service less");
+    return true;
   }
 
   void note(const std::string& text) {
@@ -229,6 +255,7 @@ class Capture {
   std::vector<Cpu> new_cpus_;
   Instant privilege_check_;
   PrivilegeMirror privileges_;
+  std::optional<EventLoad> load_;  ///< Empty once the arrangement is settled.
   std::optional<ProgramLedger> ledger_;
   FlushTicket flushed_{};
 };

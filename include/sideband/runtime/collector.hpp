@@ -64,17 +64,19 @@ class Collector {
   /// How long until `collect` should be called again, even if no ring asks for it.
   [[nodiscard]] Nanos patience() const noexcept {
     // A library's file is opened when its mapping is read, which should be before it is replaced.
-    constexpr Nanos kLongest = std::chrono::milliseconds{500};
+    const Nanos longest = std::chrono::milliseconds{idle_ ? 800 : 500};
     return std::min(labels_.patience(),
                     sources_->timers
-                        ? std::clamp(100 * rescan_cost_, TimerSampler::kLookInterval, kLongest)
-                        : kLongest);
+                        ? std::clamp(100 * rescan_cost_, TimerSampler::kLookInterval, longest)
+                        : longest);
   }
 
   /// Fails if sampling cannot go on.
   Result<void> look_after_threads() {
     return sources_->timers ? sources_->timers->look_after(cpu_.health) : Result<void>{};
   }
+
+  [[nodiscard]] std::uint64_t threads_started() const noexcept { return threads_started_; }
 
   void note_stop(Instant asked_at) noexcept {
     if (waits_) waits_->ignore_from(asked_at);
@@ -117,6 +119,7 @@ class Collector {
     RingSet& rings = own.rings();
     AddressSpace& space = stacks_.space();
     if (rings.overflowed()) space.distrust(own_memory_areas());
+    idle_ = rings.empty();
 
     rings.drain_with(sources_->further_rings(), until,
                      [&](const Record& record, RingSet& set, std::size_t ring) {
@@ -165,6 +168,8 @@ class Collector {
     } else if (const auto task = parse_fixed<TaskRecord>(record.body);
                task && (record.type == PERF_RECORD_FORK || record.type == PERF_RECORD_EXIT)) {
       sources_->for_each_thread_events([&](ThreadEvents& events) { events.forget(task->thread); });
+      if (record.type == PERF_RECORD_FORK && task->process == task->parent_process)
+        ++threads_started_;
       if (hits_ && task->process != task->parent_process && record.type == PERF_RECORD_FORK)
         sources_->probes->note_fork();
       if (waits_) waits_->on_exit(task->thread, record.origin.time());
@@ -240,6 +245,8 @@ class Collector {
   std::optional<HitLedger> hits_;
   Instant settled_;  ///< The side band's watermark.
   Instant last_switch_;
+  std::uint64_t threads_started_ = 0;
+  bool idle_ = false;
   Nanos rescan_cost_{};
   std::deque<Waiting> waiting_;
 };

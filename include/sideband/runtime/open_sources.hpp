@@ -9,9 +9,11 @@
 #include <string>
 #include <utility>
 
+#include "sideband/bpf/process_filter.hpp"
 #include "sideband/bpf/run_counters.hpp"
 #include "sideband/bpf/switch_filter.hpp"
 #include "sideband/perf/cycles.hpp"
+#include "sideband/runtime/event_load.hpp"
 #include "sideband/runtime/obstacles.hpp"
 #include "sideband/runtime/sources.hpp"
 #include "sideband/symbols/kernel_symbols.hpp"
@@ -101,14 +103,24 @@ inline Result<std::size_t> open_perf_sampler(const Config& config, std::size_t m
   const auto wanted =
       config.event == SampleEvent::cycles ? cycle_clock(sources.clock.period) : sources.clock;
   const SampleClock clock = wanted ? *wanted : sources.clock;
-  auto own = OwnSampler::open({.clock = clock,
-                               .register_mask = arch::kPerfRegisterMask,
-                               .stack_bytes = config.stack_size,
-                               .most_events = most_events});
+  sources.own_options = {clock, arch::kPerfRegisterMask, config.stack_size, most_events};
+  const bool whole_cpus =
+      config.arrangement == Arrangement::cpus ||
+      (config.arrangement == Arrangement::automatic &&
+       EventLoad::too_many(EventLoad::thread_count(), online_cpus().size(), most_events));
+  auto filter = whole_cpus ? load_process_filter() : Error{};
+  auto own = filter ? OwnSampler::open(sources.own_options, std::move(*filter)) : filter.error();
+  if (!own && config.arrangement == Arrangement::cpus) {
+    add_note(
+        sources.description,
+        concat("events are on threads, since those on whole CPUs need CAP_PERFMON and CAP_BPF: ",
+               own.error().message));
+  }
+  if (!own) own = OwnSampler::open(sources.own_options);
   if (!own) return own.error();
-
   Health& health = sources.description;
   health.sampler = "perf";
+  health.arrangement = own->events().on_whole_cpus() ? "cpus" : "threads";
   if (clock.cycles != 0) health.event = "cycles";
   if (!wanted) {
     add_note(health, concat("sampling with cpu-clock, because there is no cycle counter (",

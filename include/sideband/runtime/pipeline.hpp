@@ -132,7 +132,7 @@ class Pipeline {
 
     Collector collector{*sources_, inputs_.labels, areas, areas_read_at};
     if (sources_->probes) {
-      // They should see the host's first calls. Hits come in bursts, which the rings cannot hold.
+      // They should see the host's first calls.
       for (const Instant end = now() + kProbePatience;
            !sources_->probes->ready() && now() < end && !control_->requests().stop;) {
         std::this_thread::sleep_for(std::chrono::milliseconds{1});
@@ -140,9 +140,10 @@ class Pipeline {
       }
       for (const std::string& note : sources_->probes->take_notes())
         add_note(sources_->description, note);
-      hurry_this_thread();
       announce();
     }
+    // Probes' hits come in bursts, and above this rate a ring holds less than a tenth of a second.
+    if (sources_->probes || control_->config().hz > 1280) hurry_this_thread();
     Capture{*control_, *sources_, collector, queue_}.run(*wake_capture_, *wake_side_band_);
   }
 

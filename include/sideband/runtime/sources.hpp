@@ -33,6 +33,7 @@ struct Sources {
   /// One of these two samples the process.
   std::optional<OwnSampler> own = {};
   std::optional<TimerSampler> timers = {};
+  OwnSamplerOptions own_options = {};
   std::optional<SwitchSampler> waits = {};  ///< Only with `own`, as are the probes.
   std::unique_ptr<ProbeSet> probes = {};
   std::size_t most_modules = 0;

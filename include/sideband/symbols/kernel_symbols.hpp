@@ -95,7 +95,7 @@ class KernelSymbols {
   [[nodiscard]] std::uint64_t helper_base() const noexcept { return helper_base_; }
 
  private:
-  struct Entry {
+  struct [[gnu::packed]] Entry {
     std::uint64_t address;
     std::uint32_t name;
   };

@@ -14,6 +14,7 @@ namespace sideband::detail::aarch64 {
 
 inline constexpr std::size_t kRegisterCount = 33;
 inline constexpr unsigned kSystemCallResult = 0;
+inline constexpr unsigned kFramePointer = 29;
 inline constexpr unsigned kStackPointer = 31;
 inline constexpr unsigned kProgramCounter = 32;
 inline constexpr std::optional<unsigned> kLinkRegister = 30;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -12,6 +13,7 @@
 #include "sideband/elf/address_space.hpp"
 #include "sideband/unwind/cfi_table.hpp"
 #include "sideband/unwind/rule.hpp"
+#include "sideband/unwind/shortcuts.hpp"
 
 namespace sideband::detail {
 
@@ -66,14 +68,21 @@ class Unwinder {
     Registers registers = state.registers;
     const StackCopy stack{registers.sp(), state.stack};
     prefetch(state.stack);
+    shortcuts_.follow(space);
+    const bool steady = space.is_steady_at(state.time);
     bool interrupted = true;
     for (std::size_t depth = 0; depth < kMostFrames; ++depth) {
       if (registers.pc() == 0) return std::nullopt;  // The convention for the end of a stack.
+      // A failed try costs its whole length, so there are few.
+      if (steady && !interrupted && std::has_single_bit(depth) &&
+          shortcuts_.finish(registers, stack, kMostFrames - depth, frames))
+        return std::nullopt;
       const std::uint64_t back = interrupted ? 0 : 1;
       const CodeAddress code = space.find(registers.pc() - back, state.time);
       if (code.module == nullptr || !code.module->image) return end_in(code, interrupted, frames);
 
       const Rule& rule = rule_for(*code.module, code.address + back, interrupted);
+      if (steady && !interrupted) shortcuts_.learn(registers.pc(), code, rule);
       if (rule.kind == Rule::Kind::fiber_base) return std::nullopt;
       if (rule.kind == Rule::Kind::implausible) return Cut::bad_frame;
       frames.push_back({code.module, code.address + (rule.signal_frame ? back : 0)});
@@ -152,6 +161,7 @@ class Unwinder {
     return interrupted ? table.cfi->interrupted_at(address) : table.cfi->returning_to(address);
   }
 
+  Shortcuts shortcuts_;
   IndexTable index_;
   std::vector<CachedRule> rules_;
   std::unordered_map<ModuleId, Table> tables_;

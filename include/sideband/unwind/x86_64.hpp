@@ -14,6 +14,7 @@ namespace sideband::detail::x86_64 {
 
 inline constexpr std::size_t kRegisterCount = 17;
 inline constexpr unsigned kSystemCallResult = 0;
+inline constexpr unsigned kFramePointer = 6;
 inline constexpr unsigned kStackPointer = 7;
 inline constexpr unsigned kProgramCounter = 16;
 inline constexpr std::optional<unsigned> kLinkRegister = std::nullopt;

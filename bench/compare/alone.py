@@ -1,0 +1,117 @@
+"""What Sideband costs by itself."""
+
+import glob
+import json
+import os
+import statistics
+import subprocess
+import tempfile
+import time
+
+from running import Service, environment, perf_script, spread, timed
+
+SOURCE = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+
+
+def health(build, folder):
+    report = subprocess.check_output([f"{build}/bin/sideband", "report", "--json", f"{folder}/out"])
+    return json.loads(report)["health"]
+
+
+def steady(build):
+    """Over one whole batch, after the first, which reads the symbol tables."""
+    print("\n| | Hz | µs a sample | % of its CPU | added MiB | bytes a sample |")
+    for workload in ("deep", "redis"):
+        with Service(build, workload, "none", 0) as service:
+            time.sleep(2)
+            bare = service.mebibytes()
+        for hz in (999, 99):
+            with Service(build, workload, "sideband", hz) as service:
+                time.sleep(10.7)
+                start = service.cpu()
+                time.sleep(10)
+                own, agent = (end - first for first, end in zip(start, service.cpu()))
+                added = service.mebibytes() - bare
+            size = sum(map(os.path.getsize, glob.glob(f"{service.folder}/out/*.sband")))
+            print(f"| {workload} | {hz} | {agent / (own + agent) / hz * 1e6:.1f} |"
+                  f" {100 * agent / own:.2f} | {added:.1f} |"
+                  f" {size / health(build, service.folder)['samples']:.1f} |", flush=True)
+    with Service(build, "deep", "perf", 999) as service:
+        time.sleep(2)
+        start = service.cpu()
+        time.sleep(5)
+        own, recorder = (end - first for first, end in zip(start, service.cpu()))
+    script, samples = perf_script(service.folder)
+    print(f"perf on deep at 999 Hz: record {recorder / own / 999 * 1e6:.0f} µs a sample,"
+          f" script {script / samples * 1e6:.0f}")
+
+
+def idle(build):
+    with Service(build, "idle", "sideband", 99) as own, \
+            Service(build, "idle", "sideband", 99, bpf="host") as host:
+        time.sleep(11)
+        before = own.agent(), host.agent()
+        time.sleep(20)
+        for name, first, service in zip(("self", "host"), before, (own, host)):
+            seconds, wakes = (end - start for start, end in zip(first, service.agent()))
+            print(f"idle, BPF {name}: {wakes / 20:.1f} wake-ups a second,"
+                  f" {100 * seconds / 20:.3f}% of a core")
+
+
+def top_rate(build):
+    with Service(build, f"deep {os.cpu_count()}", "sideband", 10000, interval="1s") as service:
+        time.sleep(8.5)
+    found = health(build, service.folder)
+    print(f"10,000 Hz on every core: {found['samples']} samples at {found['rate_achieved']:.0f} Hz,"
+          f" lost {found['samples_lost']}")
+
+
+def start(build):
+    with tempfile.TemporaryDirectory() as folder:
+        on = environment(build, "sideband", 99, folder)
+        del on["LD_PRELOAD"]
+
+        def once(variables, threads=0, pause=0.0):
+            time.sleep(pause)
+            return subprocess.check_output([f"{build}/bench/start_cost", str(threads)],
+                                           env=variables, text=True).split()
+
+        # The kernel patches its scheduler for the first event on a thread, and back a second later.
+        for title, variables, pause, runs in (("off", {}, 0, 51), ("on", on, 0, 15),
+                                              ("on, as the host's first user of perf", on, 1.3, 5)):
+            print(f"start, {title}:",
+                  spread([float(once(variables, 0, pause)[0]) for _ in range(runs)]), "µs")
+        print("| threads | start µs | descriptors | rings KiB | arrangement | µs a thread before |"
+              " after |")
+        for threads in (10, 200, 2000):
+            for arrangement in ("threads", "cpus"):
+                cells = once(on | {"SIDEBAND_ARRANGEMENT": arrangement}, threads)
+                print(f"| {threads} | " + " | ".join(cells) + " |")
+
+
+def day(build):
+    """Batches of a second at 999 Hz have as many samples as those of ten at 99 Hz."""
+    with Service(build, "redis", "sideband", 999, interval="1s") as service:
+        time.sleep(12.5)
+    (recording,) = glob.glob(f"{service.folder}/out/*.sband")
+    for count in (864, 8640):
+        with open(f"{service.folder}/day.sband", "wb") as file:
+            subprocess.run([f"{build}/bench/repeat", recording, str(count)], stdout=file, check=True)
+        _, seconds, peak = timed([f"{build}/bin/sideband", "report", file.name])
+        print(f"report over {count} batches: {seconds:.2f} s, {peak:.0f} MiB")
+
+
+def compiling(_build):
+    def seconds(text, runs):
+        with tempfile.NamedTemporaryFile("w", suffix=".cpp") as file:
+            print(text, file=file, flush=True)
+            command = ["g++", "-std=c++20", "-O2", f"-I{SOURCE}/include", "-S", "-o", "-",
+                       "-I/usr/include/concurrentqueue", file.name]
+            return statistics.median(timed(command)[0] for _ in range(runs))
+
+    for ours, base, runs in (
+            ("#include <sideband/labels.hpp>", "#include <string>\n#include <atomic>", 5),
+            ("#include <sideband/auto.hpp>", "#include <regex>\nbool f(const char* text) {"
+             ' return std::regex_match(text, std::regex{"a+"}); }', 1)):
+        own, other = seconds(ours, runs), seconds(base, runs)
+        print(f"{ours}: {own:.2f} s, {own / other:.1f} times {other:.2f} s")
