@@ -68,8 +68,11 @@ target_link_libraries(system_tests PRIVATE sideband_test_support)
 # Workloads go by their own CPU clocks, so most tests can share the machine. These need all of its
 # CPUs or BPF programs to themselves.
 set(alone "Accuracy.*:AgentApi.*:Bpf*:Demo.*:Modules.Churn*")
-gtest_discover_tests(system_tests DISCOVERY_MODE PRE_TEST TEST_FILTER "${alone}"
+set(long_alone "AgentApi.Cycles*:BpfLifecycle.MemoryLevelsOff*:Bpf/BpfShortLives.*/2:Demo.*")
+gtest_discover_tests(system_tests DISCOVERY_MODE PRE_TEST TEST_FILTER "${alone}-${long_alone}"
   PROPERTIES TIMEOUT 240 RUN_SERIAL ON)
+gtest_discover_tests(system_tests DISCOVERY_MODE PRE_TEST TEST_FILTER "${long_alone}"
+  PROPERTIES TIMEOUT 240 RUN_SERIAL ON LABELS long)
 set(long "Packaging.*:Forks.TenThousand*:*RoutesThatAlternate*/1")
 gtest_discover_tests(system_tests DISCOVERY_MODE PRE_TEST TEST_FILTER "${long}"
   PROPERTIES TIMEOUT 480 LABELS long)

@@ -28,7 +28,7 @@ matches() {
 judge() { # NAME PATTERN...
   matches "${@:2}" && say "ok $1" && return
   say "FAILED $1: ${*:2}"
-  cut -c1-300 seen | tail -n 60 | sed 's/^/guest:   /'
+  grep -v '^ *0.[0-9]%' seen | tr -s ' ' | cut -c1-300 | tail -n 60 | sed 's/^/guest:   /'
   failures=$((failures + 1))
 }
 
@@ -38,6 +38,7 @@ doctor() { # NAME RUNNER PATTERN...; a runner is a command that runs the rest
 }
 
 # Gives the program its input, and keeps it alive until its recording matches, however slow the guest.
+# What follows a `|` in INPUT is given again and again, since emulation makes the agent lose samples.
 record() { # NAME RUNNER COMMAND INPUT PATTERN...
   local command deadline=$((SECONDS + 90))
   read -ra command <<<"$3"
@@ -46,11 +47,12 @@ record() { # NAME RUNNER COMMAND INPUT PATTERN...
   mkfifo input
   "$2" bin/sideband record -o out --interval 500ms -- "${command[@]}" <input >log 2>&1 &
   exec 3>input
-  echo "$4" >&3
+  echo "${4%|*}" >&3
   while ((SECONDS < deadline)); do
     sleep 1
     { cat log; bin/sideband export -f folded --type "$type" -o - out; COLUMNS=500 bin/sideband report -n 0 --type "$type" out; } >seen 2>&1
     matches "${@:5}" && break
+    [[ $4 != *'|'* ]] || echo "${4#*|}" >&3
   done
   exec 3>&-
   wait $! || echo "status $?" >>seen
@@ -58,22 +60,22 @@ record() { # NAME RUNNER COMMAND INPUT PATTERN...
 }
 
 say "Linux $(uname -r), paranoid $(cat /proc/sys/kernel/perf_event_paranoid)"
-work=('bin/host serve' work '^_start;.*;workload::before')
-bpf_work=('bin/bpf_runner bin/split.bpf.o' 'load run 1.5' 'known_split_of_three_lines/first_part')
+work=('bin/host serve' 'work|work' '^_start;.*;workload::before')
+bpf_work=('bin/bpf_runner bin/split.bpf.o' 'load run 1.5|run 1' 'known_split_of_three_lines/first_part')
 
 doctor "doctor at paranoid 3" as_nobody 'perf_event_paranoid is 3' 'would sample with timers'
 record "timers at paranoid 3" as_nobody "${work[@]}" 'paranoid is 3' 'by timer'
 
 record "BPF lines as root" env "${bpf_work[@]}" ';main;.*run_program.*;__x64_sys_bpf;' 'split.bpf.c:15'
-record "a module's symbols" env bash 'for _ in {1..10}; do echo /usr/bin/* >/dev/null; done' \
+record "a module's symbols" env bash ':|for _ in {1..10}; do echo /usr/bin/* >/dev/null; done' \
   ';(p9|v9fs)_[a-z_]+' '\[9p(net|net_virtio)?\]'
-record "a trampoline made after the start" env 'bin/bpf_runner bin/fentry.bpf.o' 'load trace 1' \
+record "a trampoline made after the start" env 'bin/bpf_runner bin/fentry.bpf.o' 'load trace 1|trace 1' \
   'call_traced.*;bpf_trampoline_[0-9_]+;bpf:on_getpgid'
 bin/bpf_runner bin/fentry.bpf.o <<<'load trace 0 pause 600' >attached &
 tracer=$!
 while [ "$(wc -l <attached)" != 2 ] && kill -0 "$tracer"; do sleep 0.2; done
 echo 'load trace 1' >commands
-record "a trampoline made before the start" env bash 'env -u LD_PRELOAD bin/bpf_runner bin/fentry.bpf.o <commands' \
+record "a trampoline made before the start" env bash ':|env -u LD_PRELOAD bin/bpf_runner bin/fentry.bpf.o <commands' \
   '^.host.;bpf_runner;.*;bpf_trampoline_[0-9_]+;bpf:on_getpgid'
 kill "$tracer"
 

@@ -2,9 +2,13 @@
 
 #include "sideband/agent.hpp"
 
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <sys/epoll.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
+#include <array>
 #include <atomic>
 #include <fstream>
 #include <latch>
@@ -205,6 +209,25 @@ TEST_F(AgentApi, ChurningThreadsMoveItToWholeCpusWithoutAGapOrAnOverlap) {
               near(200.0 * rounds, 16.0 * rounds, stolen_.millis()));
 }
 
+[[noreturn]] void churn_under_a_killing_filter(const Config& config) {
+  const auto agent = Agent::start(config);
+  std::array<sock_filter, 4> code{{{BPF_LD | BPF_ABS, 0, 0, 0},
+                                   {BPF_JMP | BPF_JEQ, 0, 1, SYS_bpf},
+                                   {BPF_RET, 0, 0, SECCOMP_RET_KILL_PROCESS},
+                                   {BPF_RET, 0, 0, SECCOMP_RET_ALLOW}}};
+  const sock_fprog filter{code.size(), code.data()};
+  if (!agent || !agent->flush() ||
+      ::syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &filter) != 0)
+    ::_exit(2);
+  for (const auto end = now() + std::chrono::seconds{3}; now() < end;) std::jthread{[] {}}.join();
+  ::_exit(agent->flush() && agent->health().arrangement == "threads" ? 0 : 3);
+}
+
+TEST_F(AgentApi, StaysOnThreadsUnderALaterSeccompFilter) {
+  SIDEBAND_NEEDS(bpf);
+  EXPECT_EXIT(churn_under_a_killing_filter(config_), ::testing::ExitedWithCode(0), "");
+}
+
 TEST_F(AgentApi, SecondStartFailsUntilTheFirstHasStopped) {
   {
     const auto first = Agent::start(config_);
@@ -274,11 +297,10 @@ TEST_F(AgentApi, ThreadMayBeCancelledWhileItFlushes) {
 
 TEST_F(AgentApi, LossesOutliveTheBatchesThatWereToReportThem) {
   config_.max_disk = 14336;
-  config_.hz = 4000;
   const auto agent = Agent::start(config_);
   ASSERT_TRUE(agent);
   for (int round = 0; round < 3; ++round) {
-    workload::repeat_for(0.3, [] { read_stored(source_path("tests/data/format-1.sband")); });
+    workload::repeat_for(1.2, [] { read_stored(source_path("tests/data/format-1.sband")); });
     ASSERT_EQ(agent->flush().error().code, EFBIG);
   }
   ASSERT_TRUE(eventually([&] { return agent->flush().has_value(); }));
@@ -354,6 +376,7 @@ TEST_F(AgentApi, CyclesLeakNothingAndInterruptNoWait) {
   for (rlim_t cycle = 0; cycle < 190; ++cycle) {
     const rlimit few{4 + cycle % 32, usual.rlim_max};
     config_.sampler = cycle % 19 == 0 ? SamplerMode::automatic : SamplerMode::perf;
+    config_.arrangement = cycle % 7 == 0 ? Arrangement::automatic : Arrangement::threads;
     ::setrlimit(RLIMIT_NOFILE, &few);
     failures += Agent::start(config_) ? 0 : 1;
     ::setrlimit(RLIMIT_NOFILE, &usual);

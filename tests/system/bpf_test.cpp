@@ -66,8 +66,11 @@ TEST_F(Bpf, ProgramLoadedBeforeTheAgent) {
     if (!stack.has(kProgram)) continue;
     EXPECT_TRUE(stack.host);
     EXPECT_EQ(stack.thread, "bpf_runner");
-    EXPECT_THAT(stack.text, AllOf(StartsWith(";entry_SYSCALL_64"), Not(HasSubstr("workload::"))));
+    EXPECT_THAT(stack.text, AnyOf(StartsWith(";entry_SYSCALL_64"), StartsWith(";bpf:")));
+    EXPECT_THAT(stack.text, Not(HasSubstr("workload::")));
   }
+  // The kernel finds no caller from the few instructions that make and leave a program's frame.
+  EXPECT_GT(recording.share(";entry_SYSCALL_64", kProgram), 99);
   EXPECT_LT(tool::summarize(recording.merged()).service.cpu, std::chrono::seconds{1});
   EXPECT_GT(recording.count(concat(";", kProgram, ";", kProgram, "/first_part;")), 500);
 }

@@ -46,48 +46,67 @@ class Lines : public Test, public WithParamInterface<std::string> {
     return *decode<Profile>(run({{"gzip", "-dc", scratch_ / "profile.gz"}}).out);
   }
 
-  /// For each address in the program, the functions, files and lines from the inside out.
-  void expect_agreement(const Profile& profile) const {
-    // elfutils 0.188 finds no function inside a namespace, which is where Clang puts them.
-    std::vector<std::string> command{GetParam() == "gcc" ? "eu-addr2line" : "addr2line",
-                                     "-a",
-                                     "-f",
-                                     "-i",
-                                     "-e",
-                                     scratch_ / "debug/deep/symbols"};
-    std::vector<std::string> ours;
-    std::size_t deepest = 0;
+  /// For each address, the functions, files and lines from the inside out.
+  using Places = std::map<std::uint64_t, std::vector<std::string>>;
+
+  static Places places_in(const Profile& profile) {
+    Places places;
     for (const Location& location : profile.locations) {
       if (location.mapping == MappingId{} ||
           !profile.at(profile.at(location.mapping).file).ends_with("/program") ||
           location.lines.back().line == 0)
         continue;
-      command.push_back("0x" + hex(location.address));
-      deepest = std::max(deepest, location.lines.size());
+      std::vector<std::string>& place = places[location.address] = {};
       for (const Line& line : location.lines) {
         const Function& function = profile.at(line.function);
-        // It names the outermost as DWARF does, and we as the symbol table does.
-        if (&line != &location.lines.back()) ours.push_back(profile.at(function.system_name));
-        ours.push_back(
+        // The others name the outermost as DWARF does, and we as the symbol table does.
+        if (&line != &location.lines.back()) place.push_back(profile.at(function.system_name));
+        place.push_back(
             concat(base_name(profile.at(function.file)), ":", std::to_string(line.line)));
       }
     }
+    return places;
+  }
+
+  [[nodiscard]] Places ask(const std::string& tool, const Places& wanted) const {
+    std::vector<std::string> command{tool, "-a", "-f", "-i", "-e", scratch_ / "debug/deep/symbols"};
+    for (const auto& [address, place] : wanted) command.push_back("0x" + hex(address));
     const std::string answer = run({command}).out;
     const std::vector<std::string_view> rows = split(answer, '\n');
-    std::vector<std::string> theirs;
+    Places places;
+    std::uint64_t address = 0;
     for (std::size_t at = 0; at + 1 < rows.size(); at += rows[at].starts_with("0x") ? 1U : 2U) {
-      if (rows[at].starts_with("0x")) continue;
-      if (at + 2 < rows.size() && !rows[at + 2].starts_with("0x"))
-        theirs.emplace_back(rows[at].substr(0, rows[at].find(" inlined at")));
+      if (rows[at].starts_with("0x")) {
+        address = parse_unsigned(rows[at].substr(2), 16).value_or(0);
+        continue;
+      }
+      if (at + 2 < rows.size() && !rows[at + 2].starts_with("0x") && !rows[at + 2].empty())
+        places[address].emplace_back(rows[at].substr(0, rows[at].find(" inlined at")));
       std::string_view place = base_name(rows[at + 1]);
       const std::string_view file = take_until(place, ':');
       const std::string_view line = place.substr(0, place.find_first_of(": "));
-      theirs.push_back(concat(file, ":", line == "?" ? "0" : line));
+      places[address].push_back(concat(file, ":", line == "?" ? "0" : line));
     }
-    std::cout << command.size() - 6 << " addresses, up to " << deepest << " functions each\n";
-    EXPECT_GT(command.size(), 20U);
-    EXPECT_GE(deepest, 4U);
-    EXPECT_EQ(ours, theirs);
+    return places;
+  }
+
+  /// elfutils 0.188 finds no function inside a namespace, which is where Clang puts them, and takes
+  /// the wrong one of a few inlined copies. There binutils decides.
+  void expect_agreement(const Profile& profile) const {
+    const Places ours = places_in(profile);
+    Places elfutils = ask("eu-addr2line", ours);
+    Places binutils = ask("addr2line", ours);
+    std::size_t agreed = 0;
+    std::size_t longest = 0;
+    for (const auto& [address, place] : ours) {
+      longest = std::max(longest, place.size());
+      agreed += place == elfutils[address] ? 1U : 0U;
+      EXPECT_THAT(place, AnyOf(Eq(elfutils[address]), Eq(binutils[address]))) << hex(address);
+    }
+    std::cout << agreed << " of " << ours.size() << " addresses as eu-addr2line has them\n";
+    EXPECT_GT(ours.size(), 14U);
+    EXPECT_GE(longest, 7U);
+    EXPECT_GE(agreed + 5, GetParam() == "gcc" ? ours.size() : 0);
   }
 
   Scratch scratch_;

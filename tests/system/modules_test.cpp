@@ -1,5 +1,7 @@
 // Code that is unloaded, replaced, stripped or moved gets its own name or none: never another's.
 
+#include <sys/syscall.h>
+
 #include <algorithm>
 #include <thread>
 
@@ -101,6 +103,7 @@ TEST_F(Modules, LostRecordsGiveNoWrongName) {
   environment_ = {{"SIDEBAND_HZ", "10000"}, {"SIDEBAND_STACK_SIZE", "64K"}};
   Launch starved = launch({"churn", alpha_, omega_});
   starved.command.insert(starved.command.begin(), {"taskset", "-c", "0"});
+  starved.denied_calls = {SYS_sched_setattr};  // Or the agent takes a priority, and keeps up.
   ASSERT_EQ(run(starved).status, 0);
   const Recording recording{scratch_ / "out"};
   EXPECT_GT(count_of(recording.health().samples_lost, "ring_full"), 0U);

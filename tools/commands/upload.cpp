@@ -124,17 +124,16 @@ class UploadRun {
       : courier_{&courier}, batches_{&batches}, progress_{&progress}, retry_for_{retry_for} {}
 
   Result<void> run() {
-    for (;;) {
-      if (auto batch = courier_->wants_more() ? batches_->next() : std::nullopt)
-        courier_->add(std::move(*batch), Origin::own);
-      if (courier_->idle()) return {};
+    for (supply(); !courier_->idle();) {
       std::this_thread::sleep_until(courier_->due());
       const Courier::Step step = courier_->step();
+      supply();  // With a batch to compare a failing one with, the next try is due at once.
       if (auto going = step.verdict ? weigh(*step.verdict) : Result<void>{}; !going) return going;
       if (step.finished) count(*step.finished);
       progress_->show(concat(fixed(batches_->percent(), 0),
                              "%: ", counted(delivered_, "batch", "batches"), " uploaded"));
     }
+    return {};
   }
 
   [[nodiscard]] std::uint64_t delivered() const noexcept { return delivered_; }
@@ -142,6 +141,11 @@ class UploadRun {
 
  private:
   static constexpr std::size_t kMostCauses = 10;
+
+  void supply() {
+    if (auto batch = courier_->wants_more() ? batches_->next() : std::nullopt)
+      courier_->add(std::move(*batch), Origin::own);
+  }
 
   Result<void> weigh(const Verdict& verdict) {
     if (verdict.wrong_settings) return verdict.cause;

@@ -35,6 +35,8 @@ class Merger {
   }
 
   void add(const Profile& batch) {
+    copies_.assign(batch.strings.size(), StringId{});
+    admitted_.assign(batch.strings.size(), std::nullopt);
     if (merged_.batches++ == 0) copy_types(batch);
     add_facts(batch);
     const std::vector<MappingId> mappings = add_mappings(batch, add_programs(batch));
@@ -52,7 +54,11 @@ class Merger {
   }
 
  private:
-  StringId copy(const Profile& batch, StringId id) { return builder_.string(batch.at(id)); }
+  StringId copy(const Profile& batch, StringId id) {
+    StringId& known = copies_[raw(id)];
+    if (known == StringId{} && id != StringId{}) known = builder_.string(batch.at(id));
+    return known;
+  }
 
   void copy_types(const Profile& batch) {
     Profile& profile = builder_.profile();
@@ -154,8 +160,10 @@ class Merger {
                                         const std::vector<MappingId>& mappings) {
     std::vector<FunctionId> functions{FunctionId{}};
     for (const Function& function : batch.functions) {
-      functions.push_back(builder_.function(batch.at(function.name), batch.at(function.system_name),
-                                            batch.at(function.file)));
+      functions.push_back(builder_.function({{},
+                                             copy(batch, function.name),
+                                             copy(batch, function.system_name),
+                                             copy(batch, function.file)}));
     }
     std::vector<StringId> texts(batch.locations.size() + 1);
     for (const SourceText& source : batch.extension->source_texts) {
@@ -227,7 +235,9 @@ class Merger {
       for (const LocationId id : sample.locations) stack.push_back(locations[raw(id)]);
       labels = shared;
       for (const SampleLabel& label : sample.labels) {
-        if (!admit_label(batch.at(label.key))) continue;
+        std::optional<bool>& admitted = admitted_[raw(label.key)];
+        if (!admitted) admitted = admit_label(batch.at(label.key));
+        if (!*admitted) continue;
         labels.push_back({copy(batch, label.key), copy(batch, label.text), label.number,
                           copy(batch, label.unit)});
       }
@@ -246,6 +256,8 @@ class Merger {
   }
 
   ProfileBuilder builder_;
+  std::vector<StringId> copies_;  ///< By the batch's string, as is the next; 0 until it is needed.
+  std::vector<std::optional<bool>> admitted_;
   Merged merged_;
   MergeOptions options_;
   std::map<std::string, HostCoverage> counter_coverage_;

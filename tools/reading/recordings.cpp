@@ -8,6 +8,7 @@
 
 #include "progress.hpp"
 #include "reading/range_set.hpp"
+#include "reading/read_ahead.hpp"
 #include "sideband/profile/recording_reader.hpp"
 
 namespace sideband::tool {
@@ -162,17 +163,17 @@ ReadTotals read_batches(const std::vector<RecordingPath>& files, const BatchVisi
   for (const RecordingPath& file : files) {
     auto reader = open(file);
     if (!reader) continue;
-    while (auto batch = reader->next()) {
-      progress.show(file, reader->position());
-      const std::uint64_t sequence = batch->extension->sequence;
-      RangeSet& seen = sequences[batch->extension->instance];
+    for (ReadAhead ahead{*reader}; ReadAhead::Batch* const batch = ahead.next();) {
+      progress.show(file, batch->end);
+      const std::uint64_t sequence = batch->profile.extension->sequence;
+      RangeSet& seen = sequences[batch->profile.extension->instance];
       if (seen.contains(sequence)) continue;
       seen.add(sequence, sequence + 1);
       ++totals.batches;
-      if (visitor.postpone(*batch)) {
-        postponed[&file].push_back(reader->offset());
+      if (visitor.postpone(batch->profile)) {
+        postponed[&file].push_back(batch->start);
       } else {
-        visitor.visit(*batch);
+        visitor.visit(batch->profile);
       }
     }
     const FileFindings findings = reader->findings();

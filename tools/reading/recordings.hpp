@@ -41,7 +41,7 @@ struct BatchVisitor {
   std::function<void(Profile&)> visit;
 };
 
-/// Visits each distinct batch once, holding one in memory at a time. Problems with a file are
+/// Visits each distinct batch once, holding three in memory at a time. Problems with a file are
 /// reported on standard error, and a terminal there shows the progress.
 ReadTotals read_batches(const std::vector<RecordingPath>& files, const BatchVisitor& visitor);
 

@@ -133,6 +133,11 @@ std::vector<std::string> program_findings(const Merged& merged) {
                                : "",
                            "; SIDEBAND_BPF_STATS=on measures them"));
   }
+  if (unseen_count != 0 && merged.health.arrangement == "cpus") {
+    found.emplace_back(
+        "events were on whole CPUs, which miss kprobe and tracepoint programs under the service's "
+        "own threads; SIDEBAND_ARRANGEMENT=threads sees them");
+  }
   return found;
 }
 

@@ -57,7 +57,7 @@ struct Health {
 
   UploadHealth uploads;
 
-  std::string arrangement;  ///< Of perf events: "threads" or "cpus".
+  std::string arrangement;  ///< Of perf events: "threads", or "cpus" if any were on those.
 };
 
 namespace detail {
@@ -127,7 +127,7 @@ inline void accumulate(Health& sum, const Health& later) {
   sum.sampler = later.sampler;
   sum.event = later.event;
   sum.io = later.io;
-  sum.arrangement = later.arrangement;
+  if (sum.arrangement != "cpus") sum.arrangement = later.arrangement;
   sum.bpf = later.bpf;
   sum.host_sampler = later.host_sampler;
   sum.bpf_counters = sum.bpf_counters || later.bpf_counters;

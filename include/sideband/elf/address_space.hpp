@@ -175,17 +175,18 @@ class AddressSpace {
 
   /// Replaces whatever `region` overlaps.
   void insert(Region region) {
-    ++version_;
-    newest_ = std::max(newest_, region.since);
     const auto first = first_ending_after(region.start);
     auto last = first;
     while (last != regions_.end() && last->start < region.end) ++last;
+    const bool useful = region.placement.module || !region.originals.empty();
+    if (!useful && first == last) return;
+    ++version_;
+    newest_ = std::max(newest_, region.since);
 
     std::vector<Region> pieces;
     if (first != last && first->start < region.start)
       pieces.emplace_back(*first).end = region.start;
     const std::uint64_t end = region.end;
-    const bool useful = region.placement.module || !region.originals.empty();
     if (useful && regions_.size() < kMostRegions) pieces.push_back(std::move(region));
     if (first != last && (last - 1)->end > end) pieces.emplace_back(*(last - 1)).start = end;
     regions_.insert(regions_.erase(first, last), pieces.begin(), pieces.end());

@@ -99,10 +99,10 @@ inline Result<void> check_version(Bytes content) {
                ENOTSUP};
 }
 
-/// The batch, with its extension and with all references checked.
-inline Result<Profile> decode_batch(Bytes content) {
+/// The batch, with its extension and with all references checked. It reuses `spent`'s memory.
+inline Result<Profile> decode_batch(Bytes content, Profile spent = {}) {
   if (const auto known = check_version(content); !known) return known.error();
-  auto batch = decode<Profile>(content);
+  auto batch = decode<Profile>(content, MessageReader{std::move(spent)});
   if (!batch) return batch;
   if (const auto checked = BatchChecker::check(*batch); !checked) return checked.error();
   return batch;

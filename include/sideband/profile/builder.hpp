@@ -53,7 +53,11 @@ class ProfileBuilder {
   }
 
   FunctionId function(std::string_view name, std::string_view system_name, std::string_view file) {
-    const Function wanted{{}, string(name), string(system_name), string(file)};
+    return function({{}, string(name), string(system_name), string(file)});
+  }
+
+  /// The function's own id is ignored.
+  FunctionId function(const Function& wanted) {
     const auto found =
         functions_.intern(mix(mix(0, raw(wanted.name)), raw(wanted.file)), [&](std::uint32_t at) {
           const Function& known = profile_.functions[at];

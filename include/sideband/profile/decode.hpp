@@ -7,6 +7,8 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <tuple>
+#include <utility>
 #include <vector>
 
 #include "sideband/os/bytes.hpp"
@@ -22,6 +24,12 @@ inline constexpr std::size_t kMostDecodedBytes = std::size_t{128} << 20U;
 class MessageReader {
  public:
   struct TooLarge : protozero::exception {};
+
+  MessageReader() = default;
+
+  /// New entries of the long tables take over the memory of `spent`'s.
+  explicit MessageReader(Profile spent) noexcept
+      : spares_{std::move(spent.samples), std::move(spent.locations), std::move(spent.strings)} {}
 
   template <class Message>
   void read_message(protozero::pbf_reader reader, Message& message) {
@@ -44,13 +52,7 @@ class MessageReader {
   /// Reads it as one more entry of a table that is not kept, into the memory of the one before.
   template <class Message>
   void read_entry(protozero::pbf_reader& reader, Message& entry) {
-    fields(entry, [](std::uint32_t /*number*/, auto& field) {
-      if constexpr (requires { field.clear(); }) {
-        field.clear();
-      } else {
-        field = {};
-      }
-    });
+    reset(entry);
     spend(sizeof entry);
     read(reader, entry);
   }
@@ -58,11 +60,38 @@ class MessageReader {
  private:
   using Wire = protozero::pbf_wire_type;
 
+  /// Or each entry would come to keep the room of the largest that it has ever held.
+  static constexpr std::size_t kMostReusedBytes = std::size_t{16} << 20U;
+
   /// protozero only asserts this.
   static protozero::pbf_reader& expect(protozero::pbf_reader& reader, Wire type) {
     if (reader.wire_type() != type) throw protozero::unknown_pbf_wire_type_exception{};
     return reader;
   }
+
+  template <class Message>
+  static void reset(Message& message) {
+    fields(message, [](std::uint32_t /*number*/, auto& field) {
+      if constexpr (requires { field.clear(); }) {
+        field.clear();
+      } else {
+        field = {};
+      }
+    });
+  }
+
+  static void reset(std::string& text) noexcept { text.clear(); }
+
+  template <class Message>
+  static std::size_t room_in(const Message& message) noexcept {
+    std::size_t bytes = 0;
+    fields(message, [&](std::uint32_t /*number*/, const auto& field) {
+      if constexpr (requires { field.capacity(); }) bytes += field.capacity() * sizeof field[0];
+    });
+    return bytes;
+  }
+
+  static std::size_t room_in(const std::string& text) noexcept { return text.capacity(); }
 
   void spend(std::size_t bytes) {
     spent_ += bytes;
@@ -72,6 +101,15 @@ class MessageReader {
   template <class T>
   T& grow(std::vector<T>& list) {
     spend(sizeof(T));
+    if constexpr (Is<T, Sample> || Is<T, Location> || Is<T, std::string>) {
+      auto& spares = std::get<std::vector<T>>(spares_);
+      if (!spares.empty() && (reused_ += room_in(spares.back())) <= kMostReusedBytes) {
+        if (list.empty()) list.reserve(spares.size());
+        reset(list.emplace_back(std::move(spares.back())));
+        spares.pop_back();
+        return list.back();
+      }
+    }
     return list.emplace_back();
   }
 
@@ -85,7 +123,8 @@ class MessageReader {
   }
 
   static void read(protozero::pbf_reader& reader, std::string& text) {
-    text = expect(reader, Wire::length_delimited).get_string();
+    const protozero::data_view view = expect(reader, Wire::length_delimited).get_view();
+    text.assign(view.data(), view.size());
   }
 
   static void read(protozero::pbf_reader& reader, Binary& binary) { read(reader, binary.bytes); }
@@ -114,6 +153,8 @@ class MessageReader {
   }
 
   std::size_t spent_ = 0;
+  std::size_t reused_ = 0;
+  std::tuple<std::vector<Sample>, std::vector<Location>, std::vector<std::string>> spares_;
 };
 
 /// Turns what `read` throws into an error, whose code is `E2BIG` past the limit, and otherwise
@@ -130,10 +171,10 @@ auto guard_decoding(Read read) -> decltype(read()) {
 }
 
 template <class Message>
-Result<Message> decode(Bytes bytes) {
+Result<Message> decode(Bytes bytes, MessageReader decoder = {}) {
   return guard_decoding([&]() -> Result<Message> {
     Message message;
-    MessageReader{}.read_message(protozero::pbf_reader{bytes.data(), bytes.size()}, message);
+    decoder.read_message(protozero::pbf_reader{bytes.data(), bytes.size()}, message);
     return message;
   });
 }

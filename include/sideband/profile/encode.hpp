@@ -16,7 +16,7 @@ namespace sideband::detail {
 /// to UTF-8, which protobuf readers insist on.
 class FieldWriter {
  public:
-  explicit FieldWriter(std::string& output) noexcept : writer_{output} {}
+  explicit FieldWriter(std::string& output) noexcept : output_{&output}, writer_{output} {}
 
   template <Scalar T>
   void operator()(std::uint32_t number, const T& value) {
@@ -45,7 +45,11 @@ class FieldWriter {
       protozero::packed_field_uint64 packed{writer_, number};
       for (const T& value : list) packed.add_element(varint(value));
     } else {
-      for (const T& value : list) element(number, value);
+      for (const T& value : list) {
+        const std::size_t before = output_->size();
+        element(number, value);
+        if (output_->size() == before) writer_.add_message(number, "", 0);  // It keeps its index.
+      }
     }
   }
 
@@ -55,7 +59,8 @@ class FieldWriter {
   }
 
  private:
-  FieldWriter(protozero::pbf_writer& parent, std::uint32_t number) : writer_{parent, number} {}
+  FieldWriter(FieldWriter& parent, std::uint32_t number)
+      : output_{parent.output_}, writer_{parent.writer_, number} {}
 
   template <Scalar T>
   static std::uint64_t varint(T value) noexcept {
@@ -73,9 +78,10 @@ class FieldWriter {
   /// protozero drops a message whose fields are all at their defaults.
   template <class Message>
   void element(std::uint32_t number, const Message& message) {
-    fields(message, FieldWriter{writer_, number});
+    fields(message, FieldWriter{*this, number});
   }
 
+  const std::string* output_;
   protozero::pbf_writer writer_;
 };
 

@@ -26,12 +26,13 @@ class RecordingReader {
   /// `take` gets the programs' parts that `next` passes. Without it they are skipped.
   void on_part(std::function<void(Part)> take) { take_part_ = std::move(take); }
 
-  /// The next intact batch, with its extension and with all references checked.
-  std::optional<Profile> next() {
+  /// The next intact batch, with its extension and with all references checked. It reuses `spent`'s
+  /// memory.
+  std::optional<Profile> next(Profile spent = {}) {
     while (const auto frame = scanner_.next()) {
       if (frame->is_side_record) {
         read_side_record(frame->content);
-      } else if (auto batch = read_batch(*frame)) {
+      } else if (auto batch = read_batch(*frame, std::exchange(spent, {}))) {
         ++batches_;
         offset_ = frame->offset;
         return batch;
@@ -65,8 +66,8 @@ class RecordingReader {
  private:
   explicit RecordingReader(FrameScanner scanner) : scanner_{std::move(scanner)} {}
 
-  std::optional<Profile> read_batch(const FrameScanner::Found& frame) {
-    auto batch = decode_batch(frame.content);
+  std::optional<Profile> read_batch(const FrameScanner::Found& frame, Profile spent) {
+    auto batch = decode_batch(frame.content, std::move(spent));
     if (batch) return std::move(*batch);
     if (batch.error().code != ENOMSG) {
       add_count(refused_, batch.error().message, 1);

@@ -19,6 +19,7 @@
 #include "sideband/runtime/collector.hpp"
 #include "sideband/runtime/control.hpp"
 #include "sideband/runtime/event_load.hpp"
+#include "sideband/runtime/fork_safety.hpp"
 #include "sideband/runtime/privilege_mirror.hpp"
 #include "sideband/runtime/program_ledger.hpp"
 
@@ -39,8 +40,10 @@ class Capture {
         batch_due_{sources.start + jittered(length_)},
         cpu_at_start_{sources.cpu_at_start},
         rescanned_{sources.start} {
+    // A server's workers would each interrupt every CPU, and would run out of cycle counters.
     if (control.config().arrangement == Arrangement::automatic &&
-        sources.description.arrangement == "threads" && sources.description.kernel_sampled)
+        sources.description.arrangement == "threads" && sources.description.kernel_sampled &&
+        !control.parent() && sources.clock.cycles == 0)
       load_.emplace();
     if (!sources.side_band) return;
     ledger_.emplace(sources.side_band->cache(), static_cast<bool>(sources.run_counters));
@@ -111,7 +114,8 @@ class Capture {
     Instant& due = thorough ? thorough_cpu_check_ : cpu_check_;
     if (!sources_->own || now() < due) return;
     due = now() + kCpuCheckInterval;
-    for (const Cpu cpu : sources_->cpus.arrivals(thorough)) {
+    for (const Cpu cpu :
+         sources_->cpus.arrivals(thorough || sources_->own->events().on_whole_cpus())) {
       collector_->count_gap("cpus_late", 1);
       new_cpus_.push_back(cpu);
     }
@@ -125,6 +129,7 @@ class Capture {
       if (added || added.error().code == ENODEV) continue;  // Or it has left again.
       note(concat("a CPU that came online is not fully sampled: ", added.error().message));
     }
+    if (!arrived.empty()) collector_->rescan();  // Mappings that were made there went unreported.
     return !arrived.empty();
   }
 
@@ -135,10 +140,16 @@ class Capture {
     if (!load_->is_heavy(collector_->threads_started(), events.rings().members().size()))
       return false;
     load_.reset();
-    auto filter = load_process_filter();
+    auto filter =
+        seccomp_.still_holds() ? load_process_filter() : Error{"a seccomp filter has been added"};
     auto wide = filter ? OwnSampler::open_events(sources_->own_options, std::move(*filter))
                        : filter.error();
-    if (!wide || wide->ring_bytes() < events.ring_bytes()) return false;
+    if (!wide || wide->ring_bytes() < events.ring_bytes()) {
+      control_->log().write(
+          LogLevel::info, concat("events stay on threads, though whole CPUs would cost less: ",
+                                 wide ? "too little locked memory is left" : wide.error().message));
+      return false;
+    }
     const Instant turn = now();
     collector_->collect(turn);
     wide->rings().drain(turn, [](const Record& /*record*/, std::size_t /*ring*/) {});
@@ -256,6 +267,7 @@ class Capture {
   Instant privilege_check_;
   PrivilegeMirror privileges_;
   std::optional<EventLoad> load_;  ///< Empty once the arrangement is settled.
+  SeccompState seccomp_;
   std::optional<ProgramLedger> ledger_;
   FlushTicket flushed_{};
 };

@@ -106,7 +106,7 @@ inline Result<std::size_t> open_perf_sampler(const Config& config, std::size_t m
   sources.own_options = {clock, arch::kPerfRegisterMask, config.stack_size, most_events};
   const bool whole_cpus =
       config.arrangement == Arrangement::cpus ||
-      (config.arrangement == Arrangement::automatic &&
+      (config.arrangement == Arrangement::automatic && clock.cycles == 0 &&
        EventLoad::too_many(EventLoad::thread_count(), online_cpus().size(), most_events));
   auto filter = whole_cpus ? load_process_filter() : Error{};
   auto own = filter ? OwnSampler::open(sources.own_options, std::move(*filter)) : filter.error();
