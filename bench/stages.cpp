@@ -27,7 +27,7 @@ std::vector<std::string> take_samples() {
     bench::descend<25>(path, [] {
       for (int round = 0; round < 1'000'000; ++round) asm volatile("");
     });
-    sampler->drain(now(), [&](const Record& record) {
+    sampler->events().rings().drain(now(), [&](const Record& record, std::size_t /*ring*/) {
       if (record.type == PERF_RECORD_SAMPLE && bodies.size() < kSamples)
         bodies.emplace_back(record.body);
     });

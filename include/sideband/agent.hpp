@@ -5,12 +5,15 @@
 ///     auto agent = sideband::Agent::start({.dir = "/var/lib/shop/profiles"});
 ///     if (!agent) std::fprintf(stderr, "no profiling: %s\n", agent.error().message.c_str());
 
+#include <algorithm>
 #include <cerrno>
 #include <chrono>
 #include <exception>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 
 #include "sideband/base/health.hpp"
@@ -89,8 +92,16 @@ inline void report_staying_off(const Config& config, const Error& cause) {
   }
 }
 
-/// What `auto.hpp` and the preload library do. Only the first call in a process has any effect.
-inline std::optional<Agent> start_from_environment() noexcept {
+/// It calls nothing, so an agent that is switched off touches no other page of code.
+[[gnu::flatten]] inline bool any_variable_is_set() noexcept {
+  constexpr std::string_view kPrefix = "SIDEBAND_";
+  for (char** entry = ::environ; entry != nullptr && *entry != nullptr; ++entry) {
+    if (std::equal(kPrefix.begin(), kPrefix.end(), *entry, std::equal_to<>{})) return true;
+  }
+  return false;
+}
+
+[[gnu::noinline]] inline std::optional<Agent> start_as_variables_say() noexcept {
   const int saved_errno = errno;
   const Uncancellable uncancellable;
   std::optional<Agent> agent;
@@ -110,6 +121,11 @@ inline std::optional<Agent> start_from_environment() noexcept {
   }
   errno = saved_errno;
   return agent;
+}
+
+/// What `auto.hpp` and the preload library do. Only the first call in a process has any effect.
+inline std::optional<Agent> start_from_environment() noexcept {
+  return any_variable_is_set() ? start_as_variables_say() : std::nullopt;
 }
 
 }  // namespace detail

@@ -69,7 +69,7 @@ record "timers at paranoid 3" as_nobody "${work[@]}" 'paranoid is 3' 'by timer'
 record "BPF lines as root" env "${bpf_work[@]}" ';main;.*run_program.*;__x64_sys_bpf;' 'split.bpf.c:15'
 record "a module's symbols" env bash ':|for _ in {1..10}; do echo /usr/bin/* >/dev/null; done' \
   ';(p9|v9fs)_[a-z_]+' '\[9p(net|net_virtio)?\]'
-record "a trampoline made after the start" env 'bin/bpf_runner bin/fentry.bpf.o' 'load trace 1|trace 1' \
+record "a trampoline made after the start" env 'bin/bpf_runner bin/fentry.bpf.o' 'load trace 1|load trace 1' \
   'call_traced.*;bpf_trampoline_[0-9_]+;bpf:on_getpgid'
 bin/bpf_runner bin/fentry.bpf.o <<<'load trace 0 pause 600' >attached &
 tracer=$!

@@ -91,8 +91,8 @@ Profile FakeBatch::profile() const {
   extension.health.sampler = "perf";
   extension.health.bpf = bpf;
   extension.health.kernel_sampled = true;
-  const MappingId user =
-      builder.mapping({.limit = 100, .file = builder.string("/srv/fake")}, CodeKind::user);
+  const MappingId user = builder.mapping(
+      {.limit = 100, .file = builder.string("/srv/fake"), .has_functions = true}, CodeKind::user);
 
   std::vector<std::pair<std::int64_t, std::uint32_t>> hits;
   for (const Entry& entry : entries) {
@@ -100,8 +100,9 @@ Profile FakeBatch::profile() const {
     for (auto name = entry.frames.rbegin(); name != entry.frames.rend(); ++name) {
       MappingId mapping = user;
       if (name->starts_with("bpf:")) {
-        mapping = builder.mapping({.limit = 100, .file = builder.string("[bpf:filter id 7]")},
-                                  CodeKind::bpf);
+        mapping = builder.mapping(
+            {.limit = 100, .file = builder.string("[bpf:filter id 7]"), .has_functions = true},
+            CodeKind::bpf);
         extension.programs.resize(1);
         extension.programs[0].mapping = mapping;
         extension.programs[0].info.id = ProgramId{7};

@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "progress.hpp"
+#include "reading/decoders.hpp"
 #include "reading/range_set.hpp"
-#include "reading/read_ahead.hpp"
 #include "sideband/profile/recording_reader.hpp"
 
 namespace sideband::tool {
@@ -163,19 +163,19 @@ ReadTotals read_batches(const std::vector<RecordingPath>& files, const BatchVisi
   for (const RecordingPath& file : files) {
     auto reader = open(file);
     if (!reader) continue;
-    for (ReadAhead ahead{*reader}; ReadAhead::Batch* const batch = ahead.next();) {
-      progress.show(file, batch->end);
-      const std::uint64_t sequence = batch->profile.extension->sequence;
-      RangeSet& seen = sequences[batch->profile.extension->instance];
-      if (seen.contains(sequence)) continue;
+    Decoders::run(*reader, [&](Profile& batch, std::uint64_t offset) {
+      progress.show(file, offset);
+      const std::uint64_t sequence = batch.extension->sequence;
+      RangeSet& seen = sequences[batch.extension->instance];
+      if (seen.contains(sequence)) return;
       seen.add(sequence, sequence + 1);
       ++totals.batches;
-      if (visitor.postpone(batch->profile)) {
-        postponed[&file].push_back(batch->start);
+      if (visitor.postpone(batch)) {
+        postponed[&file].push_back(offset);
       } else {
-        visitor.visit(batch->profile);
+        visitor.visit(batch);
       }
-    }
+    });
     const FileFindings findings = reader->findings();
     if (!findings.is_recording || findings.damaged_bytes != 0 || !findings.refused.empty())
       progress.clear();

@@ -41,8 +41,8 @@ struct BatchVisitor {
   std::function<void(Profile&)> visit;
 };
 
-/// Visits each distinct batch once, holding three in memory at a time. Problems with a file are
-/// reported on standard error, and a terminal there shows the progress.
+/// Visits each distinct batch once, one at a time but not all on this thread. Problems with a file
+/// are reported on standard error, and a terminal there shows the progress.
 ReadTotals read_batches(const std::vector<RecordingPath>& files, const BatchVisitor& visitor);
 
 /// From the first batch's start to the last one's end, without decoding them.

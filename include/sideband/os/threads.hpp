@@ -66,6 +66,8 @@ inline Result<std::vector<OwnThread>> threads_of(Owner owner) {
 
 /// As after `pthread_exit`.
 inline bool main_thread_has_exited() {
+  // The link ends with the main thread, and unlike the file it costs nothing for each other one.
+  if (char first = 0; ::readlink("/proc/self/exe", &first, 1) == 1) return false;
   const std::string status = read_file("/proc/self/stat");
   return status.compare(status.rfind(')') + 1, 2, " Z") == 0;
 }

@@ -105,7 +105,8 @@ class BatchAssembler {
                     .limit = range.end,
                     .file_offset = range.file_offset,
                     .file = builder_.string(range.file),
-                    .build_id = builder_.string(range.build_id)};
+                    .build_id = builder_.string(range.build_id),
+                    .has_functions = true};
     const Program* const program = frame.program();
     if (program == nullptr) {
       const bool kernel = frame.kind() != Frame::Kind::native;

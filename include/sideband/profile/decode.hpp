@@ -3,9 +3,9 @@
 #include <protozero/exception.hpp>
 #include <protozero/pbf_reader.hpp>
 
-#include <algorithm>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <tuple>
 #include <utility>
@@ -137,14 +137,38 @@ class MessageReader {
   template <class T>
   void read(protozero::pbf_reader& reader, std::vector<T>& list) {
     if constexpr (Scalar<T>) {
-      if (reader.wire_type() == Wire::length_delimited) {
-        const auto packed = reader.get_packed_uint64();
-        if (list.capacity() == 0) list.reserve(std::min<std::size_t>(packed.size(), 1024));
-        for (const std::uint64_t value : packed) grow(list) = static_cast<T>(value);
-        return;
-      }
+      if (reader.wire_type() == Wire::length_delimited) return read_packed(reader.get_view(), list);
     }
     read(reader, grow(list));
+  }
+
+  /// Most numbers take one or two bytes, which needs no branch to tell.
+  template <Scalar T>
+  void read_packed(protozero::data_view bytes, std::vector<T>& list) {
+    const char* at = bytes.data();
+    const char* const end = at + bytes.size();
+    std::size_t count = 0;
+    for (const char* byte = at; byte != end; ++byte)
+      count += static_cast<std::uint8_t>(~*byte) >> 7U;
+    spend(count * sizeof(T));
+    list.resize(list.size() + count);
+    for (T& value : std::span{list}.last(count)) {
+      const std::uint64_t low = static_cast<std::uint8_t>(at[0]);
+      const std::uint64_t more = low >> 7U;
+      const std::uint64_t high = more * static_cast<std::uint8_t>(at[more]);
+      const bool is_short = high < 0x80;
+      if (is_short) at += 1 + more;
+      value = static_cast<T>(is_short ? (low & 0x7FU) | high << 7U
+                                      : protozero::decode_varint(&at, end));
+    }
+    if (at != end) throw protozero::end_of_buffer_exception{};
+  }
+
+  /// Nearly all of a batch is these.
+  template <class Row>
+  requires Is<Row, Sample> || Is<Row, Location> || Is<Row, Function>
+  [[gnu::flatten]] void read(protozero::pbf_reader& reader, Row& row) {
+    read_message(expect(reader, Wire::length_delimited).get_message(), row);
   }
 
   template <class Message>

@@ -64,7 +64,7 @@ struct Mapping {
   std::uint64_t file_offset = 0;
   StringId file{};
   StringId build_id{};
-  bool has_functions = true;
+  bool has_functions = false;
   bool has_filenames = false;
   bool has_line_numbers = false;
   bool has_inline_frames = false;

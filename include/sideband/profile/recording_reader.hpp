@@ -26,31 +26,41 @@ class RecordingReader {
   /// `take` gets the programs' parts that `next` passes. Without it they are skipped.
   void on_part(std::function<void(Part)> take) { take_part_ = std::move(take); }
 
-  /// The next intact batch, with its extension and with all references checked. It reuses `spent`'s
-  /// memory.
-  std::optional<Profile> next(Profile spent = {}) {
-    while (const auto frame = scanner_.next()) {
-      if (frame->is_side_record) {
-        read_side_record(frame->content);
-      } else if (auto batch = read_batch(*frame, std::exchange(spent, {}))) {
-        ++batches_;
-        offset_ = frame->offset;
-        return batch;
-      }
+  /// The next intact batch, with its extension and with all references checked.
+  std::optional<Profile> next() {
+    while (const auto frame = next_frame()) {
+      if (auto batch = decode_batch(frame->content); admit(*frame, batch)) return std::move(*batch);
     }
     return std::nullopt;
   }
 
-  /// Where the last batch starts, for `seek`.
-  [[nodiscard]] std::uint64_t offset() const noexcept { return offset_; }
-  /// Where it ends.
+  /// The two halves of `next`, between which the caller decodes. They may run at the same time.
+  std::optional<FrameScanner::Found> next_frame() {
+    auto frame = scanner_.next();
+    for (; frame && frame->is_side_record; frame = scanner_.next())
+      read_side_record(frame->content);
+    return frame;
+  }
+
+  bool admit(const FrameScanner::Found& frame, const Result<Profile>& batch) {
+    if (batch) {
+      ++batches_;
+    } else if (batch.error().code != ENOMSG) {
+      add_count(refused_, batch.error().message, 1);
+    } else if (!frame.after_damage) {
+      // After damage, it is the inside of a side record whose header was hit.
+      has_foreign_frame_ = true;
+    }
+    return batch.has_value();
+  }
+
+  /// Where the last frame ends.
   [[nodiscard]] std::uint64_t position() const noexcept { return scanner_.position(); }
   void seek(std::uint64_t offset) noexcept { scanner_.seek(offset); }
 
   /// Passes the rest of the file's parts on, without decoding its batches.
   void skip_to_end() {
-    while (const auto frame = scanner_.next()) {
-      if (frame->is_side_record) read_side_record(frame->content);
+    while (next_frame()) {
     }
   }
 
@@ -66,18 +76,6 @@ class RecordingReader {
  private:
   explicit RecordingReader(FrameScanner scanner) : scanner_{std::move(scanner)} {}
 
-  std::optional<Profile> read_batch(const FrameScanner::Found& frame, Profile spent) {
-    auto batch = decode_batch(frame.content, std::move(spent));
-    if (batch) return std::move(*batch);
-    if (batch.error().code != ENOMSG) {
-      add_count(refused_, batch.error().message, 1);
-    } else if (!frame.after_damage) {
-      // After damage, it is the inside of a side record whose header was hit.
-      has_foreign_frame_ = true;
-    }
-    return std::nullopt;
-  }
-
   void read_side_record(Bytes content) {
     if (!take_part_) return;
     auto record = decode<SideRecord>(content);
@@ -87,7 +85,6 @@ class RecordingReader {
   FrameScanner scanner_;
   std::function<void(Part)> take_part_;
   std::uint64_t batches_ = 0;
-  std::uint64_t offset_ = 0;
   std::vector<ReasonCount> refused_;
   bool has_foreign_frame_ = false;
 };

@@ -212,7 +212,7 @@ class Capture {
       for (const std::string& text : sources_->probes->take_notes()) note(text);
     }
     if (ends_batch) end_batch(until, cpu, requests.flush);
-    if (until >= rescanned_ + kRescanInterval) {
+    if (until >= rescanned_ + (collector_->busy_since(rescanned_) ? 1 : 12) * kRescanInterval) {
       collector_->rescan();
       rescanned_ = until;
     }

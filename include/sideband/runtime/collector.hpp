@@ -78,6 +78,9 @@ class Collector {
 
   [[nodiscard]] std::uint64_t threads_started() const noexcept { return threads_started_; }
 
+  /// Whether the process may have mapped or unmapped anything. Timers rescan by themselves.
+  [[nodiscard]] bool busy_since(Instant time) const noexcept { return last_busy_ >= time; }
+
   void note_stop(Instant asked_at) noexcept {
     if (waits_) waits_->ignore_from(asked_at);
   }
@@ -120,6 +123,7 @@ class Collector {
     AddressSpace& space = stacks_.space();
     if (rings.overflowed()) space.distrust(own_memory_areas());
     idle_ = rings.empty();
+    if (!idle_) last_busy_ = until;
 
     rings.drain_with(sources_->further_rings(), until,
                      [&](const Record& record, RingSet& set, std::size_t ring) {
@@ -245,6 +249,7 @@ class Collector {
   std::optional<HitLedger> hits_;
   Instant settled_;  ///< The side band's watermark.
   Instant last_switch_;
+  Instant last_busy_;
   std::uint64_t threads_started_ = 0;
   bool idle_ = false;
   Nanos rescan_cost_{};
