@@ -12,6 +12,8 @@ file(RELATIVE_PATH bin_to_lib "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FU
 add_library(sideband_compiled_agent OBJECT compiled_agent.cpp)
 target_include_directories(sideband_compiled_agent PUBLIC .)
 target_link_libraries(sideband_compiled_agent PUBLIC sideband::sideband PRIVATE sideband_warnings)
+# It is loaded with the program, so a label can reach its thread's data without a call.
+target_compile_options(sideband_compiled_agent PRIVATE -ftls-model=initial-exec -fno-plt)
 set_target_properties(sideband_compiled_agent PROPERTIES
   CXX_VISIBILITY_PRESET hidden
   POSITION_INDEPENDENT_CODE ON)

@@ -21,13 +21,14 @@ namespace sideband::inline v0_2_0 {
 class [[nodiscard]] Label {
  public:
   Label(std::string_view key, std::string_view value) noexcept : calls_{detail::label_calls()} {
-    if (calls_ != nullptr)
+    if (calls_ != nullptr) [[unlikely]]
       pushed_ = calls_->push(this, key.data(), key.size(), value.data(), value.size());
   }
   Label(const Label&) = delete;
   Label& operator=(const Label&) = delete;
   ~Label() {
-    if (calls_ != nullptr) calls_->pop(pushed_);
+    if (calls_ != nullptr) [[unlikely]]
+      calls_->pop(pushed_);
   }
 
  private:

@@ -25,36 +25,43 @@ class LabelWriter {
   /// Returns what `pop` takes.
   const void* push(const void* owner, std::string_view key, std::string_view value) noexcept {
     if (value.size() > kLongestLabelText) value = kOverflowValue;
-    const LabelTrailer trailer{owner, static_cast<std::uint16_t>(key.size()),
-                               static_cast<std::uint16_t>(value.size())};
-    const std::size_t before = size_;
-    const bool fits =
-        key.size() <= kLongestLabelKey && size_ + trailer.entry_size() <= entries_.size();
-    if (fits) {
-      for (const Bytes piece : {key, value, bytes_of(trailer)})
-        size_ += piece.copy(entries_.data() + size_, piece.size());
-    } else {
+    const std::size_t start = size_;
+    const std::size_t added = key.size() + value.size() + sizeof(LabelTrailer);
+    if (key.size() > kLongestLabelKey || start + added > entries_.size()) [[unlikely]] {
       ++left_out_;
+      log(start);
+      return nullptr;
     }
-    log(before);
-    return fits ? owner : nullptr;
+    const auto write_entry = [&](char* into) {
+      put_field(put_field(put_field(put(put(into, key), value), owner),
+                          static_cast<std::uint16_t>(key.size())),
+                static_cast<std::uint16_t>(value.size()));
+    };
+    write_entry(entries_.data() + start);
+    size_ = start + added;
+    if (can_go_on(added)) [[likely]] {
+      write_entry(next_change() + sizeof(LabelChange));  // Reading it back would stall.
+      publish(start, added);
+    } else {
+      log(start);
+    }
+    return owner;
   }
 
   /// The label need not be the innermost, or be there at all.
   void pop(const void* pushed) noexcept {
-    if (pushed == nullptr) {
-      left_out_ -= left_out_ != 0 ? 1 : 0;
-      return log(size_);
-    }
-    for (std::size_t end = size_; const auto trailer = last_label({entries_.data(), end});) {
-      const std::size_t start = end - trailer->entry_size();
-      if (trailer->owner == pushed) {
-        if (end != size_) std::memmove(entries_.data() + start, entries_.data() + end, size_ - end);
-        size_ -= end - start;
-        return log(start);
+    if (size_ >= sizeof(LabelTrailer) && can_go_on(0)) [[likely]] {
+      const Bytes trailer{entries_.data() + size_ - sizeof(LabelTrailer), sizeof(LabelTrailer)};
+      const std::size_t size = sizeof(LabelTrailer) +
+                               load<std::uint16_t>(trailer, offsetof(LabelTrailer, key_size)) +
+                               load<std::uint16_t>(trailer, offsetof(LabelTrailer, value_size));
+      if (load<const void*>(trailer) == pushed && size <= size_) [[likely]] {
+        size_ -= size;
+        publish(size_, 0);
+        return;
       }
-      end = start;
     }
+    pop_anywhere(pushed);
   }
 
   std::size_t read(char* into, std::size_t room) const noexcept {
@@ -78,8 +85,60 @@ class LabelWriter {
  private:
   static std::int64_t present() noexcept { return now().time_since_epoch().count(); }
 
+  /// Returns the copy's end. For texts this short, `memcpy` or what the compiler makes of it would
+  /// cost more than the clock.
+  static char* put(char* into, Bytes text) noexcept {
+    const std::size_t size = text.size();
+    if (size >= 8) {
+      for (std::size_t at = 0; at < size - 8; at += 8) std::memcpy(into + at, text.data() + at, 8);
+      std::memcpy(into + size - 8, text.data() + size - 8, 8);
+    } else if (size >= 4) {
+      std::memcpy(into, text.data(), 4);
+      std::memcpy(into + size - 4, text.data() + size - 4, 4);
+    } else if (size != 0) {
+      into[0] = text[0];
+      into[size / 2] = text[size / 2];
+      into[size - 1] = text[size - 1];
+    }
+    return into + size;
+  }
+
+  template <class Field>
+  static char* put_field(char* into, Field value) noexcept {
+    std::memcpy(into, &value, sizeof value);
+    return into + sizeof value;
+  }
+
+  /// Whether a change can simply follow the last one.
+  [[nodiscard]] bool can_go_on(std::size_t added) const noexcept {
+    return last_ == Logged::labels && left_out_ == 0 && has_room(added) &&
+           pool_->epoch.load(std::memory_order_relaxed) == epoch_ &&
+           pool_->active.load(std::memory_order_relaxed);
+  }
+
+  /// A chunk always keeps room to say that we have lost track.
+  [[nodiscard]] bool has_room(std::size_t added) const noexcept {
+    return chunk_ != nullptr && used_ + 2 * sizeof(LabelChange) + added <= chunk_->changes.size();
+  }
+
+  [[gnu::noinline]] void pop_anywhere(const void* pushed) noexcept {
+    if (pushed == nullptr) {
+      left_out_ -= left_out_ != 0 ? 1 : 0;
+      return log(size_);
+    }
+    for (std::size_t end = size_; const auto trailer = last_label({entries_.data(), end});) {
+      const std::size_t start = end - trailer->entry_size();
+      if (trailer->owner == pushed) {
+        std::memmove(entries_.data() + start, entries_.data() + end, size_ - end);
+        size_ -= end - start;
+        return log(start);
+      }
+      end = start;
+    }
+  }
+
   /// The first `kept` bytes of the labels are as before.
-  void log(std::size_t kept) noexcept {
+  [[gnu::noinline]] void log(std::size_t kept) noexcept {
     if (const std::uint32_t epoch = pool_->epoch.load(std::memory_order_relaxed); epoch != epoch_) {
       epoch_ = epoch;
       thread_ = own_thread();
@@ -88,10 +147,8 @@ class LabelWriter {
     if (!pool_->active.load(std::memory_order_relaxed)) return lose_track();
     if (last_ != Logged::labels) kept = 0;
 
-    // A chunk always has room to say that we have lost track.
     LabelChunk* const previous = chunk_;
-    if (chunk_ == nullptr ||
-        used_ + 2 * sizeof(LabelChange) + size_ - kept > chunk_->changes.size()) {
+    if (!has_room(size_ - kept)) {
       LabelChunk* const next = pool_->take();
       if (next == nullptr) {
         ++pool_->lost_changes;
@@ -114,13 +171,23 @@ class LabelWriter {
       append(LabelChange::kUnknown, {});
   }
 
+  char* next_change() noexcept { return chunk_->changes.data() + used_; }
+
   std::int64_t append(std::uint16_t kept, Bytes added) noexcept {
-    const LabelChange change{present(), kept, static_cast<std::uint16_t>(added.size())};
-    char* const end = chunk_->changes.data() + used_;
-    std::memcpy(end, &change, sizeof change);
-    used_ += sizeof change + added.copy(end + sizeof change, added.size());
+    put(next_change() + sizeof(LabelChange), added);
+    return publish(kept, added.size());
+  }
+
+  /// Completes the change whose added bytes are in place, and returns its time.
+  std::int64_t publish(std::size_t kept, std::size_t added) noexcept {
+    char* const change = next_change();
+    put_field(put_field(change + sizeof(LabelChange::time), static_cast<std::uint16_t>(kept)),
+              static_cast<std::uint16_t>(added));
+    used_ += sizeof(LabelChange) + added;
+    const std::int64_t time = present();
+    put_field(change, time);
     chunk_->used.store(static_cast<std::uint32_t>(used_), std::memory_order_release);
-    return change.time;
+    return time;
   }
 
   enum class Logged : std::uint8_t { labels, overflow, unknown };

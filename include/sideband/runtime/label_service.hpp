@@ -73,8 +73,12 @@ class LabelService {
 
   /// Null if memory has run out.
   static LabelWriter* writer() noexcept {
+    LabelWriter* const own = own_writer();
+    return own != nullptr ? own : make_writer();
+  }
+
+  [[gnu::noinline]] static LabelWriter* make_writer() noexcept {
     LabelWriter*& own = own_writer();
-    if (own != nullptr) return own;
     const int saved_errno = errno;
     own = new (std::nothrow) LabelWriter{*shared().pool};
     ::pthread_setspecific(shared().key, own);
@@ -82,13 +86,13 @@ class LabelService {
     return own;
   }
 
-  static const void* push(const void* owner, const char* key, std::size_t key_size,
-                          const char* value, std::size_t value_size) noexcept {
+  [[gnu::flatten]] static const void* push(const void* owner, const char* key, std::size_t key_size,
+                                           const char* value, std::size_t value_size) noexcept {
     LabelWriter* const own = writer();
     return own != nullptr ? own->push(owner, {key, key_size}, {value, value_size}) : owner;
   }
 
-  static void pop(const void* pushed) noexcept {
+  [[gnu::flatten]] static void pop(const void* pushed) noexcept {
     if (LabelWriter* const own = own_writer()) own->pop(pushed);
   }
 
