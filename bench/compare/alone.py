@@ -96,7 +96,7 @@ def day(build):
     (recording,) = glob.glob(f"{service.folder}/out/*.sband")
     for count in (864, 8640):
         with open(f"{service.folder}/day.sband", "wb") as file:
-            subprocess.run([f"{build}/bench/repeat", recording, str(count)], stdout=file, check=True)
+            timed([f"{build}/bench/repeat", recording, str(count)], stdout=file)
         _, seconds, peak = timed([f"{build}/bin/sideband", "report", file.name])
         print(f"report over {count} batches: {seconds:.2f} s, {peak:.0f} MiB")
 

@@ -19,7 +19,7 @@ std::string roff(std::string_view text) {
 }
 
 std::string manual_term(const ArgumentUsage& argument) {
-  const std::string flags = concat("\\fB", roff(joined(argument.flags, ", ")), "\\fR");
+  std::string flags = concat("\\fB", roff(joined(argument.flags, ", ")), "\\fR");
   if (argument.value.empty()) return flags;
   const std::string value = concat("\\fI", roff(argument.value), "\\fR");
   if (argument.flags.empty()) return concat(value, argument.repeats ? "..." : "");
@@ -32,7 +32,7 @@ std::string manual_entry(const ArgumentUsage& argument) {
 }
 
 std::string manual_section(const CommandUsage& command) {
-  std::string synopsis = concat("\\fBsideband ", command.name, "\\fR [\\fIOPTIONS\\fR]");
+  std::string synopsis = concat("\\fBsideband ", command.name, R"(\fR [\fIOPTIONS\fR])");
   std::string entries;
   std::set<std::string> groups;
   for (const ArgumentUsage& argument : command.arguments) {

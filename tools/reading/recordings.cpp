@@ -67,6 +67,18 @@ class ReadProgress {
   std::uint64_t total_ = 0;
 };
 
+Result<RecordingReader> open_or_complain(const RecordingPath& file, ReadProgress& progress,
+                                         ReadTotals& totals) {
+  auto reader = RecordingReader::open(file.path);
+  // An agent may rotate a file away while we work through its folder.
+  if (!reader && (file.named || reader.error().code != ENOENT)) {
+    progress.clear();
+    say(reader.error().message);
+    ++totals.unreadable_files;
+  }
+  return reader;
+}
+
 /// Empty if `content` is no batch, or its times are wrong.
 std::optional<TimeRange> time_of_batch(Bytes content) {
   constexpr std::uint32_t kTime = 9;
@@ -149,19 +161,8 @@ ReadTotals read_batches(const std::vector<RecordingPath>& files, const BatchVisi
   std::map<const RecordingPath*, std::vector<std::uint64_t>> postponed;
   ReadProgress progress{files, "reading"};
 
-  const auto open = [&](const RecordingPath& file) {
-    auto reader = RecordingReader::open(file.path);
-    // An agent may rotate a file away while we work through its folder.
-    if (!reader && (file.named || reader.error().code != ENOENT)) {
-      progress.clear();
-      say(reader.error().message);
-      ++totals.unreadable_files;
-    }
-    return reader;
-  };
-
   for (const RecordingPath& file : files) {
-    auto reader = open(file);
+    auto reader = open_or_complain(file, progress, totals);
     if (!reader) continue;
     Decoders::run(*reader, [&](Profile& batch, std::uint64_t offset) {
       progress.show(file, offset);
@@ -184,7 +185,7 @@ ReadTotals read_batches(const std::vector<RecordingPath>& files, const BatchVisi
 
   progress.restart("merging");
   for (const auto& [file, offsets] : postponed) {
-    auto reader = open(*file);
+    auto reader = open_or_complain(*file, progress, totals);
     if (!reader) continue;
     for (const std::uint64_t offset : offsets) {
       reader->seek(offset);

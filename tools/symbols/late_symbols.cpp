@@ -158,8 +158,8 @@ bool LateSymbols::complete(Profile& batch) {
         Builds::read(*build, batch.at(mapping.build_id), batch.at(mapping.file), kernel);
     if (symbols == nullptr) continue;
     std::uint64_t address = location.address;
+    if (calls.empty()) calls = find_callers(batch);
     if (build->kernel) {
-      if (calls.empty()) calls = find_callers(batch);
       address = build->kernel->link_address(address, mapping.start);
       if (calls[raw(location.id)] && !symbols->starts_function(address)) --address;
     }

@@ -57,6 +57,7 @@ enum class UploadProtocol : std::uint8_t {
 enum class LogLevel : std::uint8_t { off, warn, info, debug };
 
 /// The agent's settings. docs/configuration.md gives the limits of each.
+// NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): initializers rely on the order.
 struct Config {
   /// SIDEBAND_DIR: where recordings go. Created if missing.
   std::string dir{};

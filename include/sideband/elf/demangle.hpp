@@ -52,9 +52,14 @@ inline std::size_t operator_length(std::string_view text) noexcept {
   return kWord.size() + symbol + (text.substr(symbol).starts_with(' ') ? 1 : 0);
 }
 
+/// Of a start whose brackets and spaces are part of a name.
+inline std::size_t verbatim_length(std::string_view text) {
+  constexpr std::string_view kAnonymous = "(anonymous namespace)";
+  return text.starts_with(kAnonymous) ? kAnonymous.size() : operator_length(text);
+}
+
 /// A demangled name without its return type, ABI tags, parameters and template arguments.
 inline std::string brief_name(std::string_view name) {
-  constexpr std::string_view kAnonymous = "(anonymous namespace)";
   // Neither `[no stack]` nor Rust's `<T as Trait>::f` has a return type to lose.
   if (name.starts_with('<') || name.find_first_of("(<") == std::string_view::npos)
     return std::string{name};
@@ -66,9 +71,7 @@ inline std::string brief_name(std::string_view name) {
       take_until(name, ']');
       continue;
     }
-    const std::size_t verbatim =
-        name.starts_with(kAnonymous) ? kAnonymous.size() : operator_length(name);
-    if (verbatim != 0) {
+    if (const std::size_t verbatim = verbatim_length(name); verbatim != 0) {
       if (depth == 0) brief += name.substr(0, verbatim);
       name.remove_prefix(verbatim);
       continue;

@@ -44,16 +44,8 @@ class DwarfSites {
   std::map<std::uint64_t, Site> of_functions(const ProbeDefinition& definition,
                                              const std::set<std::uint64_t>& split_parts,
                                              const GiveUp& give_up) {
-    const FunctionPattern pattern{definition.function};
     const std::vector<Dwarf_Die> units = info_->units();
-    std::map<const void*, std::string> wanted;
-    for (auto unit = units.begin(); unit != units.end() && !give_up(); ++unit) {
-      for_each_descendant(*unit, [&](Dwarf_Die die, std::span<const Dwarf_Die> ancestors) {
-        if (tag_of(die) != DW_TAG_subprogram || declaration_of(die).addr != die.addr) return;
-        if (std::string name = qualified_name(die, ancestors); pattern.matches(name))
-          wanted[die.addr] = std::move(name);
-      });
-    }
+    const auto wanted = declarations_matching(FunctionPattern{definition.function}, units, give_up);
     std::map<std::uint64_t, Site> sites;
     for (auto unit = units.begin(); unit != units.end() && !wanted.empty() && !give_up(); ++unit) {
       for_each_descendant(*unit, [&](Dwarf_Die die, std::span<const Dwarf_Die> ancestors) {
@@ -120,6 +112,20 @@ class DwarfSites {
   }
 
  private:
+  /// Their names, by the address of their DIE.
+  static std::map<const void*, std::string> declarations_matching(
+      const FunctionPattern& pattern, const std::vector<Dwarf_Die>& units, const GiveUp& give_up) {
+    std::map<const void*, std::string> found;
+    for (auto unit = units.begin(); unit != units.end() && !give_up(); ++unit) {
+      for_each_descendant(*unit, [&](Dwarf_Die die, std::span<const Dwarf_Die> ancestors) {
+        if (tag_of(die) != DW_TAG_subprogram || declaration_of(die).addr != die.addr) return;
+        if (std::string name = qualified_name(die, ancestors); pattern.matches(name))
+          found[die.addr] = std::move(name);
+      });
+    }
+    return found;
+  }
+
   static Dwarf_Die declaration_of(Dwarf_Die die) noexcept {
     for (int step = 0; step < 8; ++step) {
       Dwarf_Attribute link;

@@ -64,7 +64,7 @@ class HandlerObject {
           ENOEXEC};
     if (object->handlers().empty())
       return Error{
-          concat(path, " has no program in a section \"sideband\" or \"sideband/DEFINITION\""),
+          concat(path, R"( has no program in a section "sideband" or "sideband/DEFINITION")"),
           ENOENT};
     return object;
   }
@@ -203,6 +203,24 @@ struct ChosenProbe {
 
 inline constexpr std::size_t kMostProbes = 16;
 
+/// The definitions in an object's sections, with the options of `options`.
+template <class Complain, class Take>
+void for_each_defined_in(const HandlerObject& object, const ProbeDefinition& options,
+                         Complain& complain, Take take) {
+  std::map<std::string, std::string> defined = object.handlers();
+  std::erase_if(defined, [](const auto& handler) { return handler.second.empty(); });
+  if (defined.empty())
+    complain(options.object, "no section's name has a definition; put one after the option");
+  for (const auto& [function, text] : defined) {
+    ProbeDefinition base = options;
+    base.text = text;
+    base.handler = function;
+    SyntaxError error{{}, 0, 0, "its section's name has no definition"};
+    const auto parsed = DefinitionParser::parse(std::move(base), error);
+    parsed && !parsed->name.empty() ? take(*parsed) : complain(function, error.describe());
+  }
+}
+
 /// Opens objects, adds the definitions in their sections, and settles which of two with one name
 /// counts. What is left out is explained to `complain(name, cause)`.
 template <class Complain>
@@ -232,19 +250,9 @@ std::vector<ChosenProbe> choose_probes(const std::vector<ProbeDefinition>& defin
     } else if (!definition.name.empty()) {
       add({definition, *object});
     } else {
-      std::map<std::string, std::string> defined = (*object)->handlers();
-      std::erase_if(defined, [](const auto& handler) { return handler.second.empty(); });
-      if (defined.empty())
-        complain(definition.object, "no section's name has a definition; put one after the option");
-      for (const auto& [function, text] : defined) {
-        ProbeDefinition base = definition;
-        base.text = text;
-        base.handler = function;
-        SyntaxError error{{}, 0, 0, "its section's name has no definition"};
-        const auto parsed = DefinitionParser::parse(std::move(base), error);
-        parsed && !parsed->name.empty() ? add({*parsed, *object})
-                                        : complain(function, error.describe());
-      }
+      for_each_defined_in(**object, definition, complain, [&](const ProbeDefinition& found) {
+        add({found, *object});
+      });
     }
   }
   return chosen;

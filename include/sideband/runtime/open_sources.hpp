@@ -99,14 +99,14 @@ inline void note_own_limits(const ThreadEvents& own, Health& health) {
 
 /// Returns how many descriptors it took.
 inline Result<std::size_t> open_perf_sampler(const Config& config, std::size_t most_events,
-                                             Sources& sources) {
+                                             bool in_child, Sources& sources) {
   const auto wanted =
       config.event == SampleEvent::cycles ? cycle_clock(sources.clock.period) : sources.clock;
   const SampleClock clock = wanted ? *wanted : sources.clock;
   sources.own_options = {clock, arch::kPerfRegisterMask, config.stack_size, most_events};
   const bool whole_cpus =
       config.arrangement == Arrangement::cpus ||
-      (config.arrangement == Arrangement::automatic && clock.cycles == 0 &&
+      (config.arrangement == Arrangement::automatic && clock.cycles == 0 && !in_child &&
        EventLoad::too_many(EventLoad::thread_count(), online_cpus().size(), most_events));
   auto filter = whole_cpus ? load_process_filter() : Error{};
   auto own = filter ? OwnSampler::open(sources.own_options, std::move(*filter)) : filter.error();
@@ -220,7 +220,7 @@ inline Result<Sources> open_sources(const Config& config, DescriptorTable table,
   health.rate_asked = config.hz;
   const auto events = config.sampler == SamplerMode::timer
                           ? Error{"SIDEBAND_SAMPLER is timer"}
-                          : open_perf_sampler(config, budget * 3 / 4, sources);
+                          : open_perf_sampler(config, budget * 3 / 4, parent.has_value(), sources);
   if (!events && config.sampler == SamplerMode::perf) return events.error();
   if (const auto opened =
           events ? Result<void>{} : open_timer_sampler(config, events.error(), sources);

@@ -74,15 +74,16 @@ class Unwinder {
     for (std::size_t depth = 0; depth < kMostFrames; ++depth) {
       if (registers.pc() == 0) return std::nullopt;  // The convention for the end of a stack.
       // A failed try costs its whole length, so there are few.
-      if (steady && !interrupted && std::has_single_bit(depth) &&
+      const bool quick = steady && !interrupted;
+      if (quick && std::has_single_bit(depth) &&
           shortcuts_.finish(registers, stack, kMostFrames - depth, frames))
         return std::nullopt;
-      const std::uint64_t back = interrupted ? 0 : 1;
+      const auto back = static_cast<std::uint64_t>(!interrupted);
       const CodeAddress code = space.find(registers.pc() - back, state.time);
       if (code.module == nullptr || !code.module->image) return end_in(code, interrupted, frames);
 
       const Rule& rule = rule_for(*code.module, code.address + back, interrupted);
-      if (steady && !interrupted) shortcuts_.learn(registers.pc(), code, rule);
+      if (quick) shortcuts_.learn(registers.pc(), code, rule);
       if (rule.kind == Rule::Kind::fiber_base) return std::nullopt;
       if (rule.kind == Rule::Kind::implausible) return Cut::bad_frame;
       frames.push_back({code.module, code.address + (rule.signal_frame ? back : 0)});
