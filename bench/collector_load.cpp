@@ -22,8 +22,10 @@ using namespace sideband::detail;  // NOLINT(google-build-using-namespace)
 /// take it, so all are made beforehand.
 std::vector<StoredBatch> batches_for(const StoredBatch& model, std::uint64_t agent,
                                      std::uint64_t count) {
-  Profile profile = *decode_batch_frame(model.frame);
-  Extension extension = *std::exchange(profile.extension, std::nullopt);
+  auto decoded = decode_batch_frame(model.frame);
+  if (!decoded) return {};
+  Profile profile = std::move(*decoded);
+  Extension extension = std::exchange(profile.extension, std::nullopt).value();
   extension.instance = hex_bytes(random_bytes());
   extension.host.hostname = "host-" + std::to_string(agent);
   const std::string samples = encode(profile);
@@ -74,6 +76,7 @@ int main(int count, char** arguments) {
   const Nanos period{rate == 0 ? 0 : static_cast<std::int64_t>(agents * 1'000'000'000 / rate)};
 
   std::vector<std::vector<StoredBatch>> work;
+  work.reserve(agents);
   for (std::uint64_t agent = 0; agent < agents; ++agent)
     work.push_back(batches_for(model, agent, each));
   std::atomic<std::uint64_t> failures{0};

@@ -63,7 +63,9 @@ TEST(Http, RetryAfterInSecondsOrAsADate) {
 }
 
 TEST(Http, Urls) {
-  const Url url = *Url::parse("HTTPS://a%2Fb:c@d@[::1]:443/x/?q=1");
+  const auto parsed = Url::parse("HTTPS://a%2Fb:c@d@[::1]:443/x/?q=1");
+  ASSERT_TRUE(parsed);
+  const Url& url = *parsed;
   EXPECT_EQ(url.credentials, "a/b:c@d");
   EXPECT_EQ(url.shown(), "https://[::1]/x/");
   EXPECT_EQ(url.host_and_port(), "[::1]:443");

@@ -52,8 +52,8 @@ TEST_F(Spooling, AnotherDestinationsSpoolStaysAsLongAsItsRecordings) {
 }
 
 TEST_F(Spooling, OrphansWithoutRecordingsAreDeletedAndCounted) {
-  Spool::create(place_, "1-a")->advance({3, 7, {{1}}});
-  Spool::create(place_, "2-b")->advance({0, 2});
+  if (auto spool = Spool::create(place_, "1-a")) spool->advance({3, 7, {{1}}});
+  if (auto spool = Spool::create(place_, "2-b")) spool->advance({0, 2});
   EXPECT_FALSE(Spool::adopt(place_, lost_));
   EXPECT_EQ(lost_, 7U);
   EXPECT_THAT(files_in(place_.folder()), IsEmpty());

@@ -40,6 +40,7 @@ TEST(Descriptor, LeavesAReusedNumberAloneEvenForTheSameInode) {
   const int number = ::eventfd(0, 0);
   {
     const auto ours = Descriptor::adopt(number, "eventfd");
+    ASSERT_TRUE(ours);
     EXPECT_EQ(ours->get(), number);
     ::close(number);
     ASSERT_EQ(::eventfd(0, 0), number);

@@ -47,6 +47,7 @@ bool deny(const std::vector<long>& calls) {
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
   ready = ready && (launch.denied_calls.empty() || deny(launch.denied_calls));
   std::vector<char*> arguments;
+  arguments.reserve(launch.command.size() + 1);
   for (std::string& argument : launch.command) arguments.push_back(argument.data());
   arguments.push_back(nullptr);
   if (ready) ::execvp(launch.command.front().c_str(), arguments.data());

@@ -126,7 +126,7 @@ TEST_F(Selecting, WhatMatchesNothingFailsAndShowsWhatExists) {
       {{"--from", "1h"}, "from 2023-11-14 22:13:20 UTC to 2023-11-14 22:13:40 UTC"},
       {{"--from", "5s", "--to", "2s"}, "--from 5s --to 2s matches nothing"},
       {{"--pid", "2", "--label", "route"}, "nothing matches all"}};
-  for (auto [flags, expected] : cases) {
+  for (const auto& [flags, expected] : cases) {
     Arguments arguments{"report", path_};
     arguments.insert(arguments.end(), flags.begin(), flags.end());
     const Outcome outcome = run_tool(arguments);

@@ -90,7 +90,7 @@ std::optional<Routes::Refusal> Routes::receive(const httplib::Request& request,
   const auto give_back = [this](const std::size_t* bytes) { buffered_ -= *bytes; };
   const std::unique_ptr<std::size_t, decltype(give_back)> holding{&held, give_back};
 
-  const std::size_t length = *parse_unsigned(request.get_header_value("Content-Length"));
+  const std::size_t length = parse_unsigned(request.get_header_value("Content-Length")).value_or(0);
   Listener::expect_body(length);
   std::string body;
   body.reserve(length);

@@ -69,6 +69,7 @@ std::shared_ptr<Store::Agent> Store::agent(const std::string& key) {
   const std::lock_guard lock{mutex_};
   if (agents_.size() >= kMostAgents) {
     std::vector<Instant> times;
+    times.reserve(agents_.size());
     for (const auto& [name, known] : agents_) times.push_back(known->used);
     std::sort(times.begin(), times.end());
     std::erase_if(agents_, [&](const auto& entry) {

@@ -292,7 +292,8 @@ Result<Merged> merge_selected(const std::vector<RecordingPath>& files, const Sel
 }
 
 Merged merge_recordings(const std::vector<RecordingPath>& files, BatchKind kind, Listing listing) {
-  return *merge_selected(files, {}, {kind, listing});
+  auto merged = merge_selected(files, {}, {kind, listing});
+  return merged ? std::move(*merged) : Merged{};
 }
 
 Merged merge_batches(const std::vector<Profile>& batches) {

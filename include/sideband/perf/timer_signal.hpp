@@ -63,7 +63,7 @@ class TimerSignal {
     if (!stacks) return stacks.error();
     std::unique_ptr<TimerSignal> self{new TimerSignal{
         std::make_unique<Pool>(slots, std::move(*stacks), stack_bytes, stack_pointer)}};
-    if (!self->keep_installed()) return Error{"the program uses SIGURG itself", EBUSY};
+    if (!keep_installed()) return Error{"the program uses SIGURG itself", EBUSY};
     shared().handlers.store(0);  // A forked child has its parent's count.
     shared().pool.store(self->pool_.get());
     return self;

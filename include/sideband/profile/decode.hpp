@@ -103,7 +103,8 @@ class MessageReader {
     spend(sizeof(T));
     if constexpr (Is<T, Sample> || Is<T, Location> || Is<T, std::string>) {
       auto& spares = std::get<std::vector<T>>(spares_);
-      if (!spares.empty() && (reused_ += room_in(spares.back())) <= kMostReusedBytes) {
+      reused_ += spares.empty() ? 0 : room_in(spares.back());
+      if (!spares.empty() && reused_ <= kMostReusedBytes) {
         if (list.empty()) list.reserve(spares.size());
         reset(list.emplace_back(std::move(spares.back())));
         spares.pop_back();

@@ -193,6 +193,7 @@ class OtlpRequest {
       carried %= period;
       if (count == 0) continue;
       std::vector<std::uint64_t> stack;
+      stack.reserve(sample.locations.size());
       for (const LocationId id : sample.locations) stack.push_back(location_indexes_[raw(id) - 1]);
       std::vector<std::uint64_t> labels;
       for (const SampleLabel& label : sample.labels) {
