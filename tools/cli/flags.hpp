@@ -25,7 +25,6 @@ inline void add_setting(CLI::App& command, Variables& variables, const char* fla
   const auto store = [&variables, variable](const std::string& value) {
     variables[variable] = value;
   };
-  // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): it loses track inside CLI11's lambda.
   command.add_option_function<std::string>(flags, store, help)->type_name(type);
 }
 
