@@ -8,7 +8,8 @@ cd "$(dirname "$0")/.."
 cmake/install-deps.sh tests
 cmake -S . -B build -G Ninja -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=16 \
   -DSIDEBAND_BUILD_BENCH=OFF >/dev/null
-cmake --build build --parallel "$(nproc)"
+# Huge pages spare the compiler many page faults.
+GLIBC_TUNABLES=glibc.malloc.hugetlb=1 cmake --build build --parallel "$(nproc)"
 
 [ $# != 0 ] || set -- -LE long
 status=0
