@@ -17,7 +17,7 @@ cd "$build/guest-aarch64"
 
 rm -rf root out
 mkdir -p root/{lib,proc,sys,dev,out,work} programs
-cp -a system/{,usr/}lib/aarch64-linux-gnu/*.so* root/lib/
+cp -a system/{,usr/}lib/aarch64-linux-gnu/*.so.* system/usr/lib/aarch64-linux-gnu/lib{dw,elf}-*.so root/lib/
 cp system/bin/busybox root/
 cp "$here/aarch64-init.sh" root/init
 
@@ -74,7 +74,7 @@ stacks plain leaf "${root}workload::leaf"
 stacks timer leaf "${root}workload::leaf"
 stacks library linked_work "${root}plugin_run;[^;]*linked_work"
 stacks plt call_through_plt "${root}workload::call_through_plt"
-stacks vdso read_clock "${root}workload::read_clock"
+stacks vdso __kernel_clock_gettime "${root}workload::read_clock"
 stacks signal leaf "${root}workload::take_signal.*rt_sigreturn;workload::on_signal[^;]*;workload::leaf"
 stacks noreturn never_returns "${root}workload::ends_in_call[^;]*;workload::never_returns"
 stacks realigned leaf "${root}workload::realigned[^;]*;workload::leaf"

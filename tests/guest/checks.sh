@@ -7,7 +7,7 @@ cd /run || exit
 mkdir bin lib
 cp "$1"/bin/sideband "$1"/tests/workloads/{host,bpf_runner,split.bpf.o,fentry.bpf.o,dropper,probed_gcc} bin/
 cp "$1"/lib/libsideband-preload.so lib/
-failures=0 type=cpu
+failures=0 type=cpu cue=''
 
 say() { echo "guest: $*"; }
 set_sysctl() { echo "$2" >"/proc/sys/$1"; }
@@ -39,6 +39,7 @@ doctor() { # NAME RUNNER PATTERN...; a runner is a command that runs the rest
 
 # Gives the program its input, and keeps it alive until its recording matches, however slow the guest.
 # What follows a `|` in INPUT is given again and again, since emulation makes the agent lose samples.
+# With a `cue`, it is given once, when the recording has that pattern.
 record() { # NAME RUNNER COMMAND INPUT PATTERN...
   local command deadline=$((SECONDS + 90))
   read -ra command <<<"$3"
@@ -47,11 +48,12 @@ record() { # NAME RUNNER COMMAND INPUT PATTERN...
   mkfifo input
   "$2" bin/sideband record -o out --interval 500ms -- "${command[@]}" <input >log 2>&1 &
   exec 3>input
-  echo "${4%|*}" >&3
+  [ -n "$cue" ] || echo "${4%|*}" >&3
   while ((SECONDS < deadline)); do
     sleep 1
     { cat log; bin/sideband export -f folded --type "$type" -o - out; COLUMNS=500 bin/sideband report -n 0 --type "$type" out; } >seen 2>&1
     matches "${@:5}" && break
+    if [ -n "$cue" ] && matches "$cue"; then cue='' && echo "$4" >&3; fi
     [[ $4 != *'|'* ]] || echo "${4#*|}" >&3
   done
   exec 3>&-
@@ -80,11 +82,12 @@ record "a trampoline made before the start" env bash ':|env -u LD_PRELOAD bin/bp
 kill "$tracer"
 
 type=probe probes=$'module=vmlinux;dups=*dup[23] oldfd\nmodule=9p;opens=v9fs_file_open inode->i_mode'
-record "probes in the kernel and in a module" with_probes 'bin/probed_gcc dup stay' '' \
+cue=' [1-9][0-9.]* m?s +0 ms +1 +module=9p'
+record "probes in the kernel and in a module" with_probes 'bin/probed_gcc dup stay wait' '' \
   ';main;dup3;.*;ksys_dup3 7$' ' 7 .* oldfd +2$' ';main;.*open.*;v9fs_file_open 1$' ' 1 .* inode->i_mode +33188$'
-probes='weigh=store::weigh total'
-SIDEBAND_FORK=ignore record "uprobes without links" with_probes 'bin/probed_gcc rounds stay' '' ' 100 .* total +-7$'
-type=cpu
+probes='weigh=store::weigh total' cue=' [1-9][0-9.]* m?s +0 ms +1 +weigh='
+SIDEBAND_FORK=ignore record "uprobes without links" with_probes 'bin/probed_gcc rounds stay wait' '' ' 100 .* total +-7$'
+type=cpu cue=''
 
 bin/sideband record -o out -- bin/dropper keepcaps setuid only-setgid setgid root-is-refused </dev/null >seen 2>&1
 echo "status $?" >>seen

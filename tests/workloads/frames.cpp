@@ -147,7 +147,12 @@ WORKLOAD_FUNCTION void fiber_entry() {
 
 WORKLOAD_FUNCTION void run_ucontext() {
   ::getcontext(&fiber_context);
-  fiber_context.uc_stack = {guarded_stack(), 0, kStackSize};
+#if defined(__aarch64__)
+  constexpr std::size_t kUncopied = 64;  // The kernel's copy stops this short of a guard page.
+#else
+  constexpr std::size_t kUncopied = 0;
+#endif
+  fiber_context.uc_stack = {guarded_stack(), 0, kStackSize - kUncopied};
   ::makecontext(&fiber_context, &fiber_entry, 0);
   repeat_for(kSeconds, [] { ::swapcontext(&main_context, &fiber_context); });
 }

@@ -1,5 +1,5 @@
-// For LD_PRELOAD, in an emulated guest: a program's exit first waits for the agent's other threads
-// to go idle, since naming its frames takes longer there than an exit may wait.
+// For LD_PRELOAD, in an emulated guest: a program's start and exit wait for the agent's threads to
+// go idle, since opening modules and naming frames take longer there than rings and an exit allow.
 
 #include <unistd.h>
 #include <cstdlib>
@@ -17,6 +17,9 @@ void linger() {
 }
 
 // After the agent's own, so that it runs before that.
-[[gnu::constructor]] void arrange() { static_cast<void>(std::atexit(&linger)); }
+[[gnu::constructor]] void arrange() {
+  linger();
+  static_cast<void>(std::atexit(&linger));
+}
 
 }  // namespace

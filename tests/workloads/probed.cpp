@@ -1,5 +1,6 @@
-// probed CASE [stay]: calls functions with known arguments, a known number of times, and then stays
-// until its input ends if asked to. GCC and Clang each build it.
+// probed CASE [stay [wait]]: calls functions with known arguments, a known number of times. If
+// asked to, it then stays until its input ends, and first waits for a line. GCC and Clang each
+// build it.
 
 #include <fcntl.h>
 #include <sys/wait.h>
@@ -134,6 +135,7 @@ int child_is_freed() {
 
 int main(int count, char** arguments) {
   const std::string_view name = arguments[1];
+  if (count > 3) static_cast<void>(std::getchar());
   if (name == "fork") return store::child_is_freed();
   if (name == "rounds") store::rounds();
   for (int call = 0; name == "burst" && call < 5000; ++call) store::charge_card(call % 2, call);

@@ -63,6 +63,10 @@ class SymbolTable {
     return entries_[position].address;
   }
 
+  [[nodiscard]] std::uint64_t size(std::size_t position) const noexcept {
+    return entries_[position].size;
+  }
+
   /// Of the symbol's aliases, the one that a programmer would write: `write`, not `__libc_write`.
   /// Empty if the file can no longer be read.
   [[nodiscard]] std::string name(std::size_t position) const {

@@ -86,6 +86,17 @@ inline std::optional<std::uint64_t> signal_context_offset(Bytes code) noexcept {
   return kSignalInfo + kBeforeRegisters;
 }
 
+/// Whether a whole function, which a compiler made, neither calls nor moves the stack pointer.
+inline bool is_frameless(Bytes code) noexcept {
+  for (std::size_t at = 0; at + 4 <= code.size(); at += 4) {
+    const auto word = load<std::uint32_t>(code, at);
+    const bool stores_at_sp = (word & 0x0A0003E0U) == 0x080003E0U;  // Or loads.
+    const bool adds_to_sp = (word & 0x3F80001FU) == 0x1100001FU;
+    if (stores_at_sp || adds_to_sp || ends_in_call(code.substr(at, 4))) return false;
+  }
+  return !code.empty();
+}
+
 /// The frame size at `offset` of a PLT stub; unknown in the lazy binder's head, which pushes.
 inline std::optional<std::int32_t> plt_frame_size(Bytes stub, std::size_t offset) noexcept {
   const bool head = stub.find("\xF0\x7B\xBF\xA9") < 8;  // stp x16, x30, [sp, #-16]!

@@ -14,6 +14,7 @@
 #include "sideband/elf/image.hpp"
 #include "sideband/elf/module.hpp"
 #include "sideband/elf/plt.hpp"
+#include "sideband/elf/symbol_table.hpp"
 #include "sideband/unwind/rule.hpp"
 
 namespace sideband::detail {
@@ -79,6 +80,7 @@ class CfiTable {
       rule.kind = Rule::Kind::new_thread;
     }
     if (rule.kind != Rule::Kind::missing) return rule;
+    if (is_vdso_ && in_frameless_function(address)) return {.kind = Rule::Kind::compact};
     if (const auto stub = plt_.stub_at(address)) {  // Most linkers describe no PLT.
       const auto size = arch::plt_frame_size(image_->read_loaded(stub->address, stub->size),
                                              address - stub->address);
@@ -195,6 +197,14 @@ class CfiTable {
     return {.kind = Rule::Kind::general,
             .signal_frame = signal_frame,
             .general = std::make_unique<GeneralRule>(std::move(full))};
+  }
+
+  /// AArch64's vDSO has no tables, but its clock functions need none.
+  [[nodiscard]] bool in_frameless_function(std::uint64_t address) const {
+    const SymbolTable symbols{*image_, SHT_DYNSYM};
+    const auto found = symbols.find(address);
+    return found &&
+           arch::is_frameless(image_->read_loaded(symbols.start(*found), symbols.size(*found)));
   }
 
   /// The dynamic loader's entry, which runs libraries' constructors, has no tables.

@@ -71,6 +71,7 @@ class Unwinder {
     shortcuts_.follow(space);
     const bool steady = space.is_steady_at(state.time);
     bool interrupted = true;
+    bool in_handler = false;
     for (std::size_t depth = 0; depth < kMostFrames; ++depth) {
       if (registers.pc() == 0) return std::nullopt;  // The convention for the end of a stack.
       // A failed try costs its whole length, so there are few.
@@ -91,8 +92,9 @@ class Unwinder {
       if (is_first_frame(rule, registers)) return std::nullopt;
 
       const Step step = step_to_caller(rule, registers, stack);
-      if (step != Step::done) return explain(step, state, registers.sp());
+      if (step != Step::done) return explain(step, state, registers.sp(), in_handler);
       interrupted = rule.signal_frame;
+      in_handler |= interrupted;
     }
     return Cut::too_deep;
   }
@@ -136,9 +138,9 @@ class Unwinder {
            (rule.kind == Rule::Kind::new_thread && registers.get(arch::kSystemCallResult) == 0U);
   }
 
-  static Cut explain(Step failure, const ThreadState& state, std::uint64_t sp) noexcept {
-    // Only a signal frame can have led to a stack pointer outside the copy.
-    if (sp - state.registers.sp() > state.stack.size()) return Cut::signal_stack;
+  static Cut explain(Step failure, const ThreadState& state, std::uint64_t sp,
+                     bool in_handler) noexcept {
+    if (in_handler && sp - state.registers.sp() > state.stack.size()) return Cut::signal_stack;
     if (failure == Step::impossible) return Cut::bad_frame;
     return state.stack_filled_copy ? Cut::stack_size : Cut::stack_unreadable;
   }

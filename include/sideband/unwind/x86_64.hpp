@@ -76,6 +76,9 @@ inline bool ends_in_call(Bytes code) noexcept {
 /// glibc ends the tables of `clone` before its system call, which tells it from others.
 inline bool starts_thread(Bytes /*before*/) noexcept { return false; }
 
+/// The vDSO has tables, so nothing needs to know.
+inline bool is_frameless(Bytes /*code*/) noexcept { return false; }
+
 /// glibc's signal trampoline has tables.
 inline std::optional<std::uint64_t> signal_context_offset(Bytes /*code*/) noexcept {
   return std::nullopt;
