@@ -50,12 +50,16 @@ def idle(build):
     with Service(build, "idle", "sideband", 99) as own, \
             Service(build, "idle", "sideband", 99, bpf="host") as host:
         time.sleep(11)
-        before = own.agent(), host.agent()
-        time.sleep(20)
-        for name, first, service in zip(("self", "host"), before, (own, host)):
-            seconds, wakes = (end - start for start, end in zip(first, service.agent()))
-            print(f"idle, BPF {name}: {wakes / 20:.1f} wake-ups a second,"
-                  f" {100 * seconds / 20:.3f}% of a core")
+        readings = [(own.agent(), host.agent())]
+        for _ in range(5):
+            time.sleep(10)
+            readings.append((own.agent(), host.agent()))
+    # The median batch, since the first one with a kernel frame also reads kallsyms.
+    for name, series in zip(("self", "host"), zip(*readings)):
+        seconds, wakes = (statistics.median(end - start for start, end in zip(values, values[1:]))
+                          for values in zip(*series))
+        print(f"idle, BPF {name}: {wakes / 10:.1f} wake-ups a second,"
+              f" {100 * seconds / 10:.3f}% of a core")
 
 
 def top_rate(build):

@@ -17,9 +17,11 @@ record() { # NAME [VARIABLE=VALUE]... COMMAND...
     SIDEBAND_INTERVAL=250ms SIDEBAND_CACHE_DIR=off "$@" 2>&1 | sed -n "s/^sideband:/guest: $name:/p"
 }
 
-for case in plain library plt vdso signal noreturn realigned deep vfork threads ucontext raw_fiber no_tables; do
+for case in plain library plt vdso signal noreturn realigned deep vfork threads ucontext no_tables; do
   record "$case" ./frames "$case"
 done
+# At this rate the rings hold a whole run, however long the agent takes over its first stacks.
+for _ in 1 2 3; do record raw_fiber SIDEBAND_HZ=59 ./frames raw_fiber; done
 record timer SIDEBAND_SAMPLER=timer ./frames plain
 echo 'load run 2 pause 5' | record bpf SIDEBAND_BPF=self ./bpf_runner split.bpf.o
 record waits SIDEBAND_OFF_CPU=on ./waits known
