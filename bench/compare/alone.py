@@ -3,11 +3,13 @@
 import glob
 import json
 import os
+import signal
 import statistics
 import subprocess
 import tempfile
 import time
 
+from peers import TURNS, take_turn
 from running import Service, environment, perf_script, spread, timed
 
 SOURCE = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
@@ -48,18 +50,41 @@ def steady(build):
 
 def idle(build):
     with Service(build, "idle", "sideband", 99) as own, \
-            Service(build, "idle", "sideband", 99, bpf="host") as host:
+            Service(build, "idle", "sideband", 99, bpf="host") as wide:
         time.sleep(11)
-        readings = [(own.agent(), host.agent())]
+        readings = [(own.agent(), wide.agent())]
         for _ in range(5):
             time.sleep(10)
-            readings.append((own.agent(), host.agent()))
+            readings.append((own.agent(), wide.agent()))
     # The median batch, since the first one with a kernel frame also reads kallsyms.
     for name, series in zip(("self", "host"), zip(*readings)):
         seconds, wakes = (statistics.median(end - start for start, end in zip(values, values[1:]))
                           for values in zip(*series))
         print(f"idle, BPF {name}: {wakes / 10:.1f} wake-ups a second,"
               f" {100 * seconds / 10:.3f}% of a core")
+
+
+def host(build):
+    """What each busy CPU of the host adds to an idle agent that samples it."""
+    with Service(build, "idle", "sideband", 999, bpf="host", interval="1h") as service, \
+            Service(build, "switching", "none", 0):
+        time.sleep(2)
+        start = service.agent()[0]
+        time.sleep(5)
+        print(f"host sampling: {(service.agent()[0] - start) / 5 / 999 * 1e6:.1f} µs a sample")
+
+
+def waits(build):
+    """A round of this workload is one context switch."""
+    with Service(build, "switching", "none", 0) as bare, \
+            Service(build, "switching", "sideband", 99, off_cpu="on", interval="1h") as service:
+        time.sleep(3)
+        for each in (bare, service):
+            each.send(signal.SIGSTOP)
+        start = service.agent()[0], service.rounds()
+        more = [(take_turn(service)[0] - take_turn(bare)[0]) * 1e6 for _ in range(TURNS)]
+        agent = (service.agent()[0] - start[0]) / (service.rounds() - start[1]) * 1e6
+    print(f"off-CPU: {spread(more, 2)} µs a context switch in the thread, {agent:.2f} in the agent")
 
 
 def top_rate(build):
