@@ -65,13 +65,14 @@ def idle(build):
 
 
 def host(build):
-    """What each busy CPU of the host adds to an idle agent that samples it."""
+    """What a sample of the host costs the agent, with one CPU busy in the kernel."""
     with Service(build, "idle", "sideband", 999, bpf="host", interval="1h") as service, \
             Service(build, "switching", "none", 0):
         time.sleep(2)
         start = service.agent()[0]
         time.sleep(5)
-        print(f"host sampling: {(service.agent()[0] - start) / 5 / 999 * 1e6:.1f} µs a sample")
+        each = (service.agent()[0] - start) / 5 / 999 / os.cpu_count()
+    print(f"host sampling: {each * 1e6:.1f} µs a sample")
 
 
 def waits(build):

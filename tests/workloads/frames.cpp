@@ -23,7 +23,7 @@ extern "C" void plugin_run(double seconds);
 extern "C" void switch_stack(void** save, void* load);
 extern "C" void spin_without_tables(long rounds);
 #if defined(__aarch64__)
-constexpr std::size_t kSavedWords = 12;  // The last is where the switch returns to.
+constexpr std::size_t kSavedWords = 20;  // The last is where the switch returns to.
 constexpr std::string_view kCountDown{"\x00\x04\x00\xF1\xE1\xFF\xFF\x54\xC0\x03\x5F\xD6", 12};
 asm(R"(
   .text
@@ -31,8 +31,10 @@ asm(R"(
 switch_stack:
   stp x19, x20, [sp, -96]!; stp x21, x22, [sp, 16]; stp x23, x24, [sp, 32]
   stp x25, x26, [sp, 48]; stp x27, x28, [sp, 64]; stp x29, x30, [sp, 80]
+  stp d8, d9, [sp, -64]!; stp d10, d11, [sp, 16]; stp d12, d13, [sp, 32]; stp d14, d15, [sp, 48]
   mov x2, sp; str x2, [x0]
   mov sp, x1
+  ldp d14, d15, [sp, 48]; ldp d12, d13, [sp, 32]; ldp d10, d11, [sp, 16]; ldp d8, d9, [sp], 64
   ldp x29, x2, [sp, 80]; ldp x27, x28, [sp, 64]; ldp x25, x26, [sp, 48]
   ldp x23, x24, [sp, 32]; ldp x21, x22, [sp, 16]; ldp x19, x20, [sp], 96
   mov x30, x29
