@@ -18,27 +18,7 @@ target_compile_definitions(sideband_test_support PRIVATE
 target_link_libraries(sideband_test_support PUBLIC
   sideband_tool_parts sideband_warnings GTest::gmock_main nlohmann_json::nlohmann_json)
 
-# These need neither privilege nor perf events.
-add_executable(unit_tests
-  base/environment_test.cpp
-  base/label_log_test.cpp
-  bpf/program_cache_test.cpp
-  delivery/file_sink_test.cpp
-  delivery/http_test.cpp
-  delivery/spool_test.cpp
-  os/text_test.cpp
-  perf/ring_test.cpp
-  probe/parser_test.cpp
-  profile/format_test.cpp
-  symbols/demangle_test.cpp
-  symbols/kernel_symbols_test.cpp
-  unwind/unwinder_test.cpp)
-target_link_libraries(unit_tests PRIVATE sideband_test_support)
-gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 120)
-
-add_subdirectory(tools)
-
-# These run against the real kernel.
+# These run against the real kernel. They come first, since they take longest to compile.
 add_executable(system_tests
   packaging/packaging_test.cpp
   system/accuracy_test.cpp
@@ -68,7 +48,7 @@ target_link_libraries(system_tests PRIVATE sideband_test_support)
 # Workloads go by their own CPU clocks, so most tests can share the machine. These need all of its
 # CPUs or BPF programs to themselves.
 set(alone "Accuracy.*:AgentApi.*:Bpf*:Demo.*:Modules.Churn*")
-set(long_alone "AgentApi.Cycles*:BpfLifecycle.MemoryLevelsOff*:Bpf/BpfShortLives.*/2:Demo.*")
+set(long_alone "AgentApi.Cycles*:BpfSharing.*:BpfLifecycle.MemoryLevelsOff*:Bpf/BpfShortLives.*/2:Demo.*")
 gtest_discover_tests(system_tests DISCOVERY_MODE PRE_TEST TEST_FILTER "${alone}-${long_alone}"
   PROPERTIES TIMEOUT 240 RUN_SERIAL ON)
 gtest_discover_tests(system_tests DISCOVERY_MODE PRE_TEST TEST_FILTER "${long_alone}"
@@ -78,3 +58,23 @@ gtest_discover_tests(system_tests DISCOVERY_MODE PRE_TEST TEST_FILTER "${long}"
   PROPERTIES TIMEOUT 480 LABELS long)
 gtest_discover_tests(system_tests DISCOVERY_MODE PRE_TEST TEST_FILTER "*-${alone}:${long}"
   PROPERTIES TIMEOUT 240)
+
+# These need neither privilege nor perf events.
+add_executable(unit_tests
+  base/environment_test.cpp
+  base/label_log_test.cpp
+  bpf/program_cache_test.cpp
+  delivery/file_sink_test.cpp
+  delivery/http_test.cpp
+  delivery/spool_test.cpp
+  os/text_test.cpp
+  perf/ring_test.cpp
+  probe/parser_test.cpp
+  profile/format_test.cpp
+  symbols/demangle_test.cpp
+  symbols/kernel_symbols_test.cpp
+  unwind/unwinder_test.cpp)
+target_link_libraries(unit_tests PRIVATE sideband_test_support)
+gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 120)
+
+add_subdirectory(tools)
