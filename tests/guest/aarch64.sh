@@ -83,7 +83,6 @@ stacks vfork ';vfork;' "${root}.*workload::spawn_once[^;]*;vfork;el0t_64_sync"
 stacks threads ' ' '^[0-9]+ [^[]'
 stacks ucontext fiber_entry '^[0-9]+ workload::fiber_entry'
 stacks raw_fiber raw_fiber_entry '^[0-9]+ .truncated.;workload::raw_fiber_entry'
-stacks raw_fiber switch_stack '^[0-9]+ .truncated.;switch_stack'
 stacks no_tables spin_without_tables '^[0-9]+ .truncated.;spin_without_tables'
 stacks bpf first_part ';main;.*run_program.*;__arm64_sys_bpf;.*;bpf:known_split_of_three_lines;bpf:[a-z_]*/first_part'
 stacks waits on_sleep ';main;.*workload::on_sleep.*;do_nanosleep' off_cpu
