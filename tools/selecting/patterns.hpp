@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <string_view>
 
+#include "console.hpp"
 #include "sideband/elf/demangle.hpp"
 
 namespace sideband::tool {
