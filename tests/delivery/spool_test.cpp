@@ -28,7 +28,7 @@ TEST_F(Spooling, FormatOneStillOpensAndIsStillWritten) {
   const std::string golden = read_whole(source_path("tests/data/spool-1.spool"));
   const std::string path = place_.folder() + "/shop@12-abcdef01.spool";
   const UploadProgress progress{42, 57, {{30, 2, 9, 1}, {41, 0, 1, 0}}};
-  Spool::create(place_, "12-abcdef01")->advance(progress);
+  if (auto spool = Spool::create(place_, "12-abcdef01")) spool->advance(progress);
   EXPECT_EQ(read_whole(path), golden);
 
   write_whole(path, golden);
