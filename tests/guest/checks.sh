@@ -41,7 +41,7 @@ doctor() { # NAME RUNNER PATTERN...; a runner is a command that runs the rest
 # What follows a `|` in INPUT is given again and again, since emulation makes the agent lose samples.
 # With a `cue`, it is given once, when the recording has that pattern.
 record() { # NAME RUNNER COMMAND INPUT PATTERN...
-  local command deadline=$((SECONDS + 90))
+  local command deadline=$((SECONDS + 240))
   read -ra command <<<"$3"
   rm -rf out input
   mkdir -m 777 out
@@ -114,19 +114,21 @@ mkdir /sys/fs/cgroup/narrow
 echo 2 >/sys/fs/cgroup/narrow/cpuset.cpus
 record "in a cpuset" in_cpuset "${work[@]}"
 
-# CPU 15 is new to the agent, and CPU 2 leaves and comes back. The programs are loaded there.
+# CPU 15 is new to the agent, and CPU 2 leaves and comes back. The programs are loaded there, again and
+# again until the input ends: on a few real cores, 16 emulated ones miss most of their samples.
 cat >hotplug <<'SCRIPT'
 unset LD_PRELOAD
 until [ -s out/*.sband ]; do read -rt 1; done
 echo 0 >/sys/devices/system/cpu/cpu2/online
 for cpu in /sys/devices/system/cpu/cpu{1..15}; do echo 1 >$cpu/online; done
-sleep 5
-taskset -c 2 bin/bpf_runner bin/split.bpf.o <<<'load run 1'
-taskset -c 15 bin/bpf_runner bin/fentry.bpf.o <<<'load trace 1'
 taskset -pc 15 $$
-for _ in {1..3000}; do : $((RANDOM ** 2)); umask 22; done
+until read -rt 0; do
+  taskset -c 2 bin/bpf_runner bin/split.bpf.o <<<'alternate 1 1'
+  taskset -c 15 bin/bpf_runner bin/fentry.bpf.o <<<'load trace 1'
+  for _ in {1..1000}; do : $((RANDOM ** 2)); umask 22; done
+done
 SCRIPT
 record "sampling resumes on 16 CPUs" env bash 'source hotplug' 'CPUs came online' '!not fully sampled' \
-  '^.host.;bpf_runner;.*first_part' '^.host.;bpf_runner;.*bpf:on_getpgid' ';main;.*;source_file;.*;evalexp'
+  '^.host.;known_split.*first_part' '^.host.;bpf_runner;.*bpf:on_getpgid' ';main;.*;source_file;.*;evalexp'
 
 [ "$failures" != 0 ] || say "all checks passed"

@@ -40,7 +40,7 @@ chmod +x initramfs/init
 (cd initramfs && find . | cpio --quiet -o -H newc) >initramfs.cpio
 
 timeout 900 qemu-system-x86_64 -accel tcg -cpu max -smp "${GUEST_CPUS:-16}" -m 1024 -nic none -nographic -no-reboot \
-  -kernel kernel/boot/vmlinuz-* -initrd initramfs.cpio -append 'console=ttyS0 loglevel=1 maxcpus=4 panic=-1' \
+  -kernel kernel/boot/vmlinuz-* -initrd initramfs.cpio -append 'console=ttyS0 loglevel=1 maxcpus=4 tsc=reliable panic=-1' \
   -virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap </dev/null |
   tee console.log | sed -un 's/\r//; s/^.*guest: //p'
 grep -q 'guest: all checks passed' console.log || { tail -n 20 console.log | cat -v; exit 1; }
