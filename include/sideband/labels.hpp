@@ -7,6 +7,7 @@
 
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -22,7 +23,7 @@ class [[nodiscard]] Label {
  public:
   Label(std::string_view key, std::string_view value) noexcept : calls_{detail::label_calls()} {
     if (calls_ != nullptr) [[unlikely]]
-      pushed_ = calls_->push(this, key.data(), key.size(), value.data(), value.size());
+      pushed_ = calls_->push(key.data(), key.size(), value.data(), value.size());
   }
   Label(const Label&) = delete;
   Label& operator=(const Label&) = delete;
@@ -33,7 +34,7 @@ class [[nodiscard]] Label {
 
  private:
   const SidebandLabelCalls* calls_;
-  const void* pushed_ = nullptr;
+  mutable std::uint64_t pushed_ = 0;  // Or GCC keeps a const Label in memory.
 };
 
 /// A copy of a thread's labels, which may outlive them. The default is none.

@@ -48,16 +48,17 @@ class LabelLog : public Test {
 
 TEST_F(LabelLog, AgreesWithAPlainListWhateverTheOrderOfEnds) {
   std::mt19937 random{7};  // NOLINT(cert-msc32-c,cert-msc51-cpp)
-  std::array<std::string, 12> living;
+  std::array<std::pair<std::string, LabelToken>, 12> living;
   std::vector<const std::string*> order;
   std::vector<std::pair<Instant, std::string>> expected;
   for (int change = 0; change < 20'000; ++change) {
-    std::string& label = living[random() % living.size()];
+    auto& [label, token] = living[random() % living.size()];
     if (std::erase(order, &label) != 0) {
-      writer_.pop(&label);
+      writer_.pop(token);
     } else {
       label = std::string(random() % 100, static_cast<char>('a' + change % 26));
-      order.push_back(static_cast<const std::string*>(writer_.push(&label, "key", label)));
+      token = writer_.push("key", label);
+      order.push_back(&label);
     }
     std::string text;
     for (const std::string* value : order) text += concat("key=", *value, " ");
@@ -69,17 +70,29 @@ TEST_F(LabelLog, AgreesWithAPlainListWhateverTheOrderOfEnds) {
 
 TEST_F(LabelLog, FullPoolGivesUnknownAndNeverAStaleLabel) {
   const std::string value(500, 'x');
-  writer_.push(this, "route", "/a");
-  while (pool_->lost_changes == 0) writer_.pop(writer_.push(&value, "step", value));
-  writer_.push(&value, "step", value);
+  writer_.push("route", "/a");
+  while (pool_->lost_changes == 0) writer_.pop(writer_.push("step", value));
+  const LabelToken step = writer_.push("step", value);
   const Instant during = tick();
   EXPECT_EQ(labels_at(during), "?");
   reader_.forget_before(now() + std::chrono::seconds{1});
-  writer_.pop(&value);
+  writer_.pop(step);
   const Instant after = tick();
   EXPECT_EQ(labels_at(during), "?");
   EXPECT_EQ(labels_at(after), "route=/a ");
   EXPECT_GT(reader_.take_lost(), 0U);
+}
+
+TEST_F(LabelLog, ReaderStaysAlertThroughAShortLull) {
+  using std::chrono::milliseconds;
+  const std::string value(500, 'x');
+  while (pool_->lost_changes == 0) writer_.pop(writer_.push("step", value));
+  const Instant end = now();
+  reader_.forget_before(end);
+  reader_.forget_before(end + milliseconds{2});
+  EXPECT_LE(reader_.patience(), milliseconds{80});
+  for (int look = 1; look < 10; ++look) reader_.forget_before(end + look * milliseconds{500});
+  EXPECT_GE(reader_.patience(), milliseconds{800});
 }
 
 }  // namespace

@@ -19,9 +19,12 @@ namespace sideband::detail {
 // Samples are read late, so a thread's present labels say nothing about them. Threads therefore log
 // their changes, with times, in chunks from a fixed pool.
 
+/// Tells a label from all others, also in a copy on another thread.
+enum class LabelToken : std::uint64_t { left_out = 0, unlogged = ~std::uint64_t{0} };
+
 /// A thread's labels are a string of entries, outermost first: a key, a value, and this.
 struct [[gnu::packed]] LabelTrailer {
-  const void* owner;
+  LabelToken token;
   std::uint16_t key_size;
   std::uint16_t value_size;
 
@@ -79,6 +82,7 @@ struct LabelPool {
 
   std::atomic<std::uint32_t> epoch;  ///< Differs from the parent process's.
   std::atomic<bool> active;
+  std::atomic<bool> counter_is_sound;  ///< For `QuickClock`.
   std::atomic<std::uint64_t> lost_changes;
   std::array<std::atomic<std::uint64_t>, kChunks / 64> taken;
   alignas(4096) std::array<LabelChunk, kChunks> chunks;

@@ -70,9 +70,9 @@ class LabelReader {
     constexpr std::int64_t kUsualChunks = 256;
     const Nanos elapsed =
         std::min<Nanos>(time - std::exchange(forgotten_, time), std::chrono::seconds{1});
-    patience_ = filled == 0 ? Nanos::max()
-                            : std::max<Nanos>(elapsed * kUsualChunks / filled,
-                                              std::chrono::milliseconds{2});
+    const Nanos usual = filled == 0 ? kLongestPatience : elapsed * kUsualChunks / filled;
+    // A short lull must not send us to sleep for longer than the pool lasts.
+    patience_ = std::clamp(std::min(usual, 2 * patience_), kShortestPatience, kLongestPatience);
   }
 
   /// How long the threads, as they are going, take to fill a mebibyte.
@@ -83,6 +83,9 @@ class LabelReader {
   }
 
  private:
+  static constexpr Nanos kShortestPatience = std::chrono::milliseconds{2};
+  static constexpr Nanos kLongestPatience = std::chrono::seconds{1};
+
   struct Cursor {
     TaskId thread;
     std::int64_t first;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
 #include "sideband/os/loaded_notes.hpp"
 
@@ -11,9 +12,9 @@ extern "C" {
 struct SidebandLabelCalls {
   std::size_t size;  ///< Of this struct: calls are only ever appended.
   /// Returns what `pop` takes.
-  const void* (*push)(const void* owner, const char* key, std::size_t key_size, const char* value,
-                      std::size_t value_size) noexcept;
-  void (*pop)(const void* pushed) noexcept;
+  std::uint64_t (*push)(const char* key, std::size_t key_size, const char* value,
+                        std::size_t value_size) noexcept;
+  void (*pop)(std::uint64_t pushed) noexcept;
   /// Copies all labels if they fit, and returns their size. `write` replaces them with such a copy.
   std::size_t (*read)(char* into, std::size_t room) noexcept;
   void (*write)(const char* bytes, std::size_t size) noexcept;

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "sideband/base/label_log.hpp"
+#include "sideband/os/quick_clock.hpp"
 #include "sideband/os/threads.hpp"
 
 namespace sideband::detail {
@@ -23,17 +24,18 @@ class LabelWriter {
   }
 
   /// Returns what `pop` takes.
-  const void* push(const void* owner, std::string_view key, std::string_view value) noexcept {
+  LabelToken push(std::string_view key, std::string_view value) noexcept {
     if (value.size() > kLongestLabelText) value = kOverflowValue;
     const std::size_t start = size_;
     const std::size_t added = key.size() + value.size() + sizeof(LabelTrailer);
     if (key.size() > kLongestLabelKey || start + added > entries_.size()) [[unlikely]] {
       ++left_out_;
       log(start);
-      return nullptr;
+      return LabelToken::left_out;
     }
+    const LabelToken token{++last_token_};
     const auto write_entry = [&](char* into) {
-      put_field(put_field(put_field(put(put(into, key), value), owner),
+      put_field(put_field(put_field(put(put(into, key), value), token),
                           static_cast<std::uint16_t>(key.size())),
                 static_cast<std::uint16_t>(value.size()));
     };
@@ -45,17 +47,17 @@ class LabelWriter {
     } else {
       log(start);
     }
-    return owner;
+    return token;
   }
 
   /// The label need not be the innermost, or be there at all.
-  void pop(const void* pushed) noexcept {
+  void pop(LabelToken pushed) noexcept {
     if (size_ >= sizeof(LabelTrailer) && can_go_on(0)) [[likely]] {
       const Bytes trailer{entries_.data() + size_ - sizeof(LabelTrailer), sizeof(LabelTrailer)};
       const std::size_t size = sizeof(LabelTrailer) +
                                load<std::uint16_t>(trailer, offsetof(LabelTrailer, key_size)) +
                                load<std::uint16_t>(trailer, offsetof(LabelTrailer, value_size));
-      if (load<const void*>(trailer) == pushed && size <= size_) [[likely]] {
+      if (load<LabelToken>(trailer) == pushed && size <= size_) [[likely]] {
         size_ -= size;
         publish(size_, 0);
         return;
@@ -83,7 +85,13 @@ class LabelWriter {
   void log_again() noexcept { log(0); }
 
  private:
-  static std::int64_t present() noexcept { return now().time_since_epoch().count(); }
+  // The fast paths write these field by field.
+  static_assert(offsetof(LabelTrailer, key_size) == 8 && offsetof(LabelTrailer, value_size) == 10 &&
+                sizeof(LabelTrailer) == 12);
+  static_assert(offsetof(LabelChange, kept) == 8 && offsetof(LabelChange, added) == 10 &&
+                sizeof(LabelChange) == 12);
+
+  std::int64_t present() noexcept { return clock_.read().time_since_epoch().count(); }
 
   /// Returns the copy's end. For texts this short, `memcpy` or what the compiler makes of it would
   /// cost more than the clock.
@@ -121,14 +129,14 @@ class LabelWriter {
     return chunk_ != nullptr && used_ + 2 * sizeof(LabelChange) + added <= chunk_->changes.size();
   }
 
-  [[gnu::noinline]] void pop_anywhere(const void* pushed) noexcept {
-    if (pushed == nullptr) {
+  [[gnu::noinline]] void pop_anywhere(LabelToken pushed) noexcept {
+    if (pushed == LabelToken::left_out) {
       left_out_ -= left_out_ != 0 ? 1 : 0;
       return log(size_);
     }
     for (std::size_t end = size_; const auto trailer = last_label({entries_.data(), end});) {
       const std::size_t start = end - trailer->entry_size();
-      if (trailer->owner == pushed) {
+      if (trailer->token == pushed) {
         std::memmove(entries_.data() + start, entries_.data() + end, size_ - end);
         size_ -= end - start;
         return log(start);
@@ -200,6 +208,8 @@ class LabelWriter {
   std::uint32_t epoch_ = 0;
   TaskId thread_{};
   Logged last_ = Logged::unknown;
+  std::uint64_t last_token_ = std::uint64_t{raw(own_thread())} << 40U;
+  QuickClock clock_{pool_->counter_is_sound};
   std::array<char, kLongestLabels> entries_{};
 };
 

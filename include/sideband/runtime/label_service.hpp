@@ -86,14 +86,15 @@ class LabelService {
     return own;
   }
 
-  [[gnu::flatten]] static const void* push(const void* owner, const char* key, std::size_t key_size,
-                                           const char* value, std::size_t value_size) noexcept {
+  [[gnu::flatten]] static std::uint64_t push(const char* key, std::size_t key_size,
+                                             const char* value, std::size_t value_size) noexcept {
     LabelWriter* const own = writer();
-    return own != nullptr ? own->push(owner, {key, key_size}, {value, value_size}) : owner;
+    return raw(own != nullptr ? own->push({key, key_size}, {value, value_size})
+                              : LabelToken::unlogged);
   }
 
-  [[gnu::flatten]] static void pop(const void* pushed) noexcept {
-    if (LabelWriter* const own = own_writer()) own->pop(pushed);
+  [[gnu::flatten]] static void pop(std::uint64_t pushed) noexcept {
+    if (LabelWriter* const own = own_writer()) own->pop(LabelToken{pushed});
   }
 
   static std::size_t read(char* into, std::size_t room) noexcept {

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "sideband/os/quick_clock.hpp"
 #include "sideband/os/thread.hpp"
 #include "sideband/runtime/capture.hpp"
 #include "sideband/runtime/fork_safety.hpp"
@@ -130,6 +131,8 @@ class Pipeline {
     const Instant areas_read_at = now();
     if (!sources_->probes) announce();
 
+    if (inputs_.labels != nullptr)
+      inputs_.labels->counter_is_sound.store(QuickClock::counter_is_sound());
     Collector collector{*sources_, inputs_.labels, areas, areas_read_at};
     if (sources_->probes) {
       // They should see the host's first calls.
