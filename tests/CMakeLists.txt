@@ -67,6 +67,8 @@ add_executable(unit_tests
   delivery/file_sink_test.cpp
   delivery/http_test.cpp
   delivery/spool_test.cpp
+  os/descriptor_test.cpp
+  os/quick_clock_test.cpp
   os/text_test.cpp
   perf/ring_test.cpp
   probe/parser_test.cpp

@@ -31,9 +31,9 @@ class CpuWatch {
   }
 
  private:
-  static std::map<Cpu, ino_t> read() {
+  [[nodiscard]] std::map<Cpu, ino_t> read() const {
     std::map<Cpu, ino_t> folders;
-    for (const Cpu cpu : online_cpus()) {
+    for (const Cpu cpu : online_) {
       struct stat status {};
       const std::string path =
           concat("/sys/devices/system/cpu/cpu", std::to_string(raw(cpu)), "/topology");

@@ -34,11 +34,19 @@ struct FileIdentity {
   bool operator==(const FileIdentity&) const = default;
 };
 
+enum class DescriptorTable : std::uint8_t { own, shared_with_host };
+
+/// The calling thread's. `Thread` passes it on.
+inline DescriptorTable& table_of_thread() noexcept {
+  static constinit thread_local DescriptorTable table = DescriptorTable::shared_with_host;
+  return table;
+}
+
 /// Owns a descriptor, and never uses or closes a number that has come to mean another file.
 ///
 /// That happens when the agent must share the host's table and the host closes everything. Perf
-/// events and eventfds all have one inode, so the open file also carries a mark: an `F_SETSIG`
-/// value that no program uses, and that has no effect without `O_ASYNC`.
+/// events and eventfds all have one inode, so there the open file also carries a mark: an
+/// `F_SETSIG` value that no program uses, and that has no effect without `O_ASYNC`.
 class Descriptor {
  public:
   Descriptor() = default;
@@ -58,33 +66,36 @@ class Descriptor {
     if (const int fd = get(); fd >= 0) ::close(fd);
   }
 
-  /// The number, or -1 if it is no longer ours. Costs two system calls.
+  /// The number, or -1 if it is no longer ours. In the host's table it costs two system calls.
   [[nodiscard]] int get() const noexcept {
-    const bool ours =
-        fd_ >= 0 && ::fcntl(fd_, F_GETSIG) == mark_ && FileIdentity::of(fd_) == identity_;
+    if (fd_ < 0 || table_ != table_of_thread()) return -1;
+    const bool ours = table_ == DescriptorTable::own ||
+                      (::fcntl(fd_, F_GETSIG) == mark_ && FileIdentity::of(fd_) == identity_);
     return ours ? fd_ : -1;
   }
 
   explicit operator bool() const noexcept { return fd_ >= 0; }
 
  private:
-  explicit Descriptor(int fd) noexcept : fd_{fd}, identity_{FileIdentity::of(fd)} {
+  explicit Descriptor(int fd) noexcept : fd_{fd}, table_{table_of_thread()} {
+    if (table_ == DescriptorTable::own) return;
+    identity_ = FileIdentity::of(fd);
     ::fcntl(fd, F_SETSIG, SIGSTKFLT);
     mark_ = ::fcntl(fd, F_GETSIG);
   }
 
   void swap(Descriptor& other) noexcept {
     std::swap(fd_, other.fd_);
+    std::swap(table_, other.table_);
     std::swap(mark_, other.mark_);
     std::swap(identity_, other.identity_);
   }
 
   int fd_ = -1;
+  DescriptorTable table_ = DescriptorTable::shared_with_host;
   int mark_ = 0;
   std::optional<FileIdentity> identity_;
 };
-
-enum class DescriptorTable : std::uint8_t { own, shared_with_host };
 
 /// Gives the calling thread, and those that it starts, an empty descriptor table of their own. The
 /// host can then neither close our descriptors nor pass them to a child.
@@ -97,7 +108,7 @@ inline DescriptorTable isolate_descriptors() noexcept {
   for (int standard = 0; standard < 3; ++standard) {
     if (::open("/dev/null", O_RDWR | O_CLOEXEC) < 0) ::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
   }
-  return DescriptorTable::own;
+  return table_of_thread() = DescriptorTable::own;
 }
 
 /// How many descriptors the agent may hold. In a shared table most are left to the host.

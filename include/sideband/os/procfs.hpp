@@ -60,7 +60,12 @@ inline std::vector<Cpu> online_cpus() {
 
 /// False in a pid namespace that kept its parent's `/proc`, where numbers mean other tasks.
 inline bool procfs_is_ours() {
-  return read_field("/proc/self/status", "NSpid").find('\t') == std::string::npos;
+  // A thread with a table of its own is the agent's, and never forks into another namespace.
+  static constinit thread_local bool settled = false;
+  const bool ours =
+      settled || read_field("/proc/self/status", "NSpid").find('\t') == std::string::npos;
+  settled = ours && table_of_thread() == DescriptorTable::own;
+  return ours;
 }
 
 inline bool in_initial_pid_namespace() noexcept {

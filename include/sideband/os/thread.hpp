@@ -14,6 +14,7 @@
 #include <utility>
 
 #include "sideband/os/clock.hpp"
+#include "sideband/os/descriptor.hpp"
 #include "sideband/os/mapping.hpp"
 #include "sideband/os/result.hpp"
 #include "sideband/os/text.hpp"
@@ -118,6 +119,7 @@ class Thread {
   struct Task {
     const char* name;
     std::function<void()> body;
+    DescriptorTable table = table_of_thread();
   };
 
   struct Attributes {
@@ -146,6 +148,7 @@ class Thread {
   static void* run(void* argument) noexcept {
     const std::unique_ptr<Task> task{static_cast<Task*>(argument)};
     ::pthread_setname_np(::pthread_self(), task->name);
+    table_of_thread() = task->table;
     try {
       task->body();
     } catch (...) {

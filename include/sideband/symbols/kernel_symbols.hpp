@@ -42,7 +42,7 @@ class KernelSymbols {
 
   /// Whether the kernel shows us addresses at all.
   [[nodiscard]] bool visible() const {
-    const std::string head = read_at(kallsyms_.get(), 0, 4096);
+    const std::string head = read_at(kallsyms_.get(), 0, 512);
     const std::vector<std::string_view> lines = split(head, '\n');
     return std::any_of(lines.begin(), lines.end(), [](std::string_view line) {
       return parse_unsigned(take_until(line, ' '), 16).value_or(0) != 0;
