@@ -39,6 +39,19 @@ TEST_F(Format, RoundTripKeepsEveryByte) {
   EXPECT_TRUE(encode(*decode<Profile>(bytes)) == bytes);
 }
 
+TEST_F(Format, DecodingReusesMemoryOnlyUpToALimit) {
+  constexpr std::size_t kRoom = (std::size_t{6} << 20U) / sizeof(LocationId);
+  Profile spent;
+  spent.samples.resize(4);
+  const std::string bytes = encode(spent);
+  for (Sample& sample : spent.samples) sample.locations.reserve(kRoom);
+  const auto decoded = decode<Profile>(bytes, MessageReader{std::move(spent)});
+  ASSERT_TRUE(decoded);
+  std::vector<std::size_t> rooms;
+  for (const Sample& sample : decoded->samples) rooms.push_back(sample.locations.capacity());
+  EXPECT_THAT(rooms, ElementsAre(kRoom, kRoom, 0, 0));
+}
+
 TEST_F(Format, GoldenRecordingOfVersion1OpensWhole) {
   const std::string path = source_path("tests/data/format-1.sband");
   const Stored stored = read_stored(path);

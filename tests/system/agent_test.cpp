@@ -209,6 +209,11 @@ TEST_F(AgentApi, ChurningThreadsMoveItToWholeCpusWithoutAGapOrAnOverlap) {
               near(200.0 * rounds, 16.0 * rounds, stolen_.millis()));
 }
 
+[[noreturn]] void churn_and_exit_well_if_on_threads(const Agent& agent) {
+  for (const auto end = now() + std::chrono::seconds{3}; now() < end;) std::jthread{[] {}}.join();
+  ::_exit(agent.flush() && agent.health().arrangement == "threads" ? 0 : 3);
+}
+
 [[noreturn]] void churn_under_a_killing_filter(const Config& config) {
   const auto agent = Agent::start(config);
   std::array<sock_filter, 4> code{{{BPF_LD | BPF_ABS, 0, 0, 0},
@@ -219,13 +224,23 @@ TEST_F(AgentApi, ChurningThreadsMoveItToWholeCpusWithoutAGapOrAnOverlap) {
   if (!agent || !agent->flush() ||
       ::syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &filter) != 0)
     ::_exit(2);
-  for (const auto end = now() + std::chrono::seconds{3}; now() < end;) std::jthread{[] {}}.join();
-  ::_exit(agent->flush() && agent->health().arrangement == "threads" ? 0 : 3);
+  churn_and_exit_well_if_on_threads(*agent);
 }
 
 TEST_F(AgentApi, StaysOnThreadsUnderALaterSeccompFilter) {
   SIDEBAND_NEEDS(bpf);
   EXPECT_EXIT(churn_under_a_killing_filter(config_), ::testing::ExitedWithCode(0), "");
+}
+
+TEST_F(AgentApi, StaysOnThreadsInAForkedChild) {
+  SIDEBAND_NEEDS(bpf);
+  const auto agent = Agent::start(config_);
+  ASSERT_TRUE(agent) << agent.error().message;
+  const pid_t child = ::fork();
+  if (child == 0) churn_and_exit_well_if_on_threads(*agent);
+  int status = -1;
+  ::waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
 }
 
 TEST_F(AgentApi, SecondStartFailsUntilTheFirstHasStopped) {

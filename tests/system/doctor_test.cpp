@@ -30,7 +30,7 @@ TEST_F(Doctor, RootHasEverything) {
   SIDEBAND_NEEDS(bpf);
   auto found = examine();
   for (const char* const name : {"settings", "perf", "locked_memory", "kernel_time", "timer",
-                                 "kernel_names", "host_bpf", "bpf_lines"}) {
+                                 "kernel_names", "host_bpf", "bpf_lines", "whole_cpus"}) {
     EXPECT_EQ(found[name], "yes: ") << name;
   }
   EXPECT_THAT(run_tool({"doctor"}).out, EndsWith("An agent would sample with perf events here.\n"));
@@ -43,6 +43,7 @@ TEST_F(Doctor, NamesTheCapabilityThatAnOrdinaryUserLacksInTheAgentsWords) {
   EXPECT_THAT(found["kernel_time"],
               AllOf(StartsWith("no"), HasSubstr("paranoid is 2"), HasSubstr("CAP_PERFMON")));
   EXPECT_THAT(found["kernel_names"], HasSubstr("CAP_SYSLOG"));
+  EXPECT_THAT(found["whole_cpus"], AllOf(StartsWith("no"), HasSubstr("CAP_BPF")));
   EXPECT_THAT(found["bpf_lines"], HasSubstr("CAP_SYS_ADMIN"));
   Launch agent =
       profiled({"true"}, scratch_ / "out", {{"LD_PRELOAD", scratch_.copy_in(preload_path())}});

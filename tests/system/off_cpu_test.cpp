@@ -56,6 +56,7 @@ TEST_F(OffCpu, LockSleepAndSocketHaveTheirTimesStacksAndLabels) {
   EXPECT_EQ(all.with("[truncated]").with("workload::").count(), 0);
   EXPECT_EQ(all.with("", {{"thread_name", "sideband-cap"}, {"wait", "blocked"}}).count(), 0);
   EXPECT_GT(read_stored(out_).batches.size(), 4U) << "so waits were split between batches";
+  EXPECT_THAT(run_tool({"report", out_}).out, Not(HasSubstr("sideband_waits (id")));
 }
 
 TEST_F(OffCpu, PreemptionIsToldFromBlocking) {

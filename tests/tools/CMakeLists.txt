@@ -5,6 +5,7 @@ target_sources(unit_tests PRIVATE
   help_test.cpp
   listing_test.cpp
   page_test.cpp
+  progress_test.cpp
   report_test.cpp
   scene.cpp
   selecting_test.cpp

@@ -34,6 +34,18 @@ TEST_F(Reports, SayWhatElseTheRecordingHasAndWhatWasSelected) {
   EXPECT_THAT(lacking.err, HasSubstr("no probe samples; they have --type cpu"));
 }
 
+TEST_F(Reports, WarnOfWholeCpusOnlyWhereAProgramCouldBeMissed) {
+  const auto warns = [&](const char* type, const char* arrangement) {
+    const Scene scene{
+        .entries = {{{"main", "bpf:filter"}}}, .program_type = type, .arrangement = arrangement};
+    return output_of({"report", record({scene}, "b.sband")}).find("on whole CPUs") !=
+           std::string::npos;
+  };
+  EXPECT_TRUE(warns("kprobe", "cpus"));
+  EXPECT_FALSE(warns("kprobe", "threads"));
+  EXPECT_FALSE(warns("xdp", "cpus"));
+}
+
 TEST_F(Reports, GroupsHavePartsAndARowForTheRest) {
   auto groups = json_of({"report", path_, "--by", "route", "--by", "thread", "--by", "program",
                          "--by", "scope", "--by", "pid", "--by", "label:span_id"})["groups"];

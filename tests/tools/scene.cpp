@@ -23,6 +23,7 @@ LocationId add_scene_location(ProfileBuilder& builder, const Scene& scene,
     program.mapping = mapping;
     program.info.id = ProgramId{scene.program_id};
     program.info.name = "filter";
+    program.info.type_name = scene.program_type;
     program.loader = {42, kHostile, "/sbin/loader"};
   }
   return builder.location(mapping, 1, lines, "");
@@ -72,6 +73,7 @@ void describe_scene(ProfileBuilder& builder, const Scene& scene) {
   extension.process = {scene.service, scene.pid, "/srv/" + scene.service, "0", {}};
   extension.health.sampler = "perf";
   extension.health.bpf = scene.bpf;
+  extension.health.arrangement = scene.arrangement;
   extension.health.kernel_sampled = true;
 }
 

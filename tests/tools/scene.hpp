@@ -35,6 +35,8 @@ struct Scene {
   std::uint32_t pid = 1;
   std::uint32_t program_id = 7;
   std::string bpf = "self";
+  std::string program_type = "xdp";
+  std::string arrangement = "threads";
 
   [[nodiscard]] Profile profile() const;
 };

@@ -1,6 +1,4 @@
 #include "live/checkup.hpp"
-#include "sideband/bpf/switch_filter.hpp"
-#include "sideband/probe/hit_output.hpp"
 
 #include <array>
 #include <chrono>
@@ -8,13 +6,16 @@
 #include <utility>
 
 #include "commands/commands.hpp"
+#include "sideband/bpf/process_filter.hpp"
 #include "sideband/bpf/run_counters.hpp"
+#include "sideband/bpf/switch_filter.hpp"
 #include "sideband/delivery/shared_cache.hpp"
 #include "sideband/delivery/uring.hpp"
 #include "sideband/perf/cycles.hpp"
 #include "sideband/perf/host_sampler.hpp"
 #include "sideband/perf/own_sampler.hpp"
 #include "sideband/perf/timer_sampler.hpp"
+#include "sideband/probe/hit_output.hpp"
 #include "sideband/runtime/obstacles.hpp"
 #include "sideband/symbols/kernel_symbols.hpp"
 #include "sideband/unwind/machine.hpp"
@@ -30,6 +31,7 @@ class Checkup {
   std::vector<Check> run() && {
     check_settings();
     check_own_sampling();
+    check_whole_cpus();
     check_timers();
     const bool addresses = KernelSymbols{}.visible();
     add("kernel_names", "Names of kernel functions", addresses ? "" : why_no_kernel_addresses());
@@ -95,6 +97,16 @@ class Checkup {
         own ? Check::Outcome::limited : Check::Outcome::fails);
     add("kernel_time", "Time in the kernel",
         own && own->events().sees_kernel() ? "" : unless_perf_fails(why_no_kernel_time()));
+  }
+
+  void check_whole_cpus() {
+    auto filter = perf_works_ ? load_process_filter() : Error{};
+    const auto own = filter
+                         ? OwnSampler::open({clock_, arch::kPerfRegisterMask, config_->stack_size},
+                                            std::move(*filter))
+                         : filter.error();
+    add("whole_cpus", "Events on whole CPUs",
+        own ? "" : unless_perf_fails(why_no_whole_cpus(own.error())));
   }
 
   void check_timers() {

@@ -52,6 +52,9 @@ struct MergedProgram {
 /// Whether programs of this type can run with interrupts off, where a timer cannot sample them.
 inline bool may_be_unseen(const ProgramInfo& info) {
   const std::string& type = info.type_name;
+  // The agent's own filters are part of what a sample costs.
+  if (type == "perf_event" && (info.name == "sideband_own" || info.name == "sideband_waits"))
+    return false;
   return type.find("trac") != std::string::npos || type == "kprobe" || type == "perf_event" ||
          type == "struct_ops";
 }

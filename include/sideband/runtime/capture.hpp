@@ -12,14 +12,12 @@
 #include <utility>
 #include <vector>
 
-#include "sideband/bpf/process_filter.hpp"
 #include "sideband/os/poller.hpp"
 #include "sideband/os/random.hpp"
+#include "sideband/runtime/arranger.hpp"
 #include "sideband/runtime/batch_queue.hpp"
 #include "sideband/runtime/collector.hpp"
 #include "sideband/runtime/control.hpp"
-#include "sideband/runtime/event_load.hpp"
-#include "sideband/runtime/fork_safety.hpp"
 #include "sideband/runtime/privilege_mirror.hpp"
 #include "sideband/runtime/program_ledger.hpp"
 
@@ -39,12 +37,8 @@ class Capture {
                                  : control.config().interval},
         batch_due_{sources.start + jittered(length_)},
         cpu_at_start_{sources.cpu_at_start},
-        rescanned_{sources.start} {
-    // A server's workers would each interrupt every CPU, and would run out of cycle counters.
-    if (control.config().arrangement == Arrangement::automatic &&
-        sources.description.arrangement == "threads" && sources.description.kernel_sampled &&
-        !control.parent() && sources.clock.cycles == 0)
-      load_.emplace();
+        rescanned_{sources.start},
+        arranger_{control, sources, collector} {
     if (!sources.side_band) return;
     ledger_.emplace(sources.side_band->cache(), static_cast<bool>(sources.run_counters));
     ledger_->set_host_role(sources.host.has_value());
@@ -77,7 +71,8 @@ class Capture {
       }
       const bool more_cpus = !last && follow_cpus();
       if (more_cpus) side_band.signal();
-      if ((!last && move_to_whole_cpus()) || switching || more_cpus) poller = {wakeup, ring_fds()};
+      if ((!last && arranger_.move_to_whole_cpus()) || switching || more_cpus)
+        poller = {wakeup, ring_fds()};
     }
   }
 
@@ -131,33 +126,6 @@ class Capture {
     }
     if (!arrived.empty()) collector_->rescan();  // Mappings that were made there went unreported.
     return !arrived.empty();
-  }
-
-  /// It is tried once. The new events take over at one instant, so nothing is counted twice.
-  bool move_to_whole_cpus() {
-    if (!load_) return false;
-    ThreadEvents& events = sources_->own->events();
-    if (!load_->is_heavy(collector_->threads_started(), events.rings().members().size()))
-      return false;
-    load_.reset();
-    auto filter =
-        seccomp_.still_holds() ? load_process_filter() : Error{"a seccomp filter has been added"};
-    auto wide = filter ? OwnSampler::open_events(sources_->own_options, std::move(*filter))
-                       : filter.error();
-    if (!wide || wide->ring_bytes() < events.ring_bytes()) {
-      control_->log().write(
-          LogLevel::info, concat("events stay on threads, though whole CPUs would cost less: ",
-                                 wide ? "too little locked memory is left" : wide.error().message));
-      return false;
-    }
-    const Instant turn = now();
-    collector_->collect(turn);
-    wide->rings().drain(turn, [](const Record& /*record*/, std::size_t /*ring*/) {});
-    events = std::move(*wide);
-    sources_->description.arrangement = "cpus";
-    control_->log().write(LogLevel::info,
-                          "sampling whole CPUs from now on, which costs this service less");
-    return true;
   }
 
   void note(const std::string& text) {
@@ -266,8 +234,7 @@ class Capture {
   std::vector<Cpu> new_cpus_;
   Instant privilege_check_;
   PrivilegeMirror privileges_;
-  std::optional<EventLoad> load_;  ///< Empty once the arrangement is settled.
-  SeccompState seccomp_;
+  Arranger arranger_;
   std::optional<ProgramLedger> ledger_;
   FlushTicket flushed_{};
 };

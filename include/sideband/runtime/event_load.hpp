@@ -8,10 +8,18 @@
 #include <cstdint>
 #include <utility>
 
+#include "sideband/base/settings.hpp"
 #include "sideband/os/clock.hpp"
 #include "sideband/os/threads.hpp"
+#include "sideband/perf/event.hpp"
 
 namespace sideband::detail {
+
+/// A server's workers would each interrupt every CPU, and would run out of cycle counters.
+inline bool may_choose_whole_cpus(const Config& config, const SampleClock& clock,
+                                  bool in_child) noexcept {
+  return config.arrangement == Arrangement::automatic && clock.cycles == 0 && !in_child;
+}
 
 /// Judges whether events on each thread cost more than events on whole CPUs would. The former take
 /// a descriptor or a kilobyte of the kernel's for each thread on each CPU, as many steps for each
@@ -35,12 +43,16 @@ class EventLoad {
         std::chrono::duration<double>{time - std::exchange(looked_, time)}.count();
     const auto new_threads = static_cast<double>(started - std::exchange(started_, started));
     const std::int64_t switches = context_switches();
-    return static_cast<double>(switches - std::exchange(switches_, switches)) / seconds > 10'000 ||
-           new_threads * static_cast<double>(cpus) / seconds > 2'000 ||
+    return static_cast<double>(switches - std::exchange(switches_, switches)) / seconds >
+               kMostSwitchesPerSecond ||
+           new_threads * static_cast<double>(cpus) / seconds > kMostNewEventsPerSecond ||
            (new_threads != 0 && too_many(thread_count(), cpus, SIZE_MAX));
   }
 
  private:
+  static constexpr double kMostSwitchesPerSecond = 10'000;
+  static constexpr double kMostNewEventsPerSecond = 2'000;
+
   static std::int64_t context_switches() noexcept {
     rusage usage{};
     ::getrusage(RUSAGE_SELF, &usage);

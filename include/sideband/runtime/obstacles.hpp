@@ -59,4 +59,8 @@ inline std::string why_rings_shrunk(std::size_t ring_bytes) {
                 std::to_string(limit.rlim_cur / 1024), " KiB");
 }
 
+inline std::string why_no_whole_cpus(const Error& error) {
+  return concat("events on whole CPUs need CAP_PERFMON and CAP_BPF (", error.message, ")");
+}
+
 }  // namespace sideband::detail

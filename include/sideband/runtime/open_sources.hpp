@@ -106,15 +106,13 @@ inline Result<std::size_t> open_perf_sampler(const Config& config, std::size_t m
   sources.own_options = {clock, arch::kPerfRegisterMask, config.stack_size, most_events};
   const bool whole_cpus =
       config.arrangement == Arrangement::cpus ||
-      (config.arrangement == Arrangement::automatic && clock.cycles == 0 && !in_child &&
+      (may_choose_whole_cpus(config, clock, in_child) &&
        EventLoad::too_many(EventLoad::thread_count(), online_cpus().size(), most_events));
   auto filter = whole_cpus ? load_process_filter() : Error{};
   auto own = filter ? OwnSampler::open(sources.own_options, std::move(*filter)) : filter.error();
   if (!own && config.arrangement == Arrangement::cpus) {
-    add_note(
-        sources.description,
-        concat("events are on threads, since those on whole CPUs need CAP_PERFMON and CAP_BPF: ",
-               own.error().message));
+    add_note(sources.description,
+             concat("events are on threads: ", why_no_whole_cpus(own.error())));
   }
   if (!own) own = OwnSampler::open(sources.own_options);
   if (!own) return own.error();

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <utility>
+
+#include "sideband/bpf/process_filter.hpp"
+#include "sideband/runtime/collector.hpp"
+#include "sideband/runtime/control.hpp"
+#include "sideband/runtime/event_load.hpp"
+#include "sideband/runtime/fork_safety.hpp"
+
+namespace sideband::detail {
+
+/// Moves the sampling events from threads to whole CPUs once that costs the service less. For the
+/// capture thread.
+class Arranger {
+ public:
+  Arranger(Control& control, Sources& sources, Collector& collector)
+      : control_{&control}, sources_{&sources}, collector_{&collector} {
+    if (sources.own && sources.own->events().sees_kernel() &&
+        !sources.own->events().on_whole_cpus() &&
+        may_choose_whole_cpus(control.config(), sources.clock, control.parent().has_value()))
+      load_.emplace();
+  }
+
+  /// Returns whether the rings have changed. It is tried once. The new events take over at one
+  /// instant, so nothing is counted twice.
+  bool move_to_whole_cpus() {
+    if (!load_) return false;
+    ThreadEvents& events = sources_->own->events();
+    if (!load_->is_heavy(collector_->threads_started(), events.rings().members().size()))
+      return false;
+    load_.reset();
+    auto filter =
+        seccomp_.still_holds() ? load_process_filter() : Error{"a seccomp filter has been added"};
+    auto wide = filter ? OwnSampler::open_events(sources_->own_options, std::move(*filter))
+                       : filter.error();
+    if (!wide || wide->ring_bytes() < events.ring_bytes()) {
+      control_->log().write(
+          LogLevel::info, concat("events stay on threads, though whole CPUs would cost less: ",
+                                 wide ? "too little locked memory is left" : wide.error().message));
+      return false;
+    }
+    const Instant turn = now();
+    collector_->collect(turn);
+    wide->rings().drain(turn, [](const Record& /*record*/, std::size_t /*ring*/) {});
+    events = std::move(*wide);
+    sources_->description.arrangement = "cpus";
+    control_->log().write(LogLevel::info,
+                          "sampling whole CPUs from now on, which costs this service less");
+    return true;
+  }
+
+ private:
+  Control* control_;
+  Sources* sources_;
+  Collector* collector_;
+  std::optional<EventLoad> load_;  ///< Empty once the arrangement is settled.
+  SeccompState seccomp_;
+};
+
+}  // namespace sideband::detail
