@@ -115,5 +115,15 @@ TEST_F(Packaging, PkgConfigFetchContentAndFindPackage) {
   expect_setuid_to_stay_off("plain");
 }
 
+TEST_F(Packaging, LinkingThePreloadLibraryStandsInForTheHeader) {
+  SIDEBAND_NEEDS(user_sampling);
+  ASSERT_NO_FATAL_FAILURE(shell(R"(
+    c++ -std=c++20 -I"the prefix/include" project/linked.cpp -o linked -L"the prefix/lib" \
+      -Wl,-rpath,"$PWD/the prefix/lib" -Wl,--no-as-needed -lsideband-preload)"));
+  const std::string out = scratch_ / "out";
+  EXPECT_EQ(run(consumer("linked", {{"SIDEBAND_DIR", out}})).status, 0);
+  EXPECT_GT(Samples{out}.with(";main", {{"route", "/linked"}}).count(), 10);
+}
+
 }  // namespace
 }  // namespace sideband::test
