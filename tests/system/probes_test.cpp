@@ -102,6 +102,17 @@ TEST_P(EachCompiler, String) {
             (Counts{{"\"\"", 10}, {"a note that is too long to be kept inline", 100}}));
 }
 
+#ifdef __x86_64__
+TEST_P(EachCompiler, SiteThatIsAnAtomicInstructionIsLeftOutByName) {
+  const Samples all = hits("tally=store::tally_*\nlocked=tally_locked");
+  EXPECT_EQ(all.with("store::tally_plain()").count(), 100);
+  EXPECT_EQ(all.count(), 100);
+  EXPECT_THAT(errors_,
+              AllOf(HasSubstr("probe tally leaves out store::tally_locked: the kernel"),
+                    ContainsRegex("probe locked is not attached: [^\n]*atomic instruction")));
+}
+#endif
+
 TEST_P(EachCompiler, InlinedSite) {
   const Samples all = hits("cut=store::discount percent\ninlines=no;whole=store::discount");
   EXPECT_EQ(all.with("store::sale(int);").by("percent"), (Counts{{"15", 100}}));

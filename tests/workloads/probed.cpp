@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <atomic>
 #include <cstdio>
 #include <string>
 #include <string_view>
@@ -62,6 +63,10 @@ WORKLOAD_FUNCTION void charge_card(int flags, long amount) { use(flags, amount);
 WORKLOAD_FUNCTION void charge_cash(int flags, long amount) { use(amount, flags); }
 WORKLOAD_FUNCTION void charge_gift(long amount, int flags) { use(flags, amount, 1); }
 
+std::atomic<int> tally_taken{0};
+WORKLOAD_FUNCTION void tally_locked() { ++tally_taken; }
+WORKLOAD_FUNCTION void tally_plain() { use(2); }
+
 [[gnu::always_inline]] inline void discount(int percent) { use(percent); }
 
 WORKLOAD_FUNCTION void sale(int percent) {
@@ -93,6 +98,8 @@ WORKLOAD_FUNCTION void one_round(int round) {
   charge_card(1, 100);
   charge_cash(2, 200);
   charge_gift(300, 3);
+  tally_locked();
+  tally_plain();
   sale(15);
   clearance(80);
   use(library_sum(-3, 200), orders_taken);

@@ -30,7 +30,7 @@ bool report_syntax(const ProbeDefinitions& definitions) {
 }
 
 std::string fetch_text(const SiteArgument& argument) {
-  return argument.fetch ? describe(*argument.fetch)
+  return argument.fetch ? describe(*argument.fetch, argument.notation)
                         : concat("unavailable: ", argument.fetch.error().message);
 }
 
@@ -74,7 +74,8 @@ Json site_json(const Site& site, std::size_t program) {
   for (const SiteArgument& argument : site.arguments) {
     arguments.push_back({{"name", argument.key}});
     arguments.back()[argument.fetch ? "fetch" : "unavailable"] =
-        argument.fetch ? describe(*argument.fetch) : argument.fetch.error().message;
+        argument.fetch ? describe(*argument.fetch, argument.notation)
+                       : argument.fetch.error().message;
   }
   Json variables = Json::array();
   for (const SiteVariable& variable : site.variables) {
@@ -145,6 +146,8 @@ ExitStatus run_probe(const ProbeOptions& options) {
       complain(definition.name, handler.error().message);
       continue;
     }
+    if (!plan->left_out.empty())
+      say(concat("warning: probe ", definition.name, " leaves out ", plan->left_out));
     text += plan_text(*plan, *handler);
     json.push_back(plan_json(*plan, *handler));
   }

@@ -222,6 +222,8 @@ class ExpressionWalk {
   }
 
   Result<Fetch> as_number(const Cast& cast) {
+    if (type_.name.starts_with("basic_string<char,") && type_.kind == Kind::record)
+      return Error{"it is a std::string; add :string"};
     if (type_.kind == Kind::record) return Error{"it is a struct; name a member"};
     if (type_.kind == Kind::array) return Error{"it is an array; give an index, or :string"};
     if (type_.kind == Kind::other || type_.size == 0 || type_.size > 8 ||

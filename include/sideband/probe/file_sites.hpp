@@ -50,9 +50,13 @@ class FileSites {
     constexpr std::uint64_t kLargestDebugInfo = std::uint64_t{1} << 30U;
     const auto info = DebugInfo::open(described(), kLargestDebugInfo);
     if (!info && (definition.function.empty() || definition.names_variables())) {
+      const std::string& id = image_->build_id();
       return Error{
           concat(path_, ": ", info.error().message,
-                 ", which lines and variables need; build it with -g, or set SIDEBAND_DEBUG_DIRS"),
+                 ", which lines and variables need; build it with -g, or set SIDEBAND_DEBUG_DIRS",
+                 id.size() <= 2 ? ""
+                                : concat(" to a folder that has .build-id/", id.substr(0, 2), "/",
+                                         id.substr(2), ".debug")),
           ENODATA};
     }
     std::optional<DwarfSites> dwarf;

@@ -39,6 +39,7 @@ struct ProbePlan {
   std::string path = {};               ///< Empty for the kernel.
   std::optional<ElfImage> image = {};  ///< Likewise.
   std::vector<Group> groups = {};
+  std::string left_out = {};  ///< Which matching sites cannot be probed, and why; empty if none.
 
   [[nodiscard]] std::size_t site_count() const noexcept {
     std::size_t count = 0;
@@ -133,12 +134,37 @@ inline Result<void> check_arguments(const ProbeDefinition& definition,
   return {};
 }
 
+/// Whether it has x86's `lock` among its prefixes, for which the kernel refuses a uprobe.
+inline bool is_locked_instruction(const ElfImage& image, std::uint64_t address) {
+  const std::string code = image.read_loaded(address, 4);
+  const std::size_t first = code.find_first_not_of("\x64\x65\x66\x67\xF2\xF3");
+  return image.machine() == EM_X86_64 && first != std::string::npos && code[first] == '\xF0';
+}
+
+/// One such site would make the kernel refuse the whole probe.
+inline void leave_out_atomics(ProbePlan& plan, std::vector<Site>& sites) {
+  std::vector<std::string> names;
+  std::erase_if(sites, [&](const Site& site) {
+    const bool refused = plan.image && is_locked_instruction(*plan.image, site.address);
+    if (refused) names.push_back(site.function);
+    return refused;
+  });
+  if (names.empty()) return;
+  plan.left_out = concat(
+      names.front(),
+      names.size() == 1 ? ""
+                        : concat(" and ", counted(names.size() - 1, "other site", "other sites")),
+      ": the kernel cannot probe an atomic instruction; name a later line");
+}
+
 inline Result<ProbePlan> plan_probe(const ProbeDefinition& definition,
                                     const ProbeContext& context) {
   ProbePlan plan{definition};
   auto sites = find_sites(plan, context);
   if (!sites) return sites.error();
   if (sites->size() > kMostSites) return too_many_sites();
+  leave_out_atomics(plan, *sites);
+  if (sites->empty() && !plan.left_out.empty()) return Error{plan.left_out, ENOTSUP};
   if (const auto sound = check_arguments(definition, *sites); !sound) return sound.error();
   for (Site& site : *sites) {
     FetchList fetches;

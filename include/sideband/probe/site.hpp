@@ -68,7 +68,7 @@ inline Error too_many_sites() {
 }
 
 /// Such as `s16 at *(%rdi+8)+4`.
-inline std::string describe(const Fetch& fetch) {
+inline std::string describe(const Fetch& fetch, SiteArgument::Notation notation) {
   const auto offset = [](std::uint64_t value) {
     const auto number = static_cast<std::int64_t>(value);
     return number == 0 ? "" : concat(number > 0 ? "+" : "", std::to_string(number));
@@ -77,9 +77,10 @@ inline std::string describe(const Fetch& fetch) {
   std::string text = place.base ? concat("%", saved(*place.base).name, offset(place.addend))
                                 : concat("0x", hex(place.addend));
   for (const std::uint64_t next : place.loads) text = concat("*(", text, ")", offset(next));
-  return concat(fetch.string_bytes != 0
-                    ? "string"
-                    : concat(fetch.is_signed ? "s" : "u", std::to_string(fetch.bits)),
+  std::string_view kind = fetch.is_signed ? "s" : "u";
+  if (notation != SiteArgument::Notation::decimal)
+    kind = notation == SiteArgument::Notation::hex ? "x" : "f";
+  return concat(fetch.string_bytes != 0 ? "string" : concat(kind, std::to_string(fetch.bits)),
                 place.in_memory ? " at " : " = ", text,
                 place.shift == 0 ? "" : concat(", from bit ", std::to_string(place.shift)));
 }

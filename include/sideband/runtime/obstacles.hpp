@@ -47,6 +47,10 @@ inline std::string why_no_switch_filter(const Error& error) {
 }
 
 inline std::string why_no_probes(const Error& error) {
+  constexpr int kKernelsOwnNotSupported = 524;
+  if (error.code == kKernelsOwnNotSupported)
+    return concat(error.message,
+                  "; the kernel may be unable to probe that instruction, so try another line");
   return concat(error.message,
                 is_denial(error) ? "; grant CAP_SYS_ADMIN, and allow the bpf call" : "");
 }

@@ -84,6 +84,9 @@ class ProbeKeeper {
     ProbeSet::Probe& shared = set_->add(std::move(*plan), std::move(*budget));
     LiveProbe live{shared.plan, chosen.object, shared.first_group, shared.budget, set_->output()};
     if (const auto started = live.start(kMostHeld - held_); !started) return started.error();
+    if (!shared.plan.left_out.empty())
+      set_->add_note(
+          concat("probe ", chosen.definition.name, " leaves out ", shared.plan.left_out));
     held_ += live.held();
     set_->with_budget(shared, [](ProbeBudget& own) { own.resume(); });
     kept_.push_back({&shared, std::move(live)});
