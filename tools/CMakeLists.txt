@@ -70,6 +70,7 @@ add_library(sideband_tool_parts STATIC
   annotation/machine_code.cpp
   cli/completion.cpp
   cli/manual.cpp
+  cli/unknown_words.cpp
   commands/annotate.cpp
   commands/diff.cpp
   commands/doctor.cpp

@@ -1,8 +1,10 @@
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <exception>
 #include <functional>
 #include <map>
 #include <string>
+#include <vector>
 
 #include "cli/describe.hpp"
 #include "cli/reading_commands.hpp"
@@ -138,6 +140,17 @@ int print(const std::string& text) {
   return raw(written ? ExitStatus::done : fail(written.error()));
 }
 
+/// Last first, as CLI11 takes them. `help COMMAND` is `COMMAND --help`.
+std::vector<std::string> words_for_parser(int count, char** arguments) {
+  std::vector<std::string> words{arguments + std::min(count, 1), arguments + count};
+  std::reverse(words.begin(), words.end());
+  if (!words.empty() && words.back() == "help") {
+    words.pop_back();
+    words.insert(words.begin(), "--help");
+  }
+  return words;
+}
+
 int run(int count, char** arguments) {
   CLI::App app{"Sideband profiles Linux services and the host's BPF programs.", "sideband"};
   app.set_version_flag("--version", concat("sideband ", kVersion));
@@ -175,12 +188,15 @@ int run(int count, char** arguments) {
     return print(manual_page(describe_usage(app)));
   };
   try {
-    app.parse(count, arguments);
+    app.parse(words_for_parser(count, arguments));
   } catch (const CLI::ParseError& error) {
     if (error.get_exit_code() == 0) return app.exit(error);
-    const auto chosen = app.get_subcommands();
-    say(concat(error.what(), "; see sideband ", chosen.empty() ? "" : chosen[0]->get_name() + " ",
-               "--help"));
+    const std::string chosen =
+        app.get_subcommands().empty() ? "" : app.get_subcommands()[0]->get_name();
+    say(concat(dynamic_cast<const CLI::ExtrasError*>(&error) != nullptr
+                   ? explain_unknown(describe_usage(app), chosen, app.remaining(true))
+                   : error.what(),
+               "; see sideband ", chosen, chosen.empty() ? "" : " ", "--help"));
     return raw(ExitStatus::wrong_usage);
   }
   if (app.get_subcommands().empty()) {

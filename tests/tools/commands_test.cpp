@@ -147,6 +147,17 @@ TEST_F(Commands, WrongUsageIsStatus2) {
   EXPECT_EQ(run_tool({"--help"}).status, 0);
 }
 
+TEST_F(Commands, SlipsGetASuggestion) {
+  EXPECT_THAT(run_tool({"reprot", golden_}).err,
+              HasSubstr("reprot was not expected (did you mean report?)"));
+  EXPECT_THAT(run_tool({"report", golden_, "--lable=a=b"}).err, HasSubstr("did you mean --label?"));
+  EXPECT_THAT(run_tool({"record", "--offcpu", "--", "true"}).err,
+              HasSubstr("did you mean --off-cpu?"));
+  EXPECT_THAT(run_tool({"frobnicate"}).err, Not(HasSubstr("did you mean")));
+  EXPECT_EQ(run_tool({"help", "report"}).out, run_tool({"report", "--help"}).out);
+  EXPECT_THAT(run_tool({"export", "-o", scratch_ / "x.svg", golden_}).err, HasSubstr("*.html"));
+}
+
 TEST_F(Commands, ExportNamesWhatItCannotDo) {
   EXPECT_THAT(run_tool({"export", "--type", "off_cpu", "-o", "-", golden_}).err,
               HasSubstr("no off_cpu samples"));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <functional>
 #include <string>
 #include <vector>
@@ -57,8 +58,12 @@ inline void add_type(CLI::App& command, BatchKind& type) {
       if (type_name(kind) == value) type = kind;
     }
   };
+  const auto without_hyphens = [](std::string value) {
+    std::replace(value.begin(), value.end(), '-', '_');
+    return value;
+  };
   command.add_option_function<std::string>("--type", store, "Which samples [cpu]")
-      ->transform(CLI::IsMember({"cpu", "off_cpu", "probe"}, CLI::ignore_case));
+      ->transform(CLI::IsMember({"cpu", "off_cpu", "probe"}, CLI::ignore_case, without_hyphens));
 }
 
 /// A flag that takes one value each time, and passes each to `store`. A list option of CLI11

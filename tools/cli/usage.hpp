@@ -34,6 +34,10 @@ struct Usage {
 std::string bash_completion(const Usage& usage);
 std::string zsh_completion(const Usage& usage);
 
+/// What to say of words that `command` does not know; that is empty before any command.
+std::string explain_unknown(const Usage& usage, std::string_view command,
+                            const std::vector<std::string>& words);
+
 /// In roff, for section 1.
 std::string manual_page(const Usage& usage);
 

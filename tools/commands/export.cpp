@@ -41,6 +41,11 @@ ExitStatus run_export(const ExportOptions& options) {
   if (format == "pprof" && options.output == "-" && ::isatty(STDOUT_FILENO) != 0) {
     return fail({"pprof is binary: redirect it, or name a file with -o"}, ExitStatus::wrong_usage);
   }
+  if (const std::string& name = options.output;
+      options.format.empty() &&
+      (name.ends_with(".svg") || name.ends_with(".png") || name.ends_with(".json")))
+    say(concat("warning: ", name,
+               " will be pprof; a flame graph is *.html, and report has --json"));
   const auto files = find_recordings(options.paths);
   if (!files) return fail(files.error());
   if (would_overwrite_recording(options.output, *files)) {
