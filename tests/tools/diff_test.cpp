@@ -62,6 +62,23 @@ TEST_F(Diffs, RangesOfOneRecordingAreComparedByRateOrAmount) {
   EXPECT_NEAR(parse("none")["standard_error"].get<double>(), 1e7 * std::sqrt(1000), 1);
 }
 
+TEST_F(Diffs, WaitCountsForTheFunctionThatCalledTheKernel) {
+  const auto waits = [&](std::int64_t locks, const std::string& name) {
+    return record({{.entries = {{{"main", "lock", "k:schedule"}, locks},
+                                {{"main", "nap", "k:schedule"}, 100}},
+                    .kind = BatchKind::off_cpu}},
+                  name);
+  };
+  auto diff = json_of({"diff", "--type", "off_cpu", waits(100, "a.sband"), waits(300, "b.sband")});
+  EXPECT_NEAR(row_named(diff["functions"], "lock")["self"]["change"].get<double>(), 0.25, 1e-9);
+}
+
+TEST_F(Diffs, SharesOfASelectionSayThatTheyAre) {
+  EXPECT_THAT(output_of({"diff", first_, second_, "--function", "parse"}),
+              HasSubstr("--normalize time"));
+  EXPECT_THAT(output_of({"diff", first_, second_}), Not(HasSubstr("--normalize time")));
+}
+
 TEST_F(Diffs, ChanceAloneIsNoise) {
   std::mt19937 random{1};  // NOLINT(cert-msc32-c,cert-msc51-cpp)
   const auto draw = [&](const std::string& name) {

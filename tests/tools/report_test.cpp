@@ -46,6 +46,23 @@ TEST_F(Reports, WarnOfWholeCpusOnlyWhereAProgramCouldBeMissed) {
   EXPECT_FALSE(warns("xdp", "cpus"));
 }
 
+TEST_F(Reports, PointToDebugFilesWhereMuchHasNoSymbols) {
+  const auto report = [&](std::int64_t unnamed) {
+    return output_of(
+        {"report", record({{{{{"main", "shop+0x18"}, unnamed}, {{"main"}, 100}}}}, "b.sband")});
+  };
+  EXPECT_THAT(report(300),
+              HasSubstr("75.0% of the samples are in code of shop that has no symbols"));
+  EXPECT_THAT(report(10), Not(HasSubstr("no symbols")));
+}
+
+TEST_F(Reports, FilterThatMatchesNothingPointsToTheOtherTypes) {
+  EXPECT_THAT(run_tool({"report", path_, "--label", "wait=blocked"}).err,
+              HasSubstr("there is also --type off_cpu, --type probe"));
+  EXPECT_THAT(output_of({"report", path_, "--label", "wait=blocked", "--type", "off-cpu"}),
+              HasSubstr("lock"));
+}
+
 TEST_F(Reports, GroupsHavePartsAndARowForTheRest) {
   auto groups = json_of({"report", path_, "--by", "route", "--by", "thread", "--by", "program",
                          "--by", "scope", "--by", "pid", "--by", "label:span_id"})["groups"];

@@ -59,7 +59,7 @@ class Comparer {
       if (subject_of(merged.profile, sample) != result_.subject) continue;
       subject_[side].add(index, amount);
       const std::vector<std::uint32_t>& stack = stacks.of(sample);
-      if (!stack.empty()) self_[stack.front()][side].add(index, amount);
+      if (!stack.empty()) self_[frames_.self_of(stack, merged.kind)][side].add(index, amount);
       for (const std::uint32_t frame : stack) total_[frame][side].add(index, amount);
     }
   }
@@ -118,6 +118,7 @@ class Comparer {
       return std::pair{!at.within_noise(), std::abs(at.difference())};
     };
     const auto total_size = [&](const auto& row) { return size(row.total); };
+    sort_rows(result_.functions, [](const FunctionChange& row) { return row.function.own_code; });
     sort_rows(result_.functions, total_size);
     result_.by_total = result_.functions;
     sort_rows(result_.functions, [&](const FunctionChange& row) { return size(row.self); });

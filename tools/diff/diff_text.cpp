@@ -75,6 +75,9 @@ std::vector<std::string> diff_heading(const Comparison& comparison) {
                          any_change_beyond_noise(comparison)
                              ? "A change under three standard errors is marked as noise."
                              : "Every change is within sampling noise."));
+  if (comparison.normalize == Normalize::share && comparison.sides[0]->excerpt &&
+      comparison.sides[0]->excerpt->picks_samples)
+    lines.emplace_back("Shares are of the selection; --normalize time shows whether that grew.");
   return lines;
 }
 
@@ -89,12 +92,12 @@ std::vector<ChangeTable> diff_tables(const Comparison& comparison, const TextLay
   std::vector<ChangeTable> tables{
       change_table(comparison, "Functions, in themselves", functions, comparison.functions, many,
                    [](const FunctionChange& row) {
-                     return Cells{row.self, {row.function.name, row.function.module}};
+                     return Cells{row.self, {row.function.name, place_of(row.function)}};
                    }),
       change_table(comparison, "Functions, with all that they call", functions, comparison.by_total,
                    many,
                    [](const FunctionChange& row) {
-                     return Cells{row.total, {row.function.name, row.function.module}};
+                     return Cells{row.total, {row.function.name, place_of(row.function)}};
                    }),
       change_table(comparison, "BPF programs", {{"program", name}}, comparison.programs, few,
                    [](const ProgramChange& row) {

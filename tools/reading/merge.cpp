@@ -8,6 +8,7 @@
 #include "reading/host_coverage.hpp"
 #include "reading/samples.hpp"
 #include "sideband/profile/builder.hpp"
+#include "views/kinds.hpp"
 
 namespace sideband::tool {
 namespace {
@@ -283,7 +284,10 @@ Result<Merged> merge_selected(const std::vector<RecordingPath>& files, const Sel
     }
   };
   const ReadTotals totals = read_batches(files, {postpone, visit});
-  if (const auto matched = intake.check(); !matched) return matched.error();
+  if (const auto matched = intake.check(); !matched) {
+    return Error{concat(matched.error().message, other_kinds.empty() ? "" : "; there is also ",
+                        list_types(other_kinds))};
+  }
   Merged merged = std::move(merger).finish();
   merged.read = totals;
   merged.other_kinds = std::move(other_kinds);

@@ -44,7 +44,7 @@ Intake::Intake(const std::vector<RecordingPath>& files, const Selection& selecti
       return known.field == filter.field && known.key == filter.key;
     });
     (same == demands_.end() ? demands_.emplace_back() : *same).emplace_back(filter);
-    picks_samples_ = picks_samples_ || !filter.names_process();
+    excerpt_.picks_samples = excerpt_.picks_samples || !filter.names_process();
   }
 }
 
@@ -68,8 +68,8 @@ Kept Intake::select(Profile& batch) {
   if (!match(batch, wanted) || range_.from >= range_.to) return Kept::nothing;
   const Kept kept = cut_batch(batch, wanted, range_);
   if (kept == Kept::nothing) return kept;
-  selected_any_ = selected_any_ || !picks_samples_ || !batch.samples.empty();
-  if (!picks_samples_) return kept;
+  selected_any_ = selected_any_ || !excerpt_.picks_samples || !batch.samples.empty();
+  if (!excerpt_.picks_samples) return kept;
   disown_host(batch);
   return batch.samples.empty() ? Kept::part : kept;
 }

@@ -17,6 +17,7 @@ struct Excerpt {
   std::string flags;
   Amount whole_service;
   Amount whole_host;
+  bool picks_samples = false;  ///< And not only times and processes.
 };
 
 /// What each batch goes through between its file and a command.
@@ -51,7 +52,6 @@ class Intake {
   LateSymbols symbols_{selection_.symbols};
   TimeRange range_;
   std::vector<std::vector<Matcher>> demands_;  ///< Each is a list of alternatives.
-  bool picks_samples_ = false;
   Excerpt excerpt_;
   RangeSet time_met_;
   bool met_any_ = false;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <utility>
 
 #include "views/numbers.hpp"
@@ -81,6 +82,30 @@ void add_cpu_findings(const Merged& merged, std::vector<std::string>& found) {
   const auto samples = merged.excerpt ? static_cast<std::uint64_t>(selected) : health.samples;
   if (samples != 0 && samples < 100) {
     found.emplace_back("so few samples give only rough shares; run longer or raise SIDEBAND_HZ");
+  }
+}
+
+/// Modules in whose unnamed code a good part of the samples was taken.
+void add_symbol_findings(const Profile& profile, std::vector<std::string>& found) {
+  constexpr double kNotablePercent = 25;
+  Amount total;
+  std::map<std::string_view, Amount> unnamed;
+  for (const Sample& sample : profile.samples) {
+    total += amount_of(sample);
+    if (sample.locations.empty() ||
+        code_kind(profile, sample.locations.front()) != CodeKind::user ||
+        profile.at(sample.locations.front()).mapping == MappingId{})
+      continue;
+    const std::string_view name = profile.name(sample.locations.front());
+    if (const std::size_t mark = name.rfind("+0x");
+        mark != std::string_view::npos && !name.starts_with('['))
+      unnamed[name.substr(0, mark)] += amount_of(sample);
+  }
+  for (const auto& [module, amount] : unnamed) {
+    const double share = percent(amount.cpu, total.cpu);
+    if (share < kNotablePercent) continue;
+    found.push_back(concat(format_percent(share), " of the samples are in code of ", module,
+                           " that has no symbols; --debug-dir names it from a debug file"));
   }
 }
 
@@ -164,6 +189,7 @@ std::vector<std::string> findings(const Merged& merged) {
     found.push_back(concat(std::to_string(gap.count), " ", explain(gap.reason)));
   }
   if (merged.kind == BatchKind::cpu) add_cpu_findings(merged, found);
+  if (merged.kind == BatchKind::cpu) add_symbol_findings(merged.profile, found);
   if (merged.kind == BatchKind::off_cpu) add_wait_findings(merged.profile, found);
   for (const auto& [name, probe] : merged.probes) {
     if (probe.paused == Nanos{}) continue;

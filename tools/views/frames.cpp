@@ -1,5 +1,7 @@
 #include "views/frames.hpp"
 
+#include <algorithm>
+
 #include "sideband/elf/demangle.hpp"
 #include "views/kinds.hpp"
 
@@ -51,6 +53,13 @@ FrameStacks FrameTable::add(const Merged& merged) {
     for (const Line& line : location.lines) frames.push_back(add_frame(merged, location, line));
   }
   return FrameStacks{std::move(of_locations)};
+}
+
+std::uint32_t FrameTable::self_of(const std::vector<std::uint32_t>& stack, BatchKind kind) const {
+  const auto waiter = std::find_if(stack.begin(), stack.end(), [&](std::uint32_t frame) {
+    return kind != BatchKind::off_cpu || frames_[frame].kind == CodeKind::user;
+  });
+  return waiter != stack.end() ? *waiter : stack.front();
 }
 
 std::uint32_t FrameTable::add_frame(const Merged& merged, const Location& location,

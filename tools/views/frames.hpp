@@ -45,6 +45,11 @@ class FrameTable {
 
   [[nodiscard]] const std::vector<NamedFrame>& all() const noexcept { return frames_; }
 
+  /// The frame that a sample counts for in itself. Every wait ends in the scheduler, so there it is
+  /// the function that called the kernel. `stack` is not empty.
+  [[nodiscard]] std::uint32_t self_of(const std::vector<std::uint32_t>& stack,
+                                      BatchKind kind) const;
+
  private:
   std::uint32_t add_frame(const Merged& merged, const Location& location, const Line& line);
 
@@ -52,6 +57,11 @@ class FrameTable {
   std::vector<NamedFrame> frames_;
   std::map<std::pair<std::string, std::string>, std::uint32_t> indexes_;
 };
+
+/// For a table's column `in`.
+inline std::string place_of(const NamedFrame& frame) {
+  return frame.module + (frame.inlined ? ", inlined" : "");
+}
 
 CodeKind code_kind(const Profile& profile, LocationId id);
 

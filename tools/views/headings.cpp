@@ -16,14 +16,6 @@ std::string list_names(const std::set<std::string>& names, std::string_view plur
   return list;
 }
 
-std::string list_other_kinds(const Merged& merged) {
-  std::string list;
-  for (const BatchKind kind : merged.other_kinds) {
-    list += concat(list.empty() ? "" : ", ", "--type ", type_name(kind));
-  }
-  return list;
-}
-
 std::string describe_parts(const Merged& merged, const Parts& parts) {
   const auto share = [&](const Amount& part) {
     return format_percent(percent(part.cpu, parts.total.cpu));
@@ -93,7 +85,7 @@ std::string describe_excerpt(const Merged& merged, const Summary& summary) {
 }
 
 std::string describe_choices(const Merged& merged) {
-  std::string text = list_other_kinds(merged);
+  std::string text = list_types(merged.other_kinds);
   if (!merged.label_keys.empty()) {
     text += concat(text.empty() ? "" : "; ",
                    "labels for --by and --label: ", list_names(merged.label_keys, "keys", 12));
@@ -130,9 +122,11 @@ std::vector<std::string> describe_health(const Merged& merged, const Summary& su
 }
 
 Error lacks_kind(const Merged& merged) {
-  const std::string others = list_other_kinds(merged);
+  const std::string others = list_types(merged.other_kinds);
+  constexpr std::array<std::string_view, 3> kHowToGet{"", ". record --off-cpu makes them",
+                                                      ". record --probe makes them"};
   return {concat("the recordings have no ", type_name(merged.kind), " samples",
-                 others.empty() ? "" : "; they have ", others)};
+                 others.empty() ? "" : "; they have ", others, kHowToGet.at(raw(merged.kind)))};
 }
 
 }  // namespace sideband::tool

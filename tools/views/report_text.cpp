@@ -67,10 +67,6 @@ class TextReport {
     return format_weight(merged_.kind, amount.cpu);
   }
 
-  static std::string place_of(const NamedFrame& frame) {
-    return concat(frame.module, frame.inlined ? ", inlined" : "");
-  }
-
   [[nodiscard]] std::string of_a_core(const Amount& amount) const {
     return format_percent(percent(amount.cpu, merged_.profile.duration));
   }

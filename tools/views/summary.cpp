@@ -53,11 +53,7 @@ class Summarizer {
       summary_.truncated += amount;
 
     const std::vector<std::uint32_t>& stack = stacks_.of(sample);
-    // Every wait ends in the scheduler, so the function that called the kernel says more.
-    const auto waiter = std::find_if(stack.begin(), stack.end(), [&](std::uint32_t frame) {
-      return merged_.kind != BatchKind::off_cpu || frames_.all()[frame].kind == CodeKind::user;
-    });
-    functions_[waiter != stack.end() ? *waiter : stack.front()].self += amount;
+    functions_[frames_.self_of(stack, merged_.kind)].self += amount;
     bool charged = false;
     for (const std::uint32_t frame : stack) {
       Tally& tally = functions_[frame];
@@ -111,7 +107,7 @@ class Summarizer {
       if (row.total.samples != 0) summary_.lines.push_back(row);
     }
     sort_rows(summary_.functions, [](const auto& row) {
-      return std::pair{row.self.cpu, row.total.cpu};
+      return std::tuple{row.self.cpu, row.total.cpu, row.own_code};
     });
     sort_rows(summary_.own_code, [](const auto& row) { return row.charged.cpu; });
     sort_rows(summary_.source_lines, [](const auto& row) { return row.charged.cpu; });
