@@ -33,14 +33,18 @@ for module in ${modules[*]}; do /busybox insmod /\$module.ko; done
 /busybox mount -t sysfs sysfs /root/sys
 /busybox mount -t devtmpfs dev /root/dev
 /busybox mount -t tmpfs run /root/run
+for cpu in 1 2 3; do echo 1 >/root/sys/devices/system/cpu/cpu\$cpu/online; done
 /busybox chroot /root /bin/bash "${GUEST_SCRIPT:-$here/checks.sh}" "$build"
 /busybox poweroff -f
 INIT
 chmod +x initramfs/init
 (cd initramfs && find . | cpio --quiet -o -H newc) >initramfs.cpio
 
+# The emulated HPET is slow, so the guest keeps time by the TSC. Switching to that can hang the
+# kernel if other emulated CPUs are running, so they come online after the boot.
+options='console=ttyS0 loglevel=1 tsc=reliable maxcpus=1 noreplace-smp panic=-1'
 timeout 900 qemu-system-x86_64 -accel tcg -cpu max -smp "${GUEST_CPUS:-16}" -m 1024 -nic none -nographic -no-reboot \
-  -kernel kernel/boot/vmlinuz-* -initrd initramfs.cpio -append 'console=ttyS0 loglevel=1 maxcpus=4 tsc=reliable panic=-1' \
+  -kernel kernel/boot/vmlinuz-* -initrd initramfs.cpio -append "$options" \
   -virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap </dev/null |
   tee console.log | sed -un 's/\r//; s/^.*guest: //p'
 grep -q 'guest: all checks passed' console.log || { tail -n 20 console.log | cat -v; exit 1; }
