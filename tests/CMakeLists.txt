@@ -48,12 +48,14 @@ target_link_libraries(system_tests PRIVATE sideband_test_support)
 # Workloads go by their own CPU clocks, so most tests can share the machine. These need all of its
 # CPUs or BPF programs to themselves.
 set(alone "Accuracy.*:AgentApi.*:Bpf*:Demo.*:Modules.Churn*")
-set(long_alone "AgentApi.Cycles*:BpfSharing.*:BpfLifecycle.MemoryLevelsOff*:Bpf/BpfShortLives.*/2:Demo.*")
+string(JOIN : long_alone AgentApi.Churning* AgentApi.Cycles* AgentApi.Losses* AgentApi.StaysOn*
+  BpfSharing.* BpfLifecycle.MemoryLevelsOff* Bpf/BpfShortLives.*/2 BpfViews.* Demo.*)
 gtest_discover_tests(system_tests DISCOVERY_MODE PRE_TEST TEST_FILTER "${alone}-${long_alone}"
   PROPERTIES TIMEOUT 240 RUN_SERIAL ON)
 gtest_discover_tests(system_tests DISCOVERY_MODE PRE_TEST TEST_FILTER "${long_alone}"
   PROPERTIES TIMEOUT 240 RUN_SERIAL ON LABELS long)
-set(long "Packaging.*:Forks.TenThousand*:*RoutesThatAlternate*/1")
+string(JOIN : long Packaging.* Forks.Redis* Forks.TenThousand* *RoutesThatAlternate*/1
+  *Backends.GetABatchWithTooMany* Transport.Survives*)
 gtest_discover_tests(system_tests DISCOVERY_MODE PRE_TEST TEST_FILTER "${long}"
   PROPERTIES TIMEOUT 480 LABELS long)
 gtest_discover_tests(system_tests DISCOVERY_MODE PRE_TEST TEST_FILTER "*-${alone}:${long}"

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs what the tests need, builds everything in build/, and runs the tests.
 # Arguments go to ctest, for example: tests/run.sh -R Bpf
-# Without any, the few tests that tests/run.sh -L long runs are left out.
+# Without any, the slow tests that tests/run.sh -L long runs are left out.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
