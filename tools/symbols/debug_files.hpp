@@ -36,9 +36,8 @@ class DebugFiles {
   static std::string elsewhere(const std::string& build_id, const std::string& recorded_path) {
     if (build_id.size() < 4 || build_id.find_first_not_of("0123456789abcdef") != std::string::npos)
       return {};
-    for (const std::string& path : {concat("/usr/lib/debug/.build-id/", build_id.substr(0, 2), "/",
-                                           build_id.substr(2), ".debug"),
-                                    recorded_path}) {
+    for (const std::string& path :
+         {concat("/usr/lib/debug/", build_id_path(build_id)), recorded_path}) {
       const auto image = path.starts_with('/') ? ElfImage::from_path(path) : std::nullopt;
       if (image && image->build_id() == build_id &&
           (path != recorded_path || has_dwarf(*image) || find_debug_file(*image, path, {})))

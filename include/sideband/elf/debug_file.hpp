@@ -48,7 +48,7 @@ inline std::optional<ElfImage> find_debug_file(const ElfImage& image, std::strin
   std::vector<std::string> candidates;
   for (const std::string& root : debug_dirs) {
     if (id.size() <= 2) break;
-    candidates.push_back(concat(root, "/.build-id/", id.substr(0, 2), "/", id.substr(2), ".debug"));
+    candidates.push_back(concat(root, "/", build_id_path(id)));
   }
   if (link) {
     candidates.push_back(concat(folder, link->name));

@@ -177,7 +177,7 @@ class DebugInfo {
     const std::string own = image.path();
     for (const std::string& path :
          {link.starts_with('/') ? link : concat(own.substr(0, own.rfind('/') + 1), link),
-          concat("/usr/lib/debug/.build-id/", id.substr(0, 2), "/", id.substr(2), ".debug")}) {
+          concat("/usr/lib/debug/", build_id_path(id))}) {
       auto found = ElfImage::from_path(path);
       if (!found) continue;
       // It has sections, but no segments.

@@ -220,4 +220,9 @@ inline std::string read_string(const ElfImage& image, const Extent& table, std::
   return std::string{until_nul(bytes)};
 }
 
+/// Where a folder of debug files keeps the one with this build id, which has over two digits.
+inline std::string build_id_path(std::string_view id) {
+  return concat(".build-id/", id.substr(0, 2), "/", id.substr(2), ".debug");
+}
+
 }  // namespace sideband::detail

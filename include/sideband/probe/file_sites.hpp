@@ -54,9 +54,7 @@ class FileSites {
       return Error{
           concat(path_, ": ", info.error().message,
                  ", which lines and variables need; build it with -g, or set SIDEBAND_DEBUG_DIRS",
-                 id.size() <= 2 ? ""
-                                : concat(" to a folder that has .build-id/", id.substr(0, 2), "/",
-                                         id.substr(2), ".debug")),
+                 id.size() <= 2 ? "" : concat(" to a folder that has ", build_id_path(id))),
           ENODATA};
     }
     std::optional<DwarfSites> dwarf;
