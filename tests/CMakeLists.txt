@@ -23,6 +23,7 @@ add_executable(system_tests
   packaging/packaging_test.cpp
   system/accuracy_test.cpp
   system/agent_test.cpp
+  system/arrangement_test.cpp
   system/bpf_lifecycle_test.cpp
   system/bpf_sharing_test.cpp
   system/bpf_test.cpp
