@@ -29,12 +29,12 @@ namespace workload {
 
 WORKLOAD_FUNCTION void heavy() { step(3); }
 WORKLOAD_FUNCTION void light() { step(1); }
-WORKLOAD_FUNCTION void outer_work() { burn(0.05); }
-WORKLOAD_FUNCTION void inner_work() { burn(0.05); }
-WORKLOAD_FUNCTION void handed_over() { burn(0.05); }
-WORKLOAD_FUNCTION void resumed() { burn(0.05); }
-WORKLOAD_FUNCTION void unlabelled() { burn(0.05); }
-WORKLOAD_FUNCTION void crowded() { burn(0.05); }
+WORKLOAD_FUNCTION void outer_work() { burn(0.2); }
+WORKLOAD_FUNCTION void inner_work() { burn(0.2); }
+WORKLOAD_FUNCTION void handed_over() { burn(0.2); }
+WORKLOAD_FUNCTION void resumed() { burn(0.2); }
+WORKLOAD_FUNCTION void unlabelled() { burn(0.2); }
+WORKLOAD_FUNCTION void crowded() { burn(0.2); }
 
 void alternate(double seconds) {
   repeat_for(seconds, [] {
@@ -88,6 +88,7 @@ void nest() {
     outer_work();
   }
   std::thread{[&] {
+    burn(0.2);  // Timers find a new thread only after a while.
     {
       const sideband::LabelScope scope{captured};
       handed_over();
