@@ -7,8 +7,9 @@
 #include <vector>
 
 #include "commands/commands.hpp"
+#include "selecting/types.hpp"
 #include "sideband/base/values.hpp"
-#include "views/kinds.hpp"
+#include "views/numbers.hpp"
 
 // Flags that several commands have. CLI11 is slow to compile, so only main.cpp includes the headers
 // that use it.

@@ -1,4 +1,5 @@
 #include "diff/diff_views.hpp"
+#include "selecting/types.hpp"
 #include "views/json.hpp"
 #include "views/kinds.hpp"
 

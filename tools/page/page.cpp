@@ -6,6 +6,7 @@
 #include "diff/diff_views.hpp"
 #include "page/assets.hpp"
 #include "page/stack_data.hpp"
+#include "selecting/types.hpp"
 #include "sideband/elf/demangle.hpp"
 #include "views/findings.hpp"
 #include "views/headings.hpp"

@@ -7,8 +7,8 @@
 
 #include "reading/host_coverage.hpp"
 #include "reading/samples.hpp"
+#include "selecting/types.hpp"
 #include "sideband/profile/builder.hpp"
-#include "views/kinds.hpp"
 
 namespace sideband::tool {
 namespace {

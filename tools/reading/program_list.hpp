@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "console.hpp"
+#include "sideband/bpf/own_names.hpp"
 #include "sideband/profile/model.hpp"
 
 namespace sideband::tool {
@@ -53,8 +54,7 @@ struct MergedProgram {
 inline bool may_be_unseen(const ProgramInfo& info) {
   const std::string& type = info.type_name;
   // The agent's own filters are part of what a sample costs.
-  if (type == "perf_event" && (info.name == "sideband_own" || info.name == "sideband_waits"))
-    return false;
+  if (type == "perf_event" && is_own_filter(info.name)) return false;
   return type.find("trac") != std::string::npos || type == "kprobe" || type == "perf_event" ||
          type == "struct_ops";
 }

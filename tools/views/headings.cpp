@@ -3,6 +3,7 @@
 #include <array>
 #include <set>
 
+#include "selecting/types.hpp"
 #include "views/kinds.hpp"
 
 namespace sideband::tool {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <array>
-#include <set>
 #include <string>
 #include <string_view>
 
@@ -11,18 +10,6 @@
 // The words for each kind of batch and of code.
 
 namespace sideband::tool {
-
-/// As `--type` takes it.
-inline std::string_view type_name(BatchKind kind) {
-  return std::array<std::string_view, 3>{"cpu", "off_cpu", "probe"}.at(raw(kind));
-}
-
-inline std::string list_types(const std::set<BatchKind>& kinds) {
-  std::string list;
-  for (const BatchKind kind : kinds)
-    list += concat(list.empty() ? "" : ", ", "--type ", type_name(kind));
-  return list;
-}
 
 inline std::string_view measure_name(BatchKind kind) {
   return std::array<std::string_view, 3>{"CPU time", "off-CPU time", "probe hits"}.at(raw(kind));

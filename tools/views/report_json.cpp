@@ -1,3 +1,4 @@
+#include "selecting/types.hpp"
 #include "views/findings.hpp"
 #include "views/json.hpp"
 #include "views/kinds.hpp"

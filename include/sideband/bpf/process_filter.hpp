@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "sideband/bpf/assembler.hpp"
+#include "sideband/bpf/own_names.hpp"
 
 namespace sideband::detail {
 
@@ -32,7 +33,7 @@ inline Result<Descriptor> load_process_filter() {
   code.exit_with(1);
   code.place(other);
   code.exit_with(0);
-  return load_program(BPF_PROG_TYPE_PERF_EVENT, "sideband_own", std::move(code).finish());
+  return load_program(BPF_PROG_TYPE_PERF_EVENT, kProcessFilterName, std::move(code).finish());
 }
 
 }  // namespace sideband::detail

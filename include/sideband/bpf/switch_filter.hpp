@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "sideband/bpf/assembler.hpp"
+#include "sideband/bpf/own_names.hpp"
 #include "sideband/bpf/registers.hpp"
 
 namespace sideband::detail {
@@ -80,7 +81,7 @@ inline Result<Descriptor> load_switch_filter() {
   code.exit_with(1);
   code.place(skip);
   code.exit_with(0);
-  return load_program(BPF_PROG_TYPE_PERF_EVENT, "sideband_waits", std::move(code).finish());
+  return load_program(BPF_PROG_TYPE_PERF_EVENT, kSwitchFilterName, std::move(code).finish());
 }
 
 }  // namespace sideband::detail
