@@ -36,6 +36,7 @@ add_executable(system_tests
   system/modules_test.cpp
   system/off_cpu_test.cpp
   system/privileges_test.cpp
+  system/probe_values_test.cpp
   system/probes_test.cpp
   system/real_input_test.cpp
   system/stacks_test.cpp

@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <new>
 #include <optional>
 #include <span>
 #include <string>
@@ -46,17 +47,17 @@ void for_each_descendant(Dwarf_Die root, Visit visit) {
   }
 }
 
-inline int tag_of(Dwarf_Die die) noexcept { return ::dwarf_tag(&die); }
+inline int tag_of(Dwarf_Die die) { return ::dwarf_tag(&die); }
 
 // These look through declarations and abstract origins, and give nothing for an absent attribute.
 
-inline std::string_view text_of(Dwarf_Die die, unsigned name) noexcept {
+inline std::string_view text_of(Dwarf_Die die, unsigned name) {
   Dwarf_Attribute attribute;
   const char* const text = ::dwarf_formstring(::dwarf_attr_integrate(&die, name, &attribute));
   return text != nullptr ? text : "";
 }
 
-inline std::optional<std::uint64_t> number_of(Dwarf_Die die, unsigned name) noexcept {
+inline std::optional<std::uint64_t> number_of(Dwarf_Die die, unsigned name) {
   Dwarf_Attribute attribute;
   Dwarf_Word value = 0;
   if (::dwarf_formudata(::dwarf_attr_integrate(&die, name, &attribute), &value) != 0)
@@ -64,7 +65,7 @@ inline std::optional<std::uint64_t> number_of(Dwarf_Die die, unsigned name) noex
   return value;
 }
 
-inline std::optional<Dwarf_Die> referent_of(Dwarf_Die die, unsigned name) noexcept {
+inline std::optional<Dwarf_Die> referent_of(Dwarf_Die die, unsigned name) {
   Dwarf_Attribute attribute;
   if (::dwarf_formref_die(::dwarf_attr_integrate(&die, name, &attribute), &die) == nullptr)
     return std::nullopt;
@@ -72,7 +73,7 @@ inline std::optional<Dwarf_Die> referent_of(Dwarf_Die die, unsigned name) noexce
 }
 
 /// The linker's name, or else the source's.
-inline std::string_view linkage_name_of(Dwarf_Die die) noexcept {
+inline std::string_view linkage_name_of(Dwarf_Die die) {
   for (const unsigned name : {DW_AT_linkage_name, DW_AT_MIPS_linkage_name}) {
     if (const std::string_view text = text_of(die, name); !text.empty()) return text;
   }
@@ -100,9 +101,13 @@ inline bool has_dwarf(const ElfImage& image) {
 /// An image's DWARF, read into memory. For one thread; the image must outlive it.
 class DebugInfo {
  public:
+  /// The last resort for a `dwz` file: its path, by its build id.
+  using Fetcher = std::string (*)(const std::string& build_id);
+
   /// The error's code is `ENODATA` if there is none, and `EFBIG` if it would take more than
   /// `most_bytes`.
-  static Result<DebugInfo> open(const ElfImage& image, std::uint64_t most_bytes) {
+  static Result<DebugInfo> open(const ElfImage& image, std::uint64_t most_bytes,
+                                Fetcher fetch = nullptr) {
     DebugInfo info;
     if (const auto read = info.read(info.own_, image, most_bytes); !read) return read.error();
     // libdw would map whatever file is at the path that `dwz` recorded.
@@ -110,8 +115,11 @@ class DebugInfo {
     const void* id = nullptr;
     const ssize_t size = ::dwelf_dwarf_gnu_debugaltlink(info.get(), &path, &id);
     if (size <= 0) return info;
-    info.shared_image_ = find_shared_part(
-        image, path, hex_bytes({static_cast<const char*>(id), static_cast<std::size_t>(size)}));
+    const std::string wanted =
+        hex_bytes({static_cast<const char*>(id), static_cast<std::size_t>(size)});
+    info.shared_image_ = find_shared_part(image, path, wanted);
+    if (!info.shared_image_ && fetch != nullptr)
+      info.shared_image_ = open_shared_part(fetch(wanted), wanted);
     if (!info.shared_image_)
       return Error{concat("its dwz file ", path, " is missing, or of another build"), ENOENT};
     if (const auto read = info.read(info.shared_, *info.shared_image_, most_bytes); !read)
@@ -153,8 +161,13 @@ class DebugInfo {
           concat("its debug info is larger than ", std::to_string(most_bytes >> 20U), " MiB"),
           EFBIG};
     part.dwarf.reset(::dwarf_begin_elf(part.elf.get(), DWARF_C_READ, nullptr));
-    return part.dwarf ? Result<void>{} : Error{"it has no debug info", ENODATA};
+    if (!part.dwarf) return Error{"it has no debug info", ENODATA};
+    ::dwarf_new_oom_handler(part.dwarf.get(), &out_of_memory);
+    return {};
   }
+
+  /// libdw's own would end the process. So any call of libdw may throw.
+  __attribute__((noreturn)) static void out_of_memory() { throw std::bad_alloc{}; }
 
   static std::uint64_t expanded_size(const ElfImage& image, Elf* elf) {
     std::uint64_t sum = 0;
@@ -175,18 +188,27 @@ class DebugInfo {
   static std::unique_ptr<ElfImage> find_shared_part(const ElfImage& image, const std::string& link,
                                                     const std::string& id) {
     const std::string own = image.path();
+    // A distribution's package may have been unpacked anywhere.
+    const std::string moved = concat(own.substr(0, own.rfind("/.build-id/")),
+                                     link.substr(std::min(link.find("/.dwz/"), link.size())));
     for (const std::string& path :
-         {link.starts_with('/') ? link : concat(own.substr(0, own.rfind('/') + 1), link),
+         {link.starts_with('/') ? link : concat(own.substr(0, own.rfind('/') + 1), link), moved,
           concat("/usr/lib/debug/", build_id_path(id))}) {
-      auto found = ElfImage::from_path(path);
-      if (!found) continue;
-      // It has sections, but no segments.
-      for (const Section& section : found->sections()) {
-        if (section.type == SHT_NOTE &&
-            find_build_id(
-                found->read(section.offset, std::min<std::uint64_t>(section.size, 4096))) == id)
-          return std::make_unique<ElfImage>(std::move(*found));
-      }
+      if (auto found = open_shared_part(path, id)) return found;
+    }
+    return nullptr;
+  }
+
+  /// It has sections, but no segments.
+  static std::unique_ptr<ElfImage> open_shared_part(const std::string& path,
+                                                    const std::string& id) {
+    auto found = ElfImage::from_path(path);
+    if (!found) return nullptr;
+    for (const Section& section : found->sections()) {
+      if (section.type == SHT_NOTE &&
+          find_build_id(found->read(section.offset, std::min<std::uint64_t>(section.size, 4096))) ==
+              id)
+        return std::make_unique<ElfImage>(std::move(*found));
     }
     return nullptr;
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>
@@ -11,6 +12,7 @@
 #include <vector>
 
 #include "sideband/elf/dwarf.hpp"
+#include "sideband/probe/dwarf_views.hpp"
 #include "sideband/probe/expression.hpp"
 
 namespace sideband::detail {
@@ -24,6 +26,11 @@ struct DwarfPoint {
     statement,
   };
 
+  struct Line {
+    std::uint64_t number;
+    std::uint64_t view;
+  };
+
   Kind kind;
   std::uint64_t address;
   Dwarf_Die function;            ///< The one that has the frame.
@@ -31,6 +38,10 @@ struct DwarfPoint {
   std::span<Dwarf_CFI* const> frame_tables;
   /// For the kernel, how far it has been moved. User code is found from the program counter.
   std::optional<std::uint64_t> slide;
+  std::optional<Line> line;  ///< If that is what the definition names.
+  /// Clang counts from the stack pointer that its prologue leaves, even before the prologue.
+  bool frame_fits = true;
+  bool tracked = true;  ///< A register that is named for the whole function holds throughout.
 };
 
 inline Result<Place> in_register(std::uint64_t number, std::uint64_t offset = 0) {
@@ -61,13 +72,17 @@ class DwarfLocation {
     DwarfLocation location{point};
     if (::dwarf_attr(&variable, DW_AT_location, &location.attribute_) == nullptr)
       return {{constant_of(variable)}};
-    const auto steps = location.expression_here();
+    const auto steps = location.expression_here(variable);
     if (!steps) return {{steps.error()}};
     location.is_parameter_ = tag_of(variable) == DW_TAG_formal_parameter;
 
     std::vector<Piece> pieces;
     std::size_t start = 0;
     for (std::size_t at = 0; at < steps->size(); ++at) {
+      if ((*steps)[at].atom == DW_OP_bit_piece) {
+        pieces.push_back({Error{"it is spread over several places"}});
+        return pieces;
+      }
       if ((*steps)[at].atom != DW_OP_piece) continue;
       pieces.push_back({location.evaluate(steps->subspan(start, at - start)),
                         std::min<std::uint64_t>((*steps)[at].number, 1U << 20U)});
@@ -106,9 +121,11 @@ class DwarfLocation {
     return ::dwarf_formblock(&attribute, &block) == 0 ? from_bytes(block) : too_intricate();
   }
 
-  /// GCC gives a value that changes without an instruction a range that is empty. At an entry, the
-  /// first is the argument.
-  Result<Steps> expression_here() {
+  /// GCC lets a value change without an instruction, between the views of one address. At an entry,
+  /// the first value is the argument.
+  Result<Steps> expression_here(Dwarf_Die variable) {
+    std::optional<LocationViews> views;
+    if (point_->line) views.emplace(variable);
     Dwarf_Addr base = 0;
     Dwarf_Addr start = 0;
     Dwarf_Addr end = 0;
@@ -118,12 +135,15 @@ class DwarfLocation {
     for (std::ptrdiff_t next = 0; (next = ::dwarf_getlocations(&attribute_, next, &base, &start,
                                                                &end, &steps, &count)) > 0;) {
       is_listed_ = end != ~Dwarf_Addr{0};
-      if (start == point_->address || (start < point_->address && point_->address < end))
-        found.emplace_back(steps, count);
+      bool holds = start == point_->address || (start < point_->address && point_->address < end);
+      if (const auto view = views ? views->next() : std::nullopt) {
+        const std::pair here{point_->address, point_->line->view};
+        holds = std::pair{start, view->start} <= here && here < std::pair{end, view->end};
+      }
+      if (holds) found.emplace_back(steps, count);
     }
     if (found.empty()) return Error{"optimized out"};
-    if (found.size() > 1 && point_->kind == DwarfPoint::Kind::statement)
-      return Error{"it changes at this very instruction"};
+    if (found.size() > 1 && point_->line) return Error{"it changes at this very instruction"};
     return found.front();
   }
 
@@ -150,7 +170,8 @@ class DwarfLocation {
       return too_intricate();
     const auto base = register_of(*steps);
     if (!base && steps->atom != DW_OP_call_frame_cfa) return too_intricate();
-    if (base && point_->kind != DwarfPoint::Kind::entry) return in_slot(in_register(*base, offset));
+    if (base && point_->kind != DwarfPoint::Kind::entry)
+      return point_->frame_fits ? in_slot(in_register(*base, offset)) : no_frame();
     if (base) {  // It means that register as the prologue leaves it.
       const auto later = frame_address(point_->frame_tables, point_->after_prologue);
       if (!later || raw(*later->base) != *base) return not_stored();
@@ -166,6 +187,21 @@ class DwarfLocation {
 
   static Error not_stored() {
     return {"it is not yet stored at the function's entry; probe a line"};
+  }
+
+  static Error no_frame() { return {"its function's frame is not whole here; probe another line"}; }
+
+  static bool carries_arguments(std::uint64_t number) noexcept {
+    return std::find(kArgumentRegisters.begin(), kArgumentRegisters.end(), number) !=
+           kArgumentRegisters.end();
+  }
+
+  [[nodiscard]] Result<Place> held_in(std::uint64_t number) const {
+    auto place = in_register(number);
+    if (!place || is_listed_) return place;
+    if (!point_->tracked) return Error{"its place is unknown with -fno-var-tracking"};
+    if (point_->kind == DwarfPoint::Kind::entry && !carries_arguments(number)) return not_stored();
+    return place;
   }
 
   /// A location without ranges claims the whole function, and holds only after the first store.
@@ -201,10 +237,9 @@ class DwarfLocation {
     if (const auto value = constant(step)) return Place{.addend = *value};
     if (step.atom >= DW_OP_breg0 && step.atom <= DW_OP_breg31) {
       auto place = in_register(step.atom - DW_OP_breg0, step.number);
+      if (place && place->base == kStackRegister && !point_->frame_fits) return no_frame();
       // Any register but an argument's is the base of a frame that does not exist yet.
-      const bool passed = std::find(kArgumentRegisters.begin(), kArgumentRegisters.end(),
-                                    step.atom - DW_OP_breg0) != kArgumentRegisters.end();
-      if (passed || is_listed_) return place;
+      if (carries_arguments(step.atom - DW_OP_breg0) || is_listed_) return place;
       return point_->kind == DwarfPoint::Kind::entry ? not_stored() : in_slot(std::move(place));
     }
     switch (step.atom) {
@@ -224,7 +259,7 @@ class DwarfLocation {
   Result<Place> evaluate(Steps steps) {
     if (steps.empty()) return Error{"optimized out"};
     if (const auto number = register_of(steps.front()))
-      return steps.size() == 1 ? in_register(*number) : too_intricate();
+      return steps.size() == 1 ? held_in(*number) : too_intricate();
     if (Dwarf_Block block; steps.front().atom == DW_OP_implicit_value)
       return ::dwarf_getlocation_implicit_value(&attribute_, steps.data(), &block) == 0
                  ? from_bytes(block)

@@ -15,9 +15,8 @@
 #include <vector>
 
 #include "sideband/elf/scope_index.hpp"
-#include "sideband/probe/dwarf_location.hpp"
-#include "sideband/probe/dwarf_types.hpp"
-#include "sideband/probe/function_pattern.hpp"
+#include "sideband/probe/dwarf_statements.hpp"
+#include "sideband/probe/dwarf_variables.hpp"
 
 namespace sideband::detail {
 
@@ -33,12 +32,14 @@ inline Site without_debug_info(const ProbeDefinition& definition, const std::str
 class DwarfSites {
  public:
   /// `code` is the image that has the unwind tables. Both outlive this object.
-  DwarfSites(const DebugInfo& info, const ElfImage& code, std::optional<std::uint64_t> slide)
+  DwarfSites(const DebugInfo& info, const ElfImage& code, std::optional<std::uint64_t> slide,
+             bool is_library)
       : info_{&info},
         elf_{code.open()},
         loaded_tables_{::dwarf_getcfi_elf(elf_.get()), &::dwarf_cfi_end},
         tables_{loaded_tables_.get(), ::dwarf_getcfi(info.get())},
-        slide_{slide} {}
+        slide_{slide},
+        is_library_{is_library} {}
 
   /// By the address of their function's entry, or else their own. `split_parts` are left out.
   std::map<std::uint64_t, Site> of_functions(const ProbeDefinition& definition,
@@ -83,21 +84,31 @@ class DwarfSites {
                                                 std::string_view where) {
     std::set<std::string> files;
     std::set<std::uint64_t> lines;
-    std::multimap<int, std::uint64_t> starts;  // By column.
+    std::multimap<int, Statement> starts;  // By column.
+    bool doubtful = false;
     for (const Dwarf_Die& unit : info_->units()) {
-      for_each_statement(unit, [&](Dwarf_Line* row, std::uint64_t address) {
-        const char* const path = ::dwarf_linesrc(row, nullptr, nullptr);
+      for_each_statement(unit, [&](const Statement& at) {
+        const char* const path = ::dwarf_linesrc(at.row, nullptr, nullptr);
         int line = 0;
         int column = 0;
-        if (path == nullptr || ::dwarf_lineno(row, &line) != 0 ||
-            ::dwarf_linecol(row, &column) != 0)
+        if (path == nullptr || ::dwarf_lineno(at.row, &line) != 0 ||
+            ::dwarf_linecol(at.row, &column) != 0)
           return;
         if (!is_file(path, unit, definition.file))
           return static_cast<void>(files.emplace(base_name(path)));
         lines.insert(static_cast<std::uint64_t>(line));
-        if (static_cast<std::uint64_t>(line) == definition.line) starts.emplace(column, address);
+        if (static_cast<std::uint64_t>(line) != definition.line) return;
+        const std::vector<Dwarf_Die> scopes = index_.at(at.address);
+        if (scopes.size() < 2 || scopes.front().addr != unit.addr) return;
+        doubtful = doubtful || is_among_dropped_code(unit, at.address);
+        starts.emplace(column, at);
       });
     }
+    if (doubtful)
+      return Error{concat(where,
+                          " has lines of code that the linker dropped at the same addresses; name "
+                          "a function, or link without --gc-sections"),
+                   ENOTSUP};
     if (lines.empty())
       return Error{concat(where, " has no code from ", definition.file,
                           suggest(base_name(definition.file), files)),
@@ -126,27 +137,6 @@ class DwarfSites {
     return found;
   }
 
-  static Dwarf_Die declaration_of(Dwarf_Die die) noexcept {
-    for (int step = 0; step < 8; ++step) {
-      Dwarf_Attribute link;
-      if (::dwarf_attr(&die, DW_AT_abstract_origin, &link) == nullptr &&
-          ::dwarf_attr(&die, DW_AT_specification, &link) == nullptr)
-        break;
-      ::dwarf_formref_die(&link, &die);
-    }
-    return die;
-  }
-
-  static std::string qualified_name(Dwarf_Die die, std::span<const Dwarf_Die> ancestors) {
-    std::string name;
-    for (const Dwarf_Die& scope : ancestors.subspan(1)) {
-      if (const std::string_view part = text_of(scope, DW_AT_name); !part.empty())
-        name.append(part).append("::");
-    }
-    name += text_of(die, DW_AT_name);
-    return name.find('<') == std::string::npos ? name : plain_function_name(name);
-  }
-
   static std::optional<std::uint64_t> entry_of(Dwarf_Die die) {
     std::optional<std::uint64_t> entry;
     for_each_range(
@@ -167,21 +157,6 @@ class DwarfSites {
            });
   }
 
-  static bool is_by_gcc(Dwarf_Die unit) noexcept {
-    return text_of(unit, DW_AT_producer).starts_with("GNU");
-  }
-
-  static bool is_optimized(Dwarf_Die unit, Dwarf_Die function) {
-    if (!is_by_gcc(unit))
-      return ::dwarf_hasattr(&function, DW_AT_call_all_calls) != 0 ||
-             ::dwarf_hasattr(&function, DW_AT_GNU_all_call_sites) != 0;
-    const std::string_view flags = text_of(unit, DW_AT_producer);
-    const std::size_t last = flags.rfind(" -O");
-    if (last == std::string_view::npos)
-      return flags.find(" -") == std::string_view::npos;  // They were not recorded.
-    return !flags.substr(last).starts_with(" -O0");
-  }
-
   static bool is_file(std::string_view path, Dwarf_Die unit, const std::string& typed) {
     if (base_name(path) != base_name(typed)) return false;
     const std::string whole = path.starts_with('/')
@@ -191,35 +166,10 @@ class DwarfSites {
            whole.ends_with(concat("/", typed.substr(typed.starts_with("./") ? 2 : 0)));
   }
 
-  /// Calls `visit(row, address)` in the order of addresses.
-  template <class Visit>
-  static void for_each_statement(Dwarf_Die unit, Visit visit) {
-    Dwarf_Lines* rows = nullptr;
-    std::size_t count = 0;
-    if (::dwarf_getsrclines(&unit, &rows, &count) != 0) return;
-    for (std::size_t index = 0; index < count; ++index) {
-      Dwarf_Line* const row = ::dwarf_onesrcline(rows, index);
-      Dwarf_Addr address = 0;
-      bool starts = false;
-      bool ends = false;
-      ::dwarf_lineaddr(row, &address);
-      ::dwarf_linebeginstatement(row, &starts);
-      ::dwarf_lineendsequence(row, &ends);
-      if (starts && !ends) visit(row, address);
-    }
-  }
-
-  /// Clang marks it. For GCC it is the function's second statement.
-  static std::uint64_t after_prologue(Dwarf_Die unit, Dwarf_Die function, std::uint64_t entry) {
-    std::optional<std::uint64_t> found;
-    for_each_statement(unit, [&](Dwarf_Line* row, std::uint64_t address) {
-      bool marked = false;
-      ::dwarf_lineprologueend(row, &marked);
-      if (!found && address >= entry && (is_by_gcc(unit) ? address > entry : marked) &&
-          ::dwarf_haspc(&function, address) == 1)
-        found = address;
-    });
-    return found.value_or(entry);
+  bool is_among_dropped_code(Dwarf_Die unit, std::uint64_t address) {
+    const auto [end, is_new] = dropped_ends_.try_emplace(unit.addr);
+    if (is_new) end->second = end_of_dropped_code(unit);
+    return address < end->second;
   }
 
   /// A function that may return early builds the rest of its frame later.
@@ -227,9 +177,10 @@ class DwarfSites {
                                      std::uint64_t address) const {
     const auto there = frame_address(tables_, address);
     bool whole = there.has_value();
-    for_each_statement(unit, [&](Dwarf_Line* /*row*/, std::uint64_t other) {
-      const auto later =
-          whole && ::dwarf_haspc(&function, other) == 1 ? frame_address(tables_, other) : Error{};
+    for_each_statement(unit, [&](const Statement& other) {
+      const auto later = whole && ::dwarf_haspc(&function, other.address) == 1
+                             ? frame_address(tables_, other.address)
+                             : Error{};
       if (later && (later->base == there->base ? later->addend > there->addend
                                                : there->base == kStackRegister))
         whole = false;
@@ -265,14 +216,12 @@ class DwarfSites {
   }
 
   Site site_at_entry(const ProbeDefinition& definition, const std::string& name,
-                     std::span<const Dwarf_Die> scopes, std::uint64_t entry) {
+                     std::span<const Dwarf_Die> scopes, std::uint64_t entry,
+                     std::optional<DwarfPoint::Line> line = {}) {
     const Dwarf_Die function = innermost(scopes, false);
-    DwarfPoint point{DwarfPoint::Kind::entry,
-                     entry,
-                     function,
-                     after_prologue(scopes.front(), function, entry),
-                     tables_,
-                     slide_};
+    DwarfPoint point{DwarfPoint::Kind::entry, entry, function, entry, tables_, slide_, line};
+    if (!is_among_dropped_code(scopes.front(), entry))
+      point.after_prologue = after_prologue(scopes.front(), function, entry);
     if (entry_of(function) != entry) point.kind = DwarfPoint::Kind::inlined_entry;
     // Without optimization, variables are only ever said to be in their stack slots.
     if (function.addr == scopes.back().addr && !is_optimized(scopes.front(), function) &&
@@ -287,13 +236,14 @@ class DwarfSites {
 
   /// Optimizing GCC marks each copy of a statement once. Otherwise a line has several starts for
   /// one pass, and only the first in each function counts.
-  std::map<std::uint64_t, Site> sites_at_statements(
-      const ProbeDefinition& definition, const std::multimap<int, std::uint64_t>& starts) {
+  std::map<std::uint64_t, Site> sites_at_statements(const ProbeDefinition& definition,
+                                                    const std::multimap<int, Statement>& starts) {
     std::map<const void*, std::uint64_t> first_in_function;
     std::map<std::uint64_t, Site> sites;
-    for (const auto& [column, address] : starts) {
+    for (const auto& [column, start] : starts) {
+      const std::uint64_t address = start.address;
+      if (sites.contains(address) || sites.size() > kMostSites) continue;
       std::vector<Dwarf_Die> scopes = index_.at(address);
-      if (scopes.size() < 2 || sites.size() > kMostSites) continue;
       leave_callees(scopes, definition);
       const Dwarf_Die owner = innermost(scopes, true);
       if (!definition.inlines && owner.addr != scopes[1].addr) continue;
@@ -305,78 +255,34 @@ class DwarfSites {
         sites.erase(std::exchange(first->second, address));
       }
       const std::string name = plain_symbol_name(linkage_name_of(owner));
+      const DwarfPoint::Line line{definition.line, start.view};
       sites[address] = entry_of(scopes[1]) == address
-                           ? site_at_entry(definition, name, scopes, address)
+                           ? site_at_entry(definition, name, scopes, address, line)
                            : make_site(definition, name, scopes,
                                        {DwarfPoint::Kind::statement, address, scopes[1], address,
-                                        tables_, slide_});
+                                        tables_, slide_, line});
     }
     return sites;
   }
 
   Site make_site(const ProbeDefinition& definition, const std::string& name,
-                 std::span<const Dwarf_Die> scopes, const DwarfPoint& point) {
+                 std::span<const Dwarf_Die> scopes, DwarfPoint point) {
+    const Dwarf_Die unit = scopes.front();
     const Dwarf_Die owner = innermost(scopes, true);
     Site site{
         name, point.address + slide_.value_or(0),
         owner.addr == point.function.addr ? "" : plain_symbol_name(linkage_name_of(point.function)),
         point.kind == DwarfPoint::Kind::entry};
-    DwarfTypes types;
-    std::vector<ProbedVariable> variables;
-    for (auto scope = scopes.rbegin(); scope != scopes.rend(); ++scope) {
-      add_variables(*scope, point, types, variables);
-      if (scope->addr == owner.addr) break;
-    }
-    add_named_globals(definition, scopes.front(), point, types, variables);
-    resolve_arguments(site, definition, variables, types);
-    return site;
-  }
-
-  /// A copy of a function may lack variables of the original, or have them in another order.
-  static void add_variables(Dwarf_Die scope, const DwarfPoint& point, DwarfTypes& types,
-                            std::vector<ProbedVariable>& variables) {
-    const std::size_t first = variables.size();
-    const auto add = [&](Dwarf_Die die) {
-      const bool parameter = tag_of(die) == DW_TAG_formal_parameter;
-      const std::string name{text_of(die, DW_AT_name)};
-      if ((!parameter && tag_of(die) != DW_TAG_variable) || name.empty()) return;
-      const auto known =
-          std::find_if(variables.begin() + static_cast<std::ptrdiff_t>(first), variables.end(),
-                       [&](const ProbedVariable& at) { return at.name == name; });
-      (known != variables.end() ? *known : variables.emplace_back()) = {
-          name, parameter, types.of(die), DwarfLocation::of(die, point)};
-    };
-    if (Dwarf_Attribute link; ::dwarf_attr(&scope, DW_AT_abstract_origin, &link) != nullptr) {
-      if (Dwarf_Die original; ::dwarf_formref_die(&link, &original) != nullptr)
-        for_each_child(original, add);
-    }
-    for_each_child(scope, add);
-  }
-
-  /// Those of the site's own file that the definition asks for, if their name is not ambiguous.
-  static void add_named_globals(const ProbeDefinition& definition, Dwarf_Die unit,
-                                const DwarfPoint& point, DwarfTypes& types,
-                                std::vector<ProbedVariable>& variables) {
+    point.frame_fits = is_by_gcc(unit) || has_whole_frame(unit, point.function, point.address);
+    point.tracked = tracks_variables(unit, point.function);
+    while (scopes.front().addr != owner.addr) scopes = scopes.subspan(1);
+    DwarfVariables variables{scopes, point};
     for (const ArgumentSpec& spec : definition.arguments) {
-      const auto named = [&](const ProbedVariable& at) { return at.name == spec.variable; };
-      if (spec.from_register || spec.variable.starts_with('$') ||
-          std::any_of(variables.begin(), variables.end(), named))
-        continue;
-      std::vector<Dwarf_Die> found;
-      for_each_descendant(unit, [&](Dwarf_Die die, std::span<const Dwarf_Die> ancestors) {
-        const bool outside = ancestors.size() == 1 || tag_of(ancestors.back()) == DW_TAG_namespace;
-        if (outside && tag_of(die) == DW_TAG_variable &&
-            ::dwarf_hasattr(&die, DW_AT_location) != 0 && text_of(die, DW_AT_name) == spec.variable)
-          found.push_back(die);
-      });
-      if (found.size() != 1) continue;
-      variables.push_back(
-          {spec.variable, false, types.of(found[0]), DwarfLocation::of(found[0], point)});
-      if (definition.exec.find(".so") != std::string::npos &&
-          ::dwarf_hasattr_integrate(found.data(), DW_AT_external) != 0)
-        variables.back().pieces = {
-            {Error{"the program may have its own copy of a library's global"}}};
+      if (!spec.from_register && spec.variable != ArgumentSpec::kAllParameters)
+        variables.add_global(spec.variable, unit, name, is_library_);
     }
+    std::move(variables).resolve(site, definition);
+    return site;
   }
 
   const DebugInfo* info_;
@@ -385,6 +291,8 @@ class DwarfSites {
   std::unique_ptr<Dwarf_CFI, int (*)(Dwarf_CFI*)> loaded_tables_;
   std::array<Dwarf_CFI*, 2> tables_;
   std::optional<std::uint64_t> slide_;
+  bool is_library_;
+  std::map<const void*, std::uint64_t> dropped_ends_;  ///< By unit.
 };
 
 }  // namespace sideband::detail

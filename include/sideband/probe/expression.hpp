@@ -251,6 +251,21 @@ class ExpressionWalk {
   Types::Type type_;
 };
 
+inline const ProbedVariable* find_variable(const std::vector<ProbedVariable>& variables,
+                                           std::string_view name) noexcept {
+  const auto found = std::find_if(variables.begin(), variables.end(),
+                                  [&](const ProbedVariable& at) { return at.name == name; });
+  return found != variables.end() ? &*found : nullptr;
+}
+
+inline bool is_member_of_this(const std::vector<ProbedVariable>& variables, const std::string& name,
+                              Types& types) {
+  const ProbedVariable* const self = find_variable(variables, "this");
+  return self != nullptr && ExpressionWalk::resolve({.key = name, .path = {{name}}}, *self, types)
+                                    .fetch.error()
+                                    .code != ENOENT;
+}
+
 /// Gives a site its arguments, and the list of what it offers. `variables` has the innermost first.
 /// If they are not known, `unknown` says why.
 inline void resolve_arguments(Site& site, const ProbeDefinition& definition,
@@ -266,15 +281,19 @@ inline void resolve_arguments(Site& site, const ProbeDefinition& definition,
          usable != variable.pieces.end() ? "" : variable.pieces.front().place.error().message});
   }
   for (const ArgumentSpec& spec : definition.arguments) {
-    const auto named =
-        std::find_if(variables.begin(), variables.end(),
-                     [&](const ProbedVariable& at) { return at.name == spec.variable; });
+    const ProbedVariable* const named = find_variable(variables, spec.variable);
     if (spec.from_register) {
       site.arguments.push_back(ExpressionWalk::from_register(spec));
     } else if (!unknown.empty()) {
       site.arguments.push_back({spec.key, Error{std::string{unknown}, ENOENT}});
-    } else if (named != variables.end()) {
+    } else if (named != nullptr) {
       site.arguments.push_back(ExpressionWalk::resolve(spec, *named, types));
+    } else if (spec.variable != ArgumentSpec::kAllParameters &&
+               is_member_of_this(variables, spec.variable, types)) {
+      ArgumentSpec member = spec;
+      member.path.insert(member.path.begin(), {spec.variable});
+      site.arguments.push_back(
+          ExpressionWalk::resolve(member, *find_variable(variables, "this"), types));
     } else if (spec.variable != ArgumentSpec::kAllParameters) {
       site.arguments.push_back(
           {spec.key, Error{concat(site.function, " has no variable ", spec.variable,
@@ -282,7 +301,9 @@ inline void resolve_arguments(Site& site, const ProbeDefinition& definition,
                            ENOENT}});
     } else {
       for (const ProbedVariable& variable : variables) {
-        if (variable.is_parameter)
+        const auto has_its_key = [&](const ArgumentSpec& at) { return at.key == variable.name; };
+        if (variable.is_parameter &&
+            std::none_of(definition.arguments.begin(), definition.arguments.end(), has_its_key))
           site.arguments.push_back(ExpressionWalk::resolve({variable.name}, variable, types));
       }
     }

@@ -49,6 +49,8 @@ class FileSites {
   Result<std::vector<Site>> find(const ProbeDefinition& definition, const GiveUp& give_up) {
     constexpr std::uint64_t kLargestDebugInfo = std::uint64_t{1} << 30U;
     const auto info = DebugInfo::open(described(), kLargestDebugInfo);
+    if (!info && info.error().code != ENODATA)
+      return Error{concat(path_, ": ", info.error().message), info.error().code};
     if (!info && (definition.function.empty() || definition.names_variables())) {
       const std::string& id = image_->build_id();
       return Error{
@@ -58,7 +60,8 @@ class FileSites {
           ENODATA};
     }
     std::optional<DwarfSites> dwarf;
-    if (info) dwarf.emplace(*info, *image_, slide_);
+    if (info)
+      dwarf.emplace(*info, *image_, slide_, base_name(path_).find(".so") != std::string_view::npos);
     auto found = definition.function.empty() ? dwarf->of_line(definition, path_)
                                              : of_functions(definition, dwarf, give_up);
     if (!found) return found.error();

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <new>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -93,7 +94,7 @@ inline Result<std::vector<Site>> find_vmlinux_sites(const ProbeDefinition& defin
                                                                             context.give_up);
 }
 
-inline Result<std::vector<Site>> find_sites(ProbePlan& plan, const ProbeContext& context) {
+inline Result<std::vector<Site>> find_sites(ProbePlan& plan, const ProbeContext& context) try {
   const ProbeDefinition& definition = plan.definition;
   if (definition.module == "vmlinux" && !context.vmlinux.empty())
     return find_vmlinux_sites(definition, context);
@@ -106,6 +107,8 @@ inline Result<std::vector<Site>> find_sites(ProbePlan& plan, const ProbeContext&
   const std::string shown = plan.path.starts_with("/proc/") ? read_link(plan.path) : plan.path;
   return FileSites{plan.image.emplace(std::move(*image)), shown, debug_dirs}.find(definition,
                                                                                   context.give_up);
+} catch (const std::bad_alloc&) {
+  return Error{"there is not enough memory to read its debug info", ENOMEM};
 }
 
 /// An argument that only some sites lack is unavailable there. One that is wrong at all is an

@@ -77,11 +77,13 @@ class ModuleSymbols {
   }
 
   /// Reads the module's DWARF, or its debug file's, as `DebugInfo::open` does.
-  Result<void> read_lines(const std::vector<std::string>& debug_dirs, std::uint64_t most_bytes) {
+  Result<void> read_lines(const std::vector<std::string>& debug_dirs, std::uint64_t most_bytes,
+                          DebugInfo::Fetcher fetch = nullptr) {
     const bool own = has_dwarf(*module_->image);
     if (!own && !debug_file_)
       debug_file_ = find_debug_file(*module_->image, module_->path, debug_dirs);
-    auto info = DebugInfo::open(own || !debug_file_ ? *module_->image : *debug_file_, most_bytes);
+    auto info =
+        DebugInfo::open(own || !debug_file_ ? *module_->image : *debug_file_, most_bytes, fetch);
     lacks_lines_ = !info && info.error().code != ENODATA;
     if (!info) return info.error();
     line_bytes_ = info->bytes();

@@ -83,6 +83,13 @@ class SourceLines {
             {}};
   }
 
+  /// GCC calls every inlined lambda just `operator()`.
+  std::string_view shown_name(std::string_view name, std::string_view file) {
+    if (name.empty()) return "[inlined]";
+    const bool bare = name.starts_with("operator()") && !file.empty();
+    return keep(bare ? concat(name, "@", base_name(file)) : demangle(std::string{name}));
+  }
+
   SourcePlace look_up(std::uint64_t address) {
     const std::vector<Dwarf_Die> scopes = scopes_.at(address);
     if (scopes.empty()) return {};
@@ -90,8 +97,7 @@ class SourceLines {
     for (auto scope = scopes.rbegin(); scope != scopes.rend(); ++scope) {
       if (tag_of(*scope) != DW_TAG_inlined_subroutine) continue;
       const std::string_view name = linkage_name_of(*scope);
-      place.inlined.push_back(
-          {name.empty() ? "[inlined]" : keep(demangle(std::string{name})), name, place.source});
+      place.inlined.push_back({shown_name(name, place.source.file), name, place.source});
       place.source = call_site(scopes.front(), *scope);
     }
     return place;
