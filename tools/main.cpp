@@ -12,6 +12,7 @@
 #include "output_file.hpp"
 #include "sideband/base/values.hpp"
 #include "sideband/os/bytes.hpp"
+#include "sideband/os/time_namespace.hpp"
 #include "sideband/os/version.hpp"
 
 namespace sideband::tool {
@@ -211,6 +212,7 @@ int run(int count, char** arguments) {
 
 int main(int count, char** arguments) {
   try {
+    sideband::detail::allow_for_time_namespace();
     return sideband::tool::run(count, arguments);
   } catch (const std::exception& failure) {
     sideband::tool::say(failure.what());

@@ -145,7 +145,45 @@ TEST_P(Lines, InTheToolAgreeWithAddr2lineAndComeOnlyFromTheSameBuild) {
                              HasSubstr("debuginfod sent another build")));
 }
 
+TEST_P(Lines, CopyWithOnlySymbolsHidesNoDebugFile) {
+  record_stripped();
+  shell("mkdir symbols; strip -g -o symbols/program " + workload_path("inlined_" + GetParam()));
+  expect_agreement(exported({"--debug-dir", scratch_ / "symbols"},
+                            {{"DEBUGINFOD_URLS", "file://" + scratch_ / "served"},
+                             {"DEBUGINFOD_CACHE_PATH", scratch_ / "cache"}}));
+}
+
 INSTANTIATE_TEST_SUITE_P(All, Lines, Values("gcc", "clang"));
+
+class GccLines : public Lines {};
+
+TEST_P(GccLines, DwzFileIsFoundInAnUnpackedPackageAndByDebuginfod) {
+  record_stripped();
+  const Places plain = places_in(exported({"--debug-dir", scratch_ / "debug"}));
+  shell(R"(file=$(echo by-id/.build-id/*/*); mkdir by-id/.dwz
+           objcopy --decompress-debug-sections $file; cp $file twin
+           dwz -m by-id/.dwz/shared.debug -M /usr/lib/debug/.dwz/shared.debug $file twin
+           cp $file served/buildid/*/debuginfo
+           id=$(eu-readelf -n by-id/.dwz/shared.debug | awk '/Build ID/ { print $3 }')
+           mkdir served/buildid/$id; cp by-id/.dwz/shared.debug served/buildid/$id/debuginfo)");
+  EXPECT_GT(plain.size(), 14U);
+  EXPECT_EQ(places_in(exported({"--debug-dir", scratch_ / "by-id"})), plain) << errors_;
+  EXPECT_EQ(places_in(exported({}, {{"DEBUGINFOD_URLS", "file://" + scratch_ / "served"},
+                                    {"DEBUGINFOD_CACHE_PATH", scratch_ / "cache"}})),
+            plain)
+      << errors_;
+  shell("rm -r by-id/.dwz");
+  EXPECT_THAT(places_in(exported({"--debug-dir", scratch_ / "by-id"})), IsEmpty());
+  EXPECT_THAT(errors_, HasSubstr("its dwz file /usr/lib/debug/.dwz/shared.debug is missing"));
+}
+
+TEST_P(GccLines, InlinedLambdaIsNamedWithItsFile) {
+  record_stripped();
+  EXPECT_THAT(exported({"--debug-dir", scratch_ / "debug"}).strings,
+              Contains("operator()@inlined.cpp"));
+}
+
+INSTANTIATE_TEST_SUITE_P(All, GccLines, Values("gcc"));
 
 /// The image stands in for the running kernel's: it has its build id, is linked elsewhere, and has
 /// one made-up function with one line where `vfork` is.

@@ -73,6 +73,36 @@ TEST_F(Diffs, WaitCountsForTheFunctionThatCalledTheKernel) {
   EXPECT_NEAR(row_named(diff["functions"], "lock")["self"]["change"].get<double>(), 0.25, 1e-9);
 }
 
+TEST_F(Diffs, NoiseOfWaitsGoesByHowManyWereSampled) {
+  const auto waits = [&](std::int64_t millis, const std::string& name) {
+    return record(
+        {{.entries =
+              {{.frames = {"main", "measured"}, .count = 10, .millis = millis},
+               {.frames = {"main", "sampled"}, .count = 2, .millis = millis, .waits_each = 500}},
+          .kind = BatchKind::off_cpu}},
+        name);
+  };
+  const auto rows = json_of({"diff", "--type", "off_cpu", "--normalize", "none",
+                             waits(20, "a.sband"), waits(70, "b.sband")})["functions"];
+  EXPECT_EQ(row_named(rows, "measured")["self"]["within_noise"], false);
+  EXPECT_EQ(row_named(rows, "sampled")["self"]["within_noise"], true);
+}
+
+TEST_F(Diffs, FilterMayMatchOnOneSideOnly) {
+  auto diff = json_of({"diff", first_, second_, "--function", "old", "--normalize", "time"});
+  EXPECT_EQ(row_named(diff["functions"], "old")["self"]["change"], -3e8);
+  EXPECT_THAT(diff["warnings"].dump(), HasSubstr("After: --function old matches nothing"));
+  EXPECT_THAT(output_of({"diff", first_, second_, "--function", "old", "--html", "-"}),
+              HasSubstr("matches nothing"));
+  EXPECT_EQ(run_tool({"diff", first_, second_, "--function", "neither"}).status, 1);
+}
+
+TEST_F(Diffs, LinesOnOneSideOnlyAreWarnedOf) {
+  const std::string lined = record({{{{{"main@3", "+hash@9"}, 300}}}}, "lined.sband");
+  EXPECT_THAT(output_of({"diff", first_, lined}), HasSubstr("only one side has lines for shop"));
+  EXPECT_THAT(output_of({"diff", lined, lined}), Not(HasSubstr("only one side")));
+}
+
 TEST_F(Diffs, SharesOfASelectionSayThatTheyAre) {
   EXPECT_THAT(output_of({"diff", first_, second_, "--function", "parse"}),
               HasSubstr("--normalize time"));

@@ -163,5 +163,43 @@ TEST_F(Reports, HostileNamesAndLabelsStayText) {
   }
 }
 
+using MixedScenes = SceneTest;
+
+TEST_F(MixedScenes, RateOfAProbeThatPausedIsOverItsCoveredTimeOrUnknown) {
+  ProbeRecord probe;
+  probe.name = "opens";
+  probe.covered = std::chrono::seconds{2};
+  probe.paused = std::chrono::seconds{8};
+  const std::string path =
+      record({{.entries = {{{"main", "open"}, 100, {{"probe", "opens"}}, 0, 2}},
+               .kind = BatchKind::probe,
+               .probes = {probe}}});
+  EXPECT_EQ(json_of({"report", "--type", "probe", path})["probes"][0]["hits_per_second"], 50);
+  EXPECT_THAT(output_of({"report", "--type", "probe", path}),
+              HasSubstr("100 probe hits between pauses"));
+  EXPECT_EQ(
+      json_of({"report", "--type", "probe", "--to", "1s", path})["probes"][0]["hits_per_second"],
+      nullptr);
+  EXPECT_THAT(output_of({"diff", "--type", "probe", path, "--before", "..5s", "--after", "5s.."}),
+              HasSubstr("A probe paused"));
+}
+
+TEST_F(MixedScenes, FoldedStacksOfDifferentRatesWeighByTime) {
+  const std::string path = record({{.entries = {{{"slow"}, 50}}},
+                                   {.entries = {{.frames = {"quick"}, .count = 500, .millis = 1}},
+                                    .pid = 2,
+                                    .period_millis = 1}});
+  EXPECT_EQ(output_of({"export", "-f", "folded", "-o", "-", path}), "quick 500\nslow 500\n");
+}
+
+TEST_F(MixedScenes, WaitIsTheOwnTimeOfTheFunctionThatCalledTheKernel) {
+  const std::string path =
+      record({{.entries = {{{"main", "nap", "k:schedule"}, 5}}, .kind = BatchKind::off_cpu}});
+  auto calls = json_of({"report", "--type", "off_cpu", "--function", "nap", path})["calls"][0];
+  EXPECT_EQ(calls["self"]["waits"], 5) << calls;
+  EXPECT_THAT(run_tool({"report", "--type", "off_cpu", "--function", "none", path}).err,
+              HasSubstr("hottest functions: nap"));
+}
+
 }  // namespace
 }  // namespace sideband::test

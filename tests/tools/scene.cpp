@@ -58,7 +58,7 @@ void describe_scene(ProfileBuilder& builder, const Scene& scene) {
     profile.sample_types = {type("waits", "count"), type("off_cpu", "nanoseconds")};
   if (scene.kind == BatchKind::cpu) {
     profile.sample_types = {type("samples", "count"), type("cpu", "nanoseconds")};
-    profile.period = 10'000'000;
+    profile.period = scene.period_millis * 1'000'000;
   }
   profile.period_type = profile.sample_types.back();
   profile.time = std::chrono::seconds{1'700'000'000 + scene.start_second};
@@ -66,6 +66,7 @@ void describe_scene(ProfileBuilder& builder, const Scene& scene) {
 
   Extension& extension = builder.extension();
   extension.kind = scene.kind;
+  extension.probes = scene.probes;
   extension.boot_id = "boot";
   extension.instance = std::to_string(scene.pid);
   extension.sequence = scene.sequence;
@@ -92,7 +93,7 @@ Profile Scene::profile() const {
     const std::uint32_t index =
         builder.sample(add_scene_stack(builder, *this, entry.frames), labels);
     std::vector<std::int64_t>& values = builder.profile().samples[index].values;
-    values.front() += entry.counted ? entry.count : 0;
+    values.front() += entry.counted ? entry.count * entry.waits_each : 0;
     if (kind != BatchKind::probe) values.back() += entry.count * entry.millis * 1'000'000;
     builder.extension().health.samples += static_cast<std::uint64_t>(entry.count);
     const double gap = (entry.until - entry.from) / static_cast<double>(entry.count);

@@ -23,8 +23,9 @@ struct Scene {
     std::map<std::string, std::string> labels = {};
     double from = 0;  ///< In seconds of the batch.
     double until = 10;
-    std::int64_t millis = 10;  ///< What each stands for, unless it is a hit.
-    bool counted = true;       ///< False for a wait that is still going on.
+    std::int64_t millis = 10;     ///< What each stands for, unless it is a hit.
+    bool counted = true;          ///< False for a wait that is still going on.
+    std::int64_t waits_each = 1;  ///< That each entry stands for.
   };
 
   std::vector<Entry> entries;
@@ -37,6 +38,8 @@ struct Scene {
   std::string bpf = "self";
   std::string program_type = "xdp";
   std::string arrangement = "threads";
+  std::int64_t period_millis = 10;
+  std::vector<ProbeRecord> probes = {};
 
   [[nodiscard]] Profile profile() const;
 };

@@ -17,7 +17,7 @@ Result<Merged> merge_side(std::string_view side, const std::vector<RecordingPath
   const Selection& timed = times ? *times : options.selection;
   auto merged = merge_selected(
       files, {timed.from, timed.to, options.selection.filters, options.selection.symbols},
-      {options.type});
+      {.kind = options.type, .may_pick_nothing = true});
   if (merged && merged->batches != 0) return merged;
   return Error{concat(side, ": ", (merged ? lacks_kind(*merged) : merged.error()).message)};
 }
@@ -53,6 +53,8 @@ ExitStatus run_diff(const DiffOptions& options) {
   if (!before) return fail(before.error());
   const auto after = merge_side("after", *later, options.after_times, options);
   if (!after) return fail(after.error());
+  if (!before->unmatched.empty() && !after->unmatched.empty())
+    return fail({concat("before: ", before->unmatched, ". After: ", after->unmatched)});
   const auto written = write_comparison(
       compare(*before, *after, normalize_named(options.normalize), subject_of(options.selection)),
       options);

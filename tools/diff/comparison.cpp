@@ -10,15 +10,23 @@
 namespace sideband::tool {
 namespace {
 
+/// If its samples came by chance, and weigh the same.
+double variance_by_chance(const Amount& amount) noexcept {
+  const auto weight = static_cast<double>(amount.cpu.count());
+  return weight * weight / static_cast<double>(std::max<std::int64_t>(amount.samples, 1));
+}
+
 struct Estimate {
   Amount amount;
   double variance = 0;
   std::size_t last_sample = SIZE_MAX;  ///< So that recursion counts once.
 
-  void add(std::size_t sample, const Amount& more) {
+  void add(std::size_t sample, const Amount& more) { add(sample, more, variance_by_chance(more)); }
+
+  void add(std::size_t sample, const Amount& more, double its_variance) {
     if (std::exchange(last_sample, sample) == sample) return;
     amount += more;
-    variance += variance_of(more);
+    variance += its_variance;
   }
 
   [[nodiscard]] double weight() const { return static_cast<double>(amount.cpu.count()); }
@@ -57,10 +65,12 @@ class Comparer {
       if (bpf.program != nullptr && merged.kind == BatchKind::cpu)
         add_bpf(side, index, bpf, merged.profile.at(texts[bpf.location]));
       if (subject_of(merged.profile, sample) != result_.subject) continue;
-      subject_[side].add(index, amount);
+      const double variance = variance_of(merged, index);
+      subject_[side].add(index, amount, variance);
       const std::vector<std::uint32_t>& stack = stacks.of(sample);
-      if (!stack.empty()) self_[frames_.self_of(stack, merged.kind)][side].add(index, amount);
-      for (const std::uint32_t frame : stack) total_[frame][side].add(index, amount);
+      if (!stack.empty())
+        self_[frames_.self_of(stack, merged.kind)][side].add(index, amount, variance);
+      for (const std::uint32_t frame : stack) total_[frame][side].add(index, amount, variance);
     }
   }
 
@@ -139,9 +149,10 @@ class Comparer {
 
 }  // namespace
 
-double variance_of(const Amount& amount) noexcept {
-  const auto weight = static_cast<double>(amount.cpu.count());
-  return weight * weight / static_cast<double>(std::max<std::int64_t>(amount.samples, 1));
+double variance_of(const Merged& merged, std::size_t sample) noexcept {
+  return merged.kind == BatchKind::off_cpu
+             ? merged.wait_variances[sample]
+             : variance_by_chance(amount_of(merged.profile.samples[sample]));
 }
 
 bool Change::within_noise() const noexcept {

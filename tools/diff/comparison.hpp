@@ -16,8 +16,8 @@ inline const char* normalize_name(Normalize normalize) {
   return std::array{"share", "time", "none"}.at(raw(normalize));
 }
 
-/// Of the weight of `amount`, if its samples came by chance and weigh the same.
-double variance_of(const Amount& amount) noexcept;
+/// What sampling leaves to chance of the weight of a merged sample.
+double variance_of(const Merged& merged, std::size_t sample) noexcept;
 
 /// One quantity on both sides.
 struct Change {

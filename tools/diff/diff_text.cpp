@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <map>
 
 #include "diff/diff_views.hpp"
 #include "views/findings.hpp"
@@ -58,6 +59,18 @@ bool any_change_beyond_noise(const Comparison& comparison) {
          (!comparison.functions.empty() && !comparison.functions.front().self.within_noise());
 }
 
+/// For each native module, by its file's name, whether it has source lines.
+std::map<std::string_view, bool> modules_with_lines(const Profile& profile) {
+  std::map<std::string_view, bool> modules;
+  for (const Location& location : profile.locations) {
+    if (location.mapping == MappingId{} || code_kind(profile, location.id) == CodeKind::bpf)
+      continue;
+    bool& lines = modules[base_name(profile.at(profile.at(location.mapping).file))];
+    lines = lines || location.lines.back().line != 0;
+  }
+  return modules;
+}
+
 }  // namespace
 
 std::vector<std::string> diff_heading(const Comparison& comparison) {
@@ -78,6 +91,9 @@ std::vector<std::string> diff_heading(const Comparison& comparison) {
   if (comparison.normalize == Normalize::share && comparison.sides[0]->excerpt &&
       comparison.sides[0]->excerpt->picks_samples)
     lines.emplace_back("Shares are of the selection; --normalize time shows whether that grew.");
+  if (has_paused(*comparison.sides[0]) || has_paused(*comparison.sides[1]))
+    lines.emplace_back(
+        "A probe paused, and its hits in that time are missing: a change may be only that.");
   return lines;
 }
 
@@ -115,6 +131,8 @@ std::vector<ChangeTable> diff_tables(const Comparison& comparison, const TextLay
 std::vector<std::string> diff_warnings(const Comparison& comparison) {
   std::vector<std::string> warnings;
   for (std::size_t side = 0; side < 2; ++side) {
+    if (const std::string& unmatched = comparison.sides[side]->unmatched; !unmatched.empty())
+      warnings.push_back(concat(kSideNames[side], ": ", unmatched));
     for (const std::string& finding : findings(*comparison.sides[side]))
       warnings.push_back(concat(kSideNames[side], ": ", finding));
   }
@@ -124,6 +142,12 @@ std::vector<std::string> diff_warnings(const Comparison& comparison) {
     warnings.emplace_back("only one side sampled the kernel, so its functions seem to come or go");
   if (before.any_host_sampled != after.any_host_sampled && !comparison.programs.empty())
     warnings.emplace_back("only one side has other processes' BPF time; try --scope self");
+  const auto earlier = modules_with_lines(before.profile);
+  for (const auto& [name, lines] : modules_with_lines(after.profile)) {
+    if (const auto same = earlier.find(name); same != earlier.end() && same->second != lines)
+      warnings.push_back(concat("only one side has lines for ", name,
+                                ", so its inlined functions seem to come or go; try --debug-dir"));
+  }
   return warnings;
 }
 

@@ -25,9 +25,10 @@ class StackData {
     node(kNoParent, add_title("[host]"));
     for (std::size_t side = 0; side < sides.size(); ++side) {
       const Profile& profile = sides[side]->profile;
-      for (const Sample& sample : profile.samples) {
+      for (std::size_t index = 0; index < profile.samples.size(); ++index) {
+        const Sample& sample = profile.samples[index];
         add_sample(profile, sample, stacks[side].of(sample));
-        if (sides.size() > 1) variances_.push_back(variance_of(amount_of(sample)));
+        if (sides.size() > 1) variances_.push_back(variance_of(*sides[side], index));
       }
     }
   }

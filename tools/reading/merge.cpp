@@ -21,6 +21,23 @@ std::int64_t portion(std::int64_t value, std::int64_t part, std::int64_t whole) 
   return value / whole * part;
 }
 
+/// By sample. An entry stands for the waits since the one before, so with an entry for each wait
+/// nothing was left to chance.
+std::vector<double> wait_variances(const Profile& batch) {
+  std::vector<double> variances(batch.samples.size());
+  std::vector<double> entries(batch.samples.size());
+  for_each_entry(batch, [&](const TimedEntry& entry) {
+    const auto weight = static_cast<double>(entry.wait.count());
+    variances[entry.sample] += weight * weight;
+    ++entries[entry.sample];
+  });
+  for (std::size_t index = 0; index < variances.size(); ++index) {
+    const auto waits = static_cast<double>(batch.samples[index].values.front());
+    variances[index] *= entries[index] < waits ? 1 - entries[index] / waits : 0;
+  }
+  return variances;
+}
+
 /// Whether a service's own BPF samples count is known only once all host samplers have been read.
 bool must_come_late(const Profile& batch) {
   const std::vector<ProgramRecord>& programs = batch.extension->programs;
@@ -39,6 +56,8 @@ class Merger {
     copies_.assign(batch.strings.size(), StringId{});
     admitted_.assign(batch.strings.size(), std::nullopt);
     if (merged_.batches++ == 0) copy_types(batch);
+    if (std::int64_t& shortest = builder_.profile().period; batch.period > 0)
+      shortest = std::min(shortest, batch.period);
     add_facts(batch);
     const std::vector<MappingId> mappings = add_mappings(batch, add_programs(batch));
     const std::vector<LocationId> locations = add_locations(batch, mappings);
@@ -224,6 +243,8 @@ class Merger {
     std::vector<SampleLabel> labels;
     const std::vector<SampleLabel> shared = process_labels(batch.extension->process);
     std::vector<Timeline::Target> targets(batch.samples.size());
+    const std::vector<double> variances =
+        merged_.kind == BatchKind::off_cpu ? wait_variances(batch) : std::vector<double>{};
     for (std::size_t index = 0; index < batch.samples.size(); ++index) {
       const Sample& sample = batch.samples[index];
       const std::int64_t count = sample.values.front();
@@ -251,6 +272,10 @@ class Merger {
       merged_.for_programs.resize(builder_.profile().samples.size());
       const std::int64_t kept_weight = portion(sample.values.back(), kept, count);
       merged_.for_programs[target] += {kept, Nanos{kept_weight}};
+      if (!variances.empty()) {
+        merged_.wait_variances.resize(merged_.for_programs.size());
+        merged_.wait_variances[target] += variances[index];
+      }
       targets[index] = {target, host ? kept_weight : sample.values.back()};
     }
     if (options_.timeline) merged_.timeline.add(batch, targets);
@@ -284,11 +309,13 @@ Result<Merged> merge_selected(const std::vector<RecordingPath>& files, const Sel
     }
   };
   const ReadTotals totals = read_batches(files, {postpone, visit});
-  if (const auto matched = intake.check(); !matched) {
+  const Result<void> matched = intake.check();
+  Merged merged = std::move(merger).finish();
+  if (!matched && (!options.may_pick_nothing || merged.batches == 0)) {
     return Error{concat(matched.error().message, other_kinds.empty() ? "" : "; there is also ",
                         list_types(other_kinds))};
   }
-  Merged merged = std::move(merger).finish();
+  merged.unmatched = matched.error().message;
   merged.read = totals;
   merged.other_kinds = std::move(other_kinds);
   if (!selection.empty()) merged.excerpt = intake.excerpt();

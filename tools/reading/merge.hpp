@@ -31,6 +31,7 @@ struct Merged {
   /// For each sample, the part that counts towards BPF programs' totals. It is less than the
   /// sample's value where another agent's samples of the host cover the same time.
   std::vector<Amount> for_programs;
+  std::vector<double> wait_variances;  ///< Off-CPU, of each sample's weight.
   ProgramList programs;
   std::map<MappingId, std::size_t> program_of_mapping;
 
@@ -48,6 +49,7 @@ struct Merged {
   std::set<BatchKind> other_kinds;   ///< In the files, and not merged.
   std::set<std::string> label_keys;  ///< But for the built-in ones; also those that were dropped.
   std::optional<Excerpt> excerpt;    ///< If there was a selection.
+  std::string unmatched;             ///< Why the selection is empty, where that was allowed.
   Timeline timeline;                 ///< Empty unless it was asked for.
 };
 
@@ -65,6 +67,7 @@ struct MergeOptions {
   /// spans and traces, and the two above.
   std::set<std::string, std::less<>> extra_labels = {};
   bool timeline = false;
+  bool may_pick_nothing = false;  ///< Of batches that are selected by their time and process.
 };
 
 /// Merges what is selected of the batches of one kind. It fails if the selection matches nothing.

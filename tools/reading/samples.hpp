@@ -23,6 +23,12 @@ inline bool is_of_host(const Profile& profile, const Sample& sample) {
   return profile.label(sample, key::kScope) == key::kHost;
 }
 
+inline CodeKind code_kind(const Profile& profile, LocationId id) {
+  const MappingId mapping = profile.at(id).mapping;
+  return mapping == MappingId{} ? CodeKind::user
+                                : profile.extension->mapping_kinds[raw(mapping) - 1];
+}
+
 /// The labels that the agent adds by itself.
 inline bool is_built_in_label(std::string_view name) noexcept {
   return name == key::kScope || name == key::kThreadName || name == key::kThreadId;

@@ -66,6 +66,11 @@ Kept Intake::select(Profile& batch) {
 
   std::vector<bool> wanted(batch.samples.size(), true);
   if (!match(batch, wanted) || range_.from >= range_.to) return Kept::nothing;
+  const Nanos inside = std::min(end, range_.to) - std::max(batch.time, range_.from);
+  for (const ProbeRecord& probe : batch.extension->probes) {
+    const Nanos doubt = std::min({probe.covered, probe.paused, inside, batch.duration - inside});
+    if (doubt > Nanos{}) add_time(excerpt_.doubtful_coverage[probe.name], doubt);
+  }
   const Kept kept = cut_batch(batch, wanted, range_);
   if (kept == Kept::nothing) return kept;
   selected_any_ = selected_any_ || !excerpt_.picks_samples || !batch.samples.empty();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -18,6 +19,8 @@ struct Excerpt {
   Amount whole_service;
   Amount whole_host;
   bool picks_samples = false;  ///< And not only times and processes.
+  /// By probe, how far its covered time may be off, since a range cut batches in which it paused.
+  std::map<std::string, Nanos> doubtful_coverage = {};
 };
 
 /// What each batch goes through between its file and a command.

@@ -19,7 +19,7 @@
 
 namespace sideband::tool {
 
-/// Finds debug files by build id. Each result has been checked to have it.
+/// Finds debug files by build id. Each result but `download`'s has been checked to have it.
 class DebugFiles {
  public:
   /// Looks through the folders, and those below them, at the first question.
@@ -51,6 +51,32 @@ class DebugFiles {
     return {};
   }
 
+  /// From debuginfod, and unchecked; empty if it has none. The client library brings libcurl along,
+  /// so it is loaded only when it is needed.
+  static std::string download(const std::string& build_id) {
+    const char* const servers = std::getenv("DEBUGINFOD_URLS");
+    if (servers == nullptr || trim(servers).empty()) return {};
+    static void* const kLibrary = [] {
+      void* const library = ::dlopen("libdebuginfod.so.1", RTLD_NOW);
+      if (library == nullptr)
+        say("warning: DEBUGINFOD_URLS is ignored, since libdebuginfod is not installed");
+      return library;
+    }();
+    if (kLibrary == nullptr) return {};
+    const std::unique_ptr<void, void (*)(void*)> client{
+        reinterpret_cast<void* (*)()>(::dlsym(kLibrary, "debuginfod_begin"))(),
+        reinterpret_cast<void (*)(void*)>(::dlsym(kLibrary, "debuginfod_end"))};
+    const auto find = reinterpret_cast<int (*)(void*, const char*, int, char**)>(
+        ::dlsym(kLibrary, "debuginfod_find_debuginfo"));
+    char* path = nullptr;
+    const int fd = client ? find(client.get(), build_id.c_str(), 0, &path) : -ENOMEM;
+    if (fd < 0 && fd != -ENOENT)
+      say(concat("warning: ", system_error(concat("debuginfod, for ", build_id), -fd).message));
+    if (fd < 0) return {};
+    ::close(fd);
+    return std::unique_ptr<char, void (*)(void*)>{path, &std::free}.get();
+  }
+
  private:
   static constexpr std::size_t kMostFiles = 100'000;
 
@@ -75,31 +101,6 @@ class DebugFiles {
       if (has_dwarf(*image) || (symbols && !paths_.contains(image->build_id())))
         paths_[image->build_id()] = at->path();
     }
-  }
-
-  /// The client library brings libcurl along, so it is loaded only when it is needed.
-  static std::string download(const std::string& build_id) {
-    const char* const servers = std::getenv("DEBUGINFOD_URLS");
-    if (servers == nullptr || trim(servers).empty()) return {};
-    static void* const kLibrary = [] {
-      void* const library = ::dlopen("libdebuginfod.so.1", RTLD_NOW);
-      if (library == nullptr)
-        say("warning: DEBUGINFOD_URLS is ignored, since libdebuginfod is not installed");
-      return library;
-    }();
-    if (kLibrary == nullptr) return {};
-    const std::unique_ptr<void, void (*)(void*)> client{
-        reinterpret_cast<void* (*)()>(::dlsym(kLibrary, "debuginfod_begin"))(),
-        reinterpret_cast<void (*)(void*)>(::dlsym(kLibrary, "debuginfod_end"))};
-    const auto find = reinterpret_cast<int (*)(void*, const char*, int, char**)>(
-        ::dlsym(kLibrary, "debuginfod_find_debuginfo"));
-    char* path = nullptr;
-    const int fd = client ? find(client.get(), build_id.c_str(), 0, &path) : -ENOMEM;
-    if (fd < 0 && fd != -ENOENT)
-      say(concat("warning: ", system_error(concat("debuginfod, for ", build_id), -fd).message));
-    if (fd < 0) return {};
-    ::close(fd);
-    return std::unique_ptr<char, void (*)(void*)>{path, &std::free}.get();
   }
 
   std::vector<std::string> folders_;

@@ -51,14 +51,18 @@ class LateSymbols::Builds {
   static ModuleSymbols* read(Build& build, const std::string& build_id,
                              const std::string& recorded_path, bool kernel) {
     if (!std::exchange(build.searched, true)) {
-      if (!build.named) build.path = DebugFiles::elsewhere(build_id, recorded_path);
+      if (const auto named = build.named ? ElfImage::from_path(build.path) : std::nullopt;
+          !named || !has_dwarf(*named)) {
+        if (std::string other = DebugFiles::elsewhere(build_id, recorded_path); !other.empty())
+          build.path = std::move(other);
+      }
       if (auto file = kernel ? KernelFile::open(build.path) : Error{})
         build.kernel = std::move(*file);
       build.module->path = build.path;
       if (!kernel) build.module->image = ElfImage::from_path(build.path);
       if (build.module->image) {
         build.symbols = std::make_unique<ModuleSymbols>(*build.module, std::vector<std::string>{});
-        const auto lines = build.symbols->read_lines({}, kLargestDebugInfo);
+        const auto lines = build.symbols->read_lines({}, kLargestDebugInfo, &DebugFiles::download);
         if (!lines) say(concat("warning: no lines from ", build.path, ": ", lines.error().message));
       }
     }

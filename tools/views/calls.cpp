@@ -17,14 +17,15 @@ struct CallTally {
   Edges callers;
   Edges callees;
 
-  /// The function is at `depth` of the stack of sample number `index`.
-  void add(const std::vector<std::uint32_t>& stack, std::size_t depth, std::size_t index,
-           const Amount& amount) {
+  /// The function is at `depth` of the stack of sample number `index`, whose own time is that of
+  /// the frame at `own_depth`.
+  void add(const std::vector<std::uint32_t>& stack, std::size_t depth, std::size_t own_depth,
+           std::size_t index, const Amount& amount) {
     total.add(index, amount);
     if (depth + 1 < stack.size()) callers[stack[depth + 1]].add(index, amount);
-    if (depth == 0) {
+    if (depth == own_depth) {
       self += amount;
-    } else {
+    } else if (depth > 0) {
       callees[stack[depth - 1]].add(index, amount);
     }
   }
@@ -55,8 +56,12 @@ std::vector<Calls> find_calls(const Merged& merged, const std::vector<std::strin
     const Sample& sample = merged.profile.samples[index];
     if (subject_of(merged.profile, sample) != subject) continue;
     const std::vector<std::uint32_t>& stack = stacks.of(sample);
+    if (stack.empty()) continue;
+    const auto own_depth = static_cast<std::size_t>(
+        std::find(stack.begin(), stack.end(), frames.self_of(stack, merged.kind)) - stack.begin());
     for (std::size_t depth = 0; depth < stack.size(); ++depth) {
-      if (matching[stack[depth]]) tallies[stack[depth]].add(stack, depth, index, amount_of(sample));
+      if (matching[stack[depth]])
+        tallies[stack[depth]].add(stack, depth, own_depth, index, amount_of(sample));
     }
   }
   std::vector<Calls> found;

@@ -21,11 +21,10 @@ std::string folded_name(std::string_view name) {
 /// Nanoseconds for waits, so that short ones add up before they are rounded.
 std::int64_t folded_count(const Merged& merged, const Sample& sample) {
   if (merged.kind != BatchKind::cpu) return sample.values.back();
-  // A timer's sample may stand for several periods.
+  // A timer's sample may stand for several periods, and batches may differ in theirs.
   const std::int64_t period = merged.profile.period;
-  const bool weighted = merged.health.sampler == "timer" && period > 0;
-  return weighted ? std::max<std::int64_t>(sample.values.back() / period, 1)
-                  : sample.values.front();
+  if (period <= 0) return sample.values.front();
+  return std::max<std::int64_t>(saturating_sum(sample.values.back(), period / 2) / period, 1);
 }
 
 }  // namespace

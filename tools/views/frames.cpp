@@ -32,12 +32,6 @@ bool is_own_code(const Merged& merged, std::string_view path, const std::string&
 
 }  // namespace
 
-CodeKind code_kind(const Profile& profile, LocationId id) {
-  const MappingId mapping = profile.at(id).mapping;
-  return mapping == MappingId{} ? CodeKind::user
-                                : profile.extension->mapping_kinds[raw(mapping) - 1];
-}
-
 const std::vector<std::uint32_t>& FrameStacks::of(const Sample& sample) {
   stack_.clear();
   for (const LocationId id : sample.locations) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "reading/merge.hpp"
+#include "reading/samples.hpp"
 
 namespace sideband::tool {
 
@@ -62,7 +63,5 @@ class FrameTable {
 inline std::string place_of(const NamedFrame& frame) {
   return frame.module + (frame.inlined ? ", inlined" : "");
 }
-
-CodeKind code_kind(const Profile& profile, LocationId id);
 
 }  // namespace sideband::tool

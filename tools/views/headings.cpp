@@ -1,5 +1,6 @@
 #include "views/headings.hpp"
 
+#include <algorithm>
 #include <array>
 #include <set>
 
@@ -34,6 +35,11 @@ std::string describe_parts(const Merged& merged, const Parts& parts) {
 
 }  // namespace
 
+bool has_paused(const Merged& merged) {
+  return std::any_of(merged.probes.begin(), merged.probes.end(),
+                     [](const auto& probe) { return probe.second.paused != Nanos{}; });
+}
+
 std::string service_names(const Merged& merged) {
   std::set<std::string> services;
   for (const ProcessName& process : merged.processes) services.insert(process.service);
@@ -54,8 +60,10 @@ std::string describe_amount(const Merged& merged, const Amount& amount) {
   const Nanos duration = merged.profile.duration;
   const auto count = static_cast<std::uint64_t>(amount.samples);
   if (merged.kind == BatchKind::probe) {
-    return concat(counted(count, "probe hit", "probe hits"), ", ",
-                  fixed(rate_over(count, duration), 1), " a second");
+    return concat(counted(count, "probe hit", "probe hits"),
+                  has_paused(merged)
+                      ? " between pauses"
+                      : concat(", ", fixed(rate_over(count, duration), 1), " a second"));
   }
   if (merged.kind == BatchKind::off_cpu) {
     return concat("Off-CPU time ", format_time(amount.cpu), " in ", counted(count, "wait", "waits"),

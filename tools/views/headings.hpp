@@ -9,6 +9,9 @@
 
 namespace sideband::tool {
 
+/// Whether any probe was past its budget.
+bool has_paused(const Merged& merged);
+
 std::string service_names(const Merged& merged);
 
 /// Whose recording it is, and when it was made.

@@ -55,6 +55,15 @@ std::vector<std::string> spread_of(const HitCounts& values) {
   return spread;
 }
 
+std::optional<double> rate_of(const Merged& merged, const ProbeSummary& probe) {
+  if (merged.excerpt) {
+    const auto& doubts = merged.excerpt->doubtful_coverage;
+    const auto doubt = doubts.find(probe.record.name);
+    if (doubt != doubts.end() && doubt->second > probe.record.covered / 10) return std::nullopt;
+  }
+  return rate_over(static_cast<std::uint64_t>(probe.hits), probe.record.covered);
+}
+
 std::string probe_details(const ProbeSummary& probe, const TextLayout& layout) {
   const std::size_t most = layout.rows.value_or(5);
   Table table{{{"hits", Table::Fit::number},
@@ -118,6 +127,7 @@ std::vector<ProbeSummary> summarize_probes(const Merged& merged) {
           count(values[argument][*value]);
       }
     }
+    probe.rate = rate_of(merged, probe);
     probe.callers = most_first(callers);
     for (const std::string& argument : record.arguments)
       probe.arguments.push_back(
@@ -139,9 +149,11 @@ std::string probes_text(const std::vector<ProbeSummary>& probes, const TextLayou
   std::string details;
   for (const ProbeSummary& probe : probes) {
     const ProbeRecord& record = probe.record;
-    table.add({std::to_string(probe.hits), fixed(probe.rate(), probe.rate() < 100 ? 1 : 0),
-               format_time(record.covered), format_time(record.paused),
-               std::to_string(record.sites), record.definition});
+    table.add({std::to_string(probe.hits),
+               probe.rate ? fixed(*probe.rate, *probe.rate < 100 ? 1 : 0) : "?",
+               probe.rate ? format_time(record.covered) : "?",
+               probe.rate ? format_time(record.paused) : "?", std::to_string(record.sites),
+               record.definition});
     if (probe.hits != 0) details += probe_details(probe, layout);
   }
   return concat("\nProbes\n", table.render(layout.width), details);

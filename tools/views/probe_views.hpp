@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -26,11 +27,8 @@ struct ProbeSummary {
   std::int64_t hits = 0;
   Tally callers = {};
   std::vector<Argument> arguments = {};
-
-  /// For one process, while the probe was not paused.
-  [[nodiscard]] double rate() const noexcept {
-    return rate_over(static_cast<std::uint64_t>(hits), record.covered);
-  }
+  /// For one process, while the probe was not paused. Empty if it is unknown how long that was.
+  std::optional<double> rate = {};
 };
 
 std::vector<ProbeSummary> summarize_probes(const Merged& merged);

@@ -166,7 +166,7 @@ Json probe_json(const ProbeSummary& probe, std::optional<std::size_t> rows) {
           {"definition", record.definition},
           {"sites", record.sites},
           {"hits", probe.hits},
-          {"hits_per_second", probe.rate()},
+          {"hits_per_second", probe.rate ? Json(*probe.rate) : Json{}},
           {"covered_ns", record.covered.count()},
           {"paused_ns", record.paused.count()},
           {"callers", tally(probe.callers, "name")},
