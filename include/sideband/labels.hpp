@@ -60,7 +60,8 @@ class LabelSet {
   std::string bytes_;
 };
 
-/// Gives the thread other labels until its end, when the thread gets its own back.
+/// Gives the thread other labels until its end, when the thread gets its own back. So no `Label`
+/// that the thread had before may end inside it.
 ///
 /// In a coroutine, declare it before any `Label`, and call `suspend` before each suspension and
 /// `resume` after it, on whichever thread that is.

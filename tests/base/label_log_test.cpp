@@ -2,6 +2,7 @@
 
 #include <array>
 #include <chrono>
+#include <deque>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -81,6 +82,19 @@ TEST_F(LabelLog, FullPoolGivesUnknownAndNeverAStaleLabel) {
   EXPECT_EQ(labels_at(during), "?");
   EXPECT_EQ(labels_at(after), "route=/a ");
   EXPECT_GT(reader_.take_lost(), 0U);
+}
+
+TEST_F(LabelLog, MoreThreadsThanChunksDoNotStopThoseThatHaveOne) {
+  writer_.push("route", "/a");
+  std::deque<LabelWriter> others;
+  while (others.size() < LabelPool::kChunks) others.emplace_back(*pool_).push("route", "/b");
+  EXPECT_GT(reader_.take_lost(), 0U);
+  const std::string value(500, 'x');
+  for (int step = 0; step < 100; ++step) writer_.pop(writer_.push("step", value));
+  EXPECT_EQ(reader_.take_lost(), 0U);
+  others.pop_front();
+  others.back().push("step", "now there is room");
+  EXPECT_EQ(reader_.take_lost(), 0U);
 }
 
 TEST_F(LabelLog, ReaderStaysAlertThroughAShortLull) {

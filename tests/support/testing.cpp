@@ -113,6 +113,9 @@ std::string lack_of(Need need) {
     case Need::io_uring:
       return unless(opens(::syscall(SYS_io_uring_setup, 1, &parameters)), "io_uring is denied");
     case Need::root: return unless(::geteuid() == 0 && can_sample(true, true), "this needs root");
+    case Need::time_namespace:
+      return unless(run({{"unshare", "--time", "true"}}).status == 0,
+                    "time namespaces are absent or denied");
   }
   return {};
 }

@@ -63,6 +63,7 @@ enum class Need {
   bpf,                         ///< Loading programs, and sampling the host.
   io_uring,
   root,
+  time_namespace,
 };
 
 /// What the kernel or our privileges lack for `need`; empty if nothing.

@@ -118,7 +118,7 @@ TEST_F(AgentApi, ChurningThreadsMoveItToWholeCpusWithoutAGapOrAnOverlap) {
                                    {BPF_RET, 0, 0, SECCOMP_RET_KILL_PROCESS},
                                    {BPF_RET, 0, 0, SECCOMP_RET_ALLOW}}};
   const sock_fprog filter{code.size(), code.data()};
-  if (!agent || !agent->flush() ||
+  if (!agent ||
       ::syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &filter) != 0)
     ::_exit(2);
   churn_and_exit_well_if_on_threads(*agent);

@@ -85,9 +85,9 @@ TEST_F(Labelling, ValuesPastTheCapAreShownAsSuchButTraceIdsAreKept) {
 }
 
 TEST_F(Labelling, LabelsThatDoNotFitNeverPassForOthers) {
-  const Samples all = record({"exceed"});
+  const Samples all = record({"exceed"}, {{"SIDEBAND_LABELS", "route=none,zone=a"}});
   expect_labels(all, "inner_work", {{"route", "/outer"}, {"query", "[overflow]"}});
-  expect_labels(all, "crowded", {{"route", ""}, {"labels", "[overflow]"}});
+  expect_labels(all, "crowded", {{"route", "[overflow]"}, {"labels", "[overflow]"}, {"zone", "a"}});
   expect_labels(all, "outer_work", {{"route", "/outer"}, {"labels", ""}});
 }
 
@@ -98,6 +98,10 @@ TEST_F(Labelling, ForkedChildKeepsItsThreadsLabels) {
 TEST_F(Labelling, LibraryThatIsLoadedLaterAddsToThem) {
   expect_labels(record({"plugin", workload_path("liblabelled_plugin.so")}), "plugin_run",
                 {{"route", "/outer"}, {"step", "plugin"}});
+}
+
+TEST_F(Labelling, MayBeUsedByTheHostsAllocator) {
+  expect_labels(record({"allocate"}), "outer_work", {{"route", "/outer"}, {"step", ""}});
 }
 
 TEST_F(Labelling, DoNothingWithoutAnAgent) {

@@ -1,7 +1,7 @@
+#include <filesystem>
 #include <iostream>
-#include <sstream>
-
 #include <map>
+#include <sstream>
 #include <string>
 
 #include "support/samples.hpp"
@@ -57,6 +57,19 @@ TEST_F(OffCpu, LockSleepAndSocketHaveTheirTimesStacksAndLabels) {
   EXPECT_EQ(all.with("", {{"thread_name", "sideband-cap"}, {"wait", "blocked"}}).count(), 0);
   EXPECT_GT(read_stored(out_).batches.size(), 4U) << "so waits were split between batches";
   EXPECT_THAT(run_tool({"report", out_}).out, Not(HasSubstr("sideband_waits (id")));
+}
+
+TEST_F(OffCpu, TimeNamespaceChangesNothing) {
+  SIDEBAND_NEEDS(time_namespace);
+  const Launch plain = workload("known", {{"LD_PRELOAD", ""}});
+  for (const std::string offset : {"--monotonic=100000", "--monotonic=-3"}) {
+    std::filesystem::remove_all(out_);
+    Launch launch = plain;
+    launch.command.insert(launch.command.begin(),
+                          {"unshare", "--time", offset, "--boottime=777", "--fork", "env",
+                           "LD_PRELOAD=" + preload_path()});
+    expect_time(record(launch).with("workload::on_sleep", {{"route", "/sleep"}}), "on_sleep");
+  }
 }
 
 TEST_F(OffCpu, PreemptionIsToldFromBlocking) {

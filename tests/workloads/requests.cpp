@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <cstdlib>
 #include <deque>
+#include <new>
 #include <string>
 #include <string_view>
 #include <thread>
@@ -137,7 +138,22 @@ int in_child() {
   return status;
 }
 
+thread_local bool label_allocations = false;
+
+void allocate() {
+  label_allocations = true;
+  const Label route{"route", "/outer"};
+  outer_work();
+}
+
 }  // namespace workload
+
+// NOLINTNEXTLINE(misc-new-delete-overloads,cert-dcl54-cpp): the memory is the plain operator's.
+void* operator new(std::size_t size, const std::nothrow_t& /*tag*/) noexcept {
+  if (!workload::label_allocations) return ::operator new(size);
+  const Label step{"step", "allocating"};
+  return ::operator new(size);
+}
 
 int main(int /*count*/, char** arguments) {
   const std::string_view name = arguments[1];
@@ -145,6 +161,7 @@ int main(int /*count*/, char** arguments) {
   if (name == "nest") workload::nest();
   if (name == "trace") workload::trace(1500);
   if (name == "exceed") workload::exceed();
+  if (name == "allocate") workload::allocate();
   if (name == "fork") return workload::in_child();
   if (name == "plugin") {
     void* const plugin = ::dlopen(arguments[2], RTLD_NOW | RTLD_LOCAL);

@@ -79,8 +79,11 @@ struct LabelChunk {
 /// It lives in memory that starts as zeros, and is zeros again in a forked child.
 struct LabelPool {
   static constexpr std::size_t kChunks = 4096;
+  /// A thread leaves a chunk only for the next, so some must always be able to come free.
+  static constexpr std::uint32_t kMostHolders = 3072;
 
-  std::atomic<std::uint32_t> epoch;  ///< Differs from the parent process's.
+  std::atomic<std::uint32_t> epoch;    ///< Differs from the parent process's.
+  std::atomic<std::uint32_t> holders;  ///< Living threads that have a chunk.
   std::atomic<bool> active;
   std::atomic<bool> counter_is_sound;  ///< For `QuickClock`.
   std::atomic<std::uint64_t> lost_changes;
@@ -97,6 +100,13 @@ struct LabelPool {
       }
     }
     return nullptr;
+  }
+
+  /// The same for a thread that has none yet.
+  LabelChunk* take_first() noexcept {
+    LabelChunk* const chunk = holders.fetch_add(1) < kMostHolders ? take() : nullptr;
+    if (chunk == nullptr) holders.fetch_sub(1);
+    return chunk;
   }
 
   /// Calls `visit(index)` for the chunks that hold a change.

@@ -20,7 +20,9 @@ class LabelWriter {
   LabelWriter(const LabelWriter&) = delete;
   LabelWriter& operator=(const LabelWriter&) = delete;
   ~LabelWriter() {
-    if (chunk_ != nullptr && epoch_ == pool_->epoch.load()) chunk_->until.store(present());
+    if (chunk_ == nullptr || epoch_ != pool_->epoch.load()) return;
+    chunk_->until.store(present());
+    pool_->holders.fetch_sub(1);
   }
 
   /// Returns what `pop` takes.
@@ -157,7 +159,7 @@ class LabelWriter {
 
     LabelChunk* const previous = chunk_;
     if (!has_room(size_ - kept)) {
-      LabelChunk* const next = pool_->take();
+      LabelChunk* const next = previous != nullptr ? pool_->take() : pool_->take_first();
       if (next == nullptr) {
         ++pool_->lost_changes;
         return lose_track();

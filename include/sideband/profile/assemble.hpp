@@ -141,11 +141,6 @@ class BatchAssembler {
   /// The log's stacks are distinct already, so sample `n` is stack `n`.
   void add_samples(const SampleLog& log, const std::vector<LocationId>& locations,
                    const std::vector<ServiceLabel>& service_labels) {
-    std::vector<SampleLabel> shared;
-    shared.reserve(service_labels.size());
-    for (const ServiceLabel& label : service_labels) {
-      shared.push_back({builder_.string(label.key), builder_.string(label.value)});
-    }
     const SampleLabel self{builder_.string(key::kScope), builder_.string(key::kSelf)};
     const SampleLabel host{self.key, builder_.string(key::kHost)};
     const StringId thread_name = builder_.string(key::kThreadName);
@@ -163,17 +158,19 @@ class BatchAssembler {
       sample.values = {stack.count, stack.weight.count()};
       sample.values.resize(builder_.profile().sample_types.size());
       const bool own = stack.owner.scope() == Scope::self;
-      sample.labels.reserve(3 + shared.size());
+      sample.labels.reserve(3 + service_labels.size());
       sample.labels.push_back(own ? self : host);
       sample.labels.push_back({thread_name, builder_.string(stack.owner.name())});
       if (own) sample.labels.push_back({thread_id, {}, raw(stack.owner.thread()), id_unit});
       for (const auto& [name, value] : log.labels()[stack.labels]) {
         sample.labels.push_back({builder_.string(name), builder_.string(value)});
       }
-      for (const SampleLabel& label : shared) {
-        const auto same_key = [&](const SampleLabel& at) { return at.key == label.key; };
+      for (const ServiceLabel& label : service_labels) {
+        const StringId name = builder_.string(label.key);
+        const auto same_key = [&](const SampleLabel& at) { return at.key == name; };
         if (std::none_of(sample.labels.begin(), sample.labels.end(), same_key))
-          sample.labels.push_back(label);
+          sample.labels.push_back(
+              {name, builder_.string(log.labels().value_or(stack.labels, label.key, label.value))});
       }
     }
   }

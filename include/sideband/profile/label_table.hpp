@@ -66,6 +66,16 @@ class LabelTable {
   }
 
   [[nodiscard]] const Set& operator[](LabelSetId id) const noexcept { return sets_[raw(id)]; }
+
+  /// For a key that `id` lacks: `usual`, unless threads use the key and `id` is not whole.
+  [[nodiscard]] std::string_view value_or(LabelSetId id, const std::string& name,
+                                          std::string_view usual) const {
+    const Set& set = (*this)[id];
+    return !set.empty() && set.back().first == kAllLabels && values_.contains(name)
+               ? set.back().second
+               : usual;
+  }
+
   [[nodiscard]] std::size_t bytes() const noexcept { return bytes_; }
 
  private:

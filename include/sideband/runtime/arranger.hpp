@@ -8,7 +8,6 @@
 #include "sideband/runtime/collector.hpp"
 #include "sideband/runtime/control.hpp"
 #include "sideband/runtime/event_load.hpp"
-#include "sideband/runtime/fork_safety.hpp"
 
 namespace sideband::detail {
 
@@ -32,8 +31,8 @@ class Arranger {
     if (!load_->is_heavy(collector_->threads_started(), events.rings().members().size()))
       return false;
     load_.reset();
-    auto filter =
-        seccomp_.still_holds() ? load_process_filter() : Error{"a seccomp filter has been added"};
+    auto filter = sources_->seccomp.still_holds() ? load_process_filter()
+                                                  : Error{"a seccomp filter has been added"};
     auto wide = filter ? OwnSampler::open_events(sources_->own_options, std::move(*filter))
                        : filter.error();
     if (!wide || wide->ring_bytes() < events.ring_bytes()) {
@@ -57,7 +56,6 @@ class Arranger {
   Sources* sources_;
   Collector* collector_;
   std::optional<EventLoad> load_;  ///< Empty once the arrangement is settled.
-  SeccompState seccomp_;
 };
 
 }  // namespace sideband::detail

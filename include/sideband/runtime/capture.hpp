@@ -124,7 +124,7 @@ class Capture {
       if (added || added.error().code == ENODEV) continue;  // Or it has left again.
       note(concat("a CPU that came online is not fully sampled: ", added.error().message));
     }
-    if (!arrived.empty()) collector_->rescan();  // Mappings that were made there went unreported.
+    if (!arrived.empty()) collector_->note_unwatched_cpu();
     return !arrived.empty();
   }
 

@@ -87,6 +87,12 @@ class Collector {
 
   void rescan() { stacks_.rescan(); }
 
+  /// What was mapped there, and who woke or ended there, went unreported.
+  void note_unwatched_cpu() {
+    rescan();
+    if (waits_) waits_->doubt_open_waits(last_switch_);
+  }
+
   /// Counts the samples that still wait for the side band as lost.
   void abandon_waiting() {
     add_count(cpu_.health.samples_lost, "side_band_late", waiting_.size());

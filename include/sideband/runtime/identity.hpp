@@ -45,7 +45,7 @@ inline HostFacts read_host_facts() {
           system.machine,
           cpu_model,
           static_cast<std::uint32_t>(online_cpus().size()),
-          wall_now().time_since_epoch() - read_clock(CLOCK_BOOTTIME)};
+          wall_now().time_since_epoch() - time_since_boot()};
 }
 
 inline Identity read_identity(const Config& config) {

@@ -78,11 +78,16 @@ class LabelService {
   }
 
   [[gnu::noinline]] static LabelWriter* make_writer() noexcept {
+    // The host's allocator may use a label too.
+    static constinit thread_local volatile bool making = false;
+    if (making) return nullptr;
+    making = true;
     LabelWriter*& own = own_writer();
     const int saved_errno = errno;
     own = new (std::nothrow) LabelWriter{*shared().pool};
     ::pthread_setspecific(shared().key, own);
     errno = saved_errno;
+    making = false;
     return own;
   }
 

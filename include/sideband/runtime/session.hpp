@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "sideband/os/thread.hpp"
+#include "sideband/os/time_namespace.hpp"
 #include "sideband/runtime/control.hpp"
 #include "sideband/runtime/fork_guard.hpp"
 #include "sideband/runtime/fork_safety.hpp"
@@ -30,6 +31,7 @@ class Session {
   /// `parent` is given in a forked child.
   static Result<std::unique_ptr<Session>> launch(const std::shared_ptr<const Plan>& plan,
                                                  std::optional<TaskId> parent) {
+    if (!parent) allow_for_time_namespace();
     auto guard = ForkGuard::create();
     if (!guard) return guard.error();
     std::unique_ptr<Session> session{new Session{

@@ -18,6 +18,7 @@
 #include "sideband/perf/own_sampler.hpp"
 #include "sideband/perf/switch_sampler.hpp"
 #include "sideband/perf/timer_sampler.hpp"
+#include "sideband/runtime/fork_safety.hpp"
 #include "sideband/runtime/host_role.hpp"
 #include "sideband/runtime/probe_set.hpp"
 #include "sideband/symbols/kernel_file.hpp"
@@ -28,6 +29,7 @@ namespace sideband::detail {
 struct Sources {
   SampleClock clock;
   CpuWatch cpus = {};
+  SeccompState seccomp = {};  ///< Under which they were opened.
   ProcessCpu cpu_at_start = {};
   Instant start = {};
   /// One of these two samples the process.

@@ -92,7 +92,8 @@ class WaitLedger {
           read_file(concat("/proc/self/task/", std::to_string(raw(id)), "/stat"));
       const bool running = status.empty() || status.compare(status.rfind(')') + 1, 2, " R") == 0;
       if (running) thread.since.reset();
-      if (!running && time - thread.began > std::chrono::seconds{1}) continue;
+      const bool was_ready = std::exchange(thread.preempted, false);
+      if (!running && !was_ready && time - thread.began > std::chrono::seconds{1}) continue;
       thread.stack.reset();
       thread.place = 0;
     }
@@ -125,7 +126,8 @@ class WaitLedger {
     ThreadLabels labels;
     Nanos carried{};  ///< Not yet in the draft.
     std::int64_t carried_waits = 0;
-    std::uint64_t seen = 0;  ///< In this batch.
+    std::uint64_t seen = 0;  ///< In this batch, as is the next.
+    std::uint64_t seen_with_stack = 0;
   };
 
   /// The place, whether they were preemptions, and the class of length.
@@ -165,6 +167,16 @@ class WaitLedger {
     return nearest;
   }
 
+  /// Where stacks are few or none, there are still labels to sample. Beside sampled stacks, only
+  /// once the time at stake is worth an entry.
+  bool samples_labels(const ThreadWaits& thread, const GroupKey& key, const Group& group) {
+    constexpr std::uint64_t kEnough = 16;
+    random_ = mix(random_, group.seen);
+    if (group.seen_with_stack >= kEnough || random_ % group.seen >= kEnough) return false;
+    return !with_stacks_ || (group.carried >= std::chrono::milliseconds{1} &&
+                             nearest_sampled(thread, key) != nullptr);
+  }
+
   void account(TaskId id, ThreadWaits& thread, Instant end) {
     const Instant start = *std::exchange(thread.since, end);
     const Nanos length = std::max(end - start, Nanos{});
@@ -179,10 +191,11 @@ class WaitLedger {
     group.carried += length;
     group.carried_waits += std::exchange(thread.counted, true) ? 0 : 1;
     ++group.seen;
-    if (thread.stack) group.stack = thread.stack;
-    // Without stacks there are still labels to sample.
-    random_ = mix(random_, group.seen);
-    const bool sampled = with_stacks_ ? thread.stack != nullptr : random_ % group.seen < 16;
+    if (thread.stack) {
+      group.stack = thread.stack;
+      ++group.seen_with_stack;
+    }
+    const bool sampled = thread.stack || samples_labels(thread, key, group);
     if (sampled || length >= kLongWait || group.seen == 1) group.labels = labels_->at(id, start);
     if (sampled || length >= kLongWait) write(id, thread, key, group, end);
   }
@@ -209,7 +222,7 @@ class WaitLedger {
       if (group.carried != Nanos{}) write(id, thread, key, group, time);
     }
     std::erase_if(thread.groups, [](const auto& entry) { return entry.second.seen == 0; });
-    for (auto& [key, group] : thread.groups) group.seen = 0;
+    for (auto& [key, group] : thread.groups) group.seen = group.seen_with_stack = 0;
   }
 
   LabelReader* labels_;
