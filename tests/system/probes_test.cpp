@@ -93,6 +93,14 @@ TEST_P(EachCompiler, NegativeShortBehindTwoPointersAndANullPointer) {
   EXPECT_EQ(all.with("", {{"p", "7"}, {"orders_taken", "42"}}).count(), 110) << all.describe();
 }
 
+TEST_P(EachCompiler, HexAndWhatIsNoNumber) {
+  const Samples all =
+      hits("bill=bill hex=order->prices[2]:x32 note=order->note bytes=order->account->padding");
+  EXPECT_EQ(all.by("hex"), (Counts{{"0xb", 110}}));
+  EXPECT_THAT(all.by("note"), ElementsAre(Pair(HasSubstr("add :string"), 110)));
+  EXPECT_THAT(all.by("bytes"), ElementsAre(Pair(HasSubstr("name a member"), 110)));
+}
+
 TEST_P(EachCompiler, String) {
   const Samples all = hits("greet=greet name:string\nbill=bill note=order->note:string");
   EXPECT_THAT(all.with("", {{"probe", "greet"}}).by("name"),

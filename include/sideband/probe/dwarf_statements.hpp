@@ -29,9 +29,9 @@ inline bool is_optimized(Dwarf_Die unit, Dwarf_Die function) {
 /// Without it, GCC names one register for the whole function, whatever else it holds meanwhile.
 inline bool tracks_variables(Dwarf_Die unit, Dwarf_Die function) {
   const std::string_view flags = text_of(unit, DW_AT_producer);
-  return !is_optimized(unit, function) ||
-         !(flags.ends_with(" -fno-var-tracking") ||
-           flags.find(" -fno-var-tracking ") != std::string_view::npos);
+  const bool switched_off = flags.ends_with(" -fno-var-tracking") ||
+                            flags.find(" -fno-var-tracking ") != std::string_view::npos;
+  return !switched_off || !is_optimized(unit, function);
 }
 
 struct Statement {
