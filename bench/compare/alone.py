@@ -25,7 +25,7 @@ def steady(build):
     print("\n| | Hz | µs a sample | % of its CPU | added MiB | bytes a sample |")
     for workload in ("deep", "redis"):
         with Service(build, workload, "none", 0) as service:
-            time.sleep(2)
+            time.sleep(20.7)  # As long as below, since redis's own data grows.
             bare = service.mebibytes()
         for hz in (999, 99):
             with Service(build, workload, "sideband", hz) as service:
