@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -27,6 +28,16 @@ inline CodeKind code_kind(const Profile& profile, LocationId id) {
   const MappingId mapping = profile.at(id).mapping;
   return mapping == MappingId{} ? CodeKind::user
                                 : profile.extension->mapping_kinds[raw(mapping) - 1];
+}
+
+/// The depth of the frame that a sample counts for in itself. Every wait ends in the scheduler, so
+/// there it is the function that called the kernel.
+template <class Stack, class KindOf>
+std::size_t self_depth(const Stack& stack, BatchKind kind, KindOf kind_of) {
+  for (std::size_t depth = 0; kind == BatchKind::off_cpu && depth < stack.size(); ++depth) {
+    if (kind_of(stack[depth]) == CodeKind::user) return depth;
+  }
+  return 0;
 }
 
 /// The labels that the agent adds by itself.

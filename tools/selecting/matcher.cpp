@@ -21,16 +21,6 @@ std::string list_commonest(const std::map<std::string, std::int64_t>& met) {
   return met.empty() ? "none" : concat(list, met.size() > kMostListed ? " and more" : "");
 }
 
-/// All waits end in the scheduler.
-LocationId busiest_location(const Profile& batch, const Sample& sample) {
-  const auto found =
-      std::find_if(sample.locations.begin(), sample.locations.end(), [&](LocationId id) {
-        return batch.extension->kind != BatchKind::off_cpu ||
-               code_kind(batch, id) == CodeKind::user;
-      });
-  return found != sample.locations.end() ? *found : sample.locations.front();
-}
-
 }  // namespace
 
 void Matcher::note(Met& met, const std::string& value, std::int64_t weight) const {
@@ -82,7 +72,9 @@ void Matcher::mark_functions(const Profile& batch, std::vector<bool>& passed) {
       matched_ = true;
       passed[index] = true;
     } else if (!matched_ && !sample.locations.empty()) {
-      note(values_, brief_name(batch.name(busiest_location(batch, sample))), sample.values.back());
+      const std::size_t depth = self_depth(sample.locations, batch.extension->kind,
+                                           [&](LocationId id) { return code_kind(batch, id); });
+      note(values_, brief_name(batch.name(sample.locations[depth])), sample.values.back());
     }
   }
 }

@@ -56,9 +56,7 @@ std::vector<Calls> find_calls(const Merged& merged, const std::vector<std::strin
     const Sample& sample = merged.profile.samples[index];
     if (subject_of(merged.profile, sample) != subject) continue;
     const std::vector<std::uint32_t>& stack = stacks.of(sample);
-    if (stack.empty()) continue;
-    const auto own_depth = static_cast<std::size_t>(
-        std::find(stack.begin(), stack.end(), frames.self_of(stack, merged.kind)) - stack.begin());
+    const std::size_t own_depth = frames.depth_of_self(stack, merged.kind);
     for (std::size_t depth = 0; depth < stack.size(); ++depth) {
       if (matching[stack[depth]])
         tallies[stack[depth]].add(stack, depth, own_depth, index, amount_of(sample));

@@ -49,13 +49,6 @@ FrameStacks FrameTable::add(const Merged& merged) {
   return FrameStacks{std::move(of_locations)};
 }
 
-std::uint32_t FrameTable::self_of(const std::vector<std::uint32_t>& stack, BatchKind kind) const {
-  const auto waiter = std::find_if(stack.begin(), stack.end(), [&](std::uint32_t frame) {
-    return kind != BatchKind::off_cpu || frames_[frame].kind == CodeKind::user;
-  });
-  return waiter != stack.end() ? *waiter : stack.front();
-}
-
 std::uint32_t FrameTable::add_frame(const Merged& merged, const Location& location,
                                     const Line& line) {
   const Profile& profile = merged.profile;

@@ -46,10 +46,16 @@ class FrameTable {
 
   [[nodiscard]] const std::vector<NamedFrame>& all() const noexcept { return frames_; }
 
-  /// The frame that a sample counts for in itself. Every wait ends in the scheduler, so there it is
-  /// the function that called the kernel. `stack` is not empty.
+  [[nodiscard]] std::size_t depth_of_self(const std::vector<std::uint32_t>& stack,
+                                          BatchKind kind) const {
+    return self_depth(stack, kind, [this](std::uint32_t frame) { return frames_[frame].kind; });
+  }
+
+  /// The frame that a sample counts for in itself. `stack` is not empty.
   [[nodiscard]] std::uint32_t self_of(const std::vector<std::uint32_t>& stack,
-                                      BatchKind kind) const;
+                                      BatchKind kind) const {
+    return stack[depth_of_self(stack, kind)];
+  }
 
  private:
   std::uint32_t add_frame(const Merged& merged, const Location& location, const Line& line);
