@@ -77,6 +77,7 @@ add_executable(unit_tests
   perf/ring_test.cpp
   probe/parser_test.cpp
   profile/format_test.cpp
+  profile/golden_test.cpp
   runtime/wait_ledger_test.cpp
   symbols/demangle_test.cpp
   symbols/kernel_symbols_test.cpp

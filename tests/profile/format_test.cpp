@@ -33,12 +33,6 @@ class Format : public Test {
   FileFindings findings_;
 };
 
-TEST_F(Format, RoundTripKeepsEveryByte) {
-  const Stored golden = read_stored(source_path("tests/data/format-1.sband"));
-  const std::string bytes = encode(golden.batches.at(0));
-  EXPECT_TRUE(encode(*decode<Profile>(bytes)) == bytes);
-}
-
 TEST_F(Format, DecodingReusesMemoryOnlyUpToALimit) {
   constexpr std::size_t kRoom = (std::size_t{6} << 20U) / sizeof(LocationId);
   Profile spent;
@@ -50,27 +44,6 @@ TEST_F(Format, DecodingReusesMemoryOnlyUpToALimit) {
   std::vector<std::size_t> rooms;
   for (const Sample& sample : decoded->samples) rooms.push_back(sample.locations.capacity());
   EXPECT_THAT(rooms, ElementsAre(kRoom, kRoom, 0, 0));
-}
-
-TEST_F(Format, GoldenRecordingOfVersion1OpensWhole) {
-  const std::string path = source_path("tests/data/format-1.sband");
-  const Stored stored = read_stored(path);
-  ASSERT_EQ(stored.batches.size(), 1U);
-  EXPECT_EQ(stored.damaged_bytes, 0U);
-  const Extension& extension = *stored.batches[0].extension;
-  EXPECT_EQ(extension.version, 1U);
-  EXPECT_EQ(extension.process.service, "shop");
-  EXPECT_EQ(extension.host.hostname, "demo");
-  EXPECT_EQ(extension.health.rate_asked, 499U);
-  EXPECT_EQ(extension.programs.size(), 2U);
-  EXPECT_EQ(extension.health.samples, 1507U);
-  EXPECT_EQ(extension.times.samples.size(), 1645U);
-  EXPECT_EQ(stored.parts.size(), 8U);
-
-  const Recording recording{path};
-  EXPECT_EQ(recording.count(";"), 1645);
-  EXPECT_EQ(recording.count(";bpf:request_firewall;bpf:request_firewall/is_denied;"), 129);
-  EXPECT_EQ(recording.count(";shop::quote_instalments"), 483);
 }
 
 TEST_F(Format, TornAtAnyByteKeepsTheFinishedBatches) {
