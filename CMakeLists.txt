@@ -1,11 +1,12 @@
 cmake_minimum_required(VERSION 3.22)
 
-file(STRINGS include/sideband/os/version.hpp version_line REGEX "kVersion = ")
+file(STRINGS include/sideband/detail/os/version.hpp version_line REGEX "kVersion = ")
 string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
 project(sideband VERSION ${version} LANGUAGES CXX
   DESCRIPTION "A profiler that a Linux service carries inside itself")
 
-option(SIDEBAND_BUILD_TOOLS "Build the sideband command and the preload library" ${PROJECT_IS_TOP_LEVEL})
+option(SIDEBAND_BUILD_LIBRARIES "Build the compiled and preload libraries" ${PROJECT_IS_TOP_LEVEL})
+option(SIDEBAND_BUILD_TOOLS "Build the sideband command, with those libraries" ${PROJECT_IS_TOP_LEVEL})
 option(SIDEBAND_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(SIDEBAND_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(SIDEBAND_BUILD_BENCH "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})
@@ -32,14 +33,28 @@ target_compile_features(sideband INTERFACE cxx_std_20)
 target_include_directories(sideband INTERFACE "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
 target_link_libraries(sideband INTERFACE sideband::dependencies)
 
-if(SIDEBAND_INSTALL OR SIDEBAND_BUILD_TOOLS OR SIDEBAND_BUILD_TESTS)
-  include(cmake/packaging.cmake)
+# Plain lib/ unless the packager chooses otherwise: LD_PRELOAD needs a path that people can type.
+if(PROJECT_IS_TOP_LEVEL AND NOT DEFINED CMAKE_INSTALL_LIBDIR)
+  set(CMAKE_INSTALL_LIBDIR lib CACHE PATH "Where libraries are installed")
 endif()
+include(GNUInstallDirs)
+# The build tree mirrors the installed one, so `sideband record` finds the preload library in both.
+file(RELATIVE_PATH SIDEBAND_BIN_TO_LIB "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}")
 
 add_library(sideband_warnings INTERFACE)
 target_compile_options(sideband_warnings INTERFACE
   -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wsign-conversion)
 
+if(SIDEBAND_BUILD_LIBRARIES OR SIDEBAND_BUILD_TOOLS OR SIDEBAND_BUILD_TESTS)
+  set(SIDEBAND_BUILD_LIBRARIES ON)
+  add_subdirectory(src)
+else()
+  # Another project gets sideband::compiled all the same. It is built only if something links it.
+  add_subdirectory(src EXCLUDE_FROM_ALL)
+endif()
+if(SIDEBAND_INSTALL)
+  include(cmake/packaging.cmake)
+endif()
 if(SIDEBAND_BUILD_TOOLS OR SIDEBAND_BUILD_TESTS)
   add_subdirectory(tools)
 endif()

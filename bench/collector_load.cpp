@@ -10,8 +10,8 @@
 #include <thread>
 #include <vector>
 
-#include "sideband/delivery/upload/courier.hpp"
-#include "sideband/profile/stored_batches.hpp"
+#include "sideband/detail/format/stored_batches.hpp"
+#include "sideband/detail/sinks/upload/upload_scheduler.hpp"
 
 namespace {
 
@@ -41,17 +41,17 @@ std::vector<StoredBatch> batches_for(const StoredBatch& model, std::uint64_t age
 /// Returns how many tries failed.
 std::uint64_t send_all(const Destination& destination, std::vector<StoredBatch> batches,
                        Instant due, Nanos period) {
-  const Patience patience{std::move(*Wakeup::create())};
+  const CancellableWait patience{std::move(*Wakeup::create())};
   Resolver resolver{destination.route().first_hop()};
   Log log{Config{}};
   IoBackend io{IoMode::automatic, DescriptorTable::own, log, "plain sockets"};
-  Courier courier{destination, resolver, io, patience};
+  UploadScheduler scheduler{destination, resolver, io, patience};
   std::uint64_t failures = 0;
   for (StoredBatch& batch : batches) {
     std::this_thread::sleep_until(std::exchange(due, due + period));
-    for (courier.add(std::move(batch), Origin::own); !courier.idle();) {
-      std::this_thread::sleep_until(courier.due());
-      if (courier.step().verdict->kind != Verdict::Kind::accepted && ++failures > 5)
+    for (scheduler.add(std::move(batch), Origin::own); !scheduler.idle();) {
+      std::this_thread::sleep_until(scheduler.due());
+      if (scheduler.step().verdict->kind != UploadResult::Kind::accepted && ++failures > 5)
         return failures;
     }
   }

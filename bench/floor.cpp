@@ -7,8 +7,8 @@
 #include <utility>
 #include <vector>
 
-#include "sideband/perf/own_sampler.hpp"
-#include "sideband/unwind/machine.hpp"
+#include "sideband/detail/sources/cpu/perf_sampler.hpp"
+#include "sideband/detail/unwind/machine.hpp"
 
 namespace sideband::detail {
 namespace {

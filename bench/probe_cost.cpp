@@ -9,8 +9,8 @@
 #include <cstdio>
 
 #include "rounds.hpp"
-#include "sideband/perf/ring_set.hpp"
-#include "sideband/unwind/machine.hpp"
+#include "sideband/detail/perf/ring_set.hpp"
+#include "sideband/detail/unwind/machine.hpp"
 
 extern "C" [[gnu::noinline]] int probed(int number) {
   asm volatile("nop" : "+r"(number));

@@ -9,8 +9,8 @@
 #include <utility>
 #include <vector>
 
-#include "sideband/profile/encode.hpp"
-#include "sideband/profile/recording_reader.hpp"
+#include "reading/recording_reader.hpp"
+#include "sideband/detail/format/encode.hpp"
 
 namespace sideband::detail {
 namespace {

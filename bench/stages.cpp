@@ -7,10 +7,10 @@
 #include <vector>
 
 #include "call_tree.hpp"
-#include "sideband/perf/own_sampler.hpp"
-#include "sideband/profile/decode.hpp"
-#include "sideband/profile/packer.hpp"
-#include "sideband/unwind/unwinder.hpp"
+#include "sideband/detail/format/decode.hpp"
+#include "sideband/detail/output/batch_encoder.hpp"
+#include "sideband/detail/sources/cpu/perf_sampler.hpp"
+#include "sideband/detail/unwind/unwinder.hpp"
 
 namespace {
 
@@ -21,7 +21,7 @@ constexpr Nanos kPeriod = std::chrono::microseconds{250};
 
 /// The sample records, copied out of the rings. Empty if perf events are denied.
 std::vector<std::string> take_samples() {
-  auto sampler = OwnSampler::open({{kPeriod}, arch::kPerfRegisterMask, 32768, 512});
+  auto sampler = PerfSampler::open({{kPeriod}, arch::kPerfRegisterMask, 32768, 512});
   std::vector<std::string> bodies;
   for (std::uint64_t path = 0; sampler && bodies.size() < kSamples; ++path) {
     bench::descend<25>(path, [] {

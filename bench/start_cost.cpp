@@ -10,9 +10,9 @@
 #include <cstdio>
 #include <thread>
 
-#include "compiled_agent.hpp"
-#include "sideband/os/clock.hpp"
-#include "sideband/os/threads.hpp"
+#include "sideband/agent.hpp"
+#include "sideband/detail/os/clock.hpp"
+#include "sideband/detail/os/threads.hpp"
 
 namespace sideband::detail {
 namespace {
@@ -29,7 +29,7 @@ void measure(std::uint64_t threads) {
   for (std::uint64_t thread = 0; thread < threads; ++thread) std::thread{&::pause}.detach();
   const double before = threads != 0 ? thread_micros() : 0;
   const Instant start = now();
-  const auto agent = tool::CompiledAgent::start_from_environment();
+  const auto agent = AutomaticAgent{}.agent;
   const Nanos delay = now() - start;
   if (agent) static_cast<void>(agent->flush());
 

@@ -2,23 +2,19 @@
 
 include(CMakePackageConfigHelpers)
 
-# Plain lib/ unless the packager chooses otherwise: LD_PRELOAD needs a path that people can type.
-if(PROJECT_IS_TOP_LEVEL AND NOT DEFINED CMAKE_INSTALL_LIBDIR)
-  set(CMAKE_INSTALL_LIBDIR lib CACHE PATH "Where libraries are installed")
-endif()
-include(GNUInstallDirs)
-if(NOT SIDEBAND_INSTALL)
-  return()
-endif()
-
 set(package_dir "${CMAKE_INSTALL_LIBDIR}/cmake/sideband")
 install(DIRECTORY include/sideband DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
 install(TARGETS sideband EXPORT sideband-targets INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
+if(SIDEBAND_BUILD_LIBRARIES)
+  install(TARGETS sideband_compiled sideband_compiled_shared EXPORT sideband-targets
+    INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
+  install(TARGETS sideband-preload LIBRARY DESTINATION "${CMAKE_INSTALL_LIBDIR}")
+endif()
 install(EXPORT sideband-targets NAMESPACE sideband:: DESTINATION "${package_dir}")
 
 # A program written against one release works with every later one.
 write_basic_package_version_file(sideband-config-version.cmake
-  COMPATIBILITY AnyNewerVersion ARCH_INDEPENDENT)
+  COMPATIBILITY AnyNewerVersion)
 install(FILES
   cmake/sideband-config.cmake
   cmake/sideband-dependencies.cmake
@@ -35,8 +31,14 @@ if(SIDEBAND_DEFINITIONS)
   set(pc_tls_packages ", libssl, libcrypto")
   set(pc_tls_flags " -D${SIDEBAND_DEFINITIONS}")
 endif()
-configure_file(cmake/sideband.pc.in sideband.pc @ONLY)
-install(FILES "${PROJECT_BINARY_DIR}/sideband.pc" DESTINATION "${CMAKE_INSTALL_LIBDIR}/pkgconfig")
+set(pc_files sideband.pc)
+if(SIDEBAND_BUILD_LIBRARIES)
+  list(APPEND pc_files sideband-compiled.pc)
+endif()
+foreach(file IN LISTS pc_files)
+  configure_file(cmake/${file}.in ${file} @ONLY)
+  install(FILES "${PROJECT_BINARY_DIR}/${file}" DESTINATION "${CMAKE_INSTALL_LIBDIR}/pkgconfig")
+endforeach()
 
 install(FILES LICENSE README.md DESTINATION "${CMAKE_INSTALL_DOCDIR}")
 install(DIRECTORY docs DESTINATION "${CMAKE_INSTALL_DOCDIR}")

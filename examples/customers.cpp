@@ -22,11 +22,11 @@ int main(int count, char** arguments) try {
   };
 
   constexpr long kInFlight = 16;
-  constexpr long kMostRequests = 5'000'000;
+  constexpr long kMaxRequests = 5'000'000;
   const auto end = std::chrono::steady_clock::now() + std::chrono::seconds{std::stoi(arguments[3])};
   std::array<char, 2048> reply{};
   long sent = 0;
-  for (; sent < kMostRequests && std::chrono::steady_clock::now() < end; ++sent) {
+  for (; sent < kMaxRequests && std::chrono::steady_clock::now() < end; ++sent) {
     send(sent % 3 == 0 ? "search lamp" : "price " + std::to_string(sent));
     if (sent >= kInFlight && ::recv(socket, reply.data(), reply.size(), 0) < 0) {
       throw std::runtime_error{"the shop does not answer"};

@@ -1,36 +1,9 @@
-include(CheckLinkerFlag)
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(capstone REQUIRED IMPORTED_TARGET capstone)
 pkg_check_modules(ncurses REQUIRED IMPORTED_TARGET ncursesw)
 pkg_check_modules(httplib REQUIRED IMPORTED_TARGET cpp-httplib libssl libcrypto)
-
-# The build tree mirrors the installed one, so `sideband record` finds the library in both.
-file(RELATIVE_PATH bin_to_lib "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}")
-
-add_library(sideband_compiled_agent OBJECT compiled_agent.cpp)
-target_include_directories(sideband_compiled_agent PUBLIC .)
-target_link_libraries(sideband_compiled_agent PUBLIC sideband::sideband PRIVATE sideband_warnings)
-# It is loaded with the program, so a label can reach its thread's data without a call.
-target_compile_options(sideband_compiled_agent PRIVATE -ftls-model=initial-exec -fno-plt)
-set_target_properties(sideband_compiled_agent PROPERTIES
-  CXX_VISIBILITY_PRESET hidden
-  POSITION_INDEPENDENT_CODE ON)
-
-add_library(sideband-preload MODULE preload/preload.cpp)
-target_link_libraries(sideband-preload PRIVATE sideband_compiled_agent sideband_warnings)
-target_link_options(sideband-preload PRIVATE
-  "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/preload/exports.map"
-  "LINKER:-z,now" "LINKER:--gc-sections")
-set_target_properties(sideband-preload PROPERTIES
-  CXX_VISIBILITY_PRESET hidden
-  LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin/${bin_to_lib}")
-# With its own C++ library it works in hosts that have none, or an older one.
-check_linker_flag(CXX "-static-libstdc++" SIDEBAND_HAS_STATIC_LIBSTDCXX)
-if(SIDEBAND_HAS_STATIC_LIBSTDCXX)
-  target_link_options(sideband-preload PRIVATE -static-libstdc++)
-endif()
 
 add_library(sideband_collector OBJECT
   collector/agent_files.cpp
@@ -42,7 +15,7 @@ add_library(sideband_collector OBJECT
   collector/submission.cpp
   commands/collect.cpp)
 target_include_directories(sideband_collector PRIVATE .)
-target_link_libraries(sideband_collector PRIVATE sideband::sideband PkgConfig::httplib sideband_warnings)
+target_link_libraries(sideband_collector PRIVATE sideband::compiled sideband::dependencies PkgConfig::httplib sideband_warnings)
 
 # All that a command does for each batch or sample.
 add_library(sideband_reading OBJECT
@@ -57,7 +30,7 @@ add_library(sideband_reading OBJECT
   views/frames.cpp
   views/summary.cpp)
 target_include_directories(sideband_reading PRIVATE .)
-target_link_libraries(sideband_reading PRIVATE sideband::sideband sideband_warnings)
+target_link_libraries(sideband_reading PRIVATE sideband::compiled sideband::dependencies sideband_warnings)
 
 include(page/assets.cmake)
 
@@ -111,10 +84,10 @@ set_source_files_properties(annotation/machine_code.cpp live/terminal.cpp
 target_include_directories(sideband_tool_parts PUBLIC .)
 # More would add a minute to the build, and nothing that a user could notice.
 target_compile_options(sideband_tool_parts PRIVATE $<$<CONFIG:Release>:-O1>)
-target_compile_definitions(sideband_tool_parts PRIVATE SIDEBAND_BIN_TO_LIB="${bin_to_lib}")
+target_compile_definitions(sideband_tool_parts PRIVATE SIDEBAND_BIN_TO_LIB="${SIDEBAND_BIN_TO_LIB}")
 target_link_libraries(sideband_tool_parts
-  PUBLIC sideband::sideband
-  PRIVATE sideband_compiled_agent sideband_reading nlohmann_json::nlohmann_json PkgConfig::capstone PkgConfig::ncurses
+  PUBLIC sideband::compiled sideband::dependencies
+  PRIVATE sideband_reading nlohmann_json::nlohmann_json PkgConfig::capstone PkgConfig::ncurses
     sideband_warnings)
 
 add_executable(sideband_tool main.cpp)
@@ -145,7 +118,6 @@ endif()
 
 if(SIDEBAND_INSTALL)
   install(TARGETS sideband_tool RUNTIME DESTINATION "${CMAKE_INSTALL_BINDIR}")
-  install(TARGETS sideband-preload LIBRARY DESTINATION "${CMAKE_INSTALL_LIBDIR}")
   configure_file(../cmake/sideband-host.service.in sideband-host.service @ONLY)
   install(FILES "${CMAKE_CURRENT_BINARY_DIR}/sideband-host.service" DESTINATION lib/systemd/system)
 endif()

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "sideband/os/text.hpp"
+#include "sideband/detail/os/text.hpp"
 
 namespace sideband::tool {
 

@@ -10,10 +10,10 @@
 #include "cli/reading_commands.hpp"
 #include "commands/commands.hpp"
 #include "output_file.hpp"
-#include "sideband/base/values.hpp"
-#include "sideband/os/bytes.hpp"
-#include "sideband/os/time_namespace.hpp"
-#include "sideband/os/version.hpp"
+#include "sideband/detail/config/values.hpp"
+#include "sideband/detail/os/bytes.hpp"
+#include "sideband/detail/os/time_namespace.hpp"
+#include "sideband/detail/os/version.hpp"
 
 namespace sideband::tool {
 namespace {
@@ -212,7 +212,7 @@ int run(int count, char** arguments) {
 
 int main(int count, char** arguments) {
   try {
-    sideband::detail::allow_for_time_namespace();
+    sideband::detail::read_time_namespace_offsets();
     return sideband::tool::run(count, arguments);
   } catch (const std::exception& failure) {
     sideband::tool::say(failure.what());

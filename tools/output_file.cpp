@@ -9,7 +9,7 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "sideband/os/descriptor.hpp"
+#include "sideband/detail/os/descriptor.hpp"
 
 namespace sideband::tool {
 namespace {

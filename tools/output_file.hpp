@@ -3,7 +3,7 @@
 #include <string>
 
 #include "console.hpp"
-#include "sideband/os/bytes.hpp"
+#include "sideband/detail/os/bytes.hpp"
 
 namespace sideband::tool {
 

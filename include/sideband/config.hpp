@@ -5,18 +5,26 @@
 ///     sideband::Config config = sideband::Config::from_env();
 ///     config.service = "checkout";
 ///
-/// The fields are listed in base/settings.hpp and docs/configuration.md.
+/// The fields are listed in detail/config/settings.hpp and docs/configuration.md.
 
-#include <sys/auxv.h>
-#include <unistd.h>
+#include "sideband/detail/config/settings.hpp"
 
-#include "sideband/base/environment.hpp"
-#include "sideband/base/settings.hpp"
+// The compiled library has this definition, and whoever links it defines SIDEBAND_COMPILED.
+#if !defined(SIDEBAND_COMPILED) || defined(SIDEBAND_BUILDING_LIBRARY)
 
-namespace sideband::inline v0_2_0 {
+#include "sideband/detail/config/environment.hpp"
 
-inline Config Config::from_env() {
-  return detail::read_environment(::environ, /*trusted=*/::getauxval(AT_SECURE) == 0);
-}
+#ifdef SIDEBAND_BUILDING_LIBRARY
+#define SIDEBAND_DEFINITION [[gnu::visibility("default")]]
+#else
+#define SIDEBAND_DEFINITION inline
+#endif
 
-}  // namespace sideband::inline v0_2_0
+namespace sideband::inline v0_3_0 {
+
+SIDEBAND_DEFINITION Config Config::from_env() { return detail::read_own_environment(); }
+
+}  // namespace sideband::inline v0_3_0
+
+#undef SIDEBAND_DEFINITION
+#endif

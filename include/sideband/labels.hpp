@@ -12,9 +12,9 @@
 #include <string_view>
 #include <utility>
 
-#include "sideband/base/label_slot.hpp"
+#include "sideband/detail/labels/label_slot.hpp"
 
-namespace sideband::inline v0_2_0 {
+namespace sideband::inline v0_3_0 {
 
 /// Labels the thread's samples for as long as it lives, in place of an outer label with the same
 /// key. An empty value hides that. Both texts are copied. It never waits for the agent, but is not
@@ -100,4 +100,4 @@ namespace detail {
 [[gnu::visibility("hidden")]] inline const bool kLabelCallsAdopted = adopt_label_calls();
 }  // namespace detail
 
-}  // namespace sideband::inline v0_2_0
+}  // namespace sideband::inline v0_3_0

@@ -1,4 +1,4 @@
-#include "sideband/bpf/program_cache.hpp"
+#include "sideband/detail/bpf/program_cache.hpp"
 
 #include <algorithm>
 #include <map>

@@ -12,7 +12,7 @@ mkdir -p "${targets[@]}"
 
 if [ ! -x fuzzer ] || [ -n "$(find "$root/include" "$root/tests/fuzz" -name '*pp' -newer fuzzer)" ]; then
   clang++ -std=c++20 -gline-tables-only -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
-    -I"$root/include" -isystem /usr/include/concurrentqueue "$root/tests/fuzz/targets.cpp" \
+    -I"$root/include" -I"$root/tools" -isystem /usr/include/concurrentqueue "$root/tests/fuzz/targets.cpp" \
     -o fuzzer -lbpf -luring -ldw -lelf -lzstd -lz
 fi
 

@@ -8,16 +8,16 @@
 #include <string>
 #include <vector>
 
-#include "sideband/base/environment.hpp"
-#include "sideband/delivery/shared_cache.hpp"
-#include "sideband/delivery/upload/parcel.hpp"
-#include "sideband/delivery/upload/progress.hpp"
-#include "sideband/perf/ring.hpp"
-#include "sideband/probe/function_pattern.hpp"
-#include "sideband/probe/parser.hpp"
-#include "sideband/profile/recording_reader.hpp"
-#include "sideband/profile/stored_batches.hpp"
-#include "sideband/unwind/unwinder.hpp"
+#include "reading/recording_reader.hpp"
+#include "sideband/detail/config/environment.hpp"
+#include "sideband/detail/format/stored_batches.hpp"
+#include "sideband/detail/perf/ring.hpp"
+#include "sideband/detail/sinks/upload/progress.hpp"
+#include "sideband/detail/sinks/upload/upload_requests.hpp"
+#include "sideband/detail/sources/bpf/shared_cache.hpp"
+#include "sideband/detail/sources/probe/function_pattern.hpp"
+#include "sideband/detail/sources/probe/parser.hpp"
+#include "sideband/detail/unwind/unwinder.hpp"
 
 namespace sideband::detail {
 namespace {
@@ -110,7 +110,7 @@ void fuzz_http_reply(Bytes bytes) {
   must(valid == valid_in_pieces && whole.done() == pieces.done());
   const Reply reply = std::move(whole).take();
   must(reply.body == std::move(pieces).take().body);
-  must(judge(kDestination, reply).retry_after.value_or(Nanos{}) <= std::chrono::hours{1});
+  must(classify(kDestination, reply).retry_after.value_or(Nanos{}) <= std::chrono::hours{1});
 }
 
 /// Lines of `NAME=value`.
@@ -138,7 +138,7 @@ void fuzz_probe_definitions(Bytes bytes) {
   for (const ProbeDefinition& definition : read.valid) {
     must(definition.name.empty() ? !definition.object.empty()
                                  : definition.function.empty() != definition.file.empty());
-    must(definition.arguments.size() <= kMostProbeArguments);
+    must(definition.arguments.size() <= kMaxProbeArguments);
     must(!FunctionPattern{definition.function}.not_found("it", {"a::b"}).message.empty());
   }
 }
@@ -171,7 +171,7 @@ void fuzz_unwinder(Bytes bytes) {
   state.registers.set(arch::kStackPointer, kStackStart);
   std::vector<CodeAddress> frames;
   unwinder.unwind(state, space, frames);
-  must(frames.size() <= Unwinder::kMostFrames);
+  must(frames.size() <= Unwinder::kMaxFrames);
 }
 
 }  // namespace

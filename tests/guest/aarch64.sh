@@ -22,15 +22,15 @@ cp system/bin/busybox root/
 cp "$here/aarch64-init.sh" root/init
 
 compile() { # OUTPUT ARGUMENT...
-  [ -z "$(find "$source"/{include,tools,tests/workloads} -type f -newer "programs/$1" 2>&1)" ] && return
+  [ -z "$(find "$source"/{include,src,tests/workloads} -type f -newer "programs/$1" 2>&1)" ] && return
   aarch64-linux-gnu-g++ -std=c++20 -O2 -mbranch-protection=standard -pthread -Werror -Wall -Wextra \
     -Wpedantic -Wshadow -Wconversion -Wno-psabi -I"$source/include" -idirafter system/usr/include \
     -isystem system/usr/include/concurrentqueue -Lroot/lib -Wl,-rpath-link,root/lib "${@:2}" -o "programs/$1"
 }
 workloads=$source/tests/workloads
 libraries=(-l:libbpf.so.1 -l:liburing.so.2 -l:libdw.so.1 -l:libelf.so.1 -l:libzstd.so.1 -l:libz.so.1)
-compile preload.so -O1 -shared -fPIC -fvisibility=hidden -I"$source/tools" \
-  "$source"/tools/{compiled_agent,preload/preload}.cpp "${libraries[@]}" &
+compile preload.so -O1 -shared -fPIC -fvisibility=hidden \
+  "$source/src/preload.cpp" "${libraries[@]}" &
 compile plugin.so -shared -fPIC -Wl,-soname,plugin.so -DPLUGIN_WORK=linked_work -DPLUGIN_NUMBER=3 "$workloads/plugin.cpp"
 compile frames -fomit-frame-pointer "$workloads/frames.cpp" programs/plugin.so
 compile bpf_runner "$workloads/bpf_runner.cpp" "${libraries[0]}"

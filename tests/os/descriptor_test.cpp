@@ -1,9 +1,9 @@
-#include "sideband/os/descriptor.hpp"
+#include "sideband/detail/os/descriptor.hpp"
 
 #include <utility>
 
-#include "sideband/os/file.hpp"
-#include "sideband/os/thread.hpp"
+#include "sideband/detail/os/file.hpp"
+#include "sideband/detail/os/thread.hpp"
 #include "support/testing.hpp"
 
 namespace sideband::test {
@@ -24,7 +24,7 @@ TEST(Descriptors, LetGoOfANumberThatTheHostHasTaken) {
 
 TEST(Descriptors, AreUsableOnlyOnThreadsThatShareTheirTable) {
   Descriptor file;
-  auto table = DescriptorTable::shared_with_host;
+  auto table = DescriptorTable::shared_with_application;
   int on_later_thread = -1;
   ASSERT_TRUE(Thread::start("isolated", [&] {
     table = isolate_descriptors();

@@ -1,7 +1,7 @@
-#include "sideband/os/text.hpp"
+#include "sideband/detail/os/text.hpp"
 
-#include "sideband/os/descriptor.hpp"
-#include "sideband/os/procfs.hpp"
+#include "sideband/detail/os/descriptor.hpp"
+#include "sideband/detail/os/procfs.hpp"
 #include "support/testing.hpp"
 
 namespace sideband::test {

@@ -81,7 +81,7 @@ TEST_F(Packaging, PkgConfigFetchContentAndFindPackage) {
     c++ -std=c++20 $(pkg-config --cflags sideband) -c project/work.cpp &
 
     git init -q -b main origin
-    cp -r "$SOURCE"/{CMakeLists.txt,cmake,include} origin
+    cp -r "$SOURCE"/{CMakeLists.txt,cmake,include,src} origin
     git -C origin add .
     git -C origin -c user.name=test -c user.email=test@localhost commit -q -m copy
     cmake -S project -B fetched -G Ninja -DSIDEBAND_GIT_URL="file://$PWD/origin" \

@@ -1,16 +1,15 @@
-#include "sideband/perf/ring.hpp"
+#include "sideband/detail/perf/ring.hpp"
 
 #include <random>
 
-#include "sideband/perf/records.hpp"
+#include "sideband/detail/perf/records.hpp"
 #include "support/testing.hpp"
 
 namespace sideband::test {
 namespace {
 
 std::string record_of(std::uint32_t type, std::int64_t time, const std::string& body) {
-  const perf_event_header header{type, 0,
-                                 static_cast<std::uint16_t>(kShortestRecord + body.size())};
+  const perf_event_header header{type, 0, static_cast<std::uint16_t>(kMinRecordSize + body.size())};
   const RecordOrigin origin{TaskId{1}, TaskId{2}, time, EventId{3}};
   return type == PERF_RECORD_SAMPLE ? concat(bytes_of(header), bytes_of(origin), body)
                                     : concat(bytes_of(header), body, bytes_of(origin));

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "sideband/profile/builder.hpp"
-#include "sideband/profile/container.hpp"
-#include "sideband/profile/encode.hpp"
-#include "sideband/profile/recording_reader.hpp"
+#include "reading/recording_reader.hpp"
+#include "sideband/detail/format/container.hpp"
+#include "sideband/detail/format/encode.hpp"
+#include "sideband/detail/format/profile_builder.hpp"
 #include "views/findings.hpp"
 
 namespace sideband::test {

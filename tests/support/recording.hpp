@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "reading/merge.hpp"
-#include "sideband/profile/model.hpp"
+#include "sideband/detail/format/model.hpp"
 #include "support/testing.hpp"
 
 namespace sideband::test {

@@ -1,5 +1,5 @@
 #include "support/testing.hpp"
-#include "sideband/os/clock.hpp"
+#include "sideband/detail/os/clock.hpp"
 
 #include <linux/io_uring.h>
 #include <linux/perf_event.h>
@@ -11,7 +11,7 @@
 #include <sstream>
 #include <thread>
 
-#include "sideband/base/values.hpp"
+#include "sideband/detail/config/values.hpp"
 
 namespace sideband::test {
 namespace {

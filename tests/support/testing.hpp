@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "sideband/os/version.hpp"
+#include "sideband/detail/os/version.hpp"
 #include "support/process.hpp"
 
 namespace sideband::test {

@@ -1,4 +1,4 @@
-#include "sideband/symbols/module_symbols.hpp"
+#include "sideband/detail/symbols/module_symbols.hpp"
 #include "support/testing.hpp"
 
 namespace sideband::test {

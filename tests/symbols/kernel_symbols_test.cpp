@@ -1,5 +1,5 @@
-#include "sideband/symbols/kernel_symbols.hpp"
-#include "sideband/symbols/symbolizer.hpp"
+#include "sideband/detail/symbols/kernel_symbols.hpp"
+#include "sideband/detail/symbols/symbolizer.hpp"
 
 #include "support/testing.hpp"
 

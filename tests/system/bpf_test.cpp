@@ -9,7 +9,7 @@
 #include <iostream>
 #include <set>
 
-#include "sideband/profile/decode.hpp"
+#include "sideband/detail/format/decode.hpp"
 #include "support/bpf_fixture.hpp"
 #include "views/summary.hpp"
 

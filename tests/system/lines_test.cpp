@@ -9,8 +9,8 @@
 #include <string_view>
 #include <vector>
 
-#include "sideband/elf/image.hpp"
-#include "sideband/profile/decode.hpp"
+#include "sideband/detail/elf/image.hpp"
+#include "sideband/detail/format/decode.hpp"
 #include "support/samples.hpp"
 
 namespace sideband::test {

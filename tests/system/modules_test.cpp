@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <thread>
 
-#include "sideband/elf/image.hpp"
+#include "sideband/detail/elf/image.hpp"
 #include "support/recording.hpp"
 
 namespace sideband::test {

@@ -1,6 +1,6 @@
 // Hosts that give up privileges, and containers.
 
-#include "sideband/os/procfs.hpp"
+#include "sideband/detail/os/procfs.hpp"
 #include "support/recording.hpp"
 
 namespace sideband::test {

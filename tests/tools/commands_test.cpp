@@ -3,7 +3,7 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
-#include "sideband/profile/container.hpp"
+#include "sideband/detail/format/container.hpp"
 #include "support/recording.hpp"
 
 namespace sideband::test {
@@ -149,7 +149,7 @@ TEST_F(Commands, WrongUsageIsStatus2) {
 
 TEST_F(Commands, SlipsGetASuggestion) {
   EXPECT_THAT(run_tool({"reprot", golden_}).err,
-              HasSubstr("reprot was not expected (did you mean report?)"));
+              HasSubstr("reprot was not expected; did you mean report?"));
   EXPECT_THAT(run_tool({"report", golden_, "--lable=a=b"}).err, HasSubstr("did you mean --label?"));
   EXPECT_THAT(run_tool({"record", "--offcpu", "--", "true"}).err,
               HasSubstr("did you mean --off-cpu?"));

@@ -3,7 +3,7 @@
 #include <linux/bpf.h>
 
 #include "annotation/source_files.hpp"
-#include "sideband/bpf/stubs.hpp"
+#include "sideband/detail/bpf/stubs.hpp"
 #include "support/recording.hpp"
 
 namespace sideband::test {

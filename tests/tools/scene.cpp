@@ -4,7 +4,7 @@
 #include <cmath>
 #include <tuple>
 
-#include "sideband/profile/builder.hpp"
+#include "sideband/detail/format/profile_builder.hpp"
 
 namespace sideband::test {
 namespace {

@@ -1,6 +1,6 @@
 #include "selecting/intake.hpp"
 #include "selecting/patterns.hpp"
-#include "sideband/profile/check.hpp"
+#include "sideband/detail/format/check.hpp"
 #include "support/servers.hpp"
 #include "tools/scene.hpp"
 
@@ -101,10 +101,10 @@ TEST_F(Selecting, CutBatchIsValid) {
   for (const BatchKind kind : {BatchKind::cpu, BatchKind::off_cpu, BatchKind::probe}) {
     first_.kind = kind;
     Profile batch = first_.profile();
-    tool::Intake intake{{},
-                        {tool::parse_moment("1700000002.0000005"),
-                         tool::parse_moment("1700000007.005"),
-                         {{tool::Filter::Field::function, "pay"}}}};
+    tool::BatchFilter intake{{},
+                             {tool::parse_moment("1700000002.0000005"),
+                              tool::parse_moment("1700000007.005"),
+                              {{tool::Filter::Field::function, "pay"}}}};
     ASSERT_EQ(intake.take(batch), tool::Kept::part);
     batch = tool::without_unused(std::move(batch));
     EXPECT_TRUE(BatchChecker::check(batch));

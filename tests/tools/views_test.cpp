@@ -1,5 +1,5 @@
 #include "reading/range_set.hpp"
-#include "sideband/elf/demangle.hpp"
+#include "sideband/detail/elf/demangle.hpp"
 #include "support/recording.hpp"
 #include "views/summary.hpp"
 #include "views/table.hpp"

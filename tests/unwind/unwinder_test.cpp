@@ -1,5 +1,5 @@
-#include "sideband/unwind/unwinder.hpp"
-#include "sideband/unwind/aarch64.hpp"
+#include "sideband/detail/unwind/unwinder.hpp"
+#include "sideband/detail/unwind/aarch64.hpp"
 
 #include <random>
 

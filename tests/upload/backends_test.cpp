@@ -1,7 +1,7 @@
 // Pyroscope and OTLP, against stand-ins that enforce their rules and decode with protoc.
 
-#include "sideband/profile/container.hpp"
-#include "sideband/profile/encode.hpp"
+#include "sideband/detail/format/container.hpp"
+#include "sideband/detail/format/encode.hpp"
 #include "support/servers.hpp"
 
 namespace sideband::test {

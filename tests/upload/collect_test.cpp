@@ -2,8 +2,8 @@
 
 #include <csignal>
 
-#include "sideband/profile/container.hpp"
-#include "sideband/profile/encode.hpp"
+#include "sideband/detail/format/container.hpp"
+#include "sideband/detail/format/encode.hpp"
 #include "support/servers.hpp"
 
 namespace sideband::test {

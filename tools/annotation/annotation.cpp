@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "annotation/source_files.hpp"
-#include "sideband/profile/decode.hpp"
+#include "sideband/detail/format/decode.hpp"
 
 namespace sideband::tool {
 namespace {

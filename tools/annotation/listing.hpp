@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "console.hpp"
-#include "sideband/bpf/program.hpp"
+#include "sideband/detail/bpf/program.hpp"
 
 namespace sideband::tool {
 

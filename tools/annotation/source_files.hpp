@@ -25,7 +25,7 @@ class SourceFiles {
   }
 
  private:
-  static constexpr std::uintmax_t kLargest = std::uintmax_t{16} << 20U;
+  static constexpr std::uintmax_t kMaxSize = std::uintmax_t{16} << 20U;
 
   /// The longest end of the recorded path that names a file in a folder. It never leaves them.
   [[nodiscard]] std::filesystem::path locate(std::string_view file) const {
@@ -35,7 +35,7 @@ class SourceFiles {
       for (const std::string& folder : folders_) {
         std::filesystem::path path = std::filesystem::path{folder} / rest;
         std::error_code problem;
-        if (std::filesystem::file_size(path, problem) <= kLargest) return path;
+        if (std::filesystem::file_size(path, problem) <= kMaxSize) return path;
       }
     }
     return {};

@@ -1,5 +1,5 @@
 #include "cli/usage.hpp"
-#include "sideband/base/values.hpp"
+#include "sideband/detail/config/values.hpp"
 
 namespace sideband::tool {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "commands/commands.hpp"
 #include "selecting/types.hpp"
-#include "sideband/base/values.hpp"
+#include "sideband/detail/config/values.hpp"
 #include "views/numbers.hpp"
 
 // Flags that several commands have. CLI11 is slow to compile, so only main.cpp includes the headers

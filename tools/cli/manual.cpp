@@ -2,7 +2,7 @@
 #include <set>
 
 #include "cli/usage.hpp"
-#include "sideband/os/version.hpp"
+#include "sideband/detail/os/version.hpp"
 
 namespace sideband::tool {
 namespace {

@@ -9,13 +9,13 @@
 #include <iterator>
 #include <utility>
 
-#include "sideband/delivery/recording_folder.hpp"
-#include "sideband/profile/stored_batches.hpp"
+#include "sideband/detail/format/stored_batches.hpp"
+#include "sideband/detail/sinks/file/recording_folder.hpp"
 
 namespace sideband::tool {
 namespace {
 
-constexpr std::uint64_t kLargestCollectedFile = std::uint64_t{8} << 20U;
+constexpr std::uint64_t kMaxCollectedFileSize = std::uint64_t{8} << 20U;
 constexpr int kAppendFlags = O_WRONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK;
 
 /// The pieces of `TIME-PID-TAG-FIRST.sband`.
@@ -120,7 +120,7 @@ Result<Descriptor> AgentFiles::open_for(const Submission& submission) {
     if (const auto loaded = known ? Result<void>{} : load(path); !loaded) return loaded.error();
 
     // A sixteenth of the cap, so that deleting a file keeps most of the history.
-    const bool full = current_->size >= std::min(budget_->cap() / 16, kLargestCollectedFile);
+    const bool full = current_->size >= std::min(budget_->cap() / 16, kMaxCollectedFileSize);
     if (full && submission.sequence >= current_->batches.end()) return create_for(submission, tag);
     return file;
   }

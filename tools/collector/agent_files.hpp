@@ -10,7 +10,7 @@
 #include "collector/disk_budget.hpp"
 #include "collector/submission.hpp"
 #include "reading/range_set.hpp"
-#include "sideband/os/descriptor.hpp"
+#include "sideband/detail/os/descriptor.hpp"
 
 namespace sideband::tool {
 

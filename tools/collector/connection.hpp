@@ -9,8 +9,8 @@
 #include <string>
 
 #include "console.hpp"
-#include "sideband/os/bytes.hpp"
-#include "sideband/os/clock.hpp"
+#include "sideband/detail/os/bytes.hpp"
+#include "sideband/detail/os/clock.hpp"
 
 namespace sideband::tool {
 

@@ -21,7 +21,7 @@ Result<void> DiskBudget::claim(const std::string& path, std::uint64_t size) {
   }
   used_ += size - std::exchange(files_.back().size, size);
 
-  while ((used_ > cap_ || files_.size() > kMostFiles) && files_.size() > 1) {
+  while ((used_ > cap_ || files_.size() > kMaxFiles) && files_.size() > 1) {
     const File& oldest = files_.front();
     if (::unlink(oldest.path.c_str()) != 0 && errno != ENOENT) {
       return system_error(concat("deleting ", oldest.path), errno);

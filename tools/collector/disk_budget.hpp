@@ -14,7 +14,7 @@ namespace sideband::tool {
 /// any thread.
 class DiskBudget {
  public:
-  static constexpr std::size_t kMostFiles = 100'000;
+  static constexpr std::size_t kMaxFiles = 100'000;
 
   explicit DiskBudget(std::uint64_t cap) noexcept : cap_{cap} {}
 

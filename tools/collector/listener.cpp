@@ -11,8 +11,8 @@ namespace sideband::tool {
 namespace {
 
 constexpr int kWorkerThreads = 256;
-constexpr int kMostConnections = 900;  // Under the usual limit on descriptors.
-constexpr std::size_t kLongestRequestHead = 8192;
+constexpr int kMaxConnections = 900;  // Under the usual limit on descriptors.
+constexpr std::size_t kMaxRequestHeadLength = 8192;
 
 /// The request that this thread is answering.
 struct Exchange {
@@ -39,7 +39,7 @@ class Listener::Workers final : public httplib::ThreadPool {
 
   void enqueue(std::function<void()> serve) override {
     // Further clients wait in the kernel's queue.
-    while (listener_->connections_ >= kMostConnections && !listener_->stopping_) {
+    while (listener_->connections_ >= kMaxConnections && !listener_->stopping_) {
       std::this_thread::sleep_for(std::chrono::milliseconds{5});
     }
     ++listener_->connections_;
@@ -127,7 +127,7 @@ bool Listener::process_and_close_socket(socket_t socket) {
   };
   for (bool closed = false; !closed && connection.await_request(gives_way); served = true) {
     exchange_in_hand = {&connection};
-    connection.allow(kLongestRequestHead, std::chrono::seconds{10});
+    connection.allow(kMaxRequestHeadLength, std::chrono::seconds{10});
     const bool last = crowded();
     const bool answered = process_request(
         connection, last, closed, [](httplib::Request& request) { request.ranges.clear(); });

@@ -7,8 +7,8 @@
 #include <string>
 
 #include "collector/connection.hpp"
-#include "sideband/base/url.hpp"
-#include "sideband/delivery/http/route.hpp"
+#include "sideband/detail/config/url.hpp"
+#include "sideband/detail/http/route.hpp"
 
 namespace sideband::tool {
 

@@ -1,5 +1,5 @@
 #include "collector/routes.hpp"
-#include "sideband/profile/container.hpp"
+#include "sideband/detail/format/container.hpp"
 
 #include <openssl/crypto.h>
 
@@ -8,14 +8,14 @@
 #include <memory>
 
 #include "collector/listener.hpp"
-#include "sideband/base/values.hpp"
-#include "sideband/delivery/upload/own_protocol.hpp"
+#include "sideband/detail/config/values.hpp"
+#include "sideband/detail/sinks/upload/protocols/sideband.hpp"
 
 namespace sideband::tool {
 namespace {
 
-constexpr std::size_t kMostBuffered = std::size_t{48} << 20U;
-constexpr std::size_t kMostPartsAsked = 200;
+constexpr std::size_t kMaxBuffered = std::size_t{48} << 20U;
+constexpr std::size_t kMaxPartsAsked = 200;
 
 /// True once a minute.
 bool due_to_speak(Instant& quiet_until) {
@@ -60,7 +60,7 @@ void Routes::add_to(httplib::Server& server) {
 }
 
 std::size_t Routes::largest_body() const noexcept {
-  return std::min<std::uint64_t>(kLargestUpload, store_->budget().cap() / 2);
+  return std::min<std::uint64_t>(kMaxUploadSize, store_->budget().cap() / 2);
 }
 
 std::optional<Routes::Refusal> Routes::screen(const httplib::Request& request) const {
@@ -97,7 +97,7 @@ std::optional<Routes::Refusal> Routes::receive(const httplib::Request& request,
   bool busy = false;
   const bool whole = reader([&](const char* bytes, std::size_t size) {
     held += size;
-    busy = (buffered_ += size) > kMostBuffered;
+    busy = (buffered_ += size) > kMaxBuffered;
     body.append(bytes, size);
     return !busy && (body.size() < kBatchMagic.size() || body.starts_with(kBatchMagic));
   });
@@ -126,7 +126,7 @@ std::optional<Routes::Refusal> Routes::accept(Bytes body, httplib::Response& res
     return Refusal{503, system_error("the batch cannot be stored", receipt.error().code).message};
   ++(receipt->is_new ? stored_ : repeated_);
   std::string missing;
-  for (std::size_t index = 0; index < std::min(receipt->missing_parts.size(), kMostPartsAsked);
+  for (std::size_t index = 0; index < std::min(receipt->missing_parts.size(), kMaxPartsAsked);
        ++index) {
     missing += concat(index == 0 ? "" : ",", hex_bytes(receipt->missing_parts[index]));
   }

@@ -9,13 +9,13 @@
 #include <tuple>
 #include <vector>
 
-#include "sideband/delivery/recording_folder.hpp"
+#include "sideband/detail/sinks/file/recording_folder.hpp"
 
 namespace sideband::tool {
 namespace {
 
 /// Past this, the half that has been quiet for longest is forgotten, and read again if it returns.
-constexpr std::size_t kMostAgents = 16384;
+constexpr std::size_t kMaxAgents = 16384;
 
 /// Links are not followed. One that cannot be read counts as empty.
 std::vector<std::filesystem::directory_entry> folder_entries(
@@ -67,7 +67,7 @@ Result<void> Store::count_files() {
 
 std::shared_ptr<Store::Agent> Store::agent(const std::string& key) {
   const std::lock_guard lock{mutex_};
-  if (agents_.size() >= kMostAgents) {
+  if (agents_.size() >= kMaxAgents) {
     std::vector<Instant> times;
     times.reserve(agents_.size());
     for (const auto& [name, known] : agents_) times.push_back(known->used);

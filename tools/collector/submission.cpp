@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "sideband/profile/batch_frame.hpp"
+#include "sideband/detail/format/batch_frame.hpp"
 
 namespace sideband::tool {
 namespace {
@@ -63,7 +63,7 @@ Result<Submission> Submission::parse(Bytes body) {
   std::sort(wanted.begin(), wanted.end());
   wanted.erase(std::unique(wanted.begin(), wanted.end()), wanted.end());
 
-  for (std::size_t room = kLargestContent; !body.empty();) {
+  for (std::size_t room = kMaxContentSize; !body.empty();) {
     if (const auto taken = take_part(body, room, submission); !taken) return taken.error();
   }
   return submission;

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "console.hpp"
-#include "sideband/os/bytes.hpp"
-#include "sideband/os/clock.hpp"
+#include "sideband/detail/os/bytes.hpp"
+#include "sideband/detail/os/clock.hpp"
 
 namespace sideband::tool {
 

@@ -4,7 +4,7 @@
 #include "annotation/annotation.hpp"
 #include "commands/commands.hpp"
 #include "output_file.hpp"
-#include "sideband/base/values.hpp"
+#include "sideband/detail/config/values.hpp"
 #include "views/numbers.hpp"
 #include "views/program_views.hpp"
 
@@ -22,18 +22,18 @@ bool is_named(const MergedProgram& program, std::string_view wanted) {
 
 /// Ids repeat across hosts and boots, and then get the boot's id too.
 void list_choices(const std::vector<const MergedProgram*>& choices) {
-  constexpr std::size_t kMostListed = 20;
+  constexpr std::size_t kMaxListed = 20;
   const bool one_boot = std::all_of(choices.begin(), choices.end(), [&](const auto* at) {
     return at->boot_id == choices.front()->boot_id;
   });
-  for (std::size_t index = 0; index < std::min(choices.size(), kMostListed); ++index) {
+  for (std::size_t index = 0; index < std::min(choices.size(), kMaxListed); ++index) {
     const MergedProgram& program = *choices[index];
     say(concat("  ", std::to_string(raw(program.info.id)),
                one_boot ? "" : concat("@", program.boot_id), "  ", program.info.name, "  tag ",
                program.info.tag, "  ", format_time(program.total.cpu),
                program.loader ? concat("  loaded by ", process_label(*program.loader)) : ""));
   }
-  if (choices.size() > kMostListed) say("  and more: see sideband progs");
+  if (choices.size() > kMaxListed) say("  and more: see sideband progs");
 }
 
 const MergedProgram* choose_program(const Merged& merged, const std::string& wanted) {

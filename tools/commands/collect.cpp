@@ -9,7 +9,7 @@
 #include "collector/routes.hpp"
 #include "commands/commands.hpp"
 #include "live/stop_signals.hpp"
-#include "sideband/os/file.hpp"
+#include "sideband/detail/os/file.hpp"
 
 namespace sideband::tool {
 namespace {

@@ -9,9 +9,9 @@
 
 #include "console.hpp"
 #include "selecting/selection.hpp"
-#include "sideband/base/settings.hpp"
-#include "sideband/os/clock.hpp"
-#include "sideband/profile/model.hpp"
+#include "sideband/detail/config/settings.hpp"
+#include "sideband/detail/format/model.hpp"
+#include "sideband/detail/os/clock.hpp"
 
 // Each command's options, as main.cpp reads them from the command line.
 

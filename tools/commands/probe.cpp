@@ -6,8 +6,8 @@
 #include "commands/commands.hpp"
 #include "output_file.hpp"
 #include "sideband/config.hpp"
-#include "sideband/probe/handler.hpp"
-#include "sideband/probe/plan.hpp"
+#include "sideband/detail/sources/probe/handler.hpp"
+#include "sideband/detail/sources/probe/plan.hpp"
 #include "views/json.hpp"
 #include "views/table.hpp"
 

@@ -7,8 +7,8 @@
 #include "commands/commands.hpp"
 #include "reading/recordings.hpp"
 #include "sideband/config.hpp"
-#include "sideband/os/bytes.hpp"
-#include "sideband/os/file.hpp"
+#include "sideband/detail/os/bytes.hpp"
+#include "sideband/detail/os/file.hpp"
 
 namespace sideband::tool {
 namespace {

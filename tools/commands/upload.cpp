@@ -12,9 +12,9 @@
 #include "reading/recordings.hpp"
 #include "selecting/intake.hpp"
 #include "sideband/config.hpp"
-#include "sideband/delivery/upload/courier.hpp"
-#include "sideband/profile/encode.hpp"
-#include "sideband/profile/stored_batches.hpp"
+#include "sideband/detail/format/encode.hpp"
+#include "sideband/detail/format/stored_batches.hpp"
+#include "sideband/detail/sinks/upload/upload_scheduler.hpp"
 #include "views/numbers.hpp"
 
 namespace sideband::tool {
@@ -22,7 +22,7 @@ namespace {
 
 /// What is to be sent of a batch; empty if nothing. A part of one goes under another instance, so
 /// that a collector does not take the whole for a repeat of it.
-Result<std::optional<StoredBatch>> part_to_send(StoredBatch stored, Intake& intake) {
+Result<std::optional<StoredBatch>> part_to_send(StoredBatch stored, BatchFilter& intake) {
   if (intake.is_idle()) return std::optional{std::move(stored)};
   auto batch = decode_batch_frame(stored.frame);
   if (!batch) return batch.error();
@@ -74,7 +74,7 @@ class FileBatches {
   }
 
   [[nodiscard]] bool all_read() const noexcept { return totals_.unreadable_files + refused_ == 0; }
-  [[nodiscard]] const Intake& intake() const noexcept { return intake_; }
+  [[nodiscard]] const BatchFilter& intake() const noexcept { return intake_; }
 
  private:
   bool open_next() {
@@ -105,7 +105,7 @@ class FileBatches {
   }
 
   std::vector<RecordingPath> files_;
-  Intake intake_;
+  BatchFilter intake_;
   Progress* progress_;
   std::size_t next_file_ = 0;
   std::optional<StoredBatches> open_;
@@ -117,16 +117,16 @@ class FileBatches {
   std::uint64_t done_bytes_ = 0;
 };
 
-/// Runs a courier until all batches are done with, or trying is hopeless.
+/// Runs a scheduler until all batches are done with, or trying is hopeless.
 class UploadRun {
  public:
-  UploadRun(Courier& courier, FileBatches& batches, Progress& progress, Nanos retry_for)
-      : courier_{&courier}, batches_{&batches}, progress_{&progress}, retry_for_{retry_for} {}
+  UploadRun(UploadScheduler& scheduler, FileBatches& batches, Progress& progress, Nanos retry_for)
+      : scheduler_{&scheduler}, batches_{&batches}, progress_{&progress}, retry_for_{retry_for} {}
 
   Result<void> run() {
-    for (supply(); !courier_->idle();) {
-      std::this_thread::sleep_until(courier_->due());
-      const Courier::Step step = courier_->step();
+    for (supply(); !scheduler_->idle();) {
+      std::this_thread::sleep_until(scheduler_->due());
+      const UploadScheduler::Step step = scheduler_->step();
       supply();  // With a batch to compare a failing one with, the next try is due at once.
       if (auto going = step.verdict ? weigh(*step.verdict) : Result<void>{}; !going) return going;
       if (step.finished) count(*step.finished);
@@ -140,39 +140,39 @@ class UploadRun {
   [[nodiscard]] std::uint64_t dropped() const noexcept { return dropped_; }
 
  private:
-  static constexpr std::size_t kMostCauses = 10;
+  static constexpr std::size_t kMaxCauses = 10;
 
   void supply() {
-    if (auto batch = courier_->wants_more() ? batches_->next() : std::nullopt)
-      courier_->add(std::move(*batch), Origin::own);
+    if (auto batch = scheduler_->wants_more() ? batches_->next() : std::nullopt)
+      scheduler_->add(std::move(*batch), Origin::own);
   }
 
-  Result<void> weigh(const Verdict& verdict) {
+  Result<void> weigh(const UploadResult& verdict) {
     if (verdict.wrong_settings) return verdict.cause;
-    if (verdict.kind != Verdict::Kind::retry) {
+    if (verdict.kind != UploadResult::Kind::retry) {
       give_up_at_.reset();
       return {};
     }
     if (!give_up_at_) give_up_at_ = now() + retry_for_;
-    if (std::max(courier_->due(), now()) > *give_up_at_) return verdict.cause;
+    if (std::max(scheduler_->due(), now()) > *give_up_at_) return verdict.cause;
     say_once(
         concat("trying again, for up to ", format_time(retry_for_), ": ", verdict.cause.message));
     return {};
   }
 
-  void count(const Courier::Finished& batch) {
+  void count(const UploadScheduler::Finished& batch) {
     ++(batch.dropped.empty() ? delivered_ : dropped_);
     if (!batch.dropped.empty())
       say_once(concat("a batch did not arrive whole: ", batch.cause.message));
   }
 
   void say_once(const std::string& message) {
-    if (said_.size() >= kMostCauses || !said_.insert(message).second) return;
+    if (said_.size() >= kMaxCauses || !said_.insert(message).second) return;
     progress_->clear();
     say(message);
   }
 
-  Courier* courier_;
+  UploadScheduler* scheduler_;
   FileBatches* batches_;
   Progress* progress_;
   Nanos retry_for_;
@@ -186,16 +186,16 @@ ExitStatus upload_files(const Config& config, const Destination& destination,
                         std::vector<RecordingPath> files, const UploadOptions& options) {
   auto wakeup = Wakeup::create();
   if (!wakeup) return fail(wakeup.error());
-  const Patience patience{std::move(*wakeup)};
+  const CancellableWait patience{std::move(*wakeup)};
   Resolver resolver{destination.route().first_hop()};
   Log unheard{config};
   IoBackend io{config.io, DescriptorTable::own, unheard, "plain sockets"};
-  Courier courier{destination, resolver, io, patience};
-  if (const auto ready = courier.prepare(); !ready) return fail(ready.error());
+  UploadScheduler scheduler{destination, resolver, io, patience};
+  if (const auto ready = scheduler.prepare(); !ready) return fail(ready.error());
 
   Progress progress;
   FileBatches batches{std::move(files), options.selection, progress};
-  UploadRun upload{courier, batches, progress, options.retry_for};
+  UploadRun upload{scheduler, batches, progress, options.retry_for};
   const Result<void> outcome = upload.run();
   progress.clear();
   if (!outcome) {

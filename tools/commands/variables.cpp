@@ -1,7 +1,7 @@
 #include <cstdlib>
 
 #include "commands/commands.hpp"
-#include "sideband/base/values.hpp"
+#include "sideband/detail/config/values.hpp"
 
 namespace sideband::tool {
 

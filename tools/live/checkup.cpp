@@ -6,19 +6,19 @@
 #include <utility>
 
 #include "commands/commands.hpp"
-#include "sideband/bpf/process_filter.hpp"
-#include "sideband/bpf/run_counters.hpp"
-#include "sideband/bpf/switch_filter.hpp"
-#include "sideband/delivery/shared_cache.hpp"
-#include "sideband/delivery/uring.hpp"
-#include "sideband/perf/cycles.hpp"
-#include "sideband/perf/host_sampler.hpp"
-#include "sideband/perf/own_sampler.hpp"
-#include "sideband/perf/timer_sampler.hpp"
-#include "sideband/probe/hit_output.hpp"
-#include "sideband/runtime/obstacles.hpp"
-#include "sideband/symbols/kernel_symbols.hpp"
-#include "sideband/unwind/machine.hpp"
+#include "sideband/detail/bpf/process_filter.hpp"
+#include "sideband/detail/bpf/run_counters.hpp"
+#include "sideband/detail/capture/hints.hpp"
+#include "sideband/detail/os/uring.hpp"
+#include "sideband/detail/sources/bpf/host_sampler.hpp"
+#include "sideband/detail/sources/bpf/shared_cache.hpp"
+#include "sideband/detail/sources/cpu/cycles.hpp"
+#include "sideband/detail/sources/cpu/perf_sampler.hpp"
+#include "sideband/detail/sources/cpu/timer_sampler.hpp"
+#include "sideband/detail/sources/off_cpu/switch_filter.hpp"
+#include "sideband/detail/sources/probe/hit_output.hpp"
+#include "sideband/detail/symbols/kernel_symbols.hpp"
+#include "sideband/detail/unwind/machine.hpp"
 
 namespace sideband::tool {
 namespace {
@@ -86,8 +86,8 @@ class Checkup {
   }
 
   void check_own_sampling() {
-    const auto own = OwnSampler::open({clock_, arch::kPerfRegisterMask, config_->stack_size,
-                                       descriptor_budget(DescriptorTable::own)});
+    const auto own = PerfSampler::open({clock_, arch::kPerfRegisterMask, config_->stack_size,
+                                        descriptor_budget(DescriptorTable::own)});
     perf_works_ = own.has_value();
     sees_kernel_ = own && own->events().sees_kernel();
     add("perf", "Sampling with perf events", own.error().message);
@@ -102,8 +102,8 @@ class Checkup {
   void check_whole_cpus() {
     auto filter = perf_works_ ? load_process_filter() : Error{};
     const auto own = filter
-                         ? OwnSampler::open({clock_, arch::kPerfRegisterMask, config_->stack_size},
-                                            std::move(*filter))
+                         ? PerfSampler::open({clock_, arch::kPerfRegisterMask, config_->stack_size},
+                                             std::move(*filter))
                          : filter.error();
     add("whole_cpus", "Events on whole CPUs",
         own ? "" : unless_perf_fails(why_no_whole_cpus(own.error())));

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "sideband/base/settings.hpp"
+#include "sideband/detail/config/settings.hpp"
 
 namespace sideband::tool {
 

@@ -6,7 +6,7 @@
 #include <chrono>
 #include <utility>
 
-#include "sideband/profile/recording_reader.hpp"
+#include "reading/recording_reader.hpp"
 
 namespace sideband::tool {
 namespace {

@@ -19,14 +19,14 @@ class Follower {
   /// earlier batches list.
   Merged update();
 
-  [[nodiscard]] const Intake& intake() const noexcept { return intake_; }
+  [[nodiscard]] const BatchFilter& intake() const noexcept { return intake_; }
 
  private:
   void read_file(const std::string& path, std::uint64_t& position);
   void drop_old();
 
   std::string path_;
-  Intake intake_;
+  BatchFilter intake_;
   std::map<std::string, std::uint64_t> positions_;
   std::vector<Profile> window_;
   ProgramList earlier_;

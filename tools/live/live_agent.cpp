@@ -4,34 +4,34 @@
 #include <filesystem>
 #include <utility>
 
-#include "compiled_agent.hpp"
-#include "sideband/bpf/processes.hpp"
-#include "sideband/bpf/program_reader.hpp"
+#include "sideband/agent.hpp"
 #include "sideband/config.hpp"
-#include "sideband/delivery/shared_cache.hpp"
-#include "sideband/runtime/identity.hpp"
+#include "sideband/detail/bpf/processes.hpp"
+#include "sideband/detail/bpf/program_reader.hpp"
+#include "sideband/detail/output/identity.hpp"
+#include "sideband/detail/sources/bpf/shared_cache.hpp"
 
 namespace sideband::tool {
 namespace {
 
-class RunningAgent final : public LiveAgent {
+class StartedAgent final : public LiveAgent {
  public:
-  RunningAgent(std::string folder, bool temporary)
+  StartedAgent(std::string folder, bool temporary)
       : folder_{std::move(folder)}, temporary_{temporary} {}
-  RunningAgent(const RunningAgent&) = delete;
-  RunningAgent& operator=(const RunningAgent&) = delete;
+  StartedAgent(const StartedAgent&) = delete;
+  StartedAgent& operator=(const StartedAgent&) = delete;
 
-  ~RunningAgent() override {
+  ~StartedAgent() override {
     agent_.reset();
     std::error_code ignored;
     if (temporary_) std::filesystem::remove_all(folder_, ignored);
   }
 
   static Result<std::unique_ptr<LiveAgent>> launch(const Config& config, bool temporary) {
-    auto running = std::make_unique<RunningAgent>(config.dir, temporary);
-    auto agent = CompiledAgent::start(config);
+    auto running = std::make_unique<StartedAgent>(config.dir, temporary);
+    auto agent = Agent::start(config);
     if (!agent) return agent.error();
-    if ((*agent)->health().bpf == "off") {
+    if (agent->health().bpf == "off") {
       return Error{"sampling the host's BPF programs needs root, or CAP_PERFMON", EPERM};
     }
     running->agent_ = std::move(*agent);
@@ -44,13 +44,13 @@ class RunningAgent final : public LiveAgent {
  private:
   std::string folder_;
   bool temporary_;
-  std::unique_ptr<CompiledAgent> agent_;
+  std::optional<Agent> agent_;
 };
 
 }  // namespace
 
 Result<std::unique_ptr<LiveAgent>> LiveAgent::start(const Config& config) {
-  return RunningAgent::launch(config, false);
+  return StartedAgent::launch(config, false);
 }
 
 Result<std::unique_ptr<LiveAgent>> LiveAgent::start_temporary(bool counters) {
@@ -66,7 +66,7 @@ Result<std::unique_ptr<LiveAgent>> LiveAgent::start_temporary(bool counters) {
   config.sampler = SamplerMode::perf;
   config.cache_dir.clear();
   config.log = LogLevel::off;  // The views show the notes in health.
-  return RunningAgent::launch(config, true);
+  return StartedAgent::launch(config, true);
 }
 
 Result<ProgramList> list_loaded_programs() {
@@ -79,7 +79,7 @@ Result<ProgramList> list_loaded_programs() {
   find_holders(holders);
   MergedProgram facts;
   facts.boot_id = read_boot_id();
-  facts.host = read_host_facts();
+  facts.host = read_host_info();
   ProgramList programs;
   ProgramReader reader;
   for (const ProgramId id : *ids) {

@@ -5,7 +5,7 @@
 
 #include "console.hpp"
 #include "reading/program_list.hpp"
-#include "sideband/base/settings.hpp"
+#include "sideband/detail/config/settings.hpp"
 
 namespace sideband::tool {
 

@@ -4,7 +4,7 @@
 #include <initializer_list>
 
 #include "console.hpp"
-#include "sideband/os/clock.hpp"
+#include "sideband/detail/os/clock.hpp"
 
 namespace sideband::tool {
 

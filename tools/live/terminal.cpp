@@ -72,13 +72,13 @@ void Terminal::draw(const TopView& view) const {
 }
 
 void Terminal::edit_filter(int key, std::string& filter) {
-  constexpr std::size_t kLongest = 200;
+  constexpr std::size_t kMaxLength = 200;
   if (key == kEscape) filter.clear();
   if (key == kEscape || key == '\n' || key == KEY_ENTER) {
     typing_ = false;
   } else if (key == KEY_BACKSPACE || key == kDelete || key == '\b') {
     if (!filter.empty()) filter.pop_back();
-  } else if (key >= ' ' && key <= 0xFF && filter.size() < kLongest) {
+  } else if (key >= ' ' && key <= 0xFF && filter.size() < kMaxLength) {
     filter += static_cast<char>(key);
   }
 }

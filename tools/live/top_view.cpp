@@ -5,7 +5,7 @@
 #include <map>
 #include <utility>
 
-#include "sideband/base/values.hpp"
+#include "sideband/detail/config/values.hpp"
 #include "views/findings.hpp"
 #include "views/numbers.hpp"
 #include "views/program_views.hpp"

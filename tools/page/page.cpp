@@ -7,7 +7,7 @@
 #include "page/assets.hpp"
 #include "page/stack_data.hpp"
 #include "selecting/types.hpp"
-#include "sideband/elf/demangle.hpp"
+#include "sideband/detail/elf/demangle.hpp"
 #include "views/findings.hpp"
 #include "views/headings.hpp"
 #include "views/kinds.hpp"
@@ -73,11 +73,11 @@ std::string origin_text(const MergedProgram& program) {
 Json programs_data(const Merged& merged, const Summary& summary,
                    const std::vector<RecordingPath>& files) {
   // Each may take a pass over the files.
-  constexpr std::size_t kMostAnnotated = 20;
+  constexpr std::size_t kMaxAnnotated = 20;
   Json programs = Json::array();
   for (const MergedProgram* program : summary.programs) {
     const ProgramInfo& info = program->info;
-    const bool annotated = programs.size() < kMostAnnotated && !program->total.empty();
+    const bool annotated = programs.size() < kMaxAnnotated && !program->total.empty();
     const Annotation source =
         annotated ? annotate(merged, *program, files, Code::none, {}) : Annotation{};
     programs.push_back(

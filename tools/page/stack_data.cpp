@@ -5,7 +5,7 @@
 #include <map>
 
 #include "diff/comparison.hpp"
-#include "sideband/elf/demangle.hpp"
+#include "sideband/detail/elf/demangle.hpp"
 #include "views/headings.hpp"
 #include "views/kinds.hpp"
 

@@ -11,7 +11,7 @@
 #include <utility>
 
 #include "console.hpp"
-#include "sideband/profile/recording_reader.hpp"
+#include "reading/recording_reader.hpp"
 
 namespace sideband::tool {
 

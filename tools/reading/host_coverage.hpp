@@ -7,7 +7,7 @@
 #include <string>
 
 #include "console.hpp"
-#include "sideband/os/clock.hpp"
+#include "sideband/detail/os/clock.hpp"
 
 namespace sideband::tool {
 

@@ -8,7 +8,7 @@
 #include "reading/host_coverage.hpp"
 #include "reading/samples.hpp"
 #include "selecting/types.hpp"
-#include "sideband/profile/builder.hpp"
+#include "sideband/detail/format/profile_builder.hpp"
 
 namespace sideband::tool {
 namespace {
@@ -219,14 +219,14 @@ class Merger {
 
   /// Whether labels with this key are kept.
   bool admit_label(const std::string& name) {
-    constexpr std::size_t kMostKeys = 256;
-    if (!is_built_in_label(name) && merged_.label_keys.size() < kMostKeys)
+    constexpr std::size_t kMaxKeys = 256;
+    if (!is_built_in_label(name) && merged_.label_keys.size() < kMaxKeys)
       merged_.label_keys.insert(name);
     const bool endless = name == key::kThreadId || name == key::kSpanId || name == key::kTraceId;
     return !endless || options_.extra_labels.contains(name);
   }
 
-  std::vector<SampleLabel> process_labels(const ProcessFacts& process) {
+  std::vector<SampleLabel> process_labels(const ProcessInfo& process) {
     std::vector<SampleLabel> labels;
     const auto add = [&](std::string_view name, const std::string& value) {
       if (options_.extra_labels.contains(name))
@@ -294,7 +294,7 @@ class Merger {
 
 Result<Merged> merge_selected(const std::vector<RecordingPath>& files, const Selection& selection,
                               const MergeOptions& options) {
-  Intake intake{files, selection};
+  BatchFilter intake{files, selection};
   Merger merger{options};
   std::set<BatchKind> other_kinds;
   const auto postpone = [&](const Profile& batch) {

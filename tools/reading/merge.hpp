@@ -12,7 +12,7 @@
 #include "reading/recordings.hpp"
 #include "reading/timeline.hpp"
 #include "selecting/intake.hpp"
-#include "sideband/profile/model.hpp"
+#include "sideband/detail/format/model.hpp"
 
 namespace sideband::tool {
 

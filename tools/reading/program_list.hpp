@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "console.hpp"
-#include "sideband/bpf/own_names.hpp"
-#include "sideband/profile/model.hpp"
+#include "sideband/detail/bpf/own_names.hpp"
+#include "sideband/detail/format/model.hpp"
 
 namespace sideband::tool {
 
@@ -34,7 +34,7 @@ struct Amount {
 struct MergedProgram {
   ProgramInfo info;
   std::string boot_id;
-  HostFacts host;
+  HostInfo host;
   PartKeys parts;
   Nanos unload_time{};
   std::optional<ProcessRef> loader;

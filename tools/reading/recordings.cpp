@@ -9,7 +9,7 @@
 #include "progress.hpp"
 #include "reading/decoders.hpp"
 #include "reading/range_set.hpp"
-#include "sideband/profile/recording_reader.hpp"
+#include "reading/recording_reader.hpp"
 
 namespace sideband::tool {
 namespace {

@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "console.hpp"
+#include "reading/file_findings.hpp"
 #include "selecting/moment.hpp"
-#include "sideband/profile/file_findings.hpp"
-#include "sideband/profile/model.hpp"
+#include "sideband/detail/format/model.hpp"
 
 namespace sideband::tool {
 

@@ -33,12 +33,12 @@ std::int64_t Timeline::step_at(Nanos time) const noexcept {
 }
 
 void Timeline::cover(Nanos start, Nanos end) {
-  constexpr std::int64_t kMostSteps = 200;
+  constexpr std::int64_t kMaxSteps = 200;
   if (end_ == Nanos{}) origin_ = start_ = start;
   start_ = std::min(start_, start);
   end_ = std::max(end_, end);
   std::int64_t factor = 1;
-  for (; last_step() - first_step() >= kMostSteps; factor *= 2) step_length_ *= 2;
+  for (; last_step() - first_step() >= kMaxSteps; factor *= 2) step_length_ *= 2;
   if (factor == 1) return;
   index_ = {};
   for (Cell cell : std::exchange(cells_, {})) {

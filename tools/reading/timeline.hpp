@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "console.hpp"
-#include "sideband/base/index_table.hpp"
-#include "sideband/profile/model.hpp"
+#include "sideband/detail/core/index_table.hpp"
+#include "sideband/detail/format/model.hpp"
 
 namespace sideband::tool {
 

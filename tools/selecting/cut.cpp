@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "reading/samples.hpp"
-#include "sideband/profile/builder.hpp"
+#include "sideband/detail/format/profile_builder.hpp"
 
 namespace sideband::tool {
 namespace {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "selecting/moment.hpp"
-#include "sideband/profile/model.hpp"
+#include "sideband/detail/format/model.hpp"
 
 namespace sideband::tool {
 

@@ -34,7 +34,7 @@ void disown_host(Profile& batch) {
 
 }  // namespace
 
-Intake::Intake(const std::vector<RecordingPath>& files, const Selection& selection)
+BatchFilter::BatchFilter(const std::vector<RecordingPath>& files, const Selection& selection)
     : selection_{selection},
       range_{resolve_range(files, selection)},
       excerpt_{flag_text(selection), {}, {}} {
@@ -48,13 +48,13 @@ Intake::Intake(const std::vector<RecordingPath>& files, const Selection& selecti
   }
 }
 
-Kept Intake::take(Profile& batch) {
+Kept BatchFilter::take(Profile& batch) {
   const bool renamed = symbols_.complete(batch) && !selection_.symbols.empty();
   const Kept kept = selection_.empty() ? Kept::all : select(batch);
   return renamed && kept == Kept::all ? Kept::part : kept;
 }
 
-Kept Intake::select(Profile& batch) {
+Kept BatchFilter::select(Profile& batch) {
   met_any_ = true;
   const Nanos end = batch.time + batch.duration;
   time_met_.add(static_cast<std::uint64_t>(batch.time.count()),
@@ -80,7 +80,7 @@ Kept Intake::select(Profile& batch) {
 }
 
 /// Every filter sees every batch, so that each can say whether it is the one that matches nothing.
-bool Intake::match(const Profile& batch, std::vector<bool>& wanted) {
+bool BatchFilter::match(const Profile& batch, std::vector<bool>& wanted) {
   bool process_wanted = true;
   for (std::vector<Matcher>& demand : demands_) {
     std::vector<bool> passed(wanted.size(), demand.front().filter().names_process());
@@ -94,7 +94,7 @@ bool Intake::match(const Profile& batch, std::vector<bool>& wanted) {
   return process_wanted;
 }
 
-Result<void> Intake::check() const {
+Result<void> BatchFilter::check() const {
   symbols_.warn_of_unused();
   if (!met_any_) return {};
   std::vector<std::string> complaints;
@@ -121,7 +121,7 @@ Result<void> Intake::check() const {
   return Error{concat("each of ", excerpt_.flags, " matches something, but nothing matches all")};
 }
 
-std::string Intake::identity() const {
+std::string BatchFilter::identity() const {
   return concat(std::to_string(range_.from.count()), " ", std::to_string(range_.to.count()), " ",
                 flag_text(Selection{{}, {}, selection_.filters}));
 }

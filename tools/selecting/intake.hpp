@@ -24,10 +24,10 @@ struct Excerpt {
 };
 
 /// What each batch goes through between its file and a command.
-class Intake {
+class BatchFilter {
  public:
   /// Looks through `files` if a time is relative to their start or end.
-  Intake(const std::vector<RecordingPath>& files, const Selection& selection);
+  BatchFilter(const std::vector<RecordingPath>& files, const Selection& selection);
 
   /// Changes the batch into what the command should see of it.
   Kept take(Profile& batch);

@@ -10,25 +10,25 @@ namespace sideband::tool {
 namespace {
 
 std::string list_commonest(const std::map<std::string, std::int64_t>& met) {
-  constexpr std::size_t kMostListed = 10;
+  constexpr std::size_t kMaxListed = 10;
   std::vector<std::pair<std::string, std::int64_t>> sorted{met.begin(), met.end()};
   std::stable_sort(sorted.begin(), sorted.end(),
                    [](const auto& left, const auto& right) { return left.second > right.second; });
   std::string list;
-  for (std::size_t index = 0; index < std::min(sorted.size(), kMostListed); ++index) {
+  for (std::size_t index = 0; index < std::min(sorted.size(), kMaxListed); ++index) {
     list += concat(index == 0 ? "" : ", ", sorted[index].first);
   }
-  return met.empty() ? "none" : concat(list, met.size() > kMostListed ? " and more" : "");
+  return met.empty() ? "none" : concat(list, met.size() > kMaxListed ? " and more" : "");
 }
 
 }  // namespace
 
 void Matcher::note(Met& met, const std::string& value, std::int64_t weight) const {
-  constexpr std::size_t kMostRemembered = 4096;
-  constexpr std::size_t kLongest = 100;
+  constexpr std::size_t kMaxRemembered = 4096;
+  constexpr std::size_t kMaxLength = 100;
   if (matched_) return;
-  const std::string shown = value.size() > kLongest ? value.substr(0, kLongest) + "..." : value;
-  if (met.size() >= kMostRemembered && !met.contains(shown)) return;
+  const std::string shown = value.size() > kMaxLength ? value.substr(0, kMaxLength) + "..." : value;
+  if (met.size() >= kMaxRemembered && !met.contains(shown)) return;
   std::int64_t& sum = met[shown];
   sum = saturating_sum(sum, weight);
 }
@@ -80,7 +80,7 @@ void Matcher::mark_functions(const Profile& batch, std::vector<bool>& passed) {
 }
 
 bool Matcher::mark(const Profile& batch, std::vector<bool>& passed) {
-  const ProcessFacts& process = batch.extension->process;
+  const ProcessInfo& process = batch.extension->process;
   if (filter_.field == Filter::Field::service) return test(process.service, 1);
   if (filter_.field == Filter::Field::pid) return test(std::to_string(process.pid), 1);
   if (filter_.field == Filter::Field::function) {

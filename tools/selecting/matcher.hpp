@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "selecting/selection.hpp"
-#include "sideband/profile/model.hpp"
+#include "sideband/detail/format/model.hpp"
 
 namespace sideband::tool {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <chrono>
 
-#include "sideband/base/values.hpp"
+#include "sideband/detail/config/values.hpp"
 
 namespace sideband::tool {
 namespace {

@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "console.hpp"
-#include "sideband/os/clock.hpp"
+#include "sideband/detail/os/clock.hpp"
 
 namespace sideband::tool {
 

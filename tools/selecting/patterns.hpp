@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "console.hpp"
-#include "sideband/elf/demangle.hpp"
+#include "sideband/detail/elf/demangle.hpp"
 
 namespace sideband::tool {
 

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "sideband/os/bytes.hpp"
+#include "sideband/detail/os/bytes.hpp"
 
 namespace sideband::tool {
 

@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "console.hpp"
-#include "sideband/profile/model.hpp"
+#include "sideband/detail/format/model.hpp"
 
 namespace sideband::tool {
 

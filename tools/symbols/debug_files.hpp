@@ -14,8 +14,8 @@
 #include <vector>
 
 #include "console.hpp"
-#include "sideband/elf/debug_file.hpp"
-#include "sideband/elf/dwarf.hpp"
+#include "sideband/detail/elf/debug_file.hpp"
+#include "sideband/detail/elf/dwarf.hpp"
 
 namespace sideband::tool {
 
@@ -78,7 +78,7 @@ class DebugFiles {
   }
 
  private:
-  static constexpr std::size_t kMostFiles = 100'000;
+  static constexpr std::size_t kMaxFiles = 100'000;
 
   /// Of several files with one id, one with DWARF wins, and then one with symbols.
   void index(const std::string& folder) {
@@ -88,7 +88,7 @@ class DebugFiles {
     for (fs::recursive_directory_iterator at{folder, fs::directory_options::skip_permission_denied,
                                              problem};
          !problem && at != end(at); at.increment(problem)) {
-      if (++files > kMostFiles)
+      if (++files > kMaxFiles)
         return say(concat("warning: only the first 100,000 files of ", folder, " are searched"));
       std::error_code vanished;
       const auto image =

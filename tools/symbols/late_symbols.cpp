@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "selecting/cut.hpp"
-#include "sideband/symbols/kernel_file.hpp"
+#include "sideband/detail/symbols/kernel_file.hpp"
 #include "symbols/debug_files.hpp"
 
 namespace sideband::tool {
@@ -62,11 +62,11 @@ class LateSymbols::Builds {
       if (!kernel) build.module->image = ElfImage::from_path(build.path);
       if (build.module->image) {
         build.symbols = std::make_unique<ModuleSymbols>(*build.module, std::vector<std::string>{});
-        const auto lines = build.symbols->read_lines({}, kLargestDebugInfo, &DebugFiles::download);
+        const auto lines = build.symbols->read_lines({}, kMaxDebugInfoSize, &DebugFiles::download);
         if (!lines) say(concat("warning: no lines from ", build.path, ": ", lines.error().message));
       }
     }
-    return build.kernel ? &build.kernel->symbols(kLargestDebugInfo) : build.symbols.get();
+    return build.kernel ? &build.kernel->symbols(kMaxDebugInfoSize) : build.symbols.get();
   }
 
   void warn_of_unused() const {
@@ -81,7 +81,7 @@ class LateSymbols::Builds {
   }
 
  private:
-  static constexpr std::uint64_t kLargestDebugInfo = std::uint64_t{16} << 30U;
+  static constexpr std::uint64_t kMaxDebugInfoSize = std::uint64_t{16} << 30U;
 
   const SymbolOptions& options_;
   DebugFiles files_;

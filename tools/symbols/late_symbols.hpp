@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "console.hpp"
-#include "sideband/profile/model.hpp"
+#include "sideband/detail/format/model.hpp"
 #include "symbols/symbol_options.hpp"
 
 namespace sideband::tool {

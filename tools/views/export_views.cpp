@@ -1,11 +1,11 @@
 #include "views/export_views.hpp"
-#include "sideband/profile/gzip.hpp"
+#include "sideband/detail/format/gzip.hpp"
 
 #include <algorithm>
 #include <map>
 #include <utility>
 
-#include "sideband/profile/encode.hpp"
+#include "sideband/detail/format/encode.hpp"
 #include "views/findings.hpp"
 
 namespace sideband::tool {

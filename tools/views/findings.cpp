@@ -133,14 +133,14 @@ bool samples_disagree(const Merged& merged, const MergedProgram& program) {
 }
 
 std::vector<std::string> program_findings(const Merged& merged) {
-  constexpr std::size_t kMostNamed = 5;
+  constexpr std::size_t kMaxNamed = 5;
   std::vector<std::string> found;
   std::string unseen;
   std::size_t unseen_count = 0;
   for (const MergedProgram* program : by_cost(merged.programs)) {
     const std::string name =
         concat(program->info.name, " (id ", std::to_string(raw(program->info.id)), ")");
-    if (samples_disagree(merged, *program) && found.size() < kMostNamed) {
+    if (samples_disagree(merged, *program) && found.size() < kMaxNamed) {
       const bool missed = program->counters->time > program->total.cpu;
       found.push_back(
           concat(name, ": the kernel counted ", format_time(program->counters->time),
@@ -148,13 +148,13 @@ std::vector<std::string> program_findings(const Merged& merged) {
                  missed ? "they miss time with interrupts off, and the count includes tail calls"
                         : "the counters ran for only part of the time, or it is tail-called"));
     }
-    if (may_be_unseen(program->info) && ++unseen_count <= kMostNamed)
+    if (may_be_unseen(program->info) && ++unseen_count <= kMaxNamed)
       unseen += concat(unseen.empty() ? "" : ", ", name);
   }
   if (unseen_count != 0 && !merged.health.bpf_counters && merged.health.event != "cycles") {
     found.push_back(concat("samples may miss programs that run with interrupts off: ", unseen,
-                           unseen_count > kMostNamed
-                               ? concat(" and ", std::to_string(unseen_count - kMostNamed), " more")
+                           unseen_count > kMaxNamed
+                               ? concat(" and ", std::to_string(unseen_count - kMaxNamed), " more")
                                : "",
                            "; SIDEBAND_BPF_STATS=on measures them"));
   }

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "sideband/elf/demangle.hpp"
+#include "sideband/detail/elf/demangle.hpp"
 #include "views/kinds.hpp"
 
 namespace sideband::tool {

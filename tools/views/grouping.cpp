@@ -17,14 +17,14 @@ std::optional<std::string> group_of(const Merged& merged, const Sample& sample,
 }
 
 Error no_such_label(const Merged& merged, const std::string& name) {
-  constexpr std::size_t kMostListed = 20;
+  constexpr std::size_t kMaxListed = 20;
   std::string choices = "thread, program, service, pid, scope";
   std::size_t listed = 0;
   for (const std::string& known : merged.label_keys) {
-    if (++listed <= kMostListed) choices += concat(", label:", known);
+    if (++listed <= kMaxListed) choices += concat(", label:", known);
   }
   return {concat("no sample has the label ", name, "; --by takes ", choices,
-                 listed > kMostListed ? " and more" : "")};
+                 listed > kMaxListed ? " and more" : "")};
 }
 
 }  // namespace

@@ -11,8 +11,8 @@ namespace sideband::tool {
 namespace {
 
 std::string list_names(const std::set<std::string>& names, std::string_view plural,
-                       std::size_t most_listed = 4) {
-  if (names.size() > most_listed) return concat(std::to_string(names.size()), " ", plural);
+                       std::size_t max_listed = 4) {
+  if (names.size() > max_listed) return concat(std::to_string(names.size()), " ", plural);
   std::string list;
   for (const std::string& name : names) list += concat(list.empty() ? "" : ", ", name);
   return list;

@@ -1,5 +1,5 @@
 #include "views/probe_views.hpp"
-#include "sideband/elf/demangle.hpp"
+#include "sideband/detail/elf/demangle.hpp"
 
 #include <charconv>
 #include <cmath>

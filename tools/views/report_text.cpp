@@ -2,7 +2,7 @@
 #include <array>
 #include <span>
 
-#include "sideband/elf/demangle.hpp"
+#include "sideband/detail/elf/demangle.hpp"
 #include "views/findings.hpp"
 #include "views/headings.hpp"
 #include "views/kinds.hpp"

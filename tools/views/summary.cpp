@@ -5,7 +5,7 @@
 #include <tuple>
 #include <utility>
 
-#include "sideband/symbols/frame.hpp"
+#include "sideband/detail/symbols/frame.hpp"
 #include "views/program_views.hpp"
 
 namespace sideband::tool {

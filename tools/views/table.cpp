@@ -4,14 +4,14 @@
 #include <numeric>
 #include <utility>
 
-#include "sideband/elf/demangle.hpp"
+#include "sideband/detail/elf/demangle.hpp"
 
 namespace sideband::tool {
 namespace {
 
 constexpr std::size_t kGap = 2;
 constexpr std::size_t kNarrowest = 12;
-constexpr std::size_t kLongestSignature = 48;
+constexpr std::size_t kMaxSignatureLength = 48;
 
 bool starts_character(char byte) { return (static_cast<unsigned char>(byte) & 0xC0U) != 0x80; }
 
@@ -20,7 +20,7 @@ std::size_t characters(std::string_view text) {
 }
 
 std::string fit(std::string text, Table::Fit how, std::size_t width) {
-  if (how == Table::Fit::function && characters(text) > std::min(width, kLongestSignature)) {
+  if (how == Table::Fit::function && characters(text) > std::min(width, kMaxSignatureLength)) {
     text = brief_name(text);
   }
   if (characters(text) > width) {

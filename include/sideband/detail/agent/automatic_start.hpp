@@ -1,0 +1,73 @@
+#pragma once
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <chrono>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "sideband/detail/agent/runtime.hpp"
+#include "sideband/detail/config/environment.hpp"
+
+// The start before `main`, by `auto.hpp` or the preload library.
+
+namespace sideband::detail {
+
+/// Logs why there will be no agent. Standard error may be a pipe that nobody reads, and its SIGPIPE
+/// must not reach the application, so even this is written on a thread of the agent's.
+inline void report_staying_off(const Config& config, const Error& cause) {
+  // With nowhere to write, a warning is the likely reason: a misspelt or unsupported variable.
+  const bool only_warnings = !config.enabled() && config.error.empty();
+  std::string message =
+      concat("not profiling: ",
+             only_warnings ? "neither SIDEBAND_DIR nor SIDEBAND_URL is set" : cause.message);
+  if (!validate(config)) {
+    for (const std::string& warning : config.warnings) message += concat("; ", warning);
+  }
+  const auto log = std::make_shared<Log>(config);
+  log->write(LogLevel::warn, message);
+  log->close();
+  if (auto thread = Thread::start("sideband-log", [log] { log->deliver(); })) {
+    thread->join_or_abandon(now() + std::chrono::seconds{1});
+  }
+}
+
+/// It calls no function, so an agent that is switched off touches no other page of code.
+[[gnu::flatten]] inline bool any_variable_is_set() noexcept {
+  constexpr std::string_view kPrefix = "SIDEBAND_";
+  for (char** entry = ::environ; entry != nullptr && *entry != nullptr; ++entry) {
+    if (std::equal(kPrefix.begin(), kPrefix.end(), *entry, std::equal_to<>{})) return true;
+  }
+  return false;
+}
+
+/// Null if there is to be no agent, or another copy of this code has had its try already.
+[[gnu::noinline]] inline RunningAgent::Handle start_automatically() noexcept {
+  const int saved_errno = errno;
+  const Uncancellable uncancellable;
+  RunningAgent::Handle agent;
+  try {
+    const Config config = read_own_environment();
+    const bool wanted = config.enabled() || !config.error.empty() || !config.warnings.empty();
+    if (wanted && claim(process_slot().automatic_pid)) {
+      auto started = Runtime::start(config);
+      if (started) {
+        agent = std::move(*started);
+      } else if (started.error().code != EALREADY) {
+        report_staying_off(config, started.error());
+      }
+    }
+  } catch (const std::exception&) {
+    // Out of memory before main: the application will have its own trouble to report.
+  }
+  errno = saved_errno;
+  return agent;
+}
+
+}  // namespace sideband::detail

@@ -1,0 +1,111 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "sideband/detail/bpf/side_band.hpp"
+#include "sideband/detail/elf/address_space.hpp"
+#include "sideband/detail/perf/records.hpp"
+#include "sideband/detail/sources/cpu/timer_signal.hpp"
+#include "sideband/detail/symbols/frame.hpp"
+#include "sideband/detail/unwind/unwinder.hpp"
+
+namespace sideband::detail {
+
+/// A stack before its kernel addresses have been told apart from BPF ones. Its modules are valid
+/// until the address space next changes.
+struct RawStack {
+  Instant time;
+  std::vector<std::uint64_t> kernel;
+  std::vector<CodeAddress> user;
+  std::optional<Cut> cut;
+};
+
+/// Turns samples into frames. For the capture thread.
+class StackReader {
+ public:
+  /// `side_band` may be null.
+  StackReader(const std::vector<MemoryArea>& areas, Instant read_at, std::size_t max_modules,
+              SideBand* side_band)
+      : space_{areas, read_at, max_modules}, side_band_{side_band} {}
+
+  [[nodiscard]] AddressSpace& space() noexcept { return space_; }
+
+  /// Lets go of the modules that the host has unloaded.
+  void rescan() {
+    const std::vector<MemoryArea> areas = own_memory_areas();
+    space_.rescan(areas, now());
+    unwinder_.release_unused();
+  }
+
+  /// Each result is valid until the next call of that function.
+  RawStack& read(const SampleRecord& sample, Instant time) {
+    start(time);
+    for_each_kernel_address(sample.kernel_chain,
+                            [&](std::uint64_t address) { stack_.kernel.push_back(address); });
+    // Other processes, io_uring's workers, and threads that are exiting have no user side.
+    if (!sample.registers.empty()) {
+      const ThreadState state{Registers::from_sample(sample.registers), sample.stack,
+                              sample.stack_filled_copy, time};
+      stack_.cut = unwinder_.unwind(state, space_, stack_.user);
+    }
+    if (stack_.user.empty() && stack_.kernel.empty()) stack_.cut = Cut::stack_unreadable;
+    return stack_;
+  }
+
+  RawStack& read(const TimerSample& sample, std::size_t stack_bytes) {
+    start(sample.time);
+    const ThreadState state{Registers::from_context(sample.context), sample.stack,
+                            sample.stack.size() == stack_bytes, sample.time};
+    stack_.cut = unwinder_.unwind(state, space_, stack_.user);
+    return stack_;
+  }
+
+  /// Leaf first. BPF frames are recognized only if the side band has passed the stack's time.
+  std::span<const Frame> frames(const RawStack& stack, Instant settled) {
+    frames_.clear();
+    for (const std::uint64_t address : stack.kernel) {
+      frames_.push_back(side_band_ != nullptr && stack.time <= settled
+                            ? kernel_frame(address, stack.time)
+                            : Frame::kernel(address));
+    }
+    for (const CodeAddress& code : stack.user)
+      frames_.push_back(Frame::native(code.module, code.address));
+    if (stack.cut) frames_.push_back(Frame::truncated());
+    return frames_;
+  }
+
+ private:
+  void start(Instant time) {
+    stack_.time = time;
+    stack_.cut.reset();
+    stack_.user.clear();
+    stack_.kernel.clear();
+  }
+
+  [[nodiscard]] Frame kernel_frame(std::uint64_t address, Instant time) const {
+    if (const auto place = side_band_->cache().resolve(address, time)) {
+      // A caller's address is past its call, and may be on the next source line. A frame that was
+      // interrupted at its first instruction looks like a caller, but is none.
+      const bool calls =
+          !frames_.empty() && place->program->function_at(place->offset)->address != address;
+      return Frame::bpf(*place->program,
+                        static_cast<CodeOffset>(raw(place->offset) - (calls ? 1 : 0)));
+    }
+    const Stub* const stub = side_band_->stubs().resolve(address, time);
+    return stub != nullptr ? Frame::stub(*stub, address) : Frame::kernel(address);
+  }
+
+  AddressSpace space_;
+  Unwinder unwinder_;
+  SideBand* side_band_;
+
+  // Reused, so that a sample allocates nothing.
+  RawStack stack_;
+  std::vector<Frame> frames_;
+};
+
+}  // namespace sideband::detail

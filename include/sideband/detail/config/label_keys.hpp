@@ -1,0 +1,56 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <string>
+#include <string_view>
+
+#include "sideband/detail/os/text.hpp"
+
+namespace sideband::detail {
+
+/// The label keys and values that have a meaning to Sideband.
+namespace key {
+inline constexpr std::string_view kScope = "scope";
+inline constexpr std::string_view kSelf = "self";
+inline constexpr std::string_view kHost = "host";
+inline constexpr std::string_view kThreadName = "thread_name";
+inline constexpr std::string_view kThreadId = "thread_id";
+inline constexpr std::string_view kWait = "wait";
+inline constexpr std::string_view kProbe = "probe";
+inline constexpr std::string_view kInlinedSite = "inlined_site";
+/// Says that a sample lacks labels whose own keys are not known.
+inline constexpr std::string_view kAllLabels = "labels";
+// The application sets these two.
+inline constexpr std::string_view kSpanId = "span_id";
+inline constexpr std::string_view kTraceId = "trace_id";
+}  // namespace key
+
+/// A key that the agent sets itself.
+struct ReservedKey {
+  std::string_view name;
+  bool on_every_sample = false;  ///< `SIDEBAND_LABELS` refuses these.
+};
+
+inline constexpr std::array<ReservedKey, 7> kReservedKeys{{{key::kScope, true},
+                                                           {key::kThreadName, true},
+                                                           {key::kThreadId, true},
+                                                           {key::kWait},
+                                                           {key::kProbe},
+                                                           {key::kInlinedSite},
+                                                           {key::kAllLabels}}};
+
+/// Null if the key is free.
+inline const ReservedKey* find_reserved_key(std::string_view name) noexcept {
+  for (const ReservedKey& reserved : kReservedKeys) {
+    if (reserved.name == name) return &reserved;
+  }
+  return nullptr;
+}
+
+/// The key under which a user's label is stored: a reserved or empty one gets `label_` before it.
+inline std::string unreserved_label_key(std::string_view name) {
+  return concat(name.empty() || find_reserved_key(name) != nullptr ? "label_" : "", name);
+}
+
+}  // namespace sideband::detail

@@ -1,0 +1,222 @@
+#pragma once
+
+#include <dwarf.h>
+#include <elfutils/libdw.h>
+#include <elfutils/libdwelf.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <new>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "sideband/detail/elf/image.hpp"
+
+namespace sideband::detail {
+
+/// Calls `visit(child)` for each child of `parent`.
+template <class Visit>
+void for_each_child(Dwarf_Die parent, Visit visit) {
+  Dwarf_Die child;
+  for (int end = ::dwarf_child(&parent, &child); end == 0; end = ::dwarf_siblingof(&child, &child))
+    visit(Dwarf_Die{child});
+}
+
+/// Calls `visit(die, ancestors)` for all that is below `root`, which is the first ancestor.
+template <class Visit>
+void for_each_descendant(Dwarf_Die root, Visit visit) {
+  constexpr std::size_t kDeepest = 256;
+  std::vector<Dwarf_Die> path{root};
+  Dwarf_Die die;
+  for (bool found = ::dwarf_child(&root, &die) == 0; found;) {
+    visit(Dwarf_Die{die}, std::span<const Dwarf_Die>{path});
+    if (Dwarf_Die child; path.size() < kDeepest && ::dwarf_child(&die, &child) == 0) {
+      path.push_back(std::exchange(die, child));
+      continue;
+    }
+    while (!(found = ::dwarf_siblingof(&die, &die) == 0) && path.size() > 1) {
+      die = path.back();
+      path.pop_back();
+    }
+  }
+}
+
+inline int tag_of(Dwarf_Die die) { return ::dwarf_tag(&die); }
+
+// These look through declarations and abstract origins, and give nothing for an absent attribute.
+
+inline std::string_view text_of(Dwarf_Die die, unsigned name) {
+  Dwarf_Attribute attribute;
+  const char* const text = ::dwarf_formstring(::dwarf_attr_integrate(&die, name, &attribute));
+  return text != nullptr ? text : "";
+}
+
+inline std::optional<std::uint64_t> number_of(Dwarf_Die die, unsigned name) {
+  Dwarf_Attribute attribute;
+  Dwarf_Word value = 0;
+  if (::dwarf_formudata(::dwarf_attr_integrate(&die, name, &attribute), &value) != 0)
+    return std::nullopt;
+  return value;
+}
+
+inline std::optional<Dwarf_Die> referent_of(Dwarf_Die die, unsigned name) {
+  Dwarf_Attribute attribute;
+  if (::dwarf_formref_die(::dwarf_attr_integrate(&die, name, &attribute), &die) == nullptr)
+    return std::nullopt;
+  return die;
+}
+
+/// The linker's name, or else the source's.
+inline std::string_view linkage_name_of(Dwarf_Die die) {
+  for (const unsigned name : {DW_AT_linkage_name, DW_AT_MIPS_linkage_name}) {
+    if (const std::string_view text = text_of(die, name); !text.empty()) return text;
+  }
+  return text_of(die, DW_AT_name);
+}
+
+/// Calls `visit(start, end)`. Code that the linker has dropped is left at address 0 or 1.
+template <class Visit>
+void for_each_range(Dwarf_Die die, Visit visit) {
+  Dwarf_Addr base = 0;
+  Dwarf_Addr start = 0;
+  Dwarf_Addr end = 0;
+  for (std::ptrdiff_t next = 0; (next = ::dwarf_ranges(&die, next, &base, &start, &end)) > 0;) {
+    if (start > 1 && start < end) visit(start, end);
+  }
+}
+
+inline bool has_dwarf(const ElfImage& image) {
+  const std::vector<Section> sections = image.sections();
+  return std::any_of(sections.begin(), sections.end(), [](const Section& at) {
+    return at.type != SHT_NOBITS && (at.name == ".debug_info" || at.name == ".zdebug_info");
+  });
+}
+
+/// An image's DWARF, read into memory. For one thread; the image must outlive it.
+class DebugInfo {
+ public:
+  /// The last resort for a `dwz` file: its path, by its build id.
+  using Fetcher = std::string (*)(const std::string& build_id);
+
+  /// The error's code is `ENODATA` if there is none, and `EFBIG` if it would take more than
+  /// `max_bytes`.
+  static Result<DebugInfo> open(const ElfImage& image, std::uint64_t max_bytes,
+                                Fetcher fetch = nullptr) {
+    DebugInfo info;
+    if (const auto read = info.read(info.own_, image, max_bytes); !read) return read.error();
+    // libdw would map whatever file is at the path that `dwz` recorded.
+    const char* path = nullptr;
+    const void* id = nullptr;
+    const ssize_t size = ::dwelf_dwarf_gnu_debugaltlink(info.get(), &path, &id);
+    if (size <= 0) return info;
+    const std::string wanted =
+        hex_bytes({static_cast<const char*>(id), static_cast<std::size_t>(size)});
+    info.shared_image_ = find_shared_part(image, path, wanted);
+    if (!info.shared_image_ && fetch != nullptr)
+      info.shared_image_ = open_shared_part(fetch(wanted), wanted);
+    if (!info.shared_image_)
+      return Error{concat("its dwz file ", path, " is missing, or of another build"), ENOENT};
+    if (const auto read = info.read(info.shared_, *info.shared_image_, max_bytes); !read)
+      return read.error();
+    ::dwarf_setalt(info.get(), info.shared_.dwarf.get());
+    return info;
+  }
+
+  [[nodiscard]] std::uint64_t bytes() const noexcept { return bytes_; }
+  [[nodiscard]] Dwarf* get() const noexcept { return own_.dwarf.get(); }
+
+  [[nodiscard]] std::vector<Dwarf_Die> units() const {
+    std::vector<Dwarf_Die> found;
+    Dwarf_Die die;
+    for (Dwarf_CU* unit = nullptr;
+         ::dwarf_get_units(get(), unit, &unit, nullptr, nullptr, &die, nullptr) == 0;) {
+      if (die.addr != nullptr) found.push_back(die);
+    }
+    return found;
+  }
+
+ private:
+  struct End {
+    void operator()(Dwarf* dwarf) const noexcept { ::dwarf_end(dwarf); }
+  };
+
+  struct Part {
+    ElfHandle elf;
+    std::unique_ptr<Dwarf, End> dwarf;
+  };
+
+  DebugInfo() = default;
+
+  Result<void> read(Part& part, const ElfImage& image, std::uint64_t max_bytes) {
+    part.elf = image.open();
+    bytes_ += expanded_size(image, part.elf.get());
+    if (bytes_ > max_bytes)
+      return Error{
+          concat("its debug info is larger than ", std::to_string(max_bytes >> 20U), " MiB"),
+          EFBIG};
+    part.dwarf.reset(::dwarf_begin_elf(part.elf.get(), DWARF_C_READ, nullptr));
+    if (!part.dwarf) return Error{"it has no debug info", ENODATA};
+    ::dwarf_new_oom_handler(part.dwarf.get(), &out_of_memory);
+    return {};
+  }
+
+  /// libdw's own would end the process. So any call of libdw may throw.
+  __attribute__((noreturn)) static void out_of_memory() { throw std::bad_alloc{}; }
+
+  static std::uint64_t expanded_size(const ElfImage& image, Elf* elf) {
+    std::uint64_t sum = 0;
+    std::size_t index = 0;
+    for (const Section& section : image.sections()) {
+      GElf_Shdr header{};
+      ::gelf_getshdr(::elf_getscn(elf, index++), &header);
+      if (!section.name.starts_with(".debug_") && !section.name.starts_with(".zdebug_")) continue;
+      const std::string head = (header.sh_flags & SHF_COMPRESSED) != 0
+                                   ? image.read(section.offset, sizeof(Elf64_Chdr))
+                                   : "";
+      sum += std::min<std::uint64_t>(section.size + ByteReader{head}.read<Elf64_Chdr>().ch_size,
+                                     std::uint64_t{1} << 40U);
+    }
+    return sum;
+  }
+
+  static std::unique_ptr<ElfImage> find_shared_part(const ElfImage& image, const std::string& link,
+                                                    const std::string& id) {
+    const std::string own = image.path();
+    // A distribution's package may have been unpacked anywhere.
+    const std::string moved = concat(own.substr(0, own.rfind("/.build-id/")),
+                                     link.substr(std::min(link.find("/.dwz/"), link.size())));
+    for (const std::string& path :
+         {link.starts_with('/') ? link : concat(own.substr(0, own.rfind('/') + 1), link), moved,
+          concat("/usr/lib/debug/", build_id_path(id))}) {
+      if (auto found = open_shared_part(path, id)) return found;
+    }
+    return nullptr;
+  }
+
+  /// It has sections, but no segments.
+  static std::unique_ptr<ElfImage> open_shared_part(const std::string& path,
+                                                    const std::string& id) {
+    auto found = ElfImage::from_path(path);
+    if (!found) return nullptr;
+    for (const Section& section : found->sections()) {
+      if (section.type == SHT_NOTE &&
+          find_build_id(found->read(section.offset, std::min<std::uint64_t>(section.size, 4096))) ==
+              id)
+        return std::make_unique<ElfImage>(std::move(*found));
+    }
+    return nullptr;
+  }
+
+  std::unique_ptr<ElfImage> shared_image_;
+  Part shared_;
+  Part own_;
+  std::uint64_t bytes_ = 0;
+};
+
+}  // namespace sideband::detail

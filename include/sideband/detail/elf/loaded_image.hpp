@@ -1,0 +1,77 @@
+#pragma once
+
+#include <elf.h>
+#include <sys/auxv.h>
+
+#include <algorithm>
+#include <cstring>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "sideband/detail/elf/image.hpp"
+#include "sideband/detail/os/procfs.hpp"
+
+// Images that have no file to open.
+
+namespace sideband::detail {
+
+/// The kernel maps the vDSO whole, section headers included, and nothing unmaps it.
+inline std::optional<ElfImage> copy_vdso(const MemoryArea& area) {
+  if (area.start != ::getauxval(AT_SYSINFO_EHDR)) return std::nullopt;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): the kernel gives the address as a number.
+  return ElfImage::from_bytes({reinterpret_cast<const char*>(area.start), area.end - area.start});
+}
+
+/// Where the ELF header of the file behind `area` is mapped, if `area` itself still is.
+inline std::optional<std::uint64_t> find_loaded_header(const MemoryArea& area,
+                                                       const std::vector<MemoryArea>& areas) {
+  std::optional<std::uint64_t> header;
+  for (const MemoryArea& other : areas) {
+    if (other.inode != area.inode || other.path != area.path) {
+      header.reset();
+      continue;
+    }
+    if (!header && other.offset == 0) header = other.start;
+    if (other.start <= area.start && area.start < other.end) return header;
+  }
+  return std::nullopt;
+}
+
+/// Rebuilds a library whose file is gone from its read-only segments in memory. That gives its
+/// build id and unwind tables, but no symbols. Past 16 MiB only the build id is kept.
+inline std::optional<ElfImage> copy_loaded_image(const MemoryArea& area) {
+  constexpr std::uint64_t kMaxSize = std::uint64_t{16} << 20U;
+  constexpr std::size_t kFirstPage = 4096;
+  const auto base = find_loaded_header(area, own_memory_areas());
+  std::string bytes = base ? read_own_memory(*base, kFirstPage) : std::string{};
+  if (bytes.size() < kFirstPage || !bytes.starts_with(ELFMAG)) return std::nullopt;
+
+  auto header = load<Elf64_Ehdr>(bytes);
+  ByteReader table{Bytes{bytes}.substr(std::min<std::uint64_t>(header.e_phoff, kFirstPage))};
+  std::vector<Elf64_Phdr> parts;
+  for (unsigned index = 0; index < header.e_phnum; ++index) {
+    const auto part = table.read<Elf64_Phdr>();
+    if (part.p_type == PT_LOAD && (part.p_flags & PF_W) == 0) parts.push_back(part);
+  }
+  if (!table.ok() || parts.empty()) return std::nullopt;
+
+  const bool fits = std::all_of(parts.begin(), parts.end(), [&](const Elf64_Phdr& part) {
+    return part.p_offset <= kMaxSize && part.p_filesz <= kMaxSize - part.p_offset;
+  });
+  const std::uint64_t bias = *base + parts.front().p_offset - parts.front().p_vaddr;
+  if (!fits) parts.clear();
+  for (const Elf64_Phdr& part : parts) {
+    const std::string content = read_own_memory(bias + part.p_vaddr, part.p_filesz);
+    if (content.size() != part.p_filesz) return std::nullopt;
+    bytes.resize(std::max(bytes.size(), part.p_offset + content.size()));
+    bytes.replace(part.p_offset, content.size(), content);
+  }
+  header.e_shoff = 0;  // Section headers are not loaded.
+  header.e_shnum = 0;
+  header.e_shstrndx = 0;
+  std::memcpy(bytes.data(), &header, sizeof header);
+  return ElfImage::from_bytes(std::move(bytes));
+}
+
+}  // namespace sideband::detail

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <zstd.h>
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "sideband/detail/os/bytes.hpp"
+#include "sideband/detail/os/result.hpp"
+#include "sideband/detail/os/text.hpp"
+
+// The frames of a `.sband` file. docs/format.md describes them.
+
+namespace sideband::detail {
+
+inline constexpr std::string_view kRecordingSuffix = ".sband";
+
+/// No frame expands past this. Writers never make one, and readers refuse it.
+inline constexpr std::size_t kMaxContentSize = std::size_t{64} << 20U;
+
+inline constexpr Bytes kBatchMagic = "\x28\xB5\x2F\xFD";
+/// One of zstd's sixteen magic numbers for skippable frames. A 32-bit length follows it.
+inline constexpr Bytes kSideRecordMagic = "\x5B\x2A\x4D\x18";
+inline constexpr std::size_t kSkippableHeaderSize = 8;
+
+/// Wraps encoded messages in frames. For one thread.
+class FrameWriter {
+ public:
+  static Result<FrameWriter> create() {
+    FrameWriter writer;
+    if (!writer.context_) return system_error("zstd", ENOMEM);
+    ::ZSTD_CCtx_setParameter(writer.context_.get(), ZSTD_c_checksumFlag, 1);
+    ::ZSTD_CCtx_setParameter(writer.context_.get(), ZSTD_c_compressionLevel, 3);
+    // Smaller tables than the level's own: they are the host's memory.
+    ::ZSTD_CCtx_setParameter(writer.context_.get(), ZSTD_c_hashLog, 15);
+    ::ZSTD_CCtx_setParameter(writer.context_.get(), ZSTD_c_chainLog, 14);
+    return writer;
+  }
+
+  Result<std::string> batch(Bytes profile) {
+    if (profile.size() > kMaxContentSize) return Error{"a batch is larger than 64 MiB", E2BIG};
+    std::string frame(::ZSTD_compressBound(profile.size()), '\0');
+    const std::size_t size = ::ZSTD_compress2(context_.get(), frame.data(), frame.size(),
+                                              profile.data(), profile.size());
+    if (::ZSTD_isError(size) != 0) return Error{concat("zstd: ", ::ZSTD_getErrorName(size))};
+    return frame.substr(0, size);
+  }
+
+  /// A skippable frame has no checksum, so it holds a whole zstd frame, which has one.
+  Result<std::string> side_record(Bytes record) {
+    const auto inner = batch(record);
+    if (!inner) return inner.error();
+    return concat(kSideRecordMagic, bytes_of(static_cast<std::uint32_t>(inner->size())), *inner);
+  }
+
+ private:
+  struct Free {
+    void operator()(ZSTD_CCtx* context) const noexcept { ::ZSTD_freeCCtx(context); }
+  };
+
+  FrameWriter() = default;
+
+  std::unique_ptr<ZSTD_CCtx, Free> context_{::ZSTD_createCCtx()};
+};
+
+}  // namespace sideband::detail

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <poll.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <utility>
+
+#include "sideband/detail/os/clock.hpp"
+#include "sideband/detail/os/descriptor.hpp"
+
+namespace sideband::detail {
+
+/// The waits of one thread, which another can cut short.
+class CancellableWait {
+ public:
+  explicit CancellableWait(Wakeup wakeup) noexcept : wakeup_{std::move(wakeup)} {}
+
+  /// No wait, present or future, lasts beyond `end`.
+  void end_at(Instant end) noexcept {
+    end_.store(end);
+    wakeup_.signal();
+  }
+
+  [[nodiscard]] Instant limit(Instant deadline) const noexcept {
+    return std::min(deadline, end_.load());
+  }
+
+  /// False if the time ran out before `fd` was ready.
+  [[nodiscard]] bool wait(int fd, short events, Instant deadline) const noexcept {
+    for (;;) {
+      const Nanos left = limit(deadline) - now();
+      if (left <= Nanos{}) return false;
+      std::array<pollfd, 2> watched{{{fd, events, 0}, {wakeup_.fd(), POLLIN, 0}}};
+      const timespec timeout = to_timespec(left);
+      ::ppoll(watched.data(), watched.size(), &timeout, nullptr);
+      if (watched[0].revents != 0) return true;
+      if (watched[1].revents != 0) wakeup_.clear();
+    }
+  }
+
+ private:
+  Wakeup wakeup_;
+  std::atomic<Instant> end_{Instant::max()};
+};
+
+}  // namespace sideband::detail

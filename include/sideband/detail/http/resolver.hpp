@@ -1,0 +1,140 @@
+#pragma once
+
+#include <netdb.h>
+#include <netinet/in.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <chrono>
+#include <condition_variable>
+#include <cstring>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "sideband/detail/config/url.hpp"
+#include "sideband/detail/http/cancellable_wait.hpp"
+#include "sideband/detail/os/bytes.hpp"
+#include "sideband/detail/os/thread.hpp"
+
+namespace sideband::detail {
+
+struct SocketAddress {
+  sockaddr_storage storage{};
+  socklen_t size = 0;
+
+  /// `bytes` are the 4 or 16 of a numeric address.
+  static SocketAddress of(Bytes bytes, Port port) noexcept {
+    const auto store = [](const auto& specific) {
+      SocketAddress address{{}, sizeof specific};
+      std::memcpy(&address.storage, &specific, sizeof specific);
+      return address;
+    };
+    const std::uint16_t number = htons(raw(port));
+    if (bytes.size() == 4) return store(sockaddr_in{AF_INET, number, load<in_addr>(bytes), {}});
+    return store(sockaddr_in6{AF_INET6, number, 0, load<in6_addr>(bytes), 0});
+  }
+
+  [[nodiscard]] const sockaddr* get() const noexcept {
+    return reinterpret_cast<const sockaddr*>(&storage);
+  }
+};
+
+using Addresses = std::vector<SocketAddress>;
+
+/// Finds the addresses of one server. `getaddrinfo` cannot be interrupted, and its plug-ins keep
+/// descriptors, so a name gets a thread of its own. Create this with the host's descriptor table.
+class Resolver {
+ public:
+  explicit Resolver(const Url& server) : state_{std::make_shared<State>()} {
+    if (const std::string bytes = address_bytes(server.host); !bytes.empty()) {
+      state_->known = {SocketAddress::of(bytes, server.port)};
+      return;
+    }
+    auto thread = Thread::start(
+        "sideband-dns",
+        [state = state_, host = server.host, port = server.port] { serve(*state, host, port); });
+    if (thread) thread_ = std::move(*thread);
+    state_->failure = thread.error();
+  }
+
+  Resolver(const Resolver&) = delete;
+  Resolver& operator=(const Resolver&) = delete;
+
+  ~Resolver() {
+    std::unique_lock lock{state_->mutex};
+    state_->closed = true;
+    state_->changed.notify_all();
+    lock.unlock();
+    thread_.join_or_abandon(now() + std::chrono::milliseconds{20});
+  }
+
+  /// Asks afresh. If that fails or is slow, the last answer is used.
+  Result<Addresses> resolve(const CancellableWait& patience, Instant deadline) {
+    using std::chrono::milliseconds;
+    State& state = *state_;
+    std::unique_lock lock{state.mutex};
+    state.asked = static_cast<bool>(thread_);
+    state.changed.notify_all();
+    if (!state.known.empty()) deadline = std::min(deadline, now() + milliseconds{250});
+    // CancellableWait wakes only those who poll.
+    while (state.asked && now() < patience.limit(deadline)) {
+      state.changed.wait_for(lock, milliseconds{20});
+    }
+    if (!state.known.empty()) return state.known;
+    return state.asked ? Error{"looking up the name takes too long", ETIMEDOUT} : state.failure;
+  }
+
+ private:
+  static constexpr std::size_t kMaxAddresses = 8;
+
+  struct State {
+    std::mutex mutex;
+    std::condition_variable changed;
+    bool asked = false;
+    bool closed = false;
+    Addresses known;
+    Error failure;
+  };
+
+  static Result<Addresses> look_up(const std::string& host, Port port) {
+    addrinfo hints{};
+    hints.ai_socktype = SOCK_STREAM;
+    addrinfo* first = nullptr;
+    const int code = ::getaddrinfo(host.c_str(), std::to_string(raw(port)).c_str(), &hints, &first);
+    if (code != 0)
+      return Error{concat("looking up ", host, ": ", ::gai_strerror(code)), EHOSTUNREACH};
+    const std::unique_ptr<addrinfo, void (*)(addrinfo*)> list{first, &::freeaddrinfo};
+    Addresses addresses;
+    for (const addrinfo* at = first; at != nullptr && addresses.size() < kMaxAddresses;
+         at = at->ai_next) {
+      SocketAddress& address = addresses.emplace_back();
+      address.size = std::min<socklen_t>(at->ai_addrlen, sizeof address.storage);
+      std::memcpy(&address.storage, at->ai_addr, address.size);
+    }
+    return addresses;
+  }
+
+  static void serve(State& state, const std::string& host, Port port) {
+    std::unique_lock lock{state.mutex};
+    for (;;) {
+      state.changed.wait(lock, [&] { return state.asked || state.closed; });
+      if (state.closed) return;
+      lock.unlock();
+      auto found = look_up(host, port);
+      lock.lock();
+      state.failure = found.error();
+      if (found) state.known = std::move(*found);
+      state.asked = false;
+      state.changed.notify_all();
+    }
+  }
+
+  std::shared_ptr<State> state_;
+  Thread thread_;
+};
+
+}  // namespace sideband::detail

@@ -1,0 +1,136 @@
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "sideband/detail/labels/label_log.hpp"
+
+namespace sideband::detail {
+
+/// A thread's labels at some time.
+struct ThreadLabels {
+  enum class State : std::uint8_t { known, unknown, overflow };
+
+  State state = State::known;
+  std::string entries;
+
+  /// Calls `visit(key, value)`, innermost first.
+  template <class Visit>
+  void for_each(Visit visit) const {
+    for (Bytes rest = entries; const auto trailer = last_label(rest);) {
+      const Bytes entry = rest.substr(rest.size() - trailer->entry_size());
+      visit(entry.substr(0, trailer->key_size),
+            entry.substr(trailer->key_size, trailer->value_size));
+      rest.remove_suffix(entry.size());
+    }
+  }
+};
+
+/// The agent's end of the label log. For one thread.
+class LabelReader {
+ public:
+  /// Without a pool there are no labels.
+  explicit LabelReader(LabelPool* pool) noexcept : pool_{pool} {}
+
+  /// Call it before asking about later times.
+  void catch_up() noexcept { indexed_ = false; }
+
+  /// `time` is before the last `catch_up` or `forget_before`. Valid until the next call.
+  const ThreadLabels& at(TaskId thread, Instant time) {
+    if (!std::exchange(indexed_, true)) build_index();
+    const std::int64_t nanos = time.time_since_epoch().count();
+    const auto after = std::partition_point(index_.begin(), index_.end(), [&](const Cursor& chunk) {
+      return std::pair{chunk.thread, chunk.first} <= std::pair{thread, nanos};
+    });
+    if (after == index_.begin() || (after - 1)->thread != thread) return none_;
+    Cursor& cursor = *(after - 1);
+    const std::int64_t until = cursor.chunk->until.load(std::memory_order_acquire);
+    if (until != 0 && until <= nanos) return none_;  // The thread has ended.
+    cursor.move_to(nanos);
+    return cursor.labels;
+  }
+
+  /// Frees the chunks that were left before `time`.
+  void forget_before(Instant time) {
+    indexed_ = false;
+    if (pool_ == nullptr) return;
+    // The kernel may still be writing a sample from just before.
+    const std::int64_t limit = (time - std::chrono::milliseconds{5}).time_since_epoch().count();
+    std::int64_t filled = 0;
+    pool_->for_each_written([&](std::size_t index) {
+      const std::int64_t until = pool_->chunks[index].until.load(std::memory_order_acquire);
+      if (until > forgotten_.time_since_epoch().count()) ++filled;
+      if (until != 0 && until < limit) pool_->give_back(index);
+    });
+    constexpr std::int64_t kUsualChunks = 256;
+    const Nanos elapsed =
+        std::min<Nanos>(time - std::exchange(forgotten_, time), std::chrono::seconds{1});
+    const Nanos usual = filled == 0 ? kMaxWait : elapsed * kUsualChunks / filled;
+    // A short lull must not send us to sleep for longer than the pool lasts.
+    patience_ = std::clamp(std::min(usual, 2 * patience_), kMinWait, kMaxWait);
+  }
+
+  /// How long the threads, as they are going, take to fill a mebibyte.
+  [[nodiscard]] Nanos patience() const noexcept { return patience_; }
+
+  std::uint64_t take_lost() noexcept {
+    return pool_ != nullptr ? pool_->lost_changes.exchange(0) : 0;
+  }
+
+ private:
+  static constexpr Nanos kMinWait = std::chrono::milliseconds{2};
+  static constexpr Nanos kMaxWait = std::chrono::seconds{1};
+
+  struct Cursor {
+    TaskId thread;
+    std::int64_t first;
+    const LabelChunk* chunk;
+    std::int64_t time = 0;
+    std::size_t position = 0;
+    ThreadLabels labels = {};
+
+    void move_to(std::int64_t nanos) {
+      if (nanos < std::exchange(time, nanos)) position = 0;
+      const Bytes changes{chunk->changes.data(), chunk->used.load(std::memory_order_acquire)};
+      while (position < changes.size()) {
+        const auto change = load<LabelChange>(changes, position);
+        if (change.time > nanos) break;
+        const bool known = change.kept < LabelChange::kOverflow;
+        labels.state = change.kept == LabelChange::kUnknown ? ThreadLabels::State::unknown
+                                                            : ThreadLabels::State::overflow;
+        if (known) labels.state = ThreadLabels::State::known;
+        labels.entries.resize(known ? change.kept : 0);
+        labels.entries += changes.substr(position + sizeof change, change.added);
+        position += sizeof change + change.added;
+      }
+    }
+  };
+
+  void build_index() {
+    index_.clear();
+    if (pool_ == nullptr) return;
+    pool_->for_each_written([&](std::size_t index) {
+      const LabelChunk& chunk = pool_->chunks[index];
+      index_.push_back({chunk.thread,
+                        load<LabelChange>({chunk.changes.data(), sizeof(LabelChange)}).time,
+                        &chunk});
+    });
+    std::sort(index_.begin(), index_.end(), [](const Cursor& left, const Cursor& right) {
+      return std::pair{left.thread, left.first} < std::pair{right.thread, right.first};
+    });
+  }
+
+  LabelPool* pool_;
+  std::vector<Cursor> index_;
+  bool indexed_ = false;
+  ThreadLabels none_;
+  Instant forgotten_ = now();
+  Nanos patience_ = std::chrono::milliseconds{20};
+};
+
+}  // namespace sideband::detail

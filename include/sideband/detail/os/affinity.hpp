@@ -1,0 +1,34 @@
+#pragma once
+
+#include <sched.h>
+
+#include <optional>
+
+#include "sideband/detail/os/procfs.hpp"
+
+namespace sideband::detail {
+
+/// Ties the thread that owns it to one CPU for a while, among those that it was allowed anyway.
+class CpuPin {
+ public:
+  [[nodiscard]] bool tied() const noexcept { return cpu_.has_value(); }
+
+  void tie(Cpu cpu) noexcept {
+    if (cpu_ == cpu || raw(cpu) >= CPU_SETSIZE) return;
+    if (!cpu_ && ::sched_getaffinity(0, sizeof allowed_, &allowed_) != 0) return;
+    cpu_set_t one{};
+    CPU_SET(raw(cpu), &one);
+    if (CPU_ISSET(raw(cpu), &allowed_) && ::sched_setaffinity(0, sizeof one, &one) == 0) cpu_ = cpu;
+  }
+
+  void release() noexcept {
+    if (cpu_) ::sched_setaffinity(0, sizeof allowed_, &allowed_);
+    cpu_.reset();
+  }
+
+ private:
+  cpu_set_t allowed_{};
+  std::optional<Cpu> cpu_;
+};
+
+}  // namespace sideband::detail

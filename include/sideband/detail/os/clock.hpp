@@ -1,0 +1,92 @@
+#pragma once
+
+#include <sys/resource.h>
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <ctime>
+
+#include "sideband/detail/os/version.hpp"
+
+namespace sideband::detail {
+
+using Nanos = std::chrono::nanoseconds;
+
+/// A time on the calendar.
+using WallTime = std::chrono::time_point<std::chrono::system_clock, Nanos>;
+
+inline Nanos to_nanos(const timespec& time) noexcept {
+  return std::chrono::seconds{time.tv_sec} + Nanos{time.tv_nsec};
+}
+
+inline timespec to_timespec(Nanos time) noexcept {
+  const auto seconds = std::chrono::floor<std::chrono::seconds>(time);
+  return {seconds.count(), (time - seconds).count()};
+}
+
+inline Nanos read_clock(clockid_t clock) noexcept {
+  timespec time{};
+  ::clock_gettime(clock, &time);
+  return to_nanos(time);
+}
+
+/// What the process's time namespace adds to the kernel's clocks. Perf records and BPF programs'
+/// load times lack it.
+struct ClockOffsets {
+  static constinit inline std::atomic<Nanos> monotonic{Nanos{}};
+  static constinit inline std::atomic<Nanos> boot{Nanos{}};
+};
+
+/// The kernel's own `CLOCK_MONOTONIC`, which is the clock of every perf record.
+struct KernelClock {
+  // NOLINTBEGIN(readability-identifier-naming): the standard's names.
+  using duration = Nanos;
+  using rep = duration::rep;
+  using period = duration::period;
+  using time_point = std::chrono::time_point<KernelClock>;
+  static constexpr bool is_steady = true;
+  // NOLINTEND(readability-identifier-naming)
+
+  static time_point now() noexcept {
+    return time_point{read_clock(CLOCK_MONOTONIC) -
+                      ClockOffsets::monotonic.load(std::memory_order_relaxed)};
+  }
+};
+
+using Instant = KernelClock::time_point;
+
+inline Instant now() noexcept { return KernelClock::now(); }
+
+inline Nanos time_since_boot() noexcept {
+  return read_clock(CLOCK_BOOTTIME) - ClockOffsets::boot.load(std::memory_order_relaxed);
+}
+
+inline WallTime wall_now() noexcept { return WallTime{read_clock(CLOCK_REALTIME)}; }
+
+inline WallTime to_wall(Instant instant) noexcept { return wall_now() - (now() - instant); }
+
+inline Nanos to_boot_time(Instant instant) noexcept {
+  return time_since_boot() - (now() - instant);
+}
+
+inline Instant from_boot_time(Nanos since_boot) noexcept {
+  return now() - (time_since_boot() - since_boot);
+}
+
+/// The CPU time of all of the process's threads, living and dead.
+struct ProcessCpu {
+  Nanos user{};
+  Nanos system{};
+
+  static ProcessCpu read() noexcept {
+    rusage usage{};
+    ::getrusage(RUSAGE_SELF, &usage);
+    const auto convert = [](const timeval& time) -> Nanos {
+      return std::chrono::seconds{time.tv_sec} + std::chrono::microseconds{time.tv_usec};
+    };
+    return {convert(usage.ru_utime), convert(usage.ru_stime)};
+  }
+};
+
+}  // namespace sideband::detail

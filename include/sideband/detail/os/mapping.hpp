@@ -1,0 +1,65 @@
+#pragma once
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstddef>
+#include <utility>
+
+#include "sideband/detail/os/result.hpp"
+#include "sideband/detail/os/text.hpp"
+
+namespace sideband::detail {
+
+inline std::size_t page_size() noexcept {
+  return static_cast<std::size_t>(::sysconf(_SC_PAGESIZE));
+}
+
+/// Owns readable and writable mapped memory. Views into it must not outlive it.
+class MappedMemory {
+ public:
+  static Result<MappedMemory> shared(int fd, std::size_t size) { return map(fd, size, MAP_SHARED); }
+
+  static Result<MappedMemory> anonymous(std::size_t size) {
+    return map(-1, size, MAP_PRIVATE | MAP_ANONYMOUS);
+  }
+
+  /// Its first page is a guard.
+  static Result<MappedMemory> stack(std::size_t size) {
+    auto memory = map(-1, size, MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK | MAP_NORESERVE);
+    if (!memory) return memory;
+    ::madvise(memory->data_, size, MADV_NOHUGEPAGE);
+    ::mprotect(memory->data_, page_size(), PROT_NONE);
+    return memory;
+  }
+
+  MappedMemory(MappedMemory&& other) noexcept
+      : data_{std::exchange(other.data_, nullptr)}, size_{other.size_} {}
+  MappedMemory& operator=(MappedMemory other) noexcept {
+    std::swap(data_, other.data_);
+    std::swap(size_, other.size_);
+    return *this;
+  }
+  ~MappedMemory() {
+    if (data_ != nullptr) ::munmap(data_, size_);
+  }
+
+  [[nodiscard]] char* data() const noexcept { return data_; }
+
+  /// Leaves it mapped for good.
+  void abandon() noexcept { data_ = nullptr; }
+
+ private:
+  MappedMemory(char* data, std::size_t size) noexcept : data_{data}, size_{size} {}
+
+  static Result<MappedMemory> map(int fd, std::size_t size, int flags) {
+    void* const base = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, flags, fd, 0);
+    if (base == MAP_FAILED) return system_error("mmap", errno);
+    return MappedMemory{static_cast<char*>(base), size};
+  }
+
+  char* data_;
+  std::size_t size_;
+};
+
+}  // namespace sideband::detail

@@ -1,0 +1,124 @@
+#pragma once
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "sideband/detail/os/file.hpp"
+
+namespace sideband::detail {
+
+/// A thread or process, as our pid namespace numbers it.
+enum class TaskId : std::uint32_t {};
+enum class Cpu : std::uint32_t {};
+
+inline TaskId own_process() noexcept { return static_cast<TaskId>(::getpid()); }
+
+/// A one-line file such as a sysctl, without its line break.
+inline std::string read_line(const std::string& path) {
+  std::string line = read_file(path);
+  if (line.ends_with('\n')) line.pop_back();
+  return line;
+}
+
+inline std::string read_boot_id() { return read_line("/proc/sys/kernel/random/boot_id"); }
+
+/// The value of `key` among `key: value` lines.
+inline std::string find_field(std::string_view content, std::string_view key) {
+  for (std::string_view line : split(content, '\n')) {
+    if (trim(take_until(line, ':')) == key) return std::string{trim(line)};
+  }
+  return {};
+}
+
+inline std::string read_field(const std::string& path, std::string_view key) {
+  return find_field(read_file(path), key);
+}
+
+/// Reads the kernel's list format, such as `0,2-3`.
+inline std::vector<Cpu> parse_cpu_list(std::string_view list) {
+  constexpr std::uint64_t kMaxCpus = 8192;
+  std::vector<Cpu> cpus;
+  for (std::string_view range : split(list, ',')) {
+    const auto first = parse_unsigned(take_until(range, '-'));
+    const auto last = range.empty() ? first : parse_unsigned(range);
+    if (!first || !last || *last >= kMaxCpus) return {};
+    for (std::uint64_t cpu = *first; cpu <= *last; ++cpu) cpus.push_back(static_cast<Cpu>(cpu));
+  }
+  return cpus;
+}
+
+inline std::vector<Cpu> online_cpus() {
+  std::vector<Cpu> cpus = parse_cpu_list(read_file("/sys/devices/system/cpu/online"));
+  if (!cpus.empty()) return cpus;
+  return parse_cpu_list(concat("0-", std::to_string(::sysconf(_SC_NPROCESSORS_ONLN) - 1)));
+}
+
+/// False in a pid namespace that kept its parent's `/proc`, where numbers mean other tasks.
+inline bool procfs_is_ours() {
+  // A thread with a table of its own is the agent's, and never forks into another namespace.
+  static constinit thread_local bool settled = false;
+  const bool ours =
+      settled || read_field("/proc/self/status", "NSpid").find('\t') == std::string::npos;
+  settled = ours && table_of_thread() == DescriptorTable::own;
+  return ours;
+}
+
+inline bool in_initial_pid_namespace() noexcept {
+  constexpr ino_t kInitial = 0xEFFFFFFC;  // PROC_PID_INIT_INO
+  struct stat status {};
+  return ::stat("/proc/self/ns/pid", &status) == 0 && status.st_ino == kInitial;
+}
+
+/// A range of the address space and what backs it.
+struct MemoryArea {
+  std::uint64_t start = 0;
+  std::uint64_t end = 0;
+  std::uint64_t offset = 0;
+  std::uint64_t inode = 0;
+  bool executable = false;
+  std::string path;  ///< Without " (deleted)".
+};
+
+inline std::string_view without_deleted_mark(std::string_view path) noexcept {
+  constexpr std::string_view kMark = " (deleted)";
+  if (path.ends_with(kMark)) path.remove_suffix(kMark.size());
+  return path;
+}
+
+/// One line of `/proc/PID/maps`.
+inline std::optional<MemoryArea> parse_memory_area(std::string_view line) {
+  const auto start = parse_unsigned(take_until(line, '-'), 16);
+  const auto end = parse_unsigned(take_until(line, ' '), 16);
+  const std::string_view permissions = take_until(line, ' ');
+  const auto offset = parse_unsigned(take_until(line, ' '), 16);
+  take_until(line, ' ');  // The device: overlayfs and btrfs give another one to stat.
+  const auto inode = parse_unsigned(take_until(line, ' '));
+  if (!start || !end || !offset || !inode || permissions.size() != 4) return std::nullopt;
+  std::string path{without_deleted_mark(trim(line))};
+  return MemoryArea{*start, *end, *offset, *inode, permissions[2] == 'x', std::move(path)};
+}
+
+/// The areas that are executable or backed by a file, in address order. Empty on failure.
+inline std::vector<MemoryArea> own_memory_areas() {
+  std::vector<MemoryArea> areas;
+  if (const auto maps = open_for_reading("/proc/thread-self/maps")) {
+    for_each_line(*maps, [&](std::string_view line) {
+      auto area = parse_memory_area(line);
+      if (area && (area->executable || area->inode != 0)) areas.push_back(std::move(*area));
+    });
+  }
+  return areas;
+}
+
+/// Reads the process's own memory without the risk of a fault; short where it is unmapped.
+inline std::string read_own_memory(std::uint64_t address, std::size_t size) {
+  const auto memory = open_for_reading("/proc/thread-self/mem");
+  return memory ? read_at(memory->get(), address, size) : std::string{};
+}
+
+}  // namespace sideband::detail

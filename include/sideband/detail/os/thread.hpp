@@ -1,0 +1,164 @@
+#pragma once
+
+#include <pthread.h>
+#include <sched.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <utility>
+
+#include "sideband/detail/os/clock.hpp"
+#include "sideband/detail/os/descriptor.hpp"
+#include "sideband/detail/os/mapping.hpp"
+#include "sideband/detail/os/result.hpp"
+#include "sideband/detail/os/text.hpp"
+
+namespace sideband::detail {
+
+/// Holds off `pthread_cancel`, which would unwind through `noexcept` code and abort the host.
+class Uncancellable {
+ public:
+  Uncancellable() noexcept { ::pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &previous_); }
+  Uncancellable(const Uncancellable&) = delete;
+  Uncancellable& operator=(const Uncancellable&) = delete;
+  ~Uncancellable() { ::pthread_setcancelstate(previous_, nullptr); }
+
+ private:
+  int previous_ = PTHREAD_CANCEL_ENABLE;
+};
+
+/// Lets the calling thread run as soon as it is woken, as far as the kernel allows: the best nice
+/// value, and from Linux 6.12 the shortest slice. It gets no real-time priority.
+inline void raise_thread_priority() noexcept {
+  struct Attributes {  // sched_attr, which older C libraries lack.
+    std::uint32_t size = sizeof(Attributes);
+    std::uint32_t policy = SCHED_OTHER;
+    std::uint64_t flags = 0;
+    std::int32_t nice = -20;
+    std::uint32_t priority = 0;
+    std::uint64_t slice_nanos = 100'000;
+    std::uint64_t deadline = 0;
+    std::uint64_t period = 0;
+  } attributes;
+  if (::sched_getscheduler(0) != SCHED_OTHER) return;
+  if (::syscall(SYS_sched_setattr, 0, &attributes, 0) == 0) return;
+  attributes.nice = ::getpriority(PRIO_PROCESS, 0);
+  ::syscall(SYS_sched_setattr, 0, &attributes, 0);
+}
+
+/// Keeps the calling thread, and those that it starts, at the present root if the host calls
+/// `chroot`, and out of the host's working folder. Where that is denied they go along with the
+/// host.
+inline void unshare_filesystem_context() noexcept {
+  if (::unshare(CLONE_FS) != 0) return;
+  [[maybe_unused]] const int moved = ::chdir("/");
+}
+
+/// A named thread that takes none of the host's signals and lets no exception escape.
+/// The destructor joins it.
+class Thread {
+ public:
+  Thread() = default;
+
+  /// `name` is a literal of at most 15 characters.
+  static Result<Thread> start(const char* name, std::function<void()> body) {
+    Attributes attributes;
+    auto stack = attributes.make_stack();
+    if (!stack)
+      return Error{concat("cannot start a thread: ", stack.error().message), stack.error().code};
+    auto task = std::make_unique<Task>(Task{name, std::move(body)});
+    sigset_t all;
+    sigset_t previous;
+    ::sigfillset(&all);
+    // The new thread inherits the mask, so no signal can reach it even at its start.
+    ::pthread_sigmask(SIG_SETMASK, &all, &previous);
+    pthread_t handle{};
+    Task* const handed_over = task.release();
+    const int code = ::pthread_create(&handle, &attributes.native, &Thread::run, handed_over);
+    ::pthread_sigmask(SIG_SETMASK, &previous, nullptr);
+    if (code != 0) {
+      task.reset(handed_over);
+      return system_error("cannot start a thread", code);
+    }
+    return Thread{handle, std::move(*stack)};
+  }
+
+  Thread(Thread&& other) noexcept
+      : handle_{std::exchange(other.handle_, std::nullopt)}, stack_{std::move(other.stack_)} {}
+  Thread& operator=(Thread other) noexcept {
+    std::swap(handle_, other.handle_);
+    std::swap(stack_, other.stack_);
+    return *this;
+  }
+  ~Thread() {
+    if (handle_) ::pthread_join(*handle_, nullptr);
+  }
+
+  explicit operator bool() const noexcept { return handle_.has_value(); }
+
+  [[nodiscard]] pthread_t handle() const noexcept { return *handle_; }
+
+  /// Joins the thread, or leaves it to finish alone if it is still running at `deadline`.
+  void join_or_abandon(Instant deadline) noexcept {
+    if (!handle_) return;
+    const timespec limit = to_timespec(to_wall(deadline).time_since_epoch());
+    if (::pthread_timedjoin_np(*handle_, nullptr, &limit) != 0) {
+      ::pthread_detach(*handle_);
+      stack_->abandon();
+    }
+    handle_.reset();
+  }
+
+ private:
+  struct Task {
+    const char* name;
+    std::function<void()> body;
+    DescriptorTable table = table_of_thread();
+  };
+
+  struct Attributes {
+    Attributes() noexcept { ::pthread_attr_init(&native); }
+    Attributes(const Attributes&) = delete;
+    Attributes& operator=(const Attributes&) = delete;
+    ~Attributes() { ::pthread_attr_destroy(&native); }
+
+    /// In a forked child glibc would reuse the stack of one of the parent's threads, where the
+    /// child may still have data.
+    Result<MappedMemory> make_stack() {
+      std::size_t size = 0;
+      ::pthread_attr_getstacksize(&native, &size);
+      size = std::max(size, std::size_t{1} << 20U) / page_size() * page_size();
+      auto stack = MappedMemory::stack(page_size() + size);
+      if (stack) ::pthread_attr_setstack(&native, stack->data() + page_size(), size);
+      return stack;
+    }
+
+    pthread_attr_t native{};
+  };
+
+  Thread(pthread_t handle, MappedMemory stack) noexcept
+      : handle_{handle}, stack_{std::move(stack)} {}
+
+  static void* run(void* argument) noexcept {
+    const std::unique_ptr<Task> task{static_cast<Task*>(argument)};
+    ::pthread_setname_np(::pthread_self(), task->name);
+    table_of_thread() = task->table;
+    try {
+      task->body();
+    } catch (...) {
+      // Bodies report their own failures. This is for one that fails while doing so.
+    }
+    return nullptr;
+  }
+
+  std::optional<pthread_t> handle_;
+  std::optional<MappedMemory> stack_;
+};
+
+}  // namespace sideband::detail

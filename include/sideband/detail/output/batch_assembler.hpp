@@ -1,0 +1,201 @@
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <cstdint>
+#include <iterator>
+#include <utility>
+#include <vector>
+
+#include "sideband/detail/capture/sample_log.hpp"
+#include "sideband/detail/format/profile_builder.hpp"
+#include "sideband/detail/symbols/symbolizer.hpp"
+
+namespace sideband::detail {
+
+struct BatchSpan {
+  Instant start;
+  Instant end;
+  Nanos period{};
+  BatchKind kind = BatchKind::cpu;
+};
+
+/// A symbolized batch. Its extension still lacks health and identity.
+struct AssembledBatch {
+  Profile profile;
+  /// One for each of the first program records: the sampled ones. They belong to the sample log.
+  std::vector<const Program*> programs;
+
+  /// Adds records of programs to those of the sampled ones.
+  void list(std::vector<ProgramRecord> listed) {
+    std::vector<ProgramRecord>& records = profile.extension->programs;
+    for (ProgramRecord& sampled : records) {
+      const auto same = std::find_if(listed.begin(), listed.end(), [&](const ProgramRecord& at) {
+        return at.info.id == sampled.info.id;
+      });
+      if (same == listed.end()) continue;
+      same->mapping = sampled.mapping;
+      same->info = std::move(sampled.info);
+      sampled = std::move(*same);
+      listed.erase(same);
+    }
+    std::move(listed.begin(), listed.end(), std::back_inserter(records));
+  }
+};
+
+/// Turns a sample log into a profile.
+class BatchAssembler {
+ public:
+  static AssembledBatch assemble(const SampleLog& log, const BatchSpan& span,
+                                 const std::vector<ServiceLabel>& labels, Symbolizer& symbolizer) {
+    BatchAssembler assembler;
+    assembler.describe(span);
+    assembler.add_main_mapping(log);
+    std::vector<LocationId> locations(log.frames().size());
+    std::vector<bool> calls(locations.size());
+    for (const SampleLog::Stack& stack : log.stacks()) {
+      for (std::size_t depth = 1; depth < stack.depth; ++depth)
+        calls[log.frames_of(stack)[depth]] = true;
+    }
+    // The service's own code first, since time may run out at exit.
+    for (const bool native : {true, false}) {
+      for (std::size_t index = 0; index < locations.size(); ++index) {
+        const Frame& frame = log.frames()[index];
+        if ((frame.kind() == Frame::Kind::native) != native) continue;
+        locations[index] = assembler.add_location(frame, symbolizer.resolve(frame, calls[index]));
+      }
+    }
+    assembler.add_samples(log, locations, labels);
+    assembler.add_times(log.hits(), span);
+    return {std::move(assembler.builder_.profile()), std::move(assembler.programs_)};
+  }
+
+ private:
+  void describe(const BatchSpan& span) {
+    Profile& profile = builder_.profile();
+    const auto type = [&](std::string_view name, std::string_view unit) {
+      return ValueType{builder_.string(name), builder_.string(unit)};
+    };
+    builder_.extension().kind = span.kind;
+    if (span.kind == BatchKind::cpu) {
+      profile.period_type = type("cpu", "nanoseconds");
+      profile.sample_types = {type("samples", "count"), profile.period_type};
+      profile.period = span.period.count();
+    } else if (span.kind == BatchKind::off_cpu) {
+      profile.sample_types = {type("waits", "count"), type("off_cpu", "nanoseconds")};
+    } else {
+      profile.sample_types = {type("hits", "count")};
+    }
+    profile.time = to_wall(span.start).time_since_epoch();
+    profile.duration = span.end - span.start;
+  }
+
+  /// pprof takes the first mapping for the executable.
+  void add_main_mapping(const SampleLog& log) {
+    for (const Frame& frame : log.frames()) {
+      if (frame.module() == nullptr || !frame.module()->is_main) continue;
+      add_mapping(frame, module_range(*frame.module(), frame.address()));
+      return;
+    }
+  }
+
+  MappingId add_mapping(const Frame& frame, const CodeRange& range) {
+    if (range.file.empty()) return {};
+    Mapping mapping{.start = range.start,
+                    .limit = range.end,
+                    .file_offset = range.file_offset,
+                    .file = builder_.string(range.file),
+                    .build_id = builder_.string(range.build_id),
+                    .has_functions = true};
+    const Program* const program = frame.program();
+    if (program == nullptr) {
+      const bool kernel = frame.kind() != Frame::Kind::native;
+      return builder_.mapping(mapping, kernel ? CodeKind::kernel : CodeKind::user);
+    }
+    mapping.has_filenames = mapping.has_line_numbers = !program->lines.empty();
+    const std::size_t known = builder_.profile().mappings.size();
+    const MappingId id = builder_.mapping(mapping, CodeKind::bpf);
+    if (raw(id) > known) {
+      builder_.extension().programs.push_back({program->info, id, {}});
+      programs_.push_back(program);
+    }
+    return id;
+  }
+
+  LocationId add_location(const Frame& frame, const Symbol& symbol) {
+    const MappingId mapping = add_mapping(frame, symbol.range);
+    lines_.clear();
+    for (const InlinedCall& call : symbol.inlined) {
+      lines_.push_back({builder_.function(call.name, call.system_name, call.source.file),
+                        call.source.line, call.source.column});
+    }
+    lines_.push_back({builder_.function(symbol.name, symbol.system_name, symbol.source.file),
+                      symbol.source.line, symbol.source.column});
+    if (frame.program() == nullptr && !symbol.source.file.empty()) {
+      Mapping& known = builder_.profile().mappings[raw(mapping) - 1];
+      known.has_filenames = known.has_line_numbers = known.has_inline_frames = true;
+    }
+    return builder_.location(mapping, frame.address(), lines_, symbol.source.text);
+  }
+
+  /// The log's stacks are distinct already, so sample `n` is stack `n`.
+  void add_samples(const SampleLog& log, const std::vector<LocationId>& locations,
+                   const std::vector<ServiceLabel>& service_labels) {
+    const SampleLabel self{builder_.string(key::kScope), builder_.string(key::kSelf)};
+    const SampleLabel host{self.key, builder_.string(key::kHost)};
+    const StringId thread_name = builder_.string(key::kThreadName);
+    const StringId thread_id = builder_.string(key::kThreadId);
+    const StringId id_unit = builder_.string("id");
+
+    std::vector<Sample>& samples = builder_.profile().samples;
+    samples.reserve(log.stacks().size());
+    for (const SampleLog::Stack& stack : log.stacks()) {
+      Sample& sample = samples.emplace_back();
+      sample.locations.reserve(stack.depth);
+      for (const std::uint32_t frame : log.frames_of(stack)) {
+        sample.locations.push_back(locations[frame]);
+      }
+      sample.values = {stack.count, stack.weight.count()};
+      sample.values.resize(builder_.profile().sample_types.size());
+      const bool own = stack.owner.scope() == Scope::self;
+      sample.labels.reserve(3 + service_labels.size());
+      sample.labels.push_back(own ? self : host);
+      sample.labels.push_back({thread_name, builder_.string(stack.owner.name())});
+      if (own) sample.labels.push_back({thread_id, {}, raw(stack.owner.thread()), id_unit});
+      for (const auto& [name, value] : log.labels()[stack.labels]) {
+        sample.labels.push_back({builder_.string(name), builder_.string(value)});
+      }
+      for (const ServiceLabel& label : service_labels) {
+        const StringId name = builder_.string(label.key);
+        const auto same_key = [&](const SampleLabel& at) { return at.key == name; };
+        if (std::none_of(sample.labels.begin(), sample.labels.end(), same_key))
+          sample.labels.push_back(
+              {name, builder_.string(log.labels().value_or(stack.labels, label.key, label.value))});
+      }
+    }
+  }
+
+  /// A sample that waited for the side band may be older than its batch, and gets the start.
+  void add_times(std::vector<SampleLog::Hit> hits, const BatchSpan& span) {
+    std::sort(hits.begin(), hits.end(),
+              [](const auto& left, const auto& right) { return left.time < right.time; });
+    SampleTimes& times = builder_.extension().times;
+    std::int64_t previous = 0;
+    for (const SampleLog::Hit& hit : hits) {
+      const Nanos since_start = std::clamp(hit.time, span.start, span.end) - span.start;
+      const std::int64_t micros =
+          std::chrono::floor<std::chrono::microseconds>(since_start).count();
+      times.samples.push_back(hit.stack);
+      times.gaps_micros.push_back(static_cast<std::uint64_t>(micros - previous));
+      previous = micros;
+      if (span.kind == BatchKind::off_cpu)
+        times.waits_micros.push_back(static_cast<std::uint64_t>((hit.weight.count() + 500) / 1000));
+    }
+  }
+
+  ProfileBuilder builder_;
+  std::vector<Line> lines_;
+  std::vector<const Program*> programs_;
+};
+
+}  // namespace sideband::detail

@@ -1,0 +1,178 @@
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "sideband/detail/os/mapping.hpp"
+#include "sideband/detail/perf/event.hpp"
+#include "sideband/detail/perf/records.hpp"
+#include "sideband/detail/perf/ring.hpp"
+
+namespace sideband::detail {
+
+/// Sizes are powers of two.
+struct RingSize {
+  std::size_t wanted = 0;
+  std::size_t least = 0;      ///< How far rings may shrink to fit the locked-memory budget.
+  bool wake_at_once = false;  ///< Otherwise the reader is woken when a ring is a quarter full,
+  bool roomy = false;         ///< or half, if it is roomy and has its wanted size.
+};
+
+/// A ring's size for `samples` that copy the stack, within a cap for the whole machine.
+inline RingSize ring_size_for(std::size_t samples, std::uint64_t stack_bytes) {
+  constexpr std::size_t kMiB = std::size_t{1} << 20U;
+  const std::size_t record = std::bit_ceil(stack_bytes);
+  const std::size_t share = std::bit_floor(128 * kMiB / online_cpus().size());
+  const std::size_t wanted =
+      std::min(std::bit_ceil(samples * record), std::clamp(share, 8 * record, 4 * kMiB));
+  return {.wanted = std::max(wanted, kMiB / 16), .least = std::max(2 * record, kMiB / 16)};
+}
+
+/// One event and ring for each CPU, read as one stream in the order of time.
+/// A forked child has none of the mappings, and must not destroy the set.
+class RingSet {
+ public:
+  struct Member {
+    Cpu cpu;
+    Descriptor event;
+    MappedMemory memory;
+    RingReader reader;
+  };
+
+  static Result<RingSet> open(perf_event_attr attr, std::optional<TaskId> thread, RingSize size) {
+    const std::vector<Cpu> cpus = online_cpus();
+    for (std::size_t bytes = std::max(size.wanted, page_size());; bytes /= 2) {
+      attr.watermark = 1;
+      attr.wakeup_watermark =
+          size.wake_at_once
+              ? 1
+              : static_cast<std::uint32_t>(bytes / (size.roomy && bytes >= size.wanted ? 2 : 4));
+      RingSet set{attr, thread, bytes};
+      for (const Cpu cpu : cpus) {
+        auto event = open_event(attr, thread, cpu);
+        if (!event) return event.error();
+        const auto added = set.add(cpu, std::move(*event));
+        if (added) continue;
+        if (bytes > std::max(size.least, page_size())) break;
+        return Error{concat("no locked memory is left for perf rings (", added.error().message,
+                            "): raise RLIMIT_MEMLOCK or kernel.perf_event_mlock_kb"),
+                     ENOMEM};
+      }
+      if (set.members_.size() == cpus.size()) return set;
+    }
+  }
+
+  /// Opens the event and ring of a CPU that has come online, in place of any that it had.
+  Result<void> renew(Cpu cpu) {
+    auto event = open_event(attr_, thread_, cpu);
+    if (!event) return event.error();
+    if (const auto added = add(cpu, std::move(*event)); !added) return added.error();
+    for (Member& old : std::span{members_}.first(members_.size() - 1)) {
+      if (old.cpu != cpu) continue;
+      old = std::move(members_.back());
+      members_.pop_back();
+      break;
+    }
+    return {};
+  }
+
+  [[nodiscard]] const std::vector<Member>& members() const noexcept { return members_; }
+  [[nodiscard]] std::size_t ring_bytes() const noexcept { return ring_bytes_; }
+
+  void add_fds(std::vector<int>& fds) const {
+    for (const Member& member : members_) fds.push_back(member.event.get());
+  }
+
+  /// Any thread may ask. A record leaves its ring only after it has been visited.
+  [[nodiscard]] bool empty() const noexcept {
+    return std::all_of(members_.begin(), members_.end(),
+                       [](const Member& member) { return member.reader.empty(); });
+  }
+
+  /// Whether a ring has been too full for a small record since `forget_overflow`. The kernel says
+  /// so itself only with its next write to that ring, which is too late for the other rings.
+  bool overflowed() noexcept {
+    for (const Member& member : members_) note_room(member.reader);
+    return overflowed_;
+  }
+
+  void forget_overflow() noexcept { overflowed_ = false; }
+
+  /// Calls `visit(record, ring)` for the records up to `until`, which must not be in the future.
+  /// Whatever caused a record is then visited before it, whichever CPU it happened on.
+  template <class Visit>
+  void drain(Instant until, Visit visit) {
+    drain_with({}, until, [&](const Record& record, const RingSet& /*set*/, std::size_t ring) {
+      visit(record, ring);
+    });
+  }
+
+  /// The same for this set and `others` as one stream, with `visit(record, set, ring)`. Of records
+  /// with one time, those of an earlier set come first.
+  template <class Visit>
+  void drain_with(std::span<RingSet* const> others, Instant until, Visit visit) {
+    const auto set_at = [&](std::size_t index) -> RingSet& {
+      return index == 0 ? *this : *others[index - 1];
+    };
+    const auto enqueue = [&](std::size_t set, std::size_t ring) {
+      const auto time = set_at(set).members_[ring].reader.next_time();
+      if (!time || *time > until) return;
+      heads_.emplace_back(*time, set, ring);
+      std::push_heap(heads_.begin(), heads_.end(), std::greater<>{});
+    };
+    heads_.clear();
+    for (std::size_t set = 0; set <= others.size(); ++set) {
+      for (std::size_t ring = 0; ring < set_at(set).members_.size(); ++ring) enqueue(set, ring);
+    }
+    while (!heads_.empty()) {
+      std::pop_heap(heads_.begin(), heads_.end(), std::greater<>{});
+      const auto [time, index, ring] = heads_.back();
+      heads_.pop_back();
+      RingSet& set = set_at(index);
+      RingReader& reader = set.members_[ring].reader;
+      reader.prefetch_next();
+      if (const auto record = parse_record(reader.front(scratch_))) visit(*record, set, ring);
+      set.note_room(reader);
+      reader.pop();
+      enqueue(index, ring);
+    }
+  }
+
+ private:
+  RingSet(const perf_event_attr& attr, std::optional<TaskId> thread,
+          std::size_t ring_bytes) noexcept
+      : attr_{attr}, thread_{thread}, ring_bytes_{ring_bytes} {}
+
+  Result<void> add(Cpu cpu, Descriptor event) {
+    auto memory = MappedMemory::shared(event.get(), page_size() + ring_bytes_);
+    if (!memory) return memory.error();
+    const RingReader reader{*reinterpret_cast<perf_event_mmap_page*>(memory->data()),
+                            {memory->data() + page_size(), ring_bytes_}};
+    members_.push_back({cpu, std::move(event), std::move(*memory), reader});
+    return {};
+  }
+
+  void note_room(const RingReader& reader) noexcept {
+    constexpr std::size_t kMaxSmallRecordSize = 4096 + 256;  // A mapping with the longest path.
+    if (reader.room() < kMaxSmallRecordSize) overflowed_ = true;
+  }
+
+  perf_event_attr attr_;
+  std::optional<TaskId> thread_;
+  std::size_t ring_bytes_;
+  std::vector<Member> members_;
+  std::vector<std::tuple<Instant, std::size_t, std::size_t>> heads_;
+  std::string scratch_;
+  bool overflowed_ = false;
+};
+
+}  // namespace sideband::detail

@@ -1,0 +1,163 @@
+#pragma once
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <cstdint>
+#include <ctime>
+#include <optional>
+#include <set>
+#include <string>
+#include <thread>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "sideband/detail/format/container.hpp"
+#include "sideband/detail/os/clock.hpp"
+#include "sideband/detail/os/file.hpp"
+
+namespace sideband::detail {
+
+/// A form of `name` that is safe in a path. Names that had to be changed get a hash, so that two
+/// never share one.
+inline std::string safe_file_name(std::string_view name) {
+  constexpr std::size_t kMaxLength = 64;
+  std::string safe{name.substr(0, kMaxLength)};
+  for (char& letter : safe) {
+    const bool inner = &letter != safe.data() && (letter == '-' || letter == '.');
+    if (!is_alphanumeric(letter) && !inner) letter = '_';
+  }
+  if (safe != name || name.empty()) safe += concat("~", hex_bytes(content_key(name).substr(0, 4)));
+  return safe;
+}
+
+/// The start of the names of a service's files.
+inline std::string recording_prefix(std::string_view service) {
+  return safe_file_name(service) + "@";
+}
+
+/// The middle of `PREFIXTIME-WRITER-NUMBER.sband`; empty for any other name.
+inline std::string_view writer_of(std::string_view name, std::string_view prefix) noexcept {
+  if (!name.starts_with(prefix) || !name.ends_with(kRecordingSuffix)) return {};
+  name.remove_prefix(prefix.size());
+  take_until(name, '-');
+  return name.substr(0, name.rfind('-'));
+}
+
+/// Empty if the folder cannot be read.
+inline std::optional<std::set<std::string>> writers_of_recordings(const std::string& dir,
+                                                                  std::string_view service) {
+  const auto names = list_folder(dir);
+  if (!names) return std::nullopt;
+  const std::string prefix = recording_prefix(service);
+  std::set<std::string> writers;
+  for (const std::string& name : *names) writers.emplace(writer_of(name, prefix));
+  return writers;
+}
+
+/// Such as `20260131T235959Z`. `gmtime_r` would take a lock that a forked child could inherit.
+inline std::string compact_utc(WallTime time) {
+  const auto day = std::chrono::floor<std::chrono::days>(time);
+  const std::chrono::year_month_day date{day};
+  const std::chrono::hh_mm_ss clock{time - day};
+  const auto two = [](auto number) { return std::to_string(100 + number).substr(1); };
+  return concat(std::to_string(int{date.year()}), two(unsigned{date.month()}),
+                two(unsigned{date.day()}), "T", two(clock.hours().count()),
+                two(clock.minutes().count()), two(clock.seconds().count()), "Z");
+}
+
+/// One service's files in a folder that other processes and services may share.
+class RecordingFolder {
+ public:
+  /// Each write looks at all of them, and short-lived processes leave one each.
+  static constexpr std::size_t kMaxFiles = 10'000;
+
+  /// `writer` tells this process's files from the others'.
+  RecordingFolder(std::string path, std::string_view service, std::string writer, std::uint64_t cap)
+      : path_{std::move(path)},
+        prefix_{recording_prefix(service)},
+        writer_{std::move(writer)},
+        cap_{cap} {}
+
+  [[nodiscard]] const std::string& path() const noexcept { return path_; }
+  [[nodiscard]] std::uint64_t cap() const noexcept { return cap_; }
+
+  /// Creates the folder if it is missing, and holds other writers off until the result is dropped.
+  /// A writer that has been stopped while holding the lock is not waited for long.
+  [[nodiscard]] Result<Descriptor> lock() const {
+    if (::access(path_.c_str(), F_OK) != 0) {
+      if (const auto made = make_folders(path_, 0750); !made) return made.error();
+    }
+    auto folder =
+        Descriptor::adopt(::open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC), "open");
+    for (int attempt = 0; folder && attempt < 100; ++attempt) {
+      if (::flock(folder->get(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) break;
+      std::this_thread::sleep_for(std::chrono::milliseconds{2});
+    }
+    return folder;
+  }
+
+  /// Deletes the service's oldest files until `bytes` more, and one more file, fit under the caps.
+  Result<void> make_room(std::uint64_t bytes) const {
+    const auto names = list_folder(path_);
+    if (!names) return names.error();
+    std::vector<std::tuple<Nanos, std::string, std::uint64_t>> files;
+    std::uint64_t used = 0;
+    for (const std::string& name : *names) {
+      if (!name.starts_with(prefix_) || !name.ends_with(kRecordingSuffix)) continue;
+      std::string file = concat(path_, "/", name);
+      struct stat status {};
+      if (::lstat(file.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) continue;
+      files.emplace_back(to_nanos(status.st_mtim), std::move(file), status.st_size);
+      used += static_cast<std::uint64_t>(status.st_size);
+    }
+    std::size_t count = files.size();
+    const auto fits = [&] { return used + bytes <= cap_ && count < kMaxFiles; };
+    if (fits()) return {};
+
+    std::sort(files.begin(), files.end());
+    int code = ENOSPC;
+    for (const auto& [modified, file, size] : files) {
+      if (::unlink(file.c_str()) == 0 || errno == ENOENT) {
+        used -= size;
+        --count;
+      } else {
+        code = errno;
+      }
+      if (fits()) return {};
+    }
+    return system_error("deleting old recordings to stay under SIDEBAND_MAX_DISK", code);
+  }
+
+  struct NewFile {
+    Descriptor fd;
+    std::string path;
+  };
+
+  /// Recordings hold kernel addresses, so they are never readable by everyone.
+  Result<NewFile> create_file() {
+    const std::string number = zero_padded(files_created_ % 10000, 4);
+    std::string path = concat(path_, "/", prefix_, compact_utc(wall_now()), "-", writer_, "-",
+                              number, kRecordingSuffix);
+    auto fd = Descriptor::adopt(::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0640),
+                                "creating a file");
+    if (!fd) return fd.error();
+    ++files_created_;
+    return NewFile{std::move(*fd), std::move(path)};
+  }
+
+ private:
+  std::string path_;
+  std::string prefix_;
+  std::string writer_;
+  std::uint64_t cap_;
+  unsigned files_created_ = 0;
+};
+
+}  // namespace sideband::detail

@@ -1,0 +1,168 @@
+#pragma once
+
+#include <algorithm>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "sideband/detail/config/headers.hpp"
+#include "sideband/detail/config/settings.hpp"
+#include "sideband/detail/http/tls.hpp"
+#include "sideband/detail/sinks/upload/protocols/sideband.hpp"
+
+namespace sideband::detail {
+
+/// Where uploads go, and what they identify themselves with.
+class Destination {
+ public:
+  /// Checks all that can be checked without the network. `config` is valid, and has a URL.
+  /// Call it on a thread of the host's.
+  static Result<Destination> from(const Config& config) {
+    Destination destination;
+    destination.protocol_ = config.protocol;
+    destination.gzip_ = config.gzip;
+    destination.takes_probe_arguments_ = config.upload_probe_arguments;
+    destination.given_headers_ = config.headers;
+    destination.route_ = {*Url::parse(config.url), {}, {}, config.upload_timeout};
+    if (!config.url_is_endpoint) destination.add_protocol_path();
+    if (!config.headers_file.empty())
+      destination.headers_file_ = absolute_path(config.headers_file);
+    if (const auto read = destination.read_headers(); !read) {
+      return Error{concat("SIDEBAND_HEADERS: ", read.error().message), read.error().code};
+    }
+    if (const auto chosen = destination.choose_proxy(config); !chosen) return chosen.error();
+    if (const auto found = destination.find_tls_files(config); !found) return found.error();
+    if (const auto usable =
+            destination.route_.server.secure ? TlsContext::prepare() : Result<void>{};
+        !usable)
+      return usable.error();
+    return destination;
+  }
+
+  [[nodiscard]] const Route& route() const noexcept { return route_; }
+  [[nodiscard]] UploadProtocol protocol() const noexcept { return protocol_; }
+  [[nodiscard]] bool takes_probe_arguments() const noexcept { return takes_probe_arguments_; }
+  [[nodiscard]] bool gzip() const noexcept { return gzip_; }
+  [[nodiscard]] const Headers& headers() const noexcept { return headers_; }
+
+  /// For messages.
+  [[nodiscard]] std::string shown() const {
+    return concat(route_.server.shown(), route_.proxy ? " through " + route_.proxy->shown() : "");
+  }
+
+  /// Equal for two destinations if a batch for one belongs at the other. It holds no secret.
+  [[nodiscard]] std::string identity() const {
+    std::string_view authorization = find_header(headers_, "authorization");
+    const bool basic = lowercase(take_until(authorization, ' ')) == "basic";
+    const std::string credentials = basic ? base64_decoded(trim(authorization)) : "";
+    // The user and the query may name a tenant or be a secret: 24 bits tell the one and keep the
+    // other.
+    const std::string account =
+        concat(credentials.substr(0, credentials.find(':')), ":", route_.server.query);
+    return concat(std::to_string(raw(protocol_)), " ", route_.server.shown(), " ",
+                  hex_bytes(content_key(content_key(account)).substr(13)), " ",
+                  find_header(headers_, "x-scope-orgid"));
+  }
+
+  /// Picks up a token that has been replaced. After a failure the last headers stay.
+  Result<void> read_headers() {
+    Headers headers = given_headers_;
+    if (!headers_file_.empty()) {
+      const auto read = read_headers_file(headers_file_);
+      if (!read) return read.error();
+      headers.insert(headers.end(), read->begin(), read->end());
+    }
+    const std::string& credentials = route_.server.credentials;
+    if (!credentials.empty() && find_header(headers, "authorization").empty()) {
+      headers.emplace_back("Authorization", concat("Basic ", base64(credentials)));
+    }
+    headers_ = std::move(headers);
+    return {};
+  }
+
+  /// A server's words, without any secret of ours that it repeats.
+  [[nodiscard]] std::string scrubbed(std::string text) const {
+    for (const std::string& secret : secrets()) {
+      if (secret.size() < 4) continue;
+      for (std::size_t at = 0; (at = text.find(secret, at)) != std::string::npos; at += 3) {
+        text.replace(at, secret.size(), "***");
+      }
+    }
+    return text;
+  }
+
+ private:
+  Destination() = default;
+
+  void add_protocol_path() {
+    std::string_view ending = kCollectorPath;
+    if (protocol_ == UploadProtocol::pyroscope) ending = "/push.v1.PusherService/Push";
+    if (protocol_ == UploadProtocol::otlp) ending = "/v1development/profiles";
+    std::string& path = route_.server.path;
+    while (path.ends_with('/')) path.pop_back();
+    if (!path.ends_with(ending)) path += ending;
+  }
+
+  Result<void> choose_proxy(const Config& config) {
+    const bool secure = route_.server.secure;
+    const std::string& text = secure ? config.https_proxy : config.http_proxy;
+    if (text.empty() || bypasses_proxy(route_.server, config.no_proxy)) return {};
+    auto proxy = Url::parse(text.find("://") == std::string::npos ? "http://" + text : text);
+    if (!proxy || proxy->secure) {
+      return Error{concat(secure ? "HTTPS_PROXY" : "HTTP_PROXY", "=\"", redacted_url(text),
+                          "\" is not valid: expected http://[USER:PASSWORD@]HOST:PORT, or the "
+                          "collector's host in NO_PROXY"),
+                   EINVAL};
+    }
+    route_.proxy = std::move(*proxy);
+    return {};
+  }
+
+  Result<void> find_tls_files(const Config& config) {
+    if (!route_.server.secure) return {};
+    if (config.tls_cert.empty() && !config.tls_key.empty()) {
+      return Error{"SIDEBAND_TLS_KEY needs SIDEBAND_TLS_CERT", EINVAL};
+    }
+    const auto find = [](std::string_view name, const std::string& path,
+                         std::string& found) -> Result<void> {
+      if (path.empty()) return {};
+      found = absolute_path(path);
+      const auto readable = read_small_file(found, std::size_t{4} << 20U);
+      if (readable) return {};
+      return Error{concat(name, ": ", readable.error().message), readable.error().code};
+    };
+    TlsFiles& files = route_.tls;
+    Result<void> found = find("SIDEBAND_TLS_CA", config.tls_ca, files.ca);
+    if (found) found = find("SIDEBAND_TLS_CERT", config.tls_cert, files.cert);
+    files.key = files.cert;
+    return found ? find("SIDEBAND_TLS_KEY", config.tls_key, files.key) : found;
+  }
+
+  [[nodiscard]] std::vector<std::string> secrets() const {
+    std::vector<std::string> found;
+    for (const auto& [name, value] : headers_) found.push_back(value.substr(value.rfind(' ') + 1));
+    for (const Url* url : {&route_.server, &route_.first_hop()}) {
+      const std::size_t colon = url->credentials.find(':');
+      found.insert(found.end(), {base64(url->credentials), url->credentials.substr(colon + 1),
+                                 url->credentials.substr(0, colon)});
+      for (const std::string_view pair : split(url->query, '&')) {
+        found.emplace_back(pair.substr(pair.find('=') + 1));
+      }
+    }
+    // One secret may be part of another.
+    std::sort(found.begin(), found.end(),
+              [](const auto& left, const auto& right) { return left.size() > right.size(); });
+    return found;
+  }
+
+  Route route_;
+  UploadProtocol protocol_ = UploadProtocol::sideband;
+  bool gzip_ = true;
+  bool takes_probe_arguments_ = false;
+  Headers given_headers_;
+  std::string headers_file_;
+  Headers headers_;
+};
+
+}  // namespace sideband::detail

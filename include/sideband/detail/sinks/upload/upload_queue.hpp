@@ -1,0 +1,115 @@
+#pragma once
+
+#include <condition_variable>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <mutex>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "sideband/detail/core/health.hpp"
+#include "sideband/detail/format/batch_frame.hpp"
+
+namespace sideband::detail {
+
+/// Hands batches from the output thread to the one that uploads. It keeps the newest 4 MiB, and
+/// never makes the output thread wait.
+class UploadQueue {
+ public:
+  static constexpr std::size_t kMaxBytes = std::size_t{4} << 20U;
+
+  struct Entry {
+    StoredBatch batch;
+    /// The drops that its health reports, which another batch must report if this one is lost.
+    std::vector<ReasonCount> reports = {};
+  };
+
+  /// Someone who waits for the batches up to `sequence`.
+  struct Waiter {
+    std::uint64_t sequence;
+    std::function<void(Result<void>)> tell;
+  };
+
+  struct News {
+    std::vector<Waiter> waiters;
+    bool closed = false;
+  };
+
+  /// Returns the entries that had to make room.
+  std::vector<Entry> push(Entry entry, std::optional<Waiter> waiter) {
+    const std::lock_guard lock{mutex_};
+    if (waiter) news_.waiters.push_back(std::move(*waiter));
+    end_ = entry.batch.sequence + 1;
+    bytes_ += entry.batch.weight();
+    entries_.push_back(std::move(entry));
+    std::vector<Entry> evicted;
+    while (bytes_ > kMaxBytes && entries_.size() > 1) evicted.push_back(take_front());
+    ring();
+    return evicted;
+  }
+
+  /// Nothing more will be pushed.
+  void close() {
+    const std::lock_guard lock{mutex_};
+    news_.closed = true;
+    ring();
+  }
+
+  /// The number of the oldest batch.
+  [[nodiscard]] std::optional<std::uint64_t> oldest() const {
+    const std::lock_guard lock{mutex_};
+    if (entries_.empty()) return std::nullopt;
+    return entries_.front().batch.sequence;
+  }
+
+  /// The oldest batch, unless its number is above `most`.
+  std::optional<StoredBatch> pop(std::uint64_t most = UINT64_MAX) {
+    const std::lock_guard lock{mutex_};
+    if (entries_.empty() || entries_.front().batch.sequence > most) return std::nullopt;
+    return take_front().batch;
+  }
+
+  /// One more than the number of the last batch that was pushed.
+  [[nodiscard]] std::uint64_t end() const {
+    const std::lock_guard lock{mutex_};
+    return end_;
+  }
+
+  [[nodiscard]] std::size_t size() const {
+    const std::lock_guard lock{mutex_};
+    return entries_.size();
+  }
+
+  /// Sleeps until `deadline`, unless something has happened since the last call.
+  News await(Instant deadline) {
+    std::unique_lock lock{mutex_};
+    if (now() < deadline) changed_.wait_until(lock, deadline, [&] { return rung_; });
+    rung_ = false;
+    return {std::exchange(news_.waiters, {}), news_.closed};
+  }
+
+ private:
+  void ring() {
+    rung_ = true;
+    changed_.notify_one();
+  }
+
+  Entry take_front() {
+    Entry entry = std::move(entries_.front());
+    entries_.pop_front();
+    bytes_ -= entry.batch.weight();
+    return entry;
+  }
+
+  mutable std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<Entry> entries_;
+  std::size_t bytes_ = 0;
+  std::uint64_t end_ = 0;
+  News news_;
+  bool rung_ = false;
+};
+
+}  // namespace sideband::detail

@@ -1,0 +1,119 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "sideband/detail/core/control.hpp"
+#include "sideband/detail/sinks/upload/uploader.hpp"
+
+namespace sideband::detail {
+
+/// Where batches are uploaded to.
+struct Uplink {
+  explicit Uplink(Destination target)
+      : destination{std::move(target)}, resolver{destination.route().first_hop()} {}
+
+  Destination destination;
+  Resolver resolver;
+};
+
+/// The thread that uploads, as the output thread sees it. Nothing here waits for the network but
+/// the destructor, and that only until shortly before the host stops waiting.
+class UploadThread {
+ public:
+  /// `writer` is the one in the names of this process's recordings.
+  static Result<std::unique_ptr<UploadThread>> start(Control& control, Uplink& uplink,
+                                                     DescriptorTable table,
+                                                     const std::string& writer) {
+    auto wakeup = Wakeup::create();
+    if (!wakeup) return wakeup.error();
+    std::unique_ptr<UploadThread> self{
+        new UploadThread{control, uplink.destination, std::move(*wakeup), writer}};
+    auto thread = Thread::start("sideband-net", [state = self.get(), &control, &uplink, table] {
+      run_guarded(control, [&] { return state->run(uplink, table); });
+    });
+    if (!thread) return thread.error();
+    self->thread_ = std::move(*thread);
+    return self;
+  }
+
+  UploadThread(const UploadThread&) = delete;
+  UploadThread& operator=(const UploadThread&) = delete;
+
+  ~UploadThread() {
+    patience_.end_at(control_->stop_deadline(kGrace).value_or(now()));
+    outbox_.close();
+  }
+
+  /// As `Health::io` says it.
+  [[nodiscard]] std::string_view io_name() const noexcept {
+    return uses_uring_.load() ? "uring" : "plain";
+  }
+
+  /// What has happened since the last call.
+  UploadHealth take_health() { return tally_.take(); }
+
+  /// A flush that the batch satisfies ends with its upload, and then with `stored` if that failed.
+  void push(UploadQueue::Entry entry, FlushTicket flush, const Result<void>& stored) {
+    std::optional<UploadQueue::Waiter> waiter;
+    if (std::exchange(flush_, flush) != flush) {
+      waiter = {entry.batch.sequence,
+                [control = control_, flush, stored](const Result<void>& sent) {
+                  control->finish_flush(flush, stored ? sent : stored);
+                }};
+    }
+    const std::vector<UploadQueue::Entry> evicted =
+        outbox_.push(std::move(entry), std::move(waiter));
+    if (!control_->config().dir.empty()) return;  // They will be read back.
+    for (const UploadQueue::Entry& lost : evicted) tally_.report_again(lost.reports);
+    tally_.dropped("memory_full", evicted.size(),
+                   "4 MiB are waiting; SIDEBAND_DIR would keep more");
+  }
+
+ private:
+  static constexpr Nanos kGrace = std::chrono::milliseconds{800};
+
+  static std::optional<Spool::Place> place_for(const Config& config,
+                                               const Destination& destination) {
+    if (config.dir.empty()) return std::nullopt;
+    return Spool::Place{config.dir, config.service, destination.identity()};
+  }
+
+  UploadThread(Control& control, const Destination& destination, Wakeup wakeup,
+               const std::string& writer)
+      : control_{&control},
+        patience_{std::move(wakeup)},
+        tally_{control.log(), destination.shown(),
+               control.config().dir.empty() ? "in memory, up to 4 MiB"
+                                            : concat("in ", control.config().dir),
+               [&control](const UploadHealth& change) { control.add_uploads(change); }},
+        supply_{outbox_, tally_, place_for(control.config(), destination), writer,
+                control.config().interval} {}
+
+  Result<void> run(Uplink& uplink, DescriptorTable table) {
+    CpuMeter meter{*control_};
+    IoBackend io{control_->config().io, table, control_->log(), "plain sockets"};
+    uses_uring_.store(io.uring() != nullptr);
+    UploadScheduler scheduler{uplink.destination, uplink.resolver, io, patience_};
+    Uploader{outbox_, supply_, scheduler, tally_, patience_}.run([&] {
+      meter.update();
+      uses_uring_.store(io.uring() != nullptr);
+    });
+    return {};
+  }
+
+  Control* control_;
+  CancellableWait patience_;
+  UploadQueue outbox_;
+  UploadStats tally_;
+  BatchSupply supply_;
+  FlushTicket flush_{};
+  std::atomic<bool> uses_uring_{false};
+  Thread thread_;
+};
+
+}  // namespace sideband::detail

@@ -1,0 +1,105 @@
+#pragma once
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "sideband/detail/os/clock.hpp"
+#include "sideband/detail/os/file.hpp"
+
+namespace sideband::detail {
+
+/// The folder that a host's agents share. Its group is who may read it. It is opened and checked
+/// anew for each use, so any thread may hold a copy, and it may be deleted and made again.
+class CacheFolder {
+ public:
+  /// The code of an error that says "someone else could have written this".
+  static constexpr int kUntrusted = EKEYREJECTED;
+
+  explicit CacheFolder(std::string path) : path_{std::move(path)} {
+    while (path_.size() > 1 && path_.ends_with('/')) path_.pop_back();  // It would follow a link.
+  }
+
+  [[nodiscard]] const std::string& path() const noexcept { return path_; }
+
+  /// Makes the folder if it is missing and we may.
+  void create() const {
+    if (::access(path_.c_str(), F_OK) == 0) return;
+    static_cast<void>(make_folders(path_.substr(0, path_.rfind('/') + 1), 0755));
+    if (::mkdir(path_.c_str(), 0700) != 0) return;
+    if (const auto folder = open()) ::fchmod(folder->get(), 02750);
+  }
+
+  [[nodiscard]] Result<Descriptor> open() const {
+    struct stat status {};
+    if (::lstat(path_.c_str(), &status) == 0 && S_ISLNK(status.st_mode)) {
+      return Error{concat(path_, " is a symbolic link"), kUntrusted};
+    }
+    return trusted(::open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC), path_);
+  }
+
+  [[nodiscard]] Result<Descriptor> open_file(const std::string& name, int flags = O_RDONLY) const {
+    const auto folder = open();
+    if (!folder) return folder.error();
+    auto file = trusted(
+        ::openat(folder->get(), name.c_str(), flags | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0640),
+        concat(path_, "/", name));
+    if (file && (flags & O_CREAT) != 0) ::fchmod(file->get(), 0640);  // Whatever the umask.
+    return file;
+  }
+
+  /// Readers see all of the file or none of it. It is locked for as long as the result is held.
+  Result<Descriptor> publish(const std::string& name, Bytes bytes) const {
+    const std::string draft = concat(
+        name, ".", hex(static_cast<std::uint64_t>(now().time_since_epoch().count())), ".part");
+    auto file = open_file(draft, O_WRONLY | O_CREAT | O_EXCL);
+    if (!file) return file;
+    ::flock(file->get(), LOCK_EX | LOCK_NB);
+    errno = ENOSPC;  // What a short write means.
+    if (::write(file->get(), bytes.data(), bytes.size()) == static_cast<ssize_t>(bytes.size()) &&
+        rename(draft, name)) {
+      return file;
+    }
+    const Error error = system_error(concat(path_, "/", name), errno);
+    remove(draft);
+    return error;
+  }
+
+  bool rename(const std::string& from, const std::string& to) const {
+    const auto folder = open();
+    return folder && ::renameat(folder->get(), from.c_str(), folder->get(), to.c_str()) == 0;
+  }
+
+  void remove(const std::string& name) const {
+    if (const auto folder = open()) ::unlinkat(folder->get(), name.c_str(), 0);
+  }
+
+  [[nodiscard]] std::vector<std::string> names() const {
+    auto names = open() ? list_folder(path_) : Error{};
+    return names ? std::move(*names) : std::vector<std::string>{};
+  }
+
+ private:
+  static Result<Descriptor> trusted(int fd, const std::string& path) {
+    auto file = Descriptor::adopt(fd, path);
+    struct stat status {};
+    if (!file || ::fstat(fd, &status) != 0) return file;
+    if (status.st_uid != 0 && status.st_uid != ::geteuid()) {
+      return Error{concat(path, " belongs to another user"), kUntrusted};
+    }
+    if ((status.st_mode & (S_IWGRP | S_IWOTH)) != 0) {
+      return Error{concat(path, " can be written by other users"), kUntrusted};
+    }
+    return file;
+  }
+
+  std::string path_;
+};
+
+}  // namespace sideband::detail

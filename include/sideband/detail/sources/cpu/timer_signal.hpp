@@ -1,0 +1,190 @@
+#pragma once
+
+#include <sys/prctl.h>
+#include <sys/uio.h>
+#include <ucontext.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cerrno>
+#include <chrono>
+#include <csignal>
+#include <cstdint>
+#include <memory>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "sideband/detail/os/bytes.hpp"
+#include "sideband/detail/os/clock.hpp"
+#include "sideband/detail/os/mapping.hpp"
+#include "sideband/detail/os/threads.hpp"
+
+namespace sideband::detail {
+
+/// By default it does nothing, so one that outlives our handler cannot kill the host.
+inline constexpr int kTimerSignal = SIGURG;
+
+using StackPointerOf = std::uint64_t (*)(const mcontext_t&) noexcept;
+
+/// A thread's state when its timer fired.
+struct TimerSample {
+  enum class State : std::uint8_t { free, filling, ready };
+
+  std::atomic<State> state{State::free};
+  TaskId thread{};
+  Instant time;
+  std::int64_t periods = 0;  ///< More than one where the kernel's tick is longer than the period.
+  /// The thread blocks the signal but for a wait such as `ppoll`, which this has interrupted.
+  bool deferred = false;
+  std::array<char, 16> name{};
+  mcontext_t context{};
+  Bytes stack;
+};
+
+/// Copies as much as is mapped, and cannot fault.
+inline ssize_t copy_own_memory(std::uint64_t address, void* into, std::size_t size) noexcept {
+  const iovec local{into, size};
+  const iovec remote{reinterpret_cast<void*>(address), size};  // NOLINT(performance-no-int-to-ptr)
+  return ::process_vm_readv(static_cast<pid_t>(own_thread()), &local, 1, &remote, 1, 0);
+}
+
+/// The handler of the timers' signal, and the fixed slots that it leaves samples in. A process has
+/// at most one. One thread creates, reads and destroys it.
+class TimerSignal {
+ public:
+  static Result<std::unique_ptr<TimerSignal>> install(std::size_t slots, std::size_t stack_bytes,
+                                                      StackPointerOf stack_pointer) {
+    char probe = 0;
+    if (copy_own_memory(reinterpret_cast<std::uintptr_t>(&slots), &probe, 1) != 1)
+      return system_error("process_vm_readv", errno);
+    auto stacks = MappedMemory::anonymous(slots * stack_bytes);
+    if (!stacks) return stacks.error();
+    std::unique_ptr<TimerSignal> self{new TimerSignal{
+        std::make_unique<Pool>(slots, std::move(*stacks), stack_bytes, stack_pointer)}};
+    if (!keep_installed()) return Error{"the program uses SIGURG itself", EBUSY};
+    shared().handlers.store(0);  // A forked child has its parent's count.
+    shared().pool.store(self->pool_.get());
+    return self;
+  }
+
+  TimerSignal(const TimerSignal&) = delete;
+  TimerSignal& operator=(const TimerSignal&) = delete;
+
+  ~TimerSignal() {
+    shared().pool.store(nullptr);
+    if (present_handler().sa_sigaction == &on_signal)
+      static_cast<void>(std::signal(kTimerSignal, SIG_DFL));
+    for (int round = 0; round < 100 && shared().handlers.load() > 0; ++round) {
+      std::this_thread::sleep_for(std::chrono::milliseconds{1});
+    }
+    // A thread that has been stopped inside the handler will still write there.
+    if (shared().handlers.load() > 0) static_cast<void>(pool_.release());
+  }
+
+  /// Puts the handler back if the host has reset all signals. False if it has taken this one.
+  [[nodiscard]] static bool keep_installed() noexcept {
+    const struct sigaction present = present_handler();
+    if (present.sa_handler != SIG_DFL) return present.sa_sigaction == &on_signal;
+    struct sigaction ours {};
+    ours.sa_sigaction = &on_signal;
+    ours.sa_flags = SA_SIGINFO | SA_RESTART | SA_ONSTACK;
+    ::sigfillset(&ours.sa_mask);
+    struct sigaction replaced {};
+    if (::sigaction(kTimerSignal, &ours, &replaced) != 0) return false;
+    if (replaced.sa_handler == SIG_DFL) return true;
+    ::sigaction(kTimerSignal, &replaced, nullptr);  // The host's came in between.
+    return false;
+  }
+
+  /// What our timers carry, to tell them from the host's.
+  [[nodiscard]] static void* mark() noexcept { return &shared(); }
+
+  [[nodiscard]] bool empty() const noexcept {
+    return std::none_of(pool_->slots.begin(), pool_->slots.end(), [](const TimerSample& slot) {
+      return slot.state.load() == TimerSample::State::ready;
+    });
+  }
+
+  /// Calls `visit(sample)` for those up to `until`, in no order.
+  template <class Visit>
+  void drain(Instant until, Visit visit) {
+    for (TimerSample& slot : pool_->slots) {
+      if (slot.state.load() != TimerSample::State::ready || slot.time > until) continue;
+      visit(std::as_const(slot));
+      slot.state.store(TimerSample::State::free);
+    }
+  }
+
+  /// How many found no free slot, since the last call.
+  std::uint64_t take_lost() noexcept { return pool_->lost.exchange(0); }
+
+ private:
+  struct Pool {
+    Pool(std::size_t count, MappedMemory memory, std::size_t bytes, StackPointerOf pointer)
+        : slots(count), stacks{std::move(memory)}, stack_bytes{bytes}, stack_pointer{pointer} {}
+
+    std::vector<TimerSample> slots;
+    MappedMemory stacks;
+    std::size_t stack_bytes;
+    StackPointerOf stack_pointer;
+    std::atomic<std::uint64_t> lost{0};
+
+    /// The lowest free slot is taken, so that the others' pages are never touched.
+    void record(const siginfo_t& info, const ucontext_t& interrupted) noexcept {
+      for (std::size_t index = 0; index < slots.size(); ++index) {
+        TimerSample& slot = slots[index];
+        auto expected = TimerSample::State::free;
+        if (!slot.state.compare_exchange_strong(expected, TimerSample::State::filling)) continue;
+        slot.thread = own_thread();
+        slot.time = now();
+        slot.periods = 1 + std::max<std::int64_t>(info.si_overrun, 0);
+        ::prctl(PR_GET_NAME, slot.name.data());
+        slot.deferred = ::sigismember(&interrupted.uc_sigmask, kTimerSignal) == 1;
+        slot.context = interrupted.uc_mcontext;
+        char* const copy = stacks.data() + index * stack_bytes;
+        const ssize_t copied = copy_own_memory(stack_pointer(slot.context), copy, stack_bytes);
+        slot.stack = {copy, static_cast<std::size_t>(std::max<ssize_t>(copied, 0))};
+        return slot.state.store(TimerSample::State::ready);
+      }
+      ++lost;
+    }
+  };
+
+  struct Shared {
+    std::atomic<Pool*> pool;
+    std::atomic<int> handlers;  ///< How many are running.
+  };
+
+  explicit TimerSignal(std::unique_ptr<Pool> pool) noexcept : pool_{std::move(pool)} {}
+
+  static Shared& shared() noexcept {
+    static constinit Shared state{};
+    return state;
+  }
+
+  static struct sigaction present_handler() noexcept {
+    struct sigaction present {};
+    ::sigaction(kTimerSignal, nullptr, &present);
+    return present;
+  }
+
+  /// It takes no lock, allocates nothing, and reads the stack only through the kernel.
+  static void on_signal(int /*signal*/, siginfo_t* info, void* context) noexcept {
+    // A host that chains to its predecessor may pass nothing.
+    if (info == nullptr || context == nullptr || info->si_code != SI_TIMER ||
+        info->si_value.sival_ptr != mark())
+      return;
+    const int saved_errno = errno;
+    ++shared().handlers;
+    if (Pool* const pool = shared().pool.load())
+      pool->record(*info, *static_cast<const ucontext_t*>(context));
+    --shared().handlers;
+    errno = saved_errno;
+  }
+
+  std::unique_ptr<Pool> pool_;
+};
+
+}  // namespace sideband::detail

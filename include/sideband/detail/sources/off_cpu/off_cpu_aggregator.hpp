@@ -1,0 +1,238 @@
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <tuple>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "sideband/detail/capture/batch_builder.hpp"
+#include "sideband/detail/os/threads.hpp"
+#include "sideband/detail/perf/task_names.hpp"
+
+namespace sideband::detail {
+
+/// Turns context switches into an off-CPU profile. For the capture thread.
+///
+/// Every wait is measured, but only some have a stack. The others' time goes to a sampled wait of
+/// the same thread, at the same stack pointer and instruction, and of a similar length. Totals are
+/// therefore exact, and a rare long wait does not drown among frequent short ones.
+class OffCpuAggregator {
+ public:
+  OffCpuAggregator(LabelReader& labels, TaskNames& names, bool with_stacks) noexcept
+      : labels_{&labels}, names_{&names}, with_stacks_{with_stacks} {}
+
+  [[nodiscard]] BatchBuilder& draft() noexcept { return draft_; }
+
+  /// The agent's own waits would only hide the service's.
+  bool follows(TaskId thread) { return state_of(thread).followed; }
+
+  /// These two come just before the switch that they belong to.
+  void note_place(TaskId thread, Bytes registers) {
+    ByteReader reader{registers};
+    std::uint64_t& place = state_of(thread).place;
+    for (place = 0; !reader.rest().empty();) place = mix(place, reader.read<std::uint64_t>());
+  }
+
+  void note_stack(TaskId thread, std::span<const Frame> frames, std::optional<Cut> cut) {
+    auto stack = std::make_shared<Stack>(Stack{{frames.begin(), frames.end()}, cut});
+    for (const Frame& frame : frames) {
+      auto owner = frame.retain_owner();
+      if (owner && (stack->owners.empty() || stack->owners.back() != owner))
+        stack->owners.push_back(std::move(owner));
+    }
+    state_of(thread).stack = std::move(stack);
+  }
+
+  /// Takes a `SWITCH` record.
+  void on_switch(const Record& record) {
+    ThreadWaits& thread = state_of(record.origin.thread);
+    if (!thread.followed) return;
+    if ((record.flags & PERF_RECORD_MISC_SWITCH_OUT) != 0) {
+      if (record.origin.time() >= end_) return;
+      thread.since = thread.began = record.origin.time();
+      thread.counted = false;
+      thread.preempted = (record.flags & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT) != 0;
+      if (thread.preempted) thread.place = 0;  // It can happen anywhere.
+      return;
+    }
+    if (thread.since) account(record.origin.thread, thread, record.origin.time());
+    thread.since.reset();
+    thread.stack.reset();
+  }
+
+  void on_exit(TaskId thread, Instant time) {
+    const auto known = threads_.find(thread);
+    if (known == threads_.end()) return;
+    settle(thread, known->second, time);
+    threads_.erase(known);
+  }
+
+  /// From then on the host waits for the agent to stop.
+  void ignore_from(Instant time) noexcept { end_ = time; }
+
+  void on_rename(TaskId thread) { state_of(thread).followed = is_hosts(thread); }
+
+  /// Records after `time` were lost, so a thread that seems to wait may be running, or waiting
+  /// elsewhere. One that was parked for long, and still sleeps, is taken to have stayed.
+  void doubt_open_waits(Instant time) {
+    for (auto& [id, thread] : threads_) {
+      if (!thread.since) continue;
+      if (*thread.since < time) account(id, thread, time);
+      const std::string status =
+          read_file(concat("/proc/self/task/", std::to_string(raw(id)), "/stat"));
+      const bool running = status.empty() || status.compare(status.rfind(')') + 1, 2, " R") == 0;
+      if (running) thread.since.reset();
+      const bool was_ready = std::exchange(thread.preempted, false);
+      if (!running && !was_ready && time - thread.began > std::chrono::seconds{1}) continue;
+      thread.stack.reset();
+      thread.place = 0;
+    }
+  }
+
+  /// Waits that are still going on count up to `end`, and go on in the next batch.
+  BatchBuilder take(Instant end) {
+    for (auto& [id, thread] : threads_) {
+      if (thread.since && *thread.since < end) account(id, thread, end);
+      settle(id, thread, end);
+    }
+    return std::exchange(draft_, {});
+  }
+
+ private:
+  /// From here on a wait gets an entry of its own, with its own time and labels.
+  static constexpr Nanos kLongWait = std::chrono::milliseconds{5};
+  static constexpr std::size_t kMaxGroups = 256;
+  static constexpr std::size_t kMaxThreads = 65536;
+
+  struct Stack {
+    std::vector<Frame> frames;
+    std::optional<Cut> cut = {};
+    std::vector<std::shared_ptr<const void>> owners = {};
+  };
+
+  /// A thread's waits at one place, of lengths within a factor of two.
+  struct Group {
+    std::shared_ptr<const Stack> stack;  ///< Of the latest sampled one, as are the labels.
+    ThreadLabels labels;
+    Nanos carried{};  ///< Not yet in the draft.
+    std::int64_t carried_waits = 0;
+    std::uint64_t seen = 0;  ///< In this batch, as is the next.
+    std::uint64_t seen_with_stack = 0;
+  };
+
+  /// The place, whether they were preemptions, and the class of length.
+  using GroupKey = std::tuple<std::uint64_t, bool, unsigned>;
+
+  struct ThreadWaits {
+    bool followed = false;
+    Instant began = {};
+    std::optional<Instant> since = {};  ///< Of the part of its wait that is not yet accounted for.
+    bool preempted = false;
+    bool counted = false;  ///< An earlier batch has the first part of the wait.
+    std::uint64_t place = 0;
+    std::shared_ptr<const Stack> stack = {};
+    std::map<GroupKey, Group> groups = {};
+  };
+
+  bool is_hosts(TaskId thread) {
+    const std::string& name = names_->name(thread);
+    return !is_agent_thread_name(name) && !name.starts_with("iou-");
+  }
+
+  ThreadWaits& state_of(TaskId thread) {
+    if (threads_.size() > kMaxThreads) threads_.clear();  // Their ends were lost.
+    const auto [entry, is_new] = threads_.try_emplace(thread);
+    if (is_new) entry->second.followed = is_hosts(thread);
+    return entry->second;
+  }
+
+  /// The group with a stack that is most like `key`'s; null if the place has none.
+  static const Group* nearest_sampled(const ThreadWaits& thread, const GroupKey& key) {
+    const auto [place, preempted, length] = key;
+    const Group* nearest = nullptr;
+    for (auto at = thread.groups.lower_bound({place, preempted, 0});
+         at != thread.groups.end() && at->first <= GroupKey{place, preempted, 64}; ++at) {
+      if (at->second.stack && (nearest == nullptr || at->first <= key)) nearest = &at->second;
+    }
+    return nearest;
+  }
+
+  /// Where stacks are few or none, there are still labels to sample. Beside sampled stacks, only
+  /// once the time at stake is worth an entry.
+  bool samples_labels(const ThreadWaits& thread, const GroupKey& key, const Group& group) {
+    constexpr std::uint64_t kEnough = 16;
+    random_ = mix(random_, group.seen);
+    if (group.seen_with_stack >= kEnough || random_ % group.seen >= kEnough) return false;
+    return !with_stacks_ || (group.carried >= std::chrono::milliseconds{1} &&
+                             nearest_sampled(thread, key) != nullptr);
+  }
+
+  void account(TaskId id, ThreadWaits& thread, Instant end) {
+    const Instant start = *std::exchange(thread.since, end);
+    const Nanos length = std::max(end - start, Nanos{});
+    if (thread.groups.size() >= kMaxGroups) {
+      settle(id, thread, end);
+      thread.groups.clear();
+    }
+    const GroupKey key{
+        thread.place, thread.preempted,
+        static_cast<unsigned>(std::bit_width(static_cast<std::uint64_t>(length.count()) >> 12U))};
+    Group& group = thread.groups[key];
+    group.carried += length;
+    group.carried_waits += std::exchange(thread.counted, true) ? 0 : 1;
+    ++group.seen;
+    if (thread.stack) {
+      group.stack = thread.stack;
+      ++group.seen_with_stack;
+    }
+    const bool sampled = thread.stack || samples_labels(thread, key, group);
+    if (sampled || length >= kLongWait || group.seen == 1) group.labels = labels_->at(id, start);
+    if (sampled || length >= kLongWait) write(id, thread, key, group, end);
+  }
+
+  void write(TaskId id, const ThreadWaits& thread, const GroupKey& key, Group& group,
+             Instant time) {
+    const Group* const sampled = nearest_sampled(thread, key);
+    const Stack& stack = sampled != nullptr ? *sampled->stack : missing_;
+    const LabelView kind{key::kWait, std::get<bool>(key) ? "preempted" : "blocked"};
+    const SampleOwner owner{Scope::self, id, names_->name(id)};
+    draft_.add({stack.frames,
+                stack.cut,
+                owner,
+                group.labels,
+                time,
+                std::exchange(group.carried, {}),
+                {&kind, 1},
+                std::exchange(group.carried_waits, 0)});
+  }
+
+  /// Writes what is carried, and forgets the groups that this batch has not seen.
+  void settle(TaskId id, ThreadWaits& thread, Instant time) {
+    for (auto& [key, group] : thread.groups) {
+      if (group.carried != Nanos{}) write(id, thread, key, group, time);
+    }
+    std::erase_if(thread.groups, [](const auto& entry) { return entry.second.seen == 0; });
+    for (auto& [key, group] : thread.groups) group.seen = group.seen_with_stack = 0;
+  }
+
+  LabelReader* labels_;
+  TaskNames* names_;
+  bool with_stacks_;
+  Instant end_ = Instant::max();
+  Stack missing_{{with_stacks_ ? Frame::unsampled() : Frame::no_stack()}};
+  std::uint64_t random_ = 0;
+  std::unordered_map<TaskId, ThreadWaits> threads_;
+  BatchBuilder draft_;
+};
+
+}  // namespace sideband::detail

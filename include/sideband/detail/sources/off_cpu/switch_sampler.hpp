@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <utility>
+
+#include "sideband/detail/sources/cpu/perf_sampler.hpp"
+
+namespace sideband::detail {
+
+/// Reports every context switch of this process's threads, and the stacks of some.
+struct SwitchSampler {
+  /// `SWITCH` records. With `stacks`, each switch away comes after a sample of a few registers.
+  ThreadEvents switches;
+  /// Empty without the privilege to sample the kernel. The rings may overflow, which is harmless.
+  std::optional<ThreadEvents> stacks;
+
+  struct Options {
+    PerfSamplerOptions own;
+    std::uint64_t place_registers = 0;
+    bool with_stacks = false;
+    /// Picks the switches that get a stack. Without one the kernel aims at 200 a second for each
+    /// thread, wherever it waits.
+    Descriptor filter;
+  };
+
+  static Result<SwitchSampler> open(Options options) {
+    constexpr std::size_t kKiB = 1024;
+    const std::size_t share = options.own.max_events / (options.with_stacks ? 2 : 1);
+    perf_event_attr each = options.with_stacks ? switch_event() : dummy_event();
+    each.context_switch = 1;
+    if (options.with_stacks) {
+      each.sample_type |= PERF_SAMPLE_REGS_USER;
+      each.sample_regs_user = options.place_registers;
+    }
+    auto switches = ThreadEvents::open({each, {.wanted = 1024 * kKiB, .least = 16 * kKiB}, share});
+    if (!switches) return switches.error();
+    if (!options.with_stacks) return SwitchSampler{std::move(*switches), std::nullopt};
+
+    perf_event_attr some = switch_event();
+    ask_for_user_stack(some, options.own.register_mask, options.own.stack_bytes);
+    if (!options.filter) {
+      some.freq = 1;
+      some.sample_freq = 200;
+    }
+    auto stacks = ThreadEvents::open({some, ring_size_for(64, options.own.stack_bytes), share,
+                                      /*needs_kernel=*/true, std::move(options.filter)});
+    if (!stacks) return stacks.error();
+    return SwitchSampler{std::move(*switches), std::move(*stacks)};
+  }
+
+  static perf_event_attr switch_event() noexcept {
+    perf_event_attr attr = dummy_event();
+    attr.config = PERF_COUNT_SW_CONTEXT_SWITCHES;
+    attr.sample_period = 1;
+    return attr;
+  }
+};
+
+}  // namespace sideband::detail

@@ -1,0 +1,119 @@
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <utility>
+
+#include "sideband/detail/bpf/assembler.hpp"
+#include "sideband/detail/os/clock.hpp"
+#include "sideband/detail/os/mapping.hpp"
+
+namespace sideband::detail {
+
+/// A probe's CPU time. Its programs charge for each hit, and refuse hits once the allowance is
+/// spent. The agent tops that up, and detaches the probe meanwhile, since even a refused hit traps.
+class ProbeBudget {
+ public:
+  /// In nanoseconds. It is a BPF map's value, mapped into our memory.
+  struct Account {
+    std::atomic<std::int64_t> spent;
+    std::atomic<std::int64_t> allowed;
+    std::atomic<std::int64_t> refused_at;  ///< 0 while hits are taken.
+    std::atomic<std::uint64_t> lost;       ///< Hits that found no room in any ring.
+  };
+
+  // A program measures its own time. These are for what it cannot see: the trap, with an
+  // instruction that must be single-stepped, and the capture thread's work.
+  static constexpr std::int32_t kTrapNanos = 7000;
+  static constexpr std::int32_t kKernelTrapNanos = 1000;
+  static constexpr std::int32_t kCaptureNanos = 4000;
+
+  static Result<ProbeBudget> create(double share) {
+    auto map =
+        create_map(BPF_MAP_TYPE_ARRAY, "sideband_budget", sizeof(Account), 1, BPF_F_MMAPABLE);
+    if (!map) return map.error();
+    auto memory = MappedMemory::shared(map->get(), page_size());
+    if (!memory) return memory.error();
+    ::madvise(memory->data(), page_size(), MADV_DONTFORK);
+    return ProbeBudget{std::move(*map), std::move(*memory), share};
+  }
+
+  [[nodiscard]] const Descriptor& map() const noexcept { return map_; }
+
+  /// Tops up, and returns whether the probe should be attached.
+  bool update(Instant time) noexcept {
+    Account& shared = account();
+    const std::int64_t spent = shared.spent.load();
+    const std::int64_t earned = worth(time - std::exchange(updated_, time));
+    busy_ = spent - std::exchange(spent_, spent) > earned;
+    shared.allowed.store(std::min(shared.allowed.load() + earned, spent + worth(kMaxSavingLength)));
+    return shared.refused_at.load() == 0 ||
+           (!covering_ && shared.allowed.load() - spent >= worth(kLeastSaving));
+  }
+
+  /// Whether it spends more than it earns, and so should be updated soon.
+  [[nodiscard]] bool busy() const noexcept { return busy_; }
+
+  /// All sites are attached.
+  void resume() noexcept {
+    count_up_to(now());
+    account().refused_at.store(0);
+    covering_ = busy_ = true;
+  }
+
+  /// They are about to be detached.
+  void pause() noexcept {
+    count_up_to(now());
+    covering_ = false;
+  }
+
+  std::uint64_t take_lost() noexcept { return account().lost.exchange(0); }
+
+  /// For how long hits were taken, and for how long not, since the last call.
+  std::pair<Nanos, Nanos> take_times(Instant end) noexcept {
+    count_up_to(end);
+    return {std::exchange(covered_, {}), std::exchange(paused_, {})};
+  }
+
+ private:
+  /// What it may save up, and what it must have saved to resume.
+  static constexpr Nanos kMaxSavingLength = std::chrono::seconds{10};
+  static constexpr Nanos kLeastSaving = std::chrono::seconds{2};
+
+  ProbeBudget(Descriptor map, MappedMemory memory, double share) noexcept
+      : map_{std::move(map)}, memory_{std::move(memory)}, share_{share} {
+    account().allowed.store(worth(kMaxSavingLength));
+    account().refused_at.store(1);
+  }
+
+  Account& account() noexcept { return *reinterpret_cast<Account*>(memory_.data()); }
+
+  [[nodiscard]] std::int64_t worth(Nanos time) const noexcept {
+    return static_cast<std::int64_t>(share_ * static_cast<double>(time.count()));
+  }
+
+  void count_up_to(Instant time) noexcept {
+    const Instant from = counted_.value_or(time);
+    counted_ = time = std::max(time, from);
+    const std::int64_t refused = account().refused_at.load();
+    const Instant turn = refused == 0 ? time : std::clamp(Instant{Nanos{refused}}, from, time);
+    covered_ += turn - from;
+    paused_ += time - turn;
+  }
+
+  Descriptor map_;
+  MappedMemory memory_;
+  double share_;
+  Instant updated_ = now();
+  std::int64_t spent_ = 0;
+  bool busy_ = false;
+  bool covering_ = false;
+  std::optional<Instant> counted_;
+  Nanos covered_{};
+  Nanos paused_{};
+};
+
+}  // namespace sideband::detail

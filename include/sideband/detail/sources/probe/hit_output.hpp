@@ -1,0 +1,80 @@
+#pragma once
+
+#include <bpf/libbpf.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "sideband/detail/bpf/assembler.hpp"
+#include "sideband/detail/perf/ring_set.hpp"
+
+namespace sideband::detail {
+
+/// The rings that probes' programs write hits to.
+///
+/// A ring spends a sample's whole stack size however little is copied, so a burst soon fills it. A
+/// program then tries the next tier, which copies less. The last has no stack, and keeps counts and
+/// values exact for far longer.
+class HitOutput {
+ public:
+  struct Tier {
+    RingSet rings;
+    Descriptor events;  ///< A BPF map of them, by CPU.
+  };
+
+  static Result<HitOutput> open(std::uint64_t register_mask, std::uint64_t stack_bytes) {
+    constexpr std::uint64_t kShortStack = 3072;
+    HitOutput output;
+    for (const std::uint64_t copied :
+         {stack_bytes, std::min(stack_bytes, kShortStack), std::uint64_t{0}}) {
+      perf_event_attr attr = dummy_event();
+      attr.config = PERF_COUNT_SW_BPF_OUTPUT;
+      attr.sample_period = 1;
+      attr.sample_type |= PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_RAW;
+      attr.exclude_callchain_user = 1;
+      if (copied != 0) ask_for_user_stack(attr, register_mask, copied);
+      auto events =
+          create_map(BPF_MAP_TYPE_PERF_EVENT_ARRAY, "sideband_hits", 4,
+                     static_cast<std::uint32_t>(std::max(::libbpf_num_possible_cpus(), 1)));
+      if (!events) return events.error();
+      const RingSize size = ring_size_for(output.tiers_.size() == 1 ? 128 : 64, 32768);
+      auto rings = RingSet::open(attr, std::nullopt, size);
+      if (!rings) return rings.error();
+      output.tiers_.push_back({std::move(*rings), std::move(*events)});
+      if (const auto listed = list(output.tiers_.back()); !listed) return listed.error();
+    }
+    return output;
+  }
+
+  [[nodiscard]] const std::vector<Tier>& tiers() const noexcept { return tiers_; }
+
+  void add_rings(std::vector<RingSet*>& rings) {
+    for (Tier& tier : tiers_) rings.push_back(&tier.rings);
+  }
+
+  Result<void> add_cpu(Cpu cpu) {
+    for (Tier& tier : tiers_) {
+      if (const auto renewed = tier.rings.renew(cpu); !renewed) return renewed.error();
+      if (const auto listed = list(tier, cpu); !listed) return listed.error();
+    }
+    return {};
+  }
+
+ private:
+  static Result<void> list(const Tier& tier, std::optional<Cpu> only = {}) {
+    for (const RingSet::Member& ring : tier.rings.members()) {
+      const int fd = ring.event.get();
+      if (only.value_or(ring.cpu) == ring.cpu &&
+          ::bpf_map_update_elem(tier.events.get(), &ring.cpu, &fd, BPF_ANY) != 0)
+        return system_error("BPF_MAP_UPDATE_ELEM", errno);
+    }
+    return {};
+  }
+
+  std::vector<Tier> tiers_;
+};
+
+}  // namespace sideband::detail

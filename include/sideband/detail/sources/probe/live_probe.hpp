@@ -1,0 +1,177 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "sideband/detail/sources/probe/attachment.hpp"
+#include "sideband/detail/sources/probe/handler.hpp"
+#include "sideband/detail/sources/probe/prologue.hpp"
+
+namespace sideband::detail {
+
+/// A probe's loaded programs, which can be attached and detached. For the thread that anchors them.
+class LiveProbe {
+ public:
+  /// The plan and the budget outlive the result. Its groups get numbers from `first_group` on.
+  LiveProbe(const ProbePlan& plan, std::shared_ptr<HandlerObject> object, GroupId first_group,
+            const ProbeBudget& budget, const HitOutput& output)
+      : plan_{&plan},
+        object_{std::move(object)},
+        first_group_{first_group},
+        budget_{&budget},
+        output_{&output} {}
+
+  /// Loads and attaches, by links where the kernel can. `max_held` is how many descriptors may
+  /// then have to be closed.
+  Result<void> start(std::size_t max_held) {
+    const auto at_entries = [](const ProbePlan::Group& group) {
+      return std::all_of(group.sites.begin(), group.sites.end(),
+                         [](const Site& site) { return site.at_entry; });
+    };
+    const std::vector<ProbePlan::Group>& groups = plan_->groups;
+    if (plan_->image || std::all_of(groups.begin(), groups.end(), at_entries)) {
+      if (groups.size() > max_held)
+        return too_slow(counted(groups.size(), "program", "programs"), max_held);
+      if (load_all(AttachMethod::link) && (!plan_->image || has_uprobe_links(programs_.front())) &&
+          attach())
+        return {};
+    }
+    // The likelier causes first.
+    if (const auto loaded = load_all(AttachMethod::events); !loaded) return loaded.error();
+    if (plan_->site_count() > max_held)
+      return too_slow(counted(plan_->site_count(), "site that the kernel takes only singly",
+                              "sites that the kernel takes only one by one"),
+                      max_held);
+    return attach();
+  }
+
+  Result<void> attach() {
+    for (std::size_t index = 0; index < programs_.size(); ++index) {
+      if (const auto done =
+              attach_group(*plan_, plan_->groups[index], programs_[index], method_, held_);
+          !done) {
+        detach();
+        return done.error();
+      }
+    }
+    return {};
+  }
+
+  /// A forked child has copies of our breakpoints, and under a link would trap for ever without
+  /// running a program. Closing any other link to the same places makes the kernel remove them.
+  void sweep_children() {
+    if (!plan_->image || method_ != AttachMethod::link || held_.empty()) return;
+    Assembler idle;
+    idle.exit_with(0);
+    bpf_prog_load_opts options{};
+    options.expected_attach_type = static_cast<bpf_attach_type>(kUprobeMulti);
+    if (!idle_)
+      idle_ =
+          load_program(BPF_PROG_TYPE_KPROBE, "sideband_idle", std::move(idle).finish(), options);
+    ProbePlan::Group all;
+    for (const ProbePlan::Group& group : plan_->groups)
+      all.sites.insert(all.sites.end(), group.sites.begin(), group.sites.end());
+    std::vector<Descriptor> brief;
+    if (idle_) static_cast<void>(attach_group(*plan_, all, *idle_, method_, brief));
+  }
+
+  void detach() noexcept { held_.clear(); }
+  [[nodiscard]] std::size_t held() const noexcept { return held_.size(); }
+
+ private:
+  static Error too_slow(const std::string& what, std::size_t max_held) {
+    return {concat("it has ", what, ", and only ", std::to_string(max_held),
+                   " more could be detached within the second that exit may take; narrow it"),
+            E2BIG};
+  }
+
+  Result<void> load_all(AttachMethod method) {
+    method_ = method;
+    programs_.clear();
+    for (const ProbePlan::Group& group : plan_->groups) {
+      const auto id = static_cast<GroupId>(raw(first_group_) + programs_.size());
+      std::vector<bpf_insn> code = Prologue::write(
+          {id, group.fetches, !plan_->image, object_ != nullptr, *budget_, *output_});
+      bpf_prog_load_opts options{};
+      if (method == AttachMethod::link)
+        options.expected_attach_type =
+            static_cast<bpf_attach_type>(plan_->image ? kUprobeMulti : kKprobeMulti);
+      auto program = object_ ? load_with_handler(std::move(code), group.fetches.size(), options)
+                             : load_program(BPF_PROG_TYPE_KPROBE, program_name(), code, options);
+      if (!program) return program.error();
+      programs_.push_back(std::move(*program));
+    }
+    return {};
+  }
+
+  [[nodiscard]] std::string program_name() const {
+    std::string name = concat("probe_", plan_->definition.name);
+    std::replace_if(
+        name.begin(), name.end(), [](char letter) { return !is_alphanumeric(letter); }, '_');
+    return name;
+  }
+
+  /// The handler becomes a static subprogram, so that the verifier knows what it is passed. Its
+  /// names and lines move along with its code.
+  Result<Descriptor> load_with_handler(std::vector<bpf_insn> code, std::size_t arguments,
+                                       bpf_prog_load_opts options) {
+    const auto name = object_->choose(plan_->definition, arguments);
+    if (!name) return name.error();
+    const auto loaded = object_->code_of(*name);
+    if (!loaded) return loaded.error();
+    HandlerObject::Code handler = **loaded;
+    std::optional<Btf> types = object_->copy_types();
+    if (!types || handler.functions.empty() || handler.lines.empty())
+      return Error{"the kernel did not take the object's BTF", EINVAL};
+
+    const auto prototype =
+        static_cast<int>(::btf__type_by_id(types->get(), handler.functions.front().type_id)->type);
+    const auto add_function = [&](const std::string& called, int type) {
+      return static_cast<std::uint32_t>(
+          ::btf__add_func(types->get(), called.c_str(), BTF_FUNC_STATIC, type));
+    };
+    handler.functions.front().type_id = add_function(*name, prototype);
+    const auto shift = static_cast<std::uint32_t>(code.size());
+    for (bpf_func_info& function : handler.functions) function.insn_off += shift;
+    for (bpf_line_info& line : handler.lines) line.insn_off += shift;
+    const int result = ::btf__add_int(types->get(), "int", 4, BTF_INT_SIGNED);
+    handler.functions.insert(
+        handler.functions.begin(),
+        {0, add_function(program_name(), ::btf__add_func_proto(types->get(), result))});
+    handler.lines.insert(
+        handler.lines.begin(),
+        {0, types->add_string("[prologue]"),
+         types->add_string("// Fetches the arguments, and records the hit."), 1U << 10U});
+    if (const int status = ::btf__load_into_kernel(types->get()); status != 0)
+      return system_error("BPF_BTF_LOAD", -status);
+
+    code.insert(code.end(), handler.instructions.begin(), handler.instructions.end());
+    options.prog_btf_fd = static_cast<std::uint32_t>(::btf__fd(types->get()));
+    options.func_info = handler.functions.data();
+    options.func_info_cnt = static_cast<std::uint32_t>(handler.functions.size());
+    options.func_info_rec_size = sizeof(bpf_func_info);
+    options.line_info = handler.lines.data();
+    options.line_info_cnt = static_cast<std::uint32_t>(handler.lines.size());
+    options.line_info_rec_size = sizeof(bpf_line_info);
+    return load_program(BPF_PROG_TYPE_KPROBE, program_name(), code, options,
+                        handler.licence.c_str());
+  }
+
+  const ProbePlan* plan_;
+  std::shared_ptr<HandlerObject> object_;
+  GroupId first_group_;
+  const ProbeBudget* budget_;
+  const HitOutput* output_;
+  AttachMethod method_ = AttachMethod::link;
+  std::vector<Descriptor> programs_;
+  std::vector<Descriptor> held_;
+  Result<Descriptor> idle_ = Error{};
+};
+
+}  // namespace sideband::detail

@@ -1,0 +1,133 @@
+#pragma once
+
+#include <malloc.h>
+
+#include <chrono>
+#include <cstddef>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "sideband/detail/capture/hints.hpp"
+#include "sideband/detail/core/control.hpp"
+#include "sideband/detail/sources/probe/live_probe.hpp"
+#include "sideband/detail/sources/probe/probe_set.hpp"
+
+namespace sideband::detail {
+
+/// The probe thread's work. It attaches the probes, anchors them, and keeps each to its budget.
+class ProbeKeeper {
+ public:
+  ProbeKeeper(Control& control, ProbeSet& set) : control_{&control}, set_{&set} {}
+
+  void start(const ProbeDefinitions& definitions) {
+    for (const SyntaxError& error : definitions.errors)
+      set_->add_note(concat("SIDEBAND_PROBES: ", error.describe()));
+    const auto complain = [&](std::string_view name, std::string_view cause) {
+      set_->add_note(concat("probe ", name, " is not attached: ", cause));
+    };
+    for (const ChosenProbe& chosen : choose_probes(definitions.valid, complain)) {
+      if (interrupted()) break;
+      if (const auto started = start(chosen); !started)
+        complain(chosen.definition.name, why_no_probes(started.error()));
+    }
+    ::malloc_trim(0);  // Debug info may have taken hundreds of megabytes.
+  }
+
+  /// Returns how long it may be left alone.
+  Nanos look_after() {
+    bool busy = false;
+    for (Kept& probe : kept_) {
+      const bool wanted = set_->with_budget(*probe.shared, [&](ProbeBudget& budget) {
+        const bool within = budget.update(now());
+        busy = busy || budget.busy();
+        return within;
+      });
+      if (probe.broken || wanted == (probe.live.held() != 0)) continue;
+      wanted ? resume(probe) : pause(probe);
+      busy = true;
+    }
+    if (now() >= sweep_at_ && set_->take_forked()) {
+      for (Kept& probe : kept_) {
+        if (!control_->requests().stop) probe.live.sweep_children();
+      }
+      sweep_at_ = now() + std::chrono::seconds{2};
+    }
+    return busy ? std::chrono::milliseconds{5} : std::chrono::milliseconds{100};
+  }
+
+ private:
+  /// Closing each takes up to a tenth of a second, and exit may take one.
+  static constexpr std::size_t kMaxHeld = 8;
+
+  struct Kept {
+    ProbeSet::Probe* shared;
+    LiveProbe live;
+    bool broken = false;
+    bool has_paused = false;
+  };
+
+  /// Reading debug info takes long, and earlier probes must keep to their budgets meanwhile.
+  bool interrupted() {
+    look_after();
+    return control_->requests().stop;
+  }
+
+  Result<void> start(const ChosenProbe& chosen) {
+    const Config& config = control_->config();
+    auto plan = plan_probe(chosen.definition, {.debug_dirs = config.debug_dirs,
+                                               .vmlinux = config.vmlinux,
+                                               .should_stop = [this] { return interrupted(); }});
+    if (!plan) return plan.error();
+    auto budget = ProbeBudget::create(chosen.definition.budget);
+    if (!budget) return budget.error();
+    ProbeSet::Probe& shared = set_->add(std::move(*plan), std::move(*budget));
+    LiveProbe live{shared.plan, chosen.object, shared.first_group, shared.budget, set_->output()};
+    if (const auto started = live.start(kMaxHeld - held_); !started) return started.error();
+    if (!shared.plan.left_out.empty())
+      set_->add_note(
+          concat("probe ", chosen.definition.name, " leaves out ", shared.plan.left_out));
+    held_ += live.held();
+    set_->with_budget(shared, [](ProbeBudget& own) { own.resume(); });
+    kept_.push_back({&shared, std::move(live)});
+    return {};
+  }
+
+  void pause(Kept& probe) {
+    set_->with_budget(*probe.shared, [](ProbeBudget& budget) { budget.pause(); });
+    probe.live.detach();
+    if (std::exchange(probe.has_paused, true)) return;
+    control_->log().write(
+        LogLevel::warn, concat("probe ", probe.shared->plan.definition.name,
+                               " is past its budget, and pauses now and then; budget= raises it"));
+  }
+
+  void resume(Kept& probe) {
+    const auto attached = probe.live.attach();
+    if (attached)
+      return set_->with_budget(*probe.shared, [](ProbeBudget& budget) { budget.resume(); });
+    probe.broken = true;
+    set_->add_note(concat("probe ", probe.shared->plan.definition.name,
+                          " stays paused: ", why_no_probes(attached.error())));
+  }
+
+  Control* control_;
+  ProbeSet* set_;
+  std::vector<Kept> kept_;
+  std::size_t held_ = 0;
+  Instant sweep_at_;
+};
+
+inline Result<void> keep_probes(Control& control, ProbeSet& set,
+                                const ProbeDefinitions& definitions) {
+  CpuMeter meter{control};
+  ProbeKeeper keeper{control, set};
+  keeper.start(definitions);
+  set.set_ready();
+  do {
+    meter.update();
+  } while (!control.await_stop(now() + keeper.look_after()));
+  return {};
+}
+
+}  // namespace sideband::detail

@@ -1,0 +1,112 @@
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+#include <deque>
+#include <mutex>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "sideband/detail/format/model.hpp"
+#include "sideband/detail/sources/probe/prologue.hpp"
+
+namespace sideband::detail {
+
+/// What the thread that keeps the probes shares with the capture thread. Nothing slow is done under
+/// its lock.
+class ProbeSet {
+ public:
+  struct Probe {
+    ProbePlan plan;      ///< It never changes.
+    ProbeBudget budget;  ///< Use it through `with_budget`, but for its map.
+    GroupId first_group;
+    bool listed = false;
+  };
+
+  explicit ProbeSet(HitOutput output) : output_{std::move(output)} {}
+
+  /// The capture thread has the rings, and the other only the maps.
+  [[nodiscard]] HitOutput& output() noexcept { return output_; }
+
+  /// The result lives as long as the set. It is in batches once its budget has been used.
+  Probe& add(ProbePlan plan, ProbeBudget budget) {
+    const std::lock_guard lock{mutex_};
+    Probe& probe = probes_.emplace_back(
+        Probe{std::move(plan), std::move(budget), static_cast<GroupId>(groups_.size())});
+    for (const ProbePlan::Group& group : probe.plan.groups)
+      groups_.emplace_back(&probe.plan, &group);
+    return probe;
+  }
+
+  template <class Use>
+  auto with_budget(Probe& probe, Use use) {
+    const std::lock_guard lock{mutex_};
+    probe.listed = true;
+    return use(probe.budget);
+  }
+
+  /// Nulls for a number that was never given out.
+  std::pair<const ProbePlan*, const ProbePlan::Group*> find(GroupId group) const {
+    const std::lock_guard lock{mutex_};
+    return raw(group) < groups_.size() ? groups_[raw(group)] : decltype(groups_)::value_type{};
+  }
+
+  void add_note(std::string note) {
+    const std::lock_guard lock{mutex_};
+    notes_.push_back(std::move(note));
+  }
+
+  std::vector<std::string> take_notes() {
+    const std::lock_guard lock{mutex_};
+    return std::exchange(notes_, {});
+  }
+
+  void note_fork() noexcept { forked_.store(true); }
+  bool take_forked() noexcept { return forked_.exchange(false); }
+
+  /// Whether each definition has been attached or refused.
+  [[nodiscard]] bool ready() const noexcept { return ready_.load(); }
+  void set_ready() noexcept { ready_.store(true); }
+
+  /// How the probes have fared since the last call.
+  std::vector<ProbeRecord> take_records(Instant end, Health& health) {
+    const std::lock_guard lock{mutex_};
+    std::vector<ProbeRecord> records;
+    for (Probe& probe : probes_) {
+      if (!probe.listed) continue;
+      const auto [covered, paused] = probe.budget.take_times(end);
+      add_count(health.samples_lost, "hit_ring_full", probe.budget.take_lost());
+      const ProbeDefinition& definition = probe.plan.definition;
+      records.push_back({definition.name, definition.text,
+                         static_cast<std::uint32_t>(probe.plan.site_count()),
+                         argument_keys(probe.plan), covered, paused});
+    }
+    return records;
+  }
+
+ private:
+  static std::vector<std::string> argument_keys(const ProbePlan& plan) {
+    std::vector<std::string> keys;
+    for (const ProbePlan::Group& group : plan.groups) {
+      for (const Site& site : group.sites) {
+        for (const SiteArgument& argument : site.arguments) {
+          if (std::find(keys.begin(), keys.end(), argument.key) == keys.end())
+            keys.push_back(argument.key);
+        }
+      }
+    }
+    return keys;
+  }
+
+  HitOutput output_;
+  mutable std::mutex mutex_;
+  std::deque<Probe> probes_;
+  std::vector<std::pair<const ProbePlan*, const ProbePlan::Group*>> groups_;
+  std::vector<std::string> notes_;
+  std::atomic<bool> ready_{false};
+  std::atomic<bool> forked_{false};
+};
+
+}  // namespace sideband::detail

@@ -1,0 +1,117 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "sideband/detail/unwind/expression.hpp"
+#include "sideband/detail/unwind/machine.hpp"
+
+namespace sideband::detail {
+
+/// Where the caller's value of a register is. With no expression, the register is unchanged if
+/// callees preserve it, and otherwise unknown.
+struct RegisterRule {
+  Expression expression;
+  bool in_memory = false;  ///< The expression gives an address, not the value.
+};
+
+/// A rule in its full form, for the few frames that the compact one cannot describe.
+struct GeneralRule {
+  Expression cfa;
+  std::array<RegisterRule, arch::kRegisterCount> registers;
+};
+
+/// How to get from a frame to its caller. The CFA is the caller's stack pointer.
+struct Rule {
+  enum class Kind : std::uint8_t {
+    missing,      ///< There are no unwind tables for this address.
+    compact,      ///< The fields below say it all.
+    general,      ///< See `general`.
+    outermost,    ///< A thread's first frame.
+    fiber_base,   ///< Not a frame, but the address that a fiber's entry returns to.
+    implausible,  ///< Not a return address: an earlier step went wrong.
+    new_thread,   ///< Just after `clone`: compact in the parent, outermost in the child.
+  };
+
+  Kind kind = Kind::missing;
+  bool signal_frame = false;  ///< Its "caller" was interrupted, and made no call.
+  std::uint8_t cfa_register = arch::kStackPointer;
+  std::int32_t cfa_offset = arch::kEntryFrameSize;
+  std::int16_t return_address =
+      -arch::kEntryFrameSize;  ///< From the CFA; 0 if in the link register.
+  std::array<std::int16_t, arch::kCalleeSaved.size()> saved = {};  ///< Likewise; 0 if unchanged.
+  std::unique_ptr<const GeneralRule> general = nullptr;
+};
+
+enum class Step : std::uint8_t { done, off_the_stack, impossible };
+
+inline std::uint64_t displace(std::uint64_t address, std::int64_t offset) noexcept {
+  return address + static_cast<std::uint64_t>(offset);
+}
+
+/// Tables go on naming a register's slot after an epilogue has popped it. The slot is then below
+/// the stack pointer and outside the copy, but the register has its value back.
+inline bool already_popped(std::uint64_t slot, const StackCopy& stack) noexcept {
+  constexpr std::uint64_t kRedZone = 128;
+  return slot < stack.start && stack.start - slot <= kRedZone;
+}
+
+inline Step step_compact(const Rule& rule, Registers& registers, const StackCopy& stack) noexcept {
+  const auto base = registers.get(rule.cfa_register);
+  if (!base) return Step::impossible;
+  const std::uint64_t cfa = displace(*base, rule.cfa_offset);
+  const bool linked = arch::kLinkRegister && rule.return_address == 0;
+  if (cfa < registers.sp() + (linked ? 0 : 1)) return Step::impossible;
+  const auto return_address =
+      linked ? registers.get(*arch::kLinkRegister) : stack.word(displace(cfa, rule.return_address));
+  if (!return_address) return linked ? Step::impossible : Step::off_the_stack;
+
+  registers.forget_clobbered();
+  for (std::size_t index = 0; index < rule.saved.size(); ++index) {
+    const std::uint64_t slot = displace(cfa, rule.saved[index]);
+    if (rule.saved[index] == 0 || already_popped(slot, stack)) continue;
+    registers.set(arch::kCalleeSaved[index], stack.word(slot));
+  }
+  registers.set(arch::kStackPointer, cfa);
+  registers.set(arch::kProgramCounter, arch::plain_return_address(*return_address));
+  return Step::done;
+}
+
+inline Step step_general(const Rule& rule, Registers& registers, const StackCopy& stack) noexcept {
+  const auto cfa = Evaluator{registers, stack, std::nullopt}.evaluate(rule.general->cfa);
+  if (!cfa) return stack.word(registers.sp()) ? Step::impossible : Step::off_the_stack;
+
+  Registers caller = registers;
+  caller.forget_clobbered();
+  caller.set(arch::kStackPointer, cfa);
+  Evaluator evaluator{registers, stack, cfa};
+  for (unsigned number = 0; number < arch::kRegisterCount; ++number) {
+    const RegisterRule& source = rule.general->registers[number];
+    if (source.expression.empty()) continue;
+    const auto value = evaluator.evaluate(source.expression);
+    if (!value || !source.in_memory) {
+      caller.set(number, value);
+    } else if (!already_popped(*value, stack)) {
+      caller.set(number, stack.word(*value));
+    }
+  }
+  if (!caller.get(arch::kProgramCounter)) return Step::off_the_stack;
+  caller.set(arch::kProgramCounter, arch::plain_return_address(caller.pc()));
+
+  // vfork keeps its return address in a register, so its frame has no size. A signal's handler may
+  // run on another stack altogether.
+  const bool stuck = caller.sp() == registers.sp() && caller.pc() == registers.pc();
+  if (stuck || (caller.sp() < registers.sp() && !rule.signal_frame)) return Step::impossible;
+  registers = caller;
+  return Step::done;
+}
+
+/// The registers change only if the step succeeds.
+inline Step step_to_caller(const Rule& rule, Registers& registers,
+                           const StackCopy& stack) noexcept {
+  return rule.general ? step_general(rule, registers, stack) : step_compact(rule, registers, stack);
+}
+
+}  // namespace sideband::detail

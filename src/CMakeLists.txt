@@ -1,0 +1,51 @@
+# The compiled library, static and shared, and the preload library. All are linked from one
+# compilation of the agent, and need none of the tool's dependencies.
+
+add_library(sideband_agent_code OBJECT agent.cpp)
+add_library(sideband_c_api_code OBJECT c_agent.cpp c_labels.cpp)
+add_library(sideband-preload MODULE preload.cpp $<TARGET_OBJECTS:sideband_agent_code>)
+foreach(target IN ITEMS sideband_agent_code sideband_c_api_code sideband-preload)
+  target_link_libraries(${target} PRIVATE sideband::sideband sideband_warnings)
+  target_compile_definitions(${target} PRIVATE SIDEBAND_COMPILED)
+  # With this model a label reaches its thread's data without a call. It takes a few bytes of the
+  # room that glibc keeps for libraries which are loaded later.
+  target_compile_options(${target} PRIVATE -ftls-model=initial-exec -fno-plt)
+  set_target_properties(${target} PROPERTIES
+    CXX_VISIBILITY_PRESET hidden POSITION_INDEPENDENT_CODE ON UNITY_BUILD OFF)
+endforeach()
+
+set(code $<TARGET_OBJECTS:sideband_agent_code> $<TARGET_OBJECTS:sideband_c_api_code>)
+add_library(sideband_compiled STATIC ${code})
+add_library(sideband_compiled_shared SHARED ${code})
+foreach(name IN ITEMS compiled compiled_shared)
+  add_library(sideband::${name} ALIAS sideband_${name})
+  set_target_properties(sideband_${name} PROPERTIES
+    OUTPUT_NAME sideband EXPORT_NAME ${name} LINKER_LANGUAGE CXX)
+  target_compile_features(sideband_${name} INTERFACE cxx_std_20)
+  target_compile_definitions(sideband_${name} INTERFACE SIDEBAND_COMPILED)
+  target_include_directories(sideband_${name} INTERFACE
+    "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
+  target_link_libraries(sideband_${name} PRIVATE sideband::dependencies)
+endforeach()
+# A C compiler does not link these by itself.
+target_link_libraries(sideband_compiled PRIVATE "$<$<LINK_LANGUAGE:C>:stdc++;m>")
+# The C++ names are in a namespace for each release, so each release has its own soname.
+set_target_properties(sideband_compiled_shared PROPERTIES VERSION ${PROJECT_VERSION})
+
+function(sideband_link_with_exports target script)
+  set(script "${CMAKE_CURRENT_SOURCE_DIR}/${script}")
+  # Without lazy binding, the agent's threads never enter the loader.
+  target_link_options(${target} PRIVATE
+    "LINKER:--version-script=${script}" "LINKER:-z,now" "LINKER:--gc-sections")
+  set_target_properties(${target} PROPERTIES LINK_DEPENDS "${script}"
+    LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin/${SIDEBAND_BIN_TO_LIB}")
+endfunction()
+sideband_link_with_exports(sideband_compiled_shared library.map)
+sideband_link_with_exports(sideband-preload preload.map)
+
+# With its own C++ library it works in programs that have none, or an older one.
+include(CheckLinkerFlag)
+check_linker_flag(CXX "-static-libstdc++" SIDEBAND_HAS_STATIC_LIBSTDCXX)
+if(SIDEBAND_HAS_STATIC_LIBSTDCXX)
+  target_link_options(sideband-preload PRIVATE -static-libstdc++)
+endif()
