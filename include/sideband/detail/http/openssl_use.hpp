@@ -12,6 +12,7 @@
 #include <mutex>
 #include <string>
 
+#include "sideband/detail/http/openssl_error.hpp"
 #include "sideband/detail/os/text.hpp"
 
 namespace sideband::detail {
@@ -44,10 +45,7 @@ class OpenSslUse {
   /// "`what`: OpenSSL's first complaint".
   [[nodiscard]] Error failure(std::string_view what) const {
     if (!*this) return {concat(what, ": OpenSSL is shut down or stuck"), ESHUTDOWN};
-    const unsigned long code = ::ERR_get_error();
-    if (ERR_GET_LIB(code) == ERR_LIB_SYS) return system_error(what, ERR_GET_REASON(code));
-    const char* const reason = ::ERR_reason_error_string(code);
-    return {concat(what, ": ", reason != nullptr ? reason : "it failed"), EPROTO};
+    return openssl_error(what);
   }
 
  private:
