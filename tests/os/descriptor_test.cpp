@@ -35,5 +35,18 @@ TEST(Descriptors, AreUsableOnlyOnThreadsThatShareTheirTable) {
   EXPECT_EQ(file.get(), table == DescriptorTable::own ? -1 : on_later_thread);
 }
 
+TEST(Descriptor, LeavesAReusedNumberAloneEvenForTheSameInode) {
+  const int number = ::eventfd(0, 0);
+  {
+    const auto ours = Descriptor::adopt(number, "eventfd");
+    ASSERT_TRUE(ours);
+    EXPECT_EQ(ours->get(), number);
+    ::close(number);
+    ASSERT_EQ(::eventfd(0, 0), number);
+    EXPECT_EQ(ours->get(), -1);
+  }
+  EXPECT_EQ(::close(number), 0);
+}
+
 }  // namespace
 }  // namespace sideband::test

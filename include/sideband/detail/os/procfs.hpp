@@ -39,6 +39,27 @@ inline std::string read_field(const std::string& path, std::string_view key) {
   return find_field(read_file(path), key);
 }
 
+/// The fields of `/proc/PID/stat` that the agent uses.
+struct TaskStat {
+  std::string name;
+  char state;  ///< As in proc(5): `R` is running or runnable, and `Z` has exited.
+};
+
+/// Parses `PID (NAME) STATE ...`. The name may hold any character, so it ends at the last `)`.
+inline std::optional<TaskStat> parse_task_stat(std::string_view content) {
+  const std::size_t open = content.find('(');
+  const std::size_t close = content.rfind(')');
+  if (close == std::string_view::npos || open > close) return std::nullopt;
+  const std::string_view rest = content.substr(close + 1);
+  if (rest.size() < 2 || rest[0] != ' ') return std::nullopt;
+  return TaskStat{std::string{content.substr(open + 1, close - open - 1)}, rest[1]};
+}
+
+/// Reads a task's `stat` file. Empty if the task is gone or the file cannot be read.
+inline std::optional<TaskStat> read_task_stat(const std::string& path) {
+  return parse_task_stat(read_file(path));
+}
+
 /// Reads the kernel's list format, such as `0,2-3`.
 inline std::vector<Cpu> parse_cpu_list(std::string_view list) {
   constexpr std::uint64_t kMaxCpus = 8192;

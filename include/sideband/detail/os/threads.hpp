@@ -51,11 +51,10 @@ enum class Owner : std::uint8_t { application, agent, kernel, none };
 
 /// `none` for a thread that has exited.
 inline Owner owner_of(const OwnThread& thread) {
-  const std::string status = read_file(concat(thread.folder, "/stat"));
-  if (status.empty() || status.compare(status.rfind(')') + 1, 2, " Z") == 0) return Owner::none;
-  const std::string_view name = std::string_view{status}.substr(status.find('(') + 1);
-  if (is_agent_thread_name(name.substr(0, name.rfind(')')))) return Owner::agent;
-  return name.starts_with("iou-") ? Owner::kernel : Owner::application;
+  const auto task = read_task_stat(concat(thread.folder, "/stat"));
+  if (!task || task->state == 'Z') return Owner::none;
+  if (is_agent_thread_name(task->name)) return Owner::agent;
+  return task->name.starts_with("iou-") ? Owner::kernel : Owner::application;
 }
 
 inline Result<std::vector<OwnThread>> threads_of(Owner owner) {
@@ -68,8 +67,8 @@ inline Result<std::vector<OwnThread>> threads_of(Owner owner) {
 inline bool main_thread_has_exited() {
   // The link ends with the main thread, and unlike the file it costs nothing for each other one.
   if (char first = 0; ::readlink("/proc/self/exe", &first, 1) == 1) return false;
-  const std::string status = read_file("/proc/self/stat");
-  return status.compare(status.rfind(')') + 1, 2, " Z") == 0;
+  const auto task = read_task_stat("/proc/self/stat");
+  return task && task->state == 'Z';
 }
 
 inline bool only_agent_threads_remain() {
@@ -78,7 +77,7 @@ inline bool only_agent_threads_remain() {
   // A file that cannot be read is no proof that its thread has gone.
   return threads && std::all_of(threads->begin(), threads->end(), [](const OwnThread& thread) {
            return owner_of(thread) != Owner::application &&
-                  !read_file(concat(thread.folder, "/stat")).empty();
+                  read_task_stat(concat(thread.folder, "/stat")).has_value();
          });
 }
 

@@ -1,0 +1,55 @@
+#include "sideband/detail/os/procfs.hpp"
+
+#include <pthread.h>
+
+#include <thread>
+
+#include "support/testing.hpp"
+
+namespace sideband::test {
+namespace {
+
+TEST(Procfs, TaskNamesMayHoldAnyCharacter) {
+  for (const std::string name : {"plain", "", "two words", "a) Z (b", "((", "))", "one\n) R\n"}) {
+    const auto task = parse_task_stat("42 (" + name + ") S 1 42 42 0 -1\n");
+    ASSERT_TRUE(task) << name;
+    EXPECT_EQ(task->name, name);
+    EXPECT_EQ(task->state, 'S') << name;
+  }
+}
+
+TEST(Procfs, MalformedTaskStatIsRejected) {
+  for (const char* content : {"", "42", "42 (cut", "42 (cut)", "42 (cut) ", "42 a) S", ") S ("}) {
+    EXPECT_FALSE(parse_task_stat(content)) << content;
+  }
+  EXPECT_FALSE(read_task_stat("/proc/self/task/0/stat"));
+}
+
+TEST(Procfs, ReadsTheNameAndStateOfARunningThread) {
+  std::optional<TaskStat> task;
+  std::thread{[&] {
+    ::pthread_setname_np(::pthread_self(), "a) Z\n(b");
+    task = read_task_stat("/proc/thread-self/stat");
+  }}.join();
+  ASSERT_TRUE(task);
+  EXPECT_EQ(task->name, "a) Z\n(b");
+  EXPECT_EQ(task->state, 'R');
+}
+
+TEST(Procfs, CpuListsMayHaveHoles) {
+  EXPECT_THAT(parse_cpu_list("0,2-3\n"), ElementsAre(Cpu{0}, Cpu{2}, Cpu{3}));
+  EXPECT_THAT(parse_cpu_list("0-x"), IsEmpty());
+}
+
+TEST(Procfs, MemoryAreaKeepsSpacesAndDropsTheDeletedMark) {
+  const auto area =
+      parse_memory_area("7f00-7f80 r-xp 00001000 fe:00 42     /srv/my lib.so (deleted)");
+  ASSERT_TRUE(area);
+  EXPECT_EQ(
+      std::tie(area->start, area->end, area->offset, area->inode, area->executable, area->path),
+      std::make_tuple(0x7F00U, 0x7F80U, 0x1000U, 42U, true, "/srv/my lib.so"));
+  EXPECT_FALSE(parse_memory_area("nonsense"));
+}
+
+}  // namespace
+}  // namespace sideband::test
