@@ -12,35 +12,36 @@ add_library(sideband_collector OBJECT
   collector/listener.cpp
   collector/routes.cpp
   collector/store.cpp
-  collector/submission.cpp
+  collector/upload_body.cpp
   commands/collect.cpp)
 target_include_directories(sideband_collector PRIVATE .)
 target_link_libraries(sideband_collector PRIVATE sideband::compiled sideband::dependencies PkgConfig::httplib sideband_warnings)
 
 # All that a command does for each batch or sample.
 add_library(sideband_reading OBJECT
-  reading/merge.cpp
+  load/merge.cpp
+  model/compact.cpp
   reading/recordings.cpp
-  reading/timeline.cpp
-  selecting/cut.cpp
-  selecting/intake.cpp
-  selecting/matcher.cpp
-  selecting/moment.cpp
-  selecting/selection.cpp
+  load/timeline.cpp
+  filter/slice.cpp
+  filter/batch_filter.cpp
+  filter/matcher.cpp
+  filter/time_argument.cpp
+  filter/selection.cpp
   views/frames.cpp
   views/summary.cpp)
 target_include_directories(sideband_reading PRIVATE .)
 target_link_libraries(sideband_reading PRIVATE sideband::compiled sideband::dependencies sideband_warnings)
 
-include(page/assets.cmake)
+include(views/page/assets.cmake)
 
 add_library(sideband_tool_parts STATIC
-  child_process.cpp
-  output_file.cpp
-  annotation/annotation.cpp
-  annotation/annotation_views.cpp
-  annotation/bpf_instructions.cpp
-  annotation/machine_code.cpp
+  util/child_process.cpp
+  util/output_file.cpp
+  views/annotation/annotation.cpp
+  views/annotation/annotation_views.cpp
+  views/annotation/bpf_instructions.cpp
+  views/annotation/machine_code.cpp
   cli/completion.cpp
   cli/manual.cpp
   cli/unknown_words.cpp
@@ -56,30 +57,30 @@ add_library(sideband_tool_parts STATIC
   commands/top.cpp
   commands/upload.cpp
   commands/variables.cpp
-  diff/comparison.cpp
-  diff/diff_json.cpp
-  diff/diff_text.cpp
-  live/checkup.cpp
-  live/follower.cpp
+  views/diff/comparison.cpp
+  views/diff/diff_json.cpp
+  views/diff/diff_text.cpp
+  live/machine_checks.cpp
+  load/recording_follower.cpp
   live/live_agent.cpp
-  live/terminal.cpp
-  live/top_view.cpp
-  page/page.cpp
-  page/stack_data.cpp
-  symbols/late_symbols.cpp
-  views/calls.cpp
+  views/top/terminal.cpp
+  views/top/top_view.cpp
+  views/page/page.cpp
+  views/page/stack_data.cpp
+  symbols/batch_symbolizer.cpp
+  views/report/calls.cpp
   views/export_views.cpp
-  views/findings.cpp
-  views/grouping.cpp
+  views/warnings.cpp
+  views/report/grouping.cpp
   views/headings.cpp
-  views/probe_views.cpp
+  views/report/probe_views.cpp
   views/program_views.cpp
-  views/report_json.cpp
-  views/report_text.cpp
+  views/report/report_json.cpp
+  views/report/report_text.cpp
   views/table.cpp
   "${page_assets}")
 # These have headers whose names and macros clash with others'.
-set_source_files_properties(annotation/machine_code.cpp live/terminal.cpp
+set_source_files_properties(views/annotation/machine_code.cpp views/top/terminal.cpp
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(sideband_tool_parts PUBLIC .)
 # More would add a minute to the build, and nothing that a user could notice.

@@ -9,11 +9,11 @@
 #include "cli/describe.hpp"
 #include "cli/reading_commands.hpp"
 #include "commands/commands.hpp"
-#include "output_file.hpp"
 #include "sideband/detail/config/values.hpp"
 #include "sideband/detail/os/bytes.hpp"
 #include "sideband/detail/os/time_namespace.hpp"
 #include "sideband/detail/os/version.hpp"
+#include "util/output_file.hpp"
 
 namespace sideband::tool {
 namespace {
@@ -194,10 +194,10 @@ int run(int count, char** arguments) {
     if (error.get_exit_code() == 0) return app.exit(error);
     const std::string chosen =
         app.get_subcommands().empty() ? "" : app.get_subcommands()[0]->get_name();
-    say(concat(dynamic_cast<const CLI::ExtrasError*>(&error) != nullptr
-                   ? explain_unknown(describe_usage(app), chosen, app.remaining(true))
-                   : error.what(),
-               "; see sideband ", chosen, chosen.empty() ? "" : " ", "--help"));
+    print_message(concat(dynamic_cast<const CLI::ExtrasError*>(&error) != nullptr
+                             ? explain_unknown(describe_usage(app), chosen, app.remaining(true))
+                             : error.what(),
+                         "; see sideband ", chosen, chosen.empty() ? "" : " ", "--help"));
     return raw(ExitStatus::wrong_usage);
   }
   if (app.get_subcommands().empty()) {
@@ -215,7 +215,7 @@ int main(int count, char** arguments) {
     sideband::detail::read_time_namespace_offsets();
     return sideband::tool::run(count, arguments);
   } catch (const std::exception& failure) {
-    sideband::tool::say(failure.what());
+    sideband::tool::print_message(failure.what());
     return 1;
   }
 }

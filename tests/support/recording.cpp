@@ -7,7 +7,7 @@
 #include "sideband/detail/format/container.hpp"
 #include "sideband/detail/format/encode.hpp"
 #include "sideband/detail/format/profile_builder.hpp"
-#include "views/findings.hpp"
+#include "views/warnings.hpp"
 
 namespace sideband::test {
 
@@ -50,7 +50,7 @@ std::string Recording::describe() const {
     if (++(stack.truncated() ? cut : whole) > 8) continue;
     text += concat(std::to_string(stack.samples), " ", stack.text.substr(0, 600), "\n");
   }
-  for (const std::string& finding : tool::findings(merged_)) text += finding + "\n";
+  for (const std::string& warning : tool::health_warnings(merged_)) text += warning + "\n";
   return text;
 }
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "reading/merge.hpp"
+#include "load/merge.hpp"
 #include "sideband/detail/format/model.hpp"
 #include "support/testing.hpp"
 
@@ -29,7 +29,7 @@ class Recording {
  public:
   explicit Recording(const std::string& path);
 
-  [[nodiscard]] const tool::Merged& merged() const { return merged_; }
+  [[nodiscard]] const tool::MergedProfile& merged() const { return merged_; }
   [[nodiscard]] const Health& health() const { return merged_.health; }
   [[nodiscard]] const std::vector<Stack>& stacks() const { return stacks_; }
 
@@ -45,7 +45,7 @@ class Recording {
   [[nodiscard]] std::string describe() const;
 
  private:
-  tool::Merged merged_;
+  tool::MergedProfile merged_;
   std::vector<Stack> stacks_;
 };
 

@@ -2,11 +2,11 @@
 target_sources(unit_tests PRIVATE
   commands_test.cpp
   diff_test.cpp
+  filter_test.cpp
   help_test.cpp
   listing_test.cpp
   page_test.cpp
   progress_test.cpp
   report_test.cpp
   scene.cpp
-  selecting_test.cpp
   views_test.cpp)

@@ -1,10 +1,10 @@
-#include "annotation/listing.hpp"
+#include "views/annotation/listing.hpp"
 
 #include <linux/bpf.h>
 
-#include "annotation/source_files.hpp"
 #include "sideband/detail/bpf/stubs.hpp"
 #include "support/recording.hpp"
+#include "views/annotation/source_files.hpp"
 
 namespace sideband::test {
 namespace {

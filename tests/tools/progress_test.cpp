@@ -1,4 +1,4 @@
-#include "progress.hpp"
+#include "util/progress.hpp"
 
 #include <fcntl.h>
 
@@ -18,7 +18,7 @@ void read_slowly_onto(int fd) {
   const int saved = ::dup(STDERR_FILENO);
   ::dup2(fd, STDERR_FILENO);
   {
-    tool::Progress progress{tool::Progress::Audience::terminal};
+    tool::Progress progress{tool::Progress::Mode::terminal_only};
     std::this_thread::sleep_for(std::chrono::milliseconds{110});
     progress.show("reading: 50%");
   }

@@ -1,6 +1,6 @@
-#include "reading/range_set.hpp"
 #include "sideband/detail/elf/demangle.hpp"
 #include "support/recording.hpp"
+#include "util/range_set.hpp"
 #include "views/summary.hpp"
 #include "views/table.hpp"
 

@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "commands/commands.hpp"
-#include "selecting/types.hpp"
+#include "model/kinds.hpp"
 #include "sideband/detail/config/values.hpp"
-#include "views/numbers.hpp"
+#include "util/numbers.hpp"
 
 // Flags that several commands have. CLI11 is slow to compile, so only main.cpp includes the headers
 // that use it.

@@ -5,13 +5,13 @@
 #include <vector>
 
 #include "cli/flags.hpp"
-#include "selecting/selection.hpp"
+#include "filter/selection.hpp"
 
 namespace sideband::tool {
 
-inline Moment moment_argument(const std::string& flag, const std::string& value) {
-  const auto moment = parse_moment(value);
-  if (moment) return *moment;
+inline TimeArgument time_argument(const std::string& flag, const std::string& value) {
+  const auto argument = parse_time_argument(value);
+  if (argument) return *argument;
   throw CLI::ValidationError{
       flag, concat(value, " is not a time such as 2025-01-31T14:05:00Z, 1738332300, 10s or -5m")};
 }
@@ -24,8 +24,8 @@ inline void add_time_range(CLI::App& command, const std::string& flag,
     if (dots == std::string::npos)
       throw CLI::ValidationError{flag, concat(value, " is not a range such as 10s..20s or -5m..")};
     times.emplace();
-    if (dots != 0) times->from = moment_argument(flag, value.substr(0, dots));
-    if (dots + 2 != value.size()) times->to = moment_argument(flag, value.substr(dots + 2));
+    if (dots != 0) times->from = time_argument(flag, value.substr(0, dots));
+    if (dots + 2 != value.size()) times->to = time_argument(flag, value.substr(dots + 2));
   };
   command.add_option_function<std::string>(flag, store, help)->type_name("FROM..TO");
 }
@@ -57,9 +57,10 @@ inline std::vector<CLI::Option*> add_debug_files(CLI::App& command, SymbolOption
 /// The flags of every command that reads recordings. `path` is given where that is optional.
 inline void add_selection(CLI::App& command, Selection& selection, CLI::Option* path = nullptr) {
   using Field = Filter::Field;
-  const auto time = [&](const std::string& flag, std::optional<Moment>& moment, const char* help) {
-    const auto store = [&moment, flag](const std::string& value) {
-      moment = moment_argument(flag, value);
+  const auto time = [&](const std::string& flag, std::optional<TimeArgument>& argument,
+                        const char* help) {
+    const auto store = [&argument, flag](const std::string& value) {
+      argument = time_argument(flag, value);
     };
     return command.add_option_function<std::string>(flag, store, help)->type_name("TIME");
   };

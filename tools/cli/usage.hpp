@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "console.hpp"
+#include "util/console.hpp"
 
 // The command line as plain data, and what is made from it.
 

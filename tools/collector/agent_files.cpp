@@ -87,25 +87,25 @@ Result<void> AgentFiles::load(const std::string& path) {
   return {};
 }
 
-Result<Descriptor> AgentFiles::create_for(const Submission& submission, const std::string& tag) {
+Result<Descriptor> AgentFiles::create_for(const UploadBody& upload, const std::string& tag) {
   if (const auto made = make_folders(folder_, 0750); !made) return made.error();
   const std::string path =
-      concat(folder_, "/", compact_utc(submission.time), "-", std::to_string(submission.pid), "-",
-             tag, "-", zero_padded(submission.sequence, 6), kRecordingSuffix);
+      concat(folder_, "/", compact_utc(upload.time), "-", std::to_string(upload.pid), "-", tag, "-",
+             zero_padded(upload.sequence, 6), kRecordingSuffix);
   auto file = Descriptor::adopt(::open(path.c_str(), kAppendFlags | O_CREAT | O_EXCL, 0640), path);
   if (!file) return file;
-  (*paths_)[submission.sequence] = path;
+  (*paths_)[upload.sequence] = path;
   if (const auto synced = sync_folders(folder_); !synced) return synced.error();
   current_ = {path};
   return file;
 }
 
-Result<Descriptor> AgentFiles::open_for(const Submission& submission) {
-  const std::string tag = instance_tag(submission.instance);
+Result<Descriptor> AgentFiles::open_for(const UploadBody& upload) {
+  const std::string tag = instance_tag(upload.instance);
   if (const auto listed = paths_ ? Result<void>{} : list(tag); !listed) return listed.error();
   for (;;) {
-    const auto after = paths_->upper_bound(submission.sequence);
-    if (after == paths_->begin()) return create_for(submission, tag);
+    const auto after = paths_->upper_bound(upload.sequence);
+    if (after == paths_->begin()) return create_for(upload, tag);
     const std::string path = std::prev(after)->second;
     auto file = Descriptor::adopt(::open(path.c_str(), kAppendFlags), path);
     if (!file && file.error().code == ENOENT) {
@@ -121,7 +121,7 @@ Result<Descriptor> AgentFiles::open_for(const Submission& submission) {
 
     // A sixteenth of the cap, so that deleting a file keeps most of the history.
     const bool full = current_->size >= std::min(budget_->cap() / 16, kMaxCollectedFileSize);
-    if (full && submission.sequence >= current_->batches.end()) return create_for(submission, tag);
+    if (full && upload.sequence >= current_->batches.end()) return create_for(upload, tag);
     return file;
   }
 }
@@ -142,23 +142,23 @@ Result<void> AgentFiles::append(const Descriptor& file, Bytes bytes) {
   return failure;
 }
 
-Result<Receipt> AgentFiles::store(const Submission& submission) {
-  const auto file = open_for(submission);
+Result<StoreResult> AgentFiles::store(const UploadBody& upload) {
+  const auto file = open_for(upload);
   if (!file) return file.error();
-  Receipt receipt{!current_->batches.contains(submission.sequence), {}};
-  std::string bytes{receipt.is_new ? submission.frame : Bytes{}};
-  for (const auto& [key, frame] : submission.parts) {
+  StoreResult result{!current_->batches.contains(upload.sequence), {}};
+  std::string bytes{result.is_new ? upload.frame : Bytes{}};
+  for (const auto& [key, frame] : upload.parts) {
     if (!current_->parts.contains(key)) bytes += frame;
   }
   if (const auto stored = bytes.empty() ? Result<void>{} : append(*file, bytes); !stored)
     return stored.error();
 
-  current_->batches.add(submission.sequence, submission.sequence + 1);
-  for (const auto& [key, frame] : submission.parts) current_->parts.insert(key);
-  for (const std::string& key : submission.wanted_parts) {
-    if (!current_->parts.contains(key)) receipt.missing_parts.push_back(key);
+  current_->batches.add(upload.sequence, upload.sequence + 1);
+  for (const auto& [key, frame] : upload.parts) current_->parts.insert(key);
+  for (const std::string& key : upload.wanted_parts) {
+    if (!current_->parts.contains(key)) result.missing_parts.push_back(key);
   }
-  return receipt;
+  return result;
 }
 
 }  // namespace sideband::tool

@@ -8,14 +8,14 @@
 #include <vector>
 
 #include "collector/disk_budget.hpp"
-#include "collector/submission.hpp"
-#include "reading/range_set.hpp"
+#include "collector/upload_body.hpp"
 #include "sideband/detail/os/descriptor.hpp"
+#include "util/range_set.hpp"
 
 namespace sideband::tool {
 
 /// What a submission came to. All of it is on the disk.
-struct Receipt {
+struct StoreResult {
   bool is_new = false;
   std::vector<std::string> missing_parts;
 };
@@ -32,7 +32,7 @@ class AgentFiles {
   /// Whether this is the name of such a file.
   static bool owns(std::string_view name);
 
-  Result<Receipt> store(const Submission& submission);
+  Result<StoreResult> store(const UploadBody& upload);
 
  private:
   /// What one file holds.
@@ -45,8 +45,8 @@ class AgentFiles {
 
   Result<void> list(const std::string& tag);
   Result<void> load(const std::string& path);
-  Result<Descriptor> open_for(const Submission& submission);
-  Result<Descriptor> create_for(const Submission& submission, const std::string& tag);
+  Result<Descriptor> open_for(const UploadBody& upload);
+  Result<Descriptor> create_for(const UploadBody& upload, const std::string& tag);
   Result<void> append(const Descriptor& file, Bytes bytes);
 
   std::string folder_;

@@ -8,9 +8,9 @@
 #include <memory>
 #include <string>
 
-#include "console.hpp"
 #include "sideband/detail/os/bytes.hpp"
 #include "sideband/detail/os/clock.hpp"
+#include "util/console.hpp"
 
 namespace sideband::tool {
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <unordered_map>
 
-#include "console.hpp"
+#include "util/console.hpp"
 
 namespace sideband::tool {
 

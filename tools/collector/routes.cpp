@@ -110,29 +110,29 @@ std::optional<Routes::Refusal> Routes::receive(const httplib::Request& request,
 
 std::optional<Routes::Refusal> Routes::accept(Bytes body, httplib::Response& response) {
   std::unique_lock decoding{decoders_[next_decoder_++ % decoders_.size()]};
-  const auto submission = Submission::parse(body);
+  const auto upload = UploadBody::parse(body);
   decoding.unlock();
-  if (!submission) {
-    const int code = submission.error().code;
+  if (!upload) {
+    const int code = upload.error().code;
     // An agent keeps what gets a 5xx, here until the collector has been upgraded.
     const int status = code == ENOTSUP ? 501 : 400;
     return Refusal{code == E2BIG ? 413 : status,
-                   concat("the batch is refused: ", submission.error().message)};
+                   concat("the batch is refused: ", upload.error().message)};
   }
 
-  const auto receipt = store_->store(*submission);
-  note_disk(receipt.error().message);
-  if (!receipt)
-    return Refusal{503, system_error("the batch cannot be stored", receipt.error().code).message};
-  ++(receipt->is_new ? stored_ : repeated_);
+  const auto result = store_->store(*upload);
+  note_disk(result.error().message);
+  if (!result)
+    return Refusal{503, system_error("the batch cannot be stored", result.error().code).message};
+  ++(result->is_new ? stored_ : repeated_);
   std::string missing;
-  for (std::size_t index = 0; index < std::min(receipt->missing_parts.size(), kMaxPartsAsked);
+  for (std::size_t index = 0; index < std::min(result->missing_parts.size(), kMaxPartsAsked);
        ++index) {
-    missing += concat(index == 0 ? "" : ",", hex_bytes(receipt->missing_parts[index]));
+    missing += concat(index == 0 ? "" : ",", hex_bytes(result->missing_parts[index]));
   }
   if (!missing.empty()) response.set_header(std::string{kMissingPartsHeader}, missing);
   response.status = 200;
-  response.set_content(receipt->is_new ? "stored\n" : "stored before\n", "text/plain");
+  response.set_content(result->is_new ? "stored\n" : "stored before\n", "text/plain");
   return std::nullopt;
 }
 
@@ -144,14 +144,15 @@ void Routes::refuse(const Refusal& refusal, httplib::Response& response) {
   if (refusal.status == 405) response.set_header("Allow", "POST");
   const std::lock_guard lock{mutex_};
   if (!due_to_speak(quiet_until_)) return;
-  say(concat("refused a request: ", refusal.message,
-             "; /health counts any others in the next minute"));
+  print_message(concat("refused a request: ", refusal.message,
+                       "; /health counts any others in the next minute"));
 }
 
 void Routes::note_disk(const std::string& failure) {
   const std::lock_guard lock{mutex_};
   disk_failing_ = !failure.empty();
-  if (disk_failing_ && due_to_speak(disk_quiet_until_)) say(concat("cannot store: ", failure));
+  if (disk_failing_ && due_to_speak(disk_quiet_until_))
+    print_message(concat("cannot store: ", failure));
 }
 
 /// It stays 200 while the disk fails: only an upload can find that it works again.

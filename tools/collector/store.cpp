@@ -82,13 +82,13 @@ std::shared_ptr<Store::Agent> Store::agent(const std::string& key) {
   return found;
 }
 
-Result<Receipt> Store::store(const Submission& submission) {
-  const std::string folder = concat(dir_, "/", safe_file_name(submission.service), "/",
-                                    safe_file_name(submission.hostname));
-  const std::shared_ptr<Agent> sender = agent(folder + content_key(submission.instance));
+Result<StoreResult> Store::store(const UploadBody& upload) {
+  const std::string folder =
+      concat(dir_, "/", safe_file_name(upload.service), "/", safe_file_name(upload.hostname));
+  const std::shared_ptr<Agent> sender = agent(folder + content_key(upload.instance));
   const std::lock_guard lock{sender->mutex};
   if (!sender->files) sender->files.emplace(folder, budget_);
-  return sender->files->store(submission);
+  return sender->files->store(upload);
 }
 
 }  // namespace sideband::tool

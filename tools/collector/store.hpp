@@ -21,7 +21,7 @@ class Store {
 
   [[nodiscard]] const DiskBudget& budget() const noexcept { return budget_; }
 
-  Result<Receipt> store(const Submission& submission);
+  Result<StoreResult> store(const UploadBody& upload);
 
  private:
   struct Agent {

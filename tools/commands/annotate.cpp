@@ -1,11 +1,11 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "annotation/annotation.hpp"
 #include "commands/commands.hpp"
-#include "output_file.hpp"
 #include "sideband/detail/config/values.hpp"
-#include "views/numbers.hpp"
+#include "util/numbers.hpp"
+#include "util/output_file.hpp"
+#include "views/annotation/annotation.hpp"
 #include "views/program_views.hpp"
 
 namespace sideband::tool {
@@ -28,24 +28,25 @@ void list_choices(const std::vector<const MergedProgram*>& choices) {
   });
   for (std::size_t index = 0; index < std::min(choices.size(), kMaxListed); ++index) {
     const MergedProgram& program = *choices[index];
-    say(concat("  ", std::to_string(raw(program.info.id)),
-               one_boot ? "" : concat("@", program.boot_id), "  ", program.info.name, "  tag ",
-               program.info.tag, "  ", format_time(program.total.cpu),
-               program.loader ? concat("  loaded by ", process_label(*program.loader)) : ""));
+    print_message(concat(
+        "  ", std::to_string(raw(program.info.id)), one_boot ? "" : concat("@", program.boot_id),
+        "  ", program.info.name, "  tag ", program.info.tag, "  ", format_time(program.total.cpu),
+        program.loader ? concat("  loaded by ", process_label(*program.loader)) : ""));
   }
-  if (choices.size() > kMaxListed) say("  and more: see sideband progs");
+  if (choices.size() > kMaxListed) print_message("  and more: see sideband progs");
 }
 
-const MergedProgram* choose_program(const Merged& merged, const std::string& wanted) {
+const MergedProgram* choose_program(const MergedProfile& merged, const std::string& wanted) {
   const std::vector<const MergedProgram*> all = by_cost(merged.programs);
   std::vector<const MergedProgram*> matches = all;
   std::erase_if(matches, [&](const MergedProgram* program) { return !is_named(*program, wanted); });
   if (matches.size() == 1) return matches.front();
   if (all.empty()) {
-    say("the recording has no BPF programs");
+    print_message("the recording has no BPF programs");
   } else {
-    say(matches.empty() ? concat("no program has the name, id or tag ", wanted, "; there are:")
-                        : concat(wanted, " is ambiguous; choose one by its id:"));
+    print_message(matches.empty()
+                      ? concat("no program has the name, id or tag ", wanted, "; there are:")
+                      : concat(wanted, " is ambiguous; choose one by its id:"));
   }
   list_choices(matches.empty() ? all : matches);
   return nullptr;
@@ -63,14 +64,14 @@ ExitStatus run_annotate(const AnnotateOptions& options) {
   const auto files = find_recordings(options.paths);
   if (!files) return fail(files.error());
   const auto selected =
-      merge_selected(*files, options.selection, {.listing = Listing::all_programs});
+      merge_selected(*files, options.selection, {.listing = ProgramListing::all_programs});
   if (!selected) return fail(selected.error());
-  const Merged& merged = *selected;
+  const MergedProfile& merged = *selected;
   if (merged.batches == 0 && merged.read.unreadable_files != 0) return ExitStatus::failed;
   const MergedProgram* const program = choose_program(merged, options.program);
   if (program == nullptr) return ExitStatus::failed;
-  if (program->total.samples == 0 && merged.excerpt) {
-    return fail({concat(program->info.name, " has no samples under ", merged.excerpt->flags)});
+  if (program->total.samples == 0 && merged.selection) {
+    return fail({concat(program->info.name, " has no samples under ", merged.selection->flags)});
   }
   if (program->total.samples == 0) {
     return fail(
@@ -81,7 +82,8 @@ ExitStatus run_annotate(const AnnotateOptions& options) {
   const Code listed = options.xlated ? Code::xlated : Code::machine;
   const Annotation annotation =
       annotate(merged, *program, *files, options.source ? Code::none : listed, options.source_dirs);
-  for (const std::string& warning : annotation.warnings) say(concat("warning: ", warning));
+  for (const std::string& warning : annotation.warnings)
+    print_message(concat("warning: ", warning));
   const auto written = write_standard_output(options.json ? annotation_json(annotation)
                                                           : annotation_text(annotation));
   if (!written) return fail(written.error());

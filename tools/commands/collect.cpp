@@ -8,8 +8,8 @@
 #include "collector/listener.hpp"
 #include "collector/routes.hpp"
 #include "commands/commands.hpp"
-#include "live/stop_signals.hpp"
 #include "sideband/detail/os/file.hpp"
+#include "util/stop_signals.hpp"
 
 namespace sideband::tool {
 namespace {
@@ -103,11 +103,12 @@ ExitStatus run_collect(const CollectOptions& options) {
   const bool loopback = address->host == "localhost" || in_network(address->host, "127.0.0.0/8") ||
                         in_network(address->host, "::1");
   if (!loopback && token->empty() && options.tls_client_ca.empty()) {
-    say("warning: anyone who can reach this address can fill the folder; see --token-file");
+    print_message(
+        "warning: anyone who can reach this address can fill the folder; see --token-file");
   }
-  say(concat("listening on ", address->shown(), " and storing in ", options.dir));
+  print_message(concat("listening on ", address->shown(), " and storing in ", options.dir));
   if (!serve_until_signal(listener, signals)) return fail({"accepting connections failed"});
-  say(routes.summary());
+  print_message(routes.summary());
   return ExitStatus::done;
 }
 

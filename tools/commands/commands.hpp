@@ -7,11 +7,11 @@
 #include <string>
 #include <vector>
 
-#include "console.hpp"
-#include "selecting/selection.hpp"
+#include "filter/selection.hpp"
 #include "sideband/detail/config/settings.hpp"
 #include "sideband/detail/format/model.hpp"
 #include "sideband/detail/os/clock.hpp"
+#include "util/console.hpp"
 
 // Each command's options, as main.cpp reads them from the command line.
 
@@ -140,9 +140,6 @@ struct UploadOptions {
   Selection selection;
   Nanos retry_for = std::chrono::seconds{30};
 };
-
-/// What an agent would say to the settings for uploads. `config` has a URL.
-Result<void> check_destination(const Config& config);
 
 ExitStatus run_upload(const UploadOptions& options);
 

@@ -1,8 +1,8 @@
 #include "commands/commands.hpp"
-#include "diff/diff_views.hpp"
-#include "output_file.hpp"
-#include "page/page.hpp"
+#include "util/output_file.hpp"
+#include "views/diff/diff_views.hpp"
 #include "views/headings.hpp"
+#include "views/page/page.hpp"
 
 namespace sideband::tool {
 namespace {
@@ -12,8 +12,9 @@ Normalize normalize_named(std::string_view name) {
   return name == "none" ? Normalize::none : Normalize::share;
 }
 
-Result<Merged> merge_side(std::string_view side, const std::vector<RecordingPath>& files,
-                          const std::optional<Selection>& times, const DiffOptions& options) {
+Result<MergedProfile> merge_side(std::string_view side, const std::vector<RecordingPath>& files,
+                                 const std::optional<Selection>& times,
+                                 const DiffOptions& options) {
   const Selection& timed = times ? *times : options.selection;
   auto merged = merge_selected(
       files, {timed.from, timed.to, options.selection.filters, options.selection.symbols},
@@ -56,7 +57,7 @@ ExitStatus run_diff(const DiffOptions& options) {
   if (!before->unmatched.empty() && !after->unmatched.empty())
     return fail({concat("before: ", before->unmatched, ". After: ", after->unmatched)});
   const auto written = write_comparison(
-      compare(*before, *after, normalize_named(options.normalize), subject_of(options.selection)),
+      compare(*before, *after, normalize_named(options.normalize), scope_of(options.selection)),
       options);
   if (!written) return fail(written.error());
   return before->read.unreadable_files + after->read.unreadable_files == 0 ? ExitStatus::done

@@ -1,9 +1,9 @@
 #include <algorithm>
 
 #include "commands/commands.hpp"
-#include "live/checkup.hpp"
-#include "output_file.hpp"
+#include "live/machine_checks.hpp"
 #include "sideband/config.hpp"
+#include "util/output_file.hpp"
 #include "views/json.hpp"
 #include "views/table.hpp"
 

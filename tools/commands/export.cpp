@@ -3,11 +3,11 @@
 #include <utility>
 
 #include "commands/commands.hpp"
-#include "output_file.hpp"
-#include "page/page.hpp"
+#include "util/output_file.hpp"
 #include "views/export_views.hpp"
-#include "views/findings.hpp"
 #include "views/headings.hpp"
+#include "views/page/page.hpp"
+#include "views/warnings.hpp"
 
 namespace sideband::tool {
 namespace {
@@ -27,9 +27,9 @@ MergeOptions merging_for(std::string_view format, BatchKind kind) {
   return options;
 }
 
-Result<std::string> convert_to(std::string_view format, Merged merged,
-                               const std::vector<RecordingPath>& files, Subject subject) {
-  if (format == "html") return profile_page(merged, files, subject);
+Result<std::string> convert_to(std::string_view format, MergedProfile merged,
+                               const std::vector<RecordingPath>& files, Scope scope) {
+  if (format == "html") return profile_page(merged, files, scope);
   if (format == "folded") return export_folded(merged);
   return export_pprof(std::move(merged));
 }
@@ -44,8 +44,8 @@ ExitStatus run_export(const ExportOptions& options) {
   if (const std::string& name = options.output;
       options.format.empty() &&
       (name.ends_with(".svg") || name.ends_with(".png") || name.ends_with(".json")))
-    say(concat("warning: ", name,
-               " will be pprof; a flame graph is *.html, and report has --json"));
+    print_message(concat("warning: ", name,
+                         " will be pprof; a flame graph is *.html, and report has --json"));
   const auto files = find_recordings(options.paths);
   if (!files) return fail(files.error());
   if (would_overwrite_recording(options.output, *files)) {
@@ -55,17 +55,18 @@ ExitStatus run_export(const ExportOptions& options) {
 
   auto selected = merge_selected(*files, options.selection, merging_for(format, options.type));
   if (!selected) return fail(selected.error());
-  Merged& merged = *selected;
+  MergedProfile& merged = *selected;
   const ReadTotals read = merged.read;
   const ExitStatus status = read.unreadable_files == 0 ? ExitStatus::done : ExitStatus::failed;
   if (merged.batches == 0) {
     if (status == ExitStatus::failed) return status;
     if (read.batches != 0) return fail(lacks_kind(merged));
-    say("there is no intact batch, so the export is empty");
+    print_message("there is no intact batch, so the export is empty");
   }
-  for (const std::string& finding : findings(merged)) say(concat("warning: ", finding));
+  for (const std::string& warning : health_warnings(merged))
+    print_message(concat("warning: ", warning));
 
-  const auto bytes = convert_to(format, std::move(merged), *files, subject_of(options.selection));
+  const auto bytes = convert_to(format, std::move(merged), *files, scope_of(options.selection));
   const auto written = bytes ? write_output(options.output, *bytes) : bytes.error();
   return written ? status : fail(written.error());
 }

@@ -2,8 +2,8 @@
 
 #include "commands/commands.hpp"
 #include "live/live_agent.hpp"
-#include "live/stop_signals.hpp"
 #include "sideband/config.hpp"
+#include "util/stop_signals.hpp"
 
 namespace sideband::tool {
 

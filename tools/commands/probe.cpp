@@ -4,10 +4,10 @@
 #include <string_view>
 
 #include "commands/commands.hpp"
-#include "output_file.hpp"
 #include "sideband/config.hpp"
 #include "sideband/detail/sources/probe/handler.hpp"
 #include "sideband/detail/sources/probe/plan.hpp"
+#include "util/output_file.hpp"
 #include "views/json.hpp"
 #include "views/table.hpp"
 
@@ -17,14 +17,14 @@ namespace {
 bool report_syntax(const ProbeDefinitions& definitions) {
   for (const SyntaxError& error : definitions.errors) {
     if (error.column == 0) {
-      say(error.message);
+      print_message(error.message);
       continue;
     }
-    say(concat("line ", std::to_string(error.line), ", column ", std::to_string(error.column), ": ",
-               error.message));
-    say(concat("  ", error.text));
-    say(concat("  ", std::string(printable(error.text.substr(0, error.column - 1)).size(), ' '),
-               "^"));
+    print_message(concat("line ", std::to_string(error.line), ", column ",
+                         std::to_string(error.column), ": ", error.message));
+    print_message(concat("  ", error.text));
+    print_message(concat(
+        "  ", std::string(printable(error.text.substr(0, error.column - 1)).size(), ' '), "^"));
   }
   return definitions.errors.empty();
 }
@@ -130,7 +130,7 @@ ExitStatus run_probe(const ProbeOptions& options) {
   context.debug_dirs.insert(context.debug_dirs.end(), config.debug_dirs.begin(),
                             config.debug_dirs.end());
   const auto complain = [&](std::string_view name, std::string_view cause) {
-    say(concat("probe ", name, ": ", cause));
+    print_message(concat("probe ", name, ": ", cause));
     status = std::max(status, ExitStatus::failed);
   };
   std::string text;
@@ -147,7 +147,7 @@ ExitStatus run_probe(const ProbeOptions& options) {
       continue;
     }
     if (!plan->left_out.empty())
-      say(concat("warning: probe ", definition.name, " leaves out ", plan->left_out));
+      print_message(concat("warning: probe ", definition.name, " leaves out ", plan->left_out));
     text += plan_text(*plan, *handler);
     json.push_back(plan_json(*plan, *handler));
   }

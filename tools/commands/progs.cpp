@@ -1,22 +1,22 @@
 #include "commands/commands.hpp"
 #include "live/live_agent.hpp"
-#include "live/stop_signals.hpp"
-#include "output_file.hpp"
-#include "reading/merge.hpp"
-#include "views/findings.hpp"
+#include "load/merge.hpp"
+#include "util/output_file.hpp"
+#include "util/stop_signals.hpp"
 #include "views/program_views.hpp"
+#include "views/warnings.hpp"
 
 namespace sideband::tool {
 namespace {
 
 ExitStatus print_programs(const ProgramList& programs, std::optional<Nanos> sampled, bool json) {
-  if (programs.all().empty() && !json) say("there are no BPF programs");
+  if (programs.all().empty() && !json) print_message("there are no BPF programs");
   const auto written = write_standard_output(json ? programs_json(programs, sampled)
                                                   : programs_text(programs, sampled));
   return written ? ExitStatus::done : fail(written.error());
 }
 
-Result<Merged> sample_host(Nanos time) {
+Result<MergedProfile> sample_host(Nanos time) {
   const StopSignals stop;
   const auto agent = LiveAgent::start_temporary(/*counters=*/false);
   if (!agent) return agent.error();
@@ -36,7 +36,7 @@ ExitStatus show_loaded(const ProgsOptions& options) {
 
   const auto merged = sample_host(options.sample);
   if (!merged) {
-    say(concat("warning: no CPU shares: ", merged.error().message));
+    print_message(concat("warning: no CPU shares: ", merged.error().message));
     return print_programs(*programs, std::nullopt, options.json);
   }
   for (const MergedProgram& sampled : merged->programs.all()) {
@@ -53,13 +53,14 @@ ExitStatus run_progs(const ProgsOptions& options) {
   const auto files = find_recordings(options.paths);
   if (!files) return fail(files.error());
   const auto selected =
-      merge_selected(*files, options.selection, {.listing = Listing::all_programs});
+      merge_selected(*files, options.selection, {.listing = ProgramListing::all_programs});
   if (!selected) return fail(selected.error());
-  const Merged& merged = *selected;
+  const MergedProfile& merged = *selected;
   if (merged.batches == 0 && merged.read.unreadable_files != 0) return ExitStatus::failed;
   if (merged.programs.all().empty() && merged.health.bpf == "off")
-    say("the recording did not track BPF programs");
-  for (const std::string& finding : program_findings(merged)) say(concat("warning: ", finding));
+    print_message("the recording did not track BPF programs");
+  for (const std::string& warning : program_warnings(merged))
+    print_message(concat("warning: ", warning));
   const ExitStatus status = print_programs(merged.programs, merged.profile.duration, options.json);
   return merged.read.unreadable_files == 0 ? status : ExitStatus::failed;
 }

@@ -3,12 +3,13 @@
 #include <set>
 #include <system_error>
 
-#include "child_process.hpp"
 #include "commands/commands.hpp"
+#include "live/machine_checks.hpp"
 #include "reading/recordings.hpp"
 #include "sideband/config.hpp"
 #include "sideband/detail/os/bytes.hpp"
 #include "sideband/detail/os/file.hpp"
+#include "util/child_process.hpp"
 
 namespace sideband::tool {
 namespace {
@@ -63,12 +64,13 @@ void describe_outcome(const std::string& dir, const std::vector<RecordingPath>& 
   for (const RecordingPath& file : recordings_in(dir))
     ++(old.contains(file.path) ? earlier : added);
   if (added == 0) {
-    return say(
+    return print_message(
         "nothing was recorded: the program may be static or setuid, or have ended within the first "
         "interval by a signal or _exit");
   }
   const bool plain = dir.find_first_of(" \t\"$`\\*?;&|<>()") == std::string::npos;
-  say(concat("recorded ", counted(added, "file", "files"),
+  print_message(
+      concat("recorded ", counted(added, "file", "files"),
              earlier == 0 ? "" : concat(", beside ", std::to_string(earlier), " from earlier runs"),
              "; next: sideband report ", plain ? dir : concat("'", dir, "'")));
 }
@@ -95,7 +97,7 @@ int run_record(const RecordOptions& options) {
   const std::vector<RecordingPath> before = recordings_in(config.dir);
   const auto status = run_to_end(options.command);
   if (!status) {
-    say(status.error().message);
+    print_message(status.error().message);
     return status.error().code == ENOENT ? kNotFound : kCannotExecute;
   }
   describe_outcome(config.dir, before);

@@ -1,7 +1,7 @@
 #include "commands/commands.hpp"
-#include "output_file.hpp"
+#include "util/output_file.hpp"
 #include "views/headings.hpp"
-#include "views/report_views.hpp"
+#include "views/report/report_views.hpp"
 
 namespace sideband::tool {
 
@@ -13,20 +13,20 @@ ExitStatus run_report(const ReportOptions& options) {
     merging.extra_labels.insert(Grouping::named(word).label);
   const auto selected = merge_selected(*files, options.selection, merging);
   if (!selected) return fail(selected.error());
-  const Merged& merged = *selected;
+  const MergedProfile& merged = *selected;
   const ExitStatus status =
       merged.read.unreadable_files == 0 ? ExitStatus::done : ExitStatus::failed;
   if (merged.batches == 0 && status == ExitStatus::failed) return status;
   if (merged.batches == 0 && !merged.other_kinds.empty()) return fail(lacks_kind(merged));
-  if (merged.batches == 0) say("there is no intact batch to report");
+  if (merged.batches == 0) print_message("there is no intact batch to report");
   if (merged.batches == 0 && !options.json) return status;
 
-  const Subject subject = subject_of(options.selection);
-  Report report{summarize(merged, subject),
+  const Scope scope = scope_of(options.selection);
+  Report report{summarize(merged, scope),
                 {},
-                find_calls(merged, options.selection.patterns(Filter::Field::function), subject)};
+                find_calls(merged, options.selection.patterns(Filter::Field::function), scope)};
   for (const std::string& word : options.by) {
-    auto groups = group_samples(merged, Grouping::named(word), subject);
+    auto groups = group_samples(merged, Grouping::named(word), scope);
     if (!groups) return fail(groups.error());
     report.groups.push_back(std::move(*groups));
   }

@@ -3,11 +3,11 @@
 #include <map>
 
 #include "commands/commands.hpp"
-#include "live/follower.hpp"
 #include "live/live_agent.hpp"
-#include "live/stop_signals.hpp"
-#include "live/terminal.hpp"
-#include "output_file.hpp"
+#include "load/recording_follower.hpp"
+#include "util/output_file.hpp"
+#include "util/stop_signals.hpp"
+#include "views/top/terminal.hpp"
 
 namespace sideband::tool {
 namespace {
@@ -26,7 +26,7 @@ class Top {
     for (bool first = true;; first = false) {
       if ((agent_ != nullptr || !first) && stop_.wait(options_.interval)) return {};
       if (auto refreshed = refresh(); !refreshed) return refreshed;
-      if (auto matched = first ? follower_.intake().check() : Result<void>{}; !matched)
+      if (auto matched = first ? follower_.preparer().check() : Result<void>{}; !matched)
         return matched;
       if (options_.once && !has_data_) return Error{concat("no intact batch in ", options_.path)};
       auto written = write_standard_output(options_.json ? view_.json()
@@ -39,7 +39,7 @@ class Top {
   Result<void> interact() {
     if (agent_ == nullptr) {
       if (auto refreshed = refresh(); !refreshed) return refreshed;
-      if (auto matched = follower_.intake().check(); !matched) return matched;
+      if (auto matched = follower_.preparer().check(); !matched) return matched;
     }
     const auto terminal = Terminal::open();
     if (!terminal) return terminal.error();
@@ -65,7 +65,7 @@ class Top {
     if (agent_ != nullptr) {
       if (auto flushed = agent_->flush(); !flushed) return flushed;
     }
-    Merged merged = follower_.update();
+    MergedProfile merged = follower_.update();
     if (agent_ != nullptr) add_cached_loaders(merged.programs);
     has_data_ = merged.batches != 0;
     view_.update(std::move(merged));
@@ -85,7 +85,7 @@ class Top {
   const TopOptions& options_;
   const StopSignals& stop_;
   LiveAgent* agent_;
-  Follower follower_;
+  RecordingFollower follower_;
   TopView view_;
   bool has_data_ = false;
 };

@@ -7,30 +7,31 @@
 #include <utility>
 
 #include "commands/commands.hpp"
-#include "progress.hpp"
-#include "reading/range_set.hpp"
+#include "load/batch_preparer.hpp"
+#include "model/compact.hpp"
 #include "reading/recordings.hpp"
-#include "selecting/intake.hpp"
 #include "sideband/config.hpp"
 #include "sideband/detail/format/encode.hpp"
 #include "sideband/detail/format/stored_batches.hpp"
 #include "sideband/detail/sinks/upload/upload_scheduler.hpp"
-#include "views/numbers.hpp"
+#include "util/numbers.hpp"
+#include "util/progress.hpp"
+#include "util/range_set.hpp"
 
 namespace sideband::tool {
 namespace {
 
 /// What is to be sent of a batch; empty if nothing. A part of one goes under another instance, so
 /// that a collector does not take the whole for a repeat of it.
-Result<std::optional<StoredBatch>> part_to_send(StoredBatch stored, BatchFilter& intake) {
-  if (intake.is_idle()) return std::optional{std::move(stored)};
+Result<std::optional<StoredBatch>> part_to_send(StoredBatch stored, BatchPreparer& preparer) {
+  if (!preparer.has_options()) return std::optional{std::move(stored)};
   auto batch = decode_batch_frame(stored.frame);
   if (!batch) return batch.error();
-  const Kept kept = intake.take(*batch);
-  if (kept == Kept::all) return std::optional{std::move(stored)};
-  if (kept == Kept::nothing || batch->samples.empty()) return std::optional<StoredBatch>{};
+  const FilterResult kept = preparer.prepare(*batch);
+  if (kept == FilterResult::unchanged) return std::optional{std::move(stored)};
+  if (kept == FilterResult::dropped || batch->samples.empty()) return std::optional<StoredBatch>{};
   std::string& instance = batch->extension->instance;
-  instance = hex_bytes(content_key(concat(instance, " ", intake.identity())));
+  instance = hex_bytes(content_key(concat(instance, " ", preparer.filter().identity())));
   auto writer = FrameWriter::create();
   auto frame = writer ? writer->batch(encode(without_unused(std::move(*batch)))) : writer.error();
   if (!frame) return frame.error();
@@ -42,7 +43,7 @@ Result<std::optional<StoredBatch>> part_to_send(StoredBatch stored, BatchFilter&
 class FileBatches {
  public:
   FileBatches(std::vector<RecordingPath> files, const Selection& selection, Progress& progress)
-      : files_{std::move(files)}, intake_{files_, selection}, progress_{&progress} {
+      : files_{std::move(files)}, preparer_{files_, selection}, progress_{&progress} {
     for (const RecordingPath& file : files_) {
       struct stat status {};
       if (::stat(file.path.c_str(), &status) == 0)
@@ -57,7 +58,7 @@ class FileBatches {
         RangeSet& seen = seen_[open_->extension().instance];
         if (seen.contains(open_->sequence())) continue;
         seen.add(open_->sequence(), open_->sequence() + 1);
-        auto batch = part_to_send(open_->take(), intake_);
+        auto batch = part_to_send(open_->take(), preparer_);
         if (batch && *batch) return std::move(*batch);
         if (batch) continue;
         add_count(findings_.refused, batch.error().message, 1);
@@ -74,7 +75,7 @@ class FileBatches {
   }
 
   [[nodiscard]] bool all_read() const noexcept { return totals_.unreadable_files + refused_ == 0; }
-  [[nodiscard]] const BatchFilter& intake() const noexcept { return intake_; }
+  [[nodiscard]] const BatchPreparer& preparer() const noexcept { return preparer_; }
 
  private:
   bool open_next() {
@@ -85,7 +86,7 @@ class FileBatches {
         open_ = std::move(*opened);
       } else if (file.named || opened.error().code != ENOENT) {
         progress_->clear();
-        say(opened.error().message);
+        print_message(opened.error().message);
         ++totals_.unreadable_files;
       }
     }
@@ -105,7 +106,7 @@ class FileBatches {
   }
 
   std::vector<RecordingPath> files_;
-  BatchFilter intake_;
+  BatchPreparer preparer_;
   Progress* progress_;
   std::size_t next_file_ = 0;
   std::optional<StoredBatches> open_;
@@ -155,7 +156,7 @@ class UploadRun {
     }
     if (!give_up_at_) give_up_at_ = now() + retry_for_;
     if (std::max(scheduler_->due(), now()) > *give_up_at_) return verdict.cause;
-    say_once(
+    print_once(
         concat("trying again, for up to ", format_time(retry_for_), ": ", verdict.cause.message));
     return {};
   }
@@ -163,13 +164,13 @@ class UploadRun {
   void count(const UploadScheduler::Finished& batch) {
     ++(batch.dropped.empty() ? delivered_ : dropped_);
     if (!batch.dropped.empty())
-      say_once(concat("a batch did not arrive whole: ", batch.cause.message));
+      print_once(concat("a batch did not arrive whole: ", batch.cause.message));
   }
 
-  void say_once(const std::string& message) {
-    if (said_.size() >= kMaxCauses || !said_.insert(message).second) return;
+  void print_once(const std::string& message) {
+    if (printed_.size() >= kMaxCauses || !printed_.insert(message).second) return;
     progress_->clear();
-    say(message);
+    print_message(message);
   }
 
   UploadScheduler* scheduler_;
@@ -177,7 +178,7 @@ class UploadRun {
   Progress* progress_;
   Nanos retry_for_;
   std::optional<Instant> give_up_at_;
-  std::set<std::string> said_;
+  std::set<std::string> printed_;
   std::uint64_t delivered_ = 0;
   std::uint64_t dropped_ = 0;
 };
@@ -202,28 +203,23 @@ ExitStatus upload_files(const Config& config, const Destination& destination,
     return fail({concat("cannot upload to ", destination.shown(), " (", outcome.error().message,
                         "); stopped after ", counted(upload.delivered(), "batch", "batches"))});
   }
-  if (const auto matched = batches.intake().check(); !matched) return fail(matched.error());
-  say(concat("uploaded ", counted(upload.delivered(), "batch", "batches"), " to ",
-             destination.shown(),
-             upload.dropped() == 0
-                 ? ""
-                 : concat("; ", std::to_string(upload.dropped()), " more did not arrive whole")));
+  if (const auto matched = batches.preparer().check(); !matched) return fail(matched.error());
+  print_message(concat(
+      "uploaded ", counted(upload.delivered(), "batch", "batches"), " to ", destination.shown(),
+      upload.dropped() == 0
+          ? ""
+          : concat("; ", std::to_string(upload.dropped()), " more did not arrive whole")));
   return upload.dropped() == 0 && batches.all_read() ? ExitStatus::done : ExitStatus::failed;
 }
 
 }  // namespace
-
-Result<void> check_destination(const Config& config) {
-  const auto destination = Destination::from(config);
-  return destination ? Result<void>{} : destination.error();
-}
 
 ExitStatus run_upload(const UploadOptions& options) {
   // A folder lets OTEL_EXPORTER_OTLP_ENDPOINT count, and is not used.
   set_variables(options.variables, {{"SIDEBAND_DIR", "."}});
   const Config config = Config::from_env();
   if (!config.error.empty()) return fail({config.error}, ExitStatus::wrong_usage);
-  for (const std::string& warning : config.warnings) say(warning);
+  for (const std::string& warning : config.warnings) print_message(warning);
   if (config.url.empty())
     return fail({"--url or SIDEBAND_URL is required"}, ExitStatus::wrong_usage);
   const auto destination = Destination::from(config);

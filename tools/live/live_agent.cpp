@@ -85,7 +85,8 @@ Result<ProgramList> list_loaded_programs() {
   for (const ProgramId id : *ids) {
     const auto program = reader.read(id);
     if (!program && program.error().code != ENOENT) {
-      say(concat("warning: program ", std::to_string(raw(id)), ": ", program.error().message));
+      print_message(
+          concat("warning: program ", std::to_string(raw(id)), ": ", program.error().message));
     }
     if (!program) continue;
     facts.info = (*program)->info;

@@ -3,9 +3,9 @@
 #include <memory>
 #include <string>
 
-#include "console.hpp"
-#include "reading/program_list.hpp"
+#include "model/program_list.hpp"
 #include "sideband/detail/config/settings.hpp"
+#include "util/console.hpp"
 
 namespace sideband::tool {
 

@@ -6,10 +6,10 @@
 #include <system_error>
 #include <utility>
 
-#include "progress.hpp"
-#include "reading/decoders.hpp"
-#include "reading/range_set.hpp"
+#include "reading/parallel_decoder.hpp"
 #include "reading/recording_reader.hpp"
+#include "util/progress.hpp"
+#include "util/range_set.hpp"
 
 namespace sideband::tool {
 namespace {
@@ -24,7 +24,7 @@ Result<void> search_folder(const std::string& root, std::vector<std::string>& fo
     const auto names = list_folder(folder);
     if (!names && folder == root) return names.error();
     if (!names) {
-      say(concat("skipped ", names.error().message));
+      print_message(concat("skipped ", names.error().message));
       continue;
     }
     for (const std::string& name : *names) {
@@ -61,7 +61,7 @@ class ReadProgress {
   void clear() noexcept { line_.clear(); }
 
  private:
-  Progress line_{Progress::Audience::terminal};
+  Progress line_{Progress::Mode::terminal_only};
   std::string_view verb_;
   std::map<const RecordingPath*, std::uint64_t> starts_;
   std::uint64_t total_ = 0;
@@ -73,7 +73,7 @@ Result<RecordingReader> open_or_complain(const RecordingPath& file, ReadProgress
   // An agent may rotate a file away while we work through its folder.
   if (!reader && (file.named || reader.error().code != ENOENT)) {
     progress.clear();
-    say(reader.error().message);
+    print_message(reader.error().message);
     ++totals.unreadable_files;
   }
   return reader;
@@ -103,19 +103,19 @@ std::optional<TimeRange> time_of_batch(Bytes content) {
 void report_findings(const RecordingPath& file, const FileFindings& findings, ReadTotals& totals) {
   if (findings.size == 0 && !file.named) return;  // An agent has only just created it.
   if (!findings.is_recording) {
-    say(concat(file.path, " is not a Sideband recording",
-               findings.size == 0 ? ": it is empty" : ""));
+    print_message(concat(file.path, " is not a Sideband recording",
+                         findings.size == 0 ? ": it is empty" : ""));
     ++totals.unreadable_files;
     return;
   }
   for (const ReasonCount& refusal : findings.refused) {
-    say(concat("warning: ", file.path, ": refused ", counted(refusal.count, "batch", "batches"),
-               ": ", refusal.reason));
+    print_message(concat("warning: ", file.path, ": refused ",
+                         counted(refusal.count, "batch", "batches"), ": ", refusal.reason));
   }
   if (findings.damaged_bytes != 0) {
-    say(concat("warning: ", file.path, " is torn or damaged: skipped ",
-               counted(findings.damaged_bytes, "byte", "bytes"), ", recovered ",
-               counted(findings.batches, "batch", "batches")));
+    print_message(concat("warning: ", file.path, " is torn or damaged: skipped ",
+                         counted(findings.damaged_bytes, "byte", "bytes"), ", recovered ",
+                         counted(findings.batches, "batch", "batches")));
   }
   if (findings.batches == 0 && !findings.refused.empty()) {
     ++totals.unreadable_files;
@@ -164,7 +164,7 @@ ReadTotals read_batches(const std::vector<RecordingPath>& files, const BatchVisi
   for (const RecordingPath& file : files) {
     auto reader = open_or_complain(file, progress, totals);
     if (!reader) continue;
-    Decoders::run(*reader, [&](Profile& batch, std::uint64_t offset) {
+    ParallelDecoder::run(*reader, [&](Profile& batch, std::uint64_t offset) {
       progress.show(file, offset);
       const std::uint64_t sequence = batch.extension->sequence;
       RangeSet& seen = sequences[batch.extension->instance];

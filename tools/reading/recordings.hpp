@@ -7,10 +7,10 @@
 #include <string>
 #include <vector>
 
-#include "console.hpp"
+#include "model/time_range.hpp"
 #include "reading/file_findings.hpp"
-#include "selecting/moment.hpp"
 #include "sideband/detail/format/model.hpp"
+#include "util/console.hpp"
 
 namespace sideband::tool {
 

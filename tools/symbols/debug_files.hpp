@@ -13,9 +13,9 @@
 #include <utility>
 #include <vector>
 
-#include "console.hpp"
 #include "sideband/detail/elf/debug_file.hpp"
 #include "sideband/detail/elf/dwarf.hpp"
+#include "util/console.hpp"
 
 namespace sideband::tool {
 
@@ -47,7 +47,8 @@ class DebugFiles {
     const auto image = ElfImage::from_path(fetched);
     if (image && image->build_id() == build_id) return fetched;
     if (image)
-      say(concat("warning: debuginfod sent another build than ", build_id, ", which is not used"));
+      print_message(
+          concat("warning: debuginfod sent another build than ", build_id, ", which is not used"));
     return {};
   }
 
@@ -59,7 +60,7 @@ class DebugFiles {
     static void* const kLibrary = [] {
       void* const library = ::dlopen("libdebuginfod.so.1", RTLD_NOW);
       if (library == nullptr)
-        say("warning: DEBUGINFOD_URLS is ignored, since libdebuginfod is not installed");
+        print_message("warning: DEBUGINFOD_URLS is ignored, since libdebuginfod is not installed");
       return library;
     }();
     if (kLibrary == nullptr) return {};
@@ -71,7 +72,8 @@ class DebugFiles {
     char* path = nullptr;
     const int fd = client ? find(client.get(), build_id.c_str(), 0, &path) : -ENOMEM;
     if (fd < 0 && fd != -ENOENT)
-      say(concat("warning: ", system_error(concat("debuginfod, for ", build_id), -fd).message));
+      print_message(
+          concat("warning: ", system_error(concat("debuginfod, for ", build_id), -fd).message));
     if (fd < 0) return {};
     ::close(fd);
     return std::unique_ptr<char, void (*)(void*)>{path, &std::free}.get();
@@ -89,7 +91,8 @@ class DebugFiles {
                                              problem};
          !problem && at != end(at); at.increment(problem)) {
       if (++files > kMaxFiles)
-        return say(concat("warning: only the first 100,000 files of ", folder, " are searched"));
+        return print_message(
+            concat("warning: only the first 100,000 files of ", folder, " are searched"));
       std::error_code vanished;
       const auto image =
           at->is_regular_file(vanished) ? ElfImage::from_path(at->path()) : std::nullopt;

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "sideband/detail/format/encode.hpp"
-#include "views/findings.hpp"
+#include "views/warnings.hpp"
 
 namespace sideband::tool {
 namespace {
@@ -19,7 +19,7 @@ std::string folded_name(std::string_view name) {
 }
 
 /// Nanoseconds for waits, so that short ones add up before they are rounded.
-std::int64_t folded_count(const Merged& merged, const Sample& sample) {
+std::int64_t folded_count(const MergedProfile& merged, const Sample& sample) {
   if (merged.kind != BatchKind::cpu) return sample.values.back();
   // A timer's sample may stand for several periods, and batches may differ in theirs.
   const std::int64_t period = merged.profile.period;
@@ -29,11 +29,11 @@ std::int64_t folded_count(const Merged& merged, const Sample& sample) {
 
 }  // namespace
 
-Result<std::string> export_pprof(Merged merged) {
+Result<std::string> export_pprof(MergedProfile merged) {
   Profile& profile = merged.profile;
-  for (const std::string& finding : findings(merged)) {
+  for (const std::string& warning : health_warnings(merged)) {
     profile.comments.push_back(static_cast<StringId>(profile.strings.size()));
-    profile.strings.push_back(printable(finding));
+    profile.strings.push_back(printable(warning));
   }
   profile.extension.reset();
   std::string bytes = encode(profile);
@@ -41,7 +41,7 @@ Result<std::string> export_pprof(Merged merged) {
   return gzip(std::move(bytes));
 }
 
-std::string export_folded(const Merged& merged) {
+std::string export_folded(const MergedProfile& merged) {
   const Profile& profile = merged.profile;
   std::vector<std::string> names{""};
   for (const Function& function : profile.functions) {

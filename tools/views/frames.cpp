@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "sideband/detail/elf/demangle.hpp"
-#include "views/kinds.hpp"
+#include "views/kind_words.hpp"
 
 namespace sideband::tool {
 namespace {
@@ -19,7 +19,7 @@ std::string module_label(std::string_view path, CodeKind kind) {
 }
 
 /// An inlined function's name may lack its namespace, but its file gives it away.
-bool is_own_code(const Merged& merged, std::string_view path, const std::string& name,
+bool is_own_code(const MergedProfile& merged, std::string_view path, const std::string& name,
                  std::string_view source) {
   const bool system = !path.starts_with('/') || path.starts_with("/usr/lib") ||
                       path.starts_with("/lib/") || path.starts_with("/lib64/");
@@ -40,7 +40,7 @@ const std::vector<std::uint32_t>& FrameStacks::of(const Sample& sample) {
   return stack_;
 }
 
-FrameStacks FrameTable::add(const Merged& merged) {
+FrameStacks FrameTable::add(const MergedProfile& merged) {
   std::vector<std::vector<std::uint32_t>> of_locations;
   for (const Location& location : merged.profile.locations) {
     std::vector<std::uint32_t>& frames = of_locations.emplace_back();
@@ -49,7 +49,7 @@ FrameStacks FrameTable::add(const Merged& merged) {
   return FrameStacks{std::move(of_locations)};
 }
 
-std::uint32_t FrameTable::add_frame(const Merged& merged, const Location& location,
+std::uint32_t FrameTable::add_frame(const MergedProfile& merged, const Location& location,
                                     const Line& line) {
   const Profile& profile = merged.profile;
   const std::string& path =

@@ -6,8 +6,8 @@
 #include <utility>
 #include <vector>
 
-#include "reading/merge.hpp"
-#include "reading/samples.hpp"
+#include "load/merge.hpp"
+#include "model/samples.hpp"
 
 namespace sideband::tool {
 
@@ -42,7 +42,7 @@ class FrameTable {
 
   explicit FrameTable(Match match) noexcept : match_{match} {}
 
-  FrameStacks add(const Merged& merged);
+  FrameStacks add(const MergedProfile& merged);
 
   [[nodiscard]] const std::vector<NamedFrame>& all() const noexcept { return frames_; }
 
@@ -58,7 +58,7 @@ class FrameTable {
   }
 
  private:
-  std::uint32_t add_frame(const Merged& merged, const Location& location, const Line& line);
+  std::uint32_t add_frame(const MergedProfile& merged, const Location& location, const Line& line);
 
   Match match_;
   std::vector<NamedFrame> frames_;

@@ -4,8 +4,8 @@
 #include <array>
 #include <set>
 
-#include "selecting/types.hpp"
-#include "views/kinds.hpp"
+#include "model/kinds.hpp"
+#include "views/kind_words.hpp"
 
 namespace sideband::tool {
 namespace {
@@ -18,7 +18,7 @@ std::string list_names(const std::set<std::string>& names, std::string_view plur
   return list;
 }
 
-std::string describe_parts(const Merged& merged, const Parts& parts) {
+std::string describe_parts(const MergedProfile& merged, const Breakdown& parts) {
   const auto share = [&](const Amount& part) {
     return format_percent(percent(part.cpu, parts.total.cpu));
   };
@@ -35,18 +35,18 @@ std::string describe_parts(const Merged& merged, const Parts& parts) {
 
 }  // namespace
 
-bool has_paused(const Merged& merged) {
+bool has_paused(const MergedProfile& merged) {
   return std::any_of(merged.probes.begin(), merged.probes.end(),
                      [](const auto& probe) { return probe.second.paused != Nanos{}; });
 }
 
-std::string service_names(const Merged& merged) {
+std::string service_names(const MergedProfile& merged) {
   std::set<std::string> services;
   for (const ProcessName& process : merged.processes) services.insert(process.service);
   return list_names(services, "services");
 }
 
-std::string describe_recording(const Merged& merged) {
+std::string describe_recording(const MergedProfile& merged) {
   std::set<std::string> hosts;
   for (const ProcessName& process : merged.processes) hosts.insert(process.hostname);
   const std::size_t count = merged.processes.size();
@@ -56,7 +56,7 @@ std::string describe_recording(const Merged& merged) {
                 format_time(merged.profile.duration), " from ", format_utc(merged.profile.time));
 }
 
-std::string describe_amount(const Merged& merged, const Amount& amount) {
+std::string describe_amount(const MergedProfile& merged, const Amount& amount) {
   const Nanos duration = merged.profile.duration;
   const auto count = static_cast<std::uint64_t>(amount.samples);
   if (merged.kind == BatchKind::probe) {
@@ -73,27 +73,28 @@ std::string describe_amount(const Merged& merged, const Amount& amount) {
                 format_percent(percent(amount.cpu, duration)), " of a core");
 }
 
-std::string describe_total(const Merged& merged, const Summary& summary) {
-  if (summary.subject == Subject::host)
+std::string describe_total(const MergedProfile& merged, const Summary& summary) {
+  if (summary.scope == Scope::host)
     return concat("Other processes: ", describe_amount(merged, summary.host));
   if (!summary.service.empty())
     return concat(describe_amount(merged, summary.service), describe_parts(merged, summary.parts));
   constexpr std::array<const char*, 3> kNothing{
       "No samples of the service: it was idle, or ran too briefly.",
       "No thread of the service waited.", "The service hit no probe."};
-  return merged.excerpt ? "No samples of the service are selected." : kNothing.at(raw(merged.kind));
+  return merged.selection ? "No samples of the service are selected."
+                          : kNothing.at(raw(merged.kind));
 }
 
-std::string describe_excerpt(const Merged& merged, const Summary& summary) {
-  const bool host = summary.subject == Subject::host;
-  const Nanos whole = (host ? merged.excerpt->whole_host : merged.excerpt->whole_service).cpu;
-  return concat("Selected by ", merged.excerpt->flags, ": ",
+std::string describe_selection(const MergedProfile& merged, const Summary& summary) {
+  const bool host = summary.scope == Scope::host;
+  const Nanos whole = (host ? merged.selection->whole_host : merged.selection->whole_service).cpu;
+  return concat("Selected by ", merged.selection->flags, ": ",
                 format_percent(percent(summary.parts.total.cpu, whole)), " of ",
                 host ? "other processes' " : "the recording's ", format_weight(merged.kind, whole),
                 merged.kind == BatchKind::probe ? " " : " of ", measure_name(merged.kind));
 }
 
-std::string describe_choices(const Merged& merged) {
+std::string describe_choices(const MergedProfile& merged) {
   std::string text = list_types(merged.other_kinds);
   if (!merged.label_keys.empty()) {
     text += concat(text.empty() ? "" : "; ",
@@ -102,7 +103,7 @@ std::string describe_choices(const Merged& merged) {
   return text.empty() ? text : concat("Also recorded: ", text);
 }
 
-std::vector<std::string> describe_health(const Merged& merged, const Summary& summary) {
+std::vector<std::string> describe_health(const MergedProfile& merged, const Summary& summary) {
   const Health& health = merged.health;
   const bool cpu = merged.kind == BatchKind::cpu;
   std::string sampling = counted(health.samples, "sample", "samples");
@@ -111,7 +112,7 @@ std::vector<std::string> describe_health(const Merged& merged, const Summary& su
                        " Hz (asked ", std::to_string(health.rate_asked), ")");
   }
   sampling += concat(", ", std::to_string(total(health.samples_lost)), " lost");
-  if (!summary.service.empty() && summary.subject == Subject::service) {
+  if (!summary.service.empty() && summary.scope == Scope::service) {
     // Rounded down, so that 100% means all.
     const double whole = 100 - percent(summary.truncated.cpu, summary.service.cpu);
     sampling +=
@@ -130,7 +131,7 @@ std::vector<std::string> describe_health(const Merged& merged, const Summary& su
   return lines;
 }
 
-Error lacks_kind(const Merged& merged) {
+Error lacks_kind(const MergedProfile& merged) {
   const std::string others = list_types(merged.other_kinds);
   constexpr std::array<std::string_view, 3> kHowToGet{"", ". record --off-cpu makes them",
                                                       ". record --probe makes them"};

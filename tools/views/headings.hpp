@@ -10,29 +10,29 @@
 namespace sideband::tool {
 
 /// Whether any probe was past its budget.
-bool has_paused(const Merged& merged);
+bool has_paused(const MergedProfile& merged);
 
-std::string service_names(const Merged& merged);
+std::string service_names(const MergedProfile& merged);
 
 /// Whose recording it is, and when it was made.
-std::string describe_recording(const Merged& merged);
+std::string describe_recording(const MergedProfile& merged);
 
 /// "CPU time 2.00 s, 20.0% of a core", or the like for the other kinds.
-std::string describe_amount(const Merged& merged, const Amount& amount);
+std::string describe_amount(const MergedProfile& merged, const Amount& amount);
 
 /// The total, and its parts.
-std::string describe_total(const Merged& merged, const Summary& summary);
+std::string describe_total(const MergedProfile& merged, const Summary& summary);
 
 /// What was selected, and how much of the whole that is. `merged` has an excerpt.
-std::string describe_excerpt(const Merged& merged, const Summary& summary);
+std::string describe_selection(const MergedProfile& merged, const Summary& summary);
 
 /// The other kinds of batch, and the labels; empty if there are none.
-std::string describe_choices(const Merged& merged);
+std::string describe_choices(const MergedProfile& merged);
 
-/// How the samples were taken. The warnings are `findings`.
-std::vector<std::string> describe_health(const Merged& merged, const Summary& summary);
+/// How the samples were taken. The warnings are `health_warnings`.
+std::vector<std::string> describe_health(const MergedProfile& merged, const Summary& summary);
 
 /// For a recording without batches of the wanted kind.
-Error lacks_kind(const Merged& merged);
+Error lacks_kind(const MergedProfile& merged);
 
 }  // namespace sideband::tool

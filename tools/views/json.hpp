@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "reading/program_list.hpp"
+#include "model/program_list.hpp"
 
 namespace sideband::tool {
 

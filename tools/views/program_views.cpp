@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <chrono>
 
+#include "util/numbers.hpp"
 #include "views/json.hpp"
-#include "views/numbers.hpp"
 #include "views/summary.hpp"
 
 namespace sideband::tool {

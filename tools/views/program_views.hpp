@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "reading/program_list.hpp"
+#include "model/program_list.hpp"
 
 namespace sideband::tool {
 

@@ -13,12 +13,12 @@ namespace {
 
 class Summarizer {
  public:
-  Summarizer(const Merged& merged, Subject subject)
+  Summarizer(const MergedProfile& merged, Scope scope)
       : merged_{merged},
         profile_{merged.profile},
         stacks_{frames_.add(merged)},
         functions_(frames_.all().size()) {
-    summary_.subject = subject;
+    summary_.scope = scope;
     for (const SourceText& source : profile_.extension->source_texts) {
       texts_[source.location] = source.text;
     }
@@ -27,9 +27,9 @@ class Summarizer {
   Summary run() && {
     for (std::size_t index = 0; index < profile_.samples.size(); ++index) {
       const Sample& sample = profile_.samples[index];
-      const Subject subject = subject_of(profile_, sample);
-      (subject == Subject::host ? summary_.host : summary_.service) += amount_of(sample);
-      if (subject == summary_.subject) add_subject_sample(sample, index);
+      const Scope scope = scope_of(profile_, sample);
+      (scope == Scope::host ? summary_.host : summary_.service) += amount_of(sample);
+      if (scope == summary_.scope) add_sample_in_scope(sample, index);
       const BpfFrame bpf = innermost_bpf_frame(merged_, sample);
       if (bpf.program != nullptr) add_bpf_sample(bpf, merged_.for_programs[index]);
     }
@@ -44,7 +44,7 @@ class Summarizer {
     Amount charged;
   };
 
-  void add_subject_sample(const Sample& sample, std::size_t index) {
+  void add_sample_in_scope(const Sample& sample, std::size_t index) {
     const Amount amount = amount_of(sample);
     summary_.parts.add(merged_, sample);
     if (sample.locations.empty()) return;
@@ -114,7 +114,7 @@ class Summarizer {
     sort_rows(summary_.lines, [](const auto& row) { return row.total.cpu; });
   }
 
-  const Merged& merged_;
+  const MergedProfile& merged_;
   const Profile& profile_;
   std::map<LocationId, StringId> texts_;
   FrameTable frames_{FrameTable::Match::same_module};
@@ -127,7 +127,7 @@ class Summarizer {
 
 }  // namespace
 
-void Parts::add(const Merged& merged, const Sample& sample) {
+void Breakdown::add(const MergedProfile& merged, const Sample& sample) {
   const Amount amount = amount_of(sample);
   total += amount;
   if (merged.kind == BatchKind::off_cpu)
@@ -141,8 +141,8 @@ void Parts::add(const Merged& merged, const Sample& sample) {
   }
 }
 
-Summary summarize(const Merged& merged, Subject subject) {
-  return Summarizer{merged, subject}.run();
+Summary summarize(const MergedProfile& merged, Scope scope) {
+  return Summarizer{merged, scope}.run();
 }
 
 }  // namespace sideband::tool

@@ -6,23 +6,23 @@
 #include <utility>
 #include <vector>
 
-#include "reading/merge.hpp"
-#include "reading/samples.hpp"
+#include "load/merge.hpp"
+#include "model/samples.hpp"
 #include "views/frames.hpp"
 
 namespace sideband::tool {
 
 /// Whose samples the tables of functions are about.
-enum class Subject : std::uint8_t { service, host };
+enum class Scope : std::uint8_t { service, host };
 
-inline Subject subject_of(const Profile& profile, const Sample& sample) {
-  return is_of_host(profile, sample) ? Subject::host : Subject::service;
+inline Scope scope_of(const Profile& profile, const Sample& sample) {
+  return is_of_host(profile, sample) ? Scope::host : Scope::service;
 }
 
 /// The service, unless the user asks for the host alone.
-inline Subject subject_of(const Selection& selection) {
+inline Scope scope_of(const Selection& selection) {
   const std::vector<std::string> scopes = selection.patterns(Filter::Field::scope);
-  return scopes.size() == 1 && scopes.front() == key::kHost ? Subject::host : Subject::service;
+  return scopes.size() == 1 && scopes.front() == key::kHost ? Scope::host : Scope::service;
 }
 
 /// A sum that recursion does not inflate.
@@ -36,7 +36,7 @@ struct OncePerSample {
 };
 
 /// An amount, by where it was spent. Helpers count as BPF.
-struct Parts {
+struct Breakdown {
   Amount total;
   Amount user;
   Amount kernel;
@@ -44,7 +44,7 @@ struct Parts {
   Amount blocked;  ///< Off-CPU only, as is `preempted`.
   Amount preempted;
 
-  void add(const Merged& merged, const Sample& sample);
+  void add(const MergedProfile& merged, const Sample& sample);
 };
 
 struct FunctionRow : NamedFrame {
@@ -71,12 +71,12 @@ struct SourceRow {
   Amount charged;  ///< With what it calls, as far as that has no lines.
 };
 
-/// The tables of a report, hottest first. It refers to the `Merged` that it was made from.
+/// The tables of a report, hottest first. It refers to the `MergedProfile` that it was made from.
 struct Summary {
   Amount service;
   Amount host;
-  Subject subject = Subject::service;
-  Parts parts;       ///< The subject's.
+  Scope scope = Scope::service;
+  Breakdown parts;   ///< The subject's.
   Amount truncated;  ///< Also the waits that have no stack.
 
   std::vector<FunctionRow> functions;          ///< By self time.
@@ -86,7 +86,7 @@ struct Summary {
   std::vector<SourceRow> source_lines;  ///< By charged time.
 };
 
-Summary summarize(const Merged& merged, Subject subject = Subject::service);
+Summary summarize(const MergedProfile& merged, Scope scope = Scope::service);
 
 /// Heaviest first; equal rows keep their order.
 template <class Row, class Weight>

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "console.hpp"
+#include "util/console.hpp"
 
 namespace sideband::tool {
 

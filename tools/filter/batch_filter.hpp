@@ -1,0 +1,58 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "filter/matcher.hpp"
+#include "filter/slice.hpp"
+#include "model/program_list.hpp"
+#include "reading/recordings.hpp"
+#include "util/range_set.hpp"
+
+namespace sideband::tool {
+
+/// What a selection was taken from.
+struct SelectionSummary {
+  std::string flags;
+  Amount whole_service;
+  Amount whole_host;
+  bool picks_samples = false;  ///< And not only times and processes.
+  /// By probe, how far its covered time may be off, since a range cut batches in which it paused.
+  std::map<std::string, Nanos> doubtful_coverage = {};
+};
+
+/// Applies a selection to batches, and remembers enough to explain one that matches nothing.
+class BatchFilter {
+ public:
+  /// Looks through `files` if a time is relative to their start or end.
+  BatchFilter(const std::vector<RecordingPath>& files, const Selection& selection);
+
+  /// Removes what is not selected from the batch.
+  FilterResult select(Profile& batch);
+
+  /// Fails if there were batches and nothing of them was selected. It warns of an alternative that
+  /// matched nothing.
+  Result<void> check() const;
+
+  [[nodiscard]] const SelectionSummary& selection() const noexcept { return summary_; }
+
+  /// Equal for selections that cut equally, however their times were typed.
+  [[nodiscard]] std::string identity() const;
+
+ private:
+  /// False if the batch's process is not wanted.
+  bool match(const Profile& batch, std::vector<bool>& wanted);
+
+  Selection selection_;
+
+  TimeRange range_;
+  std::vector<std::vector<Matcher>> demands_;  ///< Each is a list of alternatives.
+  SelectionSummary summary_;
+  RangeSet time_met_;
+  bool met_any_ = false;
+  bool range_matched_ = false;
+  bool selected_any_ = false;
+};
+
+}  // namespace sideband::tool

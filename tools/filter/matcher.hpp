@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "filter/selection.hpp"
+#include "sideband/detail/format/model.hpp"
+
+namespace sideband::tool {
+
+/// Tries one filter on batches. Until it matches, it remembers what it met instead.
+class Matcher {
+ public:
+  explicit Matcher(Filter filter) : filter_{std::move(filter)} {}
+
+  /// Sets the flags of the samples that pass, and leaves the others. A filter that names a process
+  /// sets none, and returns whether the batch passes.
+  bool mark(const Profile& batch, std::vector<bool>& passed);
+
+  [[nodiscard]] const Filter& filter() const noexcept { return filter_; }
+  [[nodiscard]] bool has_matched() const noexcept { return matched_; }
+
+  /// That it matches nothing, and the commonest of what there is.
+  [[nodiscard]] std::string complaint() const;
+
+ private:
+  using WeightByValue = std::map<std::string, std::int64_t>;  ///< With weights.
+
+  void note(WeightByValue& met, const std::string& value, std::int64_t weight) const;
+  bool test(const std::string& value, std::int64_t weight);
+  bool test_labels(const Profile& batch, const Sample& sample);
+  void mark_functions(const Profile& batch, std::vector<bool>& passed);
+
+  Filter filter_;
+  bool matched_ = false;
+  WeightByValue values_;
+  WeightByValue keys_;
+};
+
+}  // namespace sideband::tool

@@ -1,0 +1,225 @@
+#include "live/machine_checks.hpp"
+
+#include <array>
+#include <chrono>
+#include <filesystem>
+#include <utility>
+
+#include "sideband/detail/bpf/process_filter.hpp"
+#include "sideband/detail/bpf/run_counters.hpp"
+#include "sideband/detail/capture/hints.hpp"
+#include "sideband/detail/os/uring.hpp"
+#include "sideband/detail/sinks/upload/destination.hpp"
+#include "sideband/detail/sources/bpf/host_sampler.hpp"
+#include "sideband/detail/sources/bpf/shared_cache.hpp"
+#include "sideband/detail/sources/cpu/cycles.hpp"
+#include "sideband/detail/sources/cpu/perf_sampler.hpp"
+#include "sideband/detail/sources/cpu/timer_sampler.hpp"
+#include "sideband/detail/sources/off_cpu/switch_filter.hpp"
+#include "sideband/detail/sources/probe/hit_output.hpp"
+#include "sideband/detail/symbols/kernel_symbols.hpp"
+#include "sideband/detail/unwind/machine.hpp"
+
+namespace sideband::tool {
+namespace {
+
+class MachineChecker {
+ public:
+  explicit MachineChecker(const Config& config)
+      : config_{&config}, clock_{Nanos{std::chrono::seconds{1}} / config.hz} {}
+
+  std::vector<Check> run() && {
+    check_settings();
+    check_own_sampling();
+    check_whole_cpus();
+    check_timers();
+    const bool addresses = KernelSymbols{}.visible();
+    add("kernel_names", "Names of kernel functions", addresses ? "" : why_no_kernel_addresses());
+    const auto host = HostSampler::open(clock_);
+    add("host_bpf", "The host's BPF programs",
+        host ? "" : unless_perf_fails(why_no_host_events(host.error())));
+    check_program_info(addresses);
+    const auto counters = enable_run_counters();
+    add("bpf_stats", "BPF run counters", counters ? "" : why_no_bpf_call(counters.error()));
+    check_cache();
+    const auto cycles = cycle_clock(clock_.period);
+    add("cycles", "SIDEBAND_EVENT=cycles",
+        cycles ? ""
+               : unless_perf_fails(concat("there is no cycle counter (", cycles.error().message,
+                                          "), as in most virtual machines")));
+    check_uring();
+    check_waits();
+    check_probes();
+    return std::move(checks_);
+  }
+
+ private:
+  /// It works if there is no `obstacle`.
+  void add(const char* name, const char* title, const std::string& obstacle,
+           Check::Outcome otherwise = Check::Outcome::fails) {
+    checks_.push_back(
+        {name, title, obstacle.empty() ? Check::Outcome::works : otherwise, obstacle});
+  }
+
+  [[nodiscard]] std::string unless_perf_fails(const std::string& obstacle) const {
+    return perf_works_ ? obstacle : "it needs perf events";
+  }
+
+  [[nodiscard]] std::string folder_obstacle() const {
+    if (config_->dir.empty()) return {};
+    std::filesystem::path existing = absolute_path(config_->dir);
+    while (::access(existing.c_str(), F_OK) != 0 && errno == ENOENT)
+      existing = existing.parent_path();
+    const bool writable = ::access((existing / ".").c_str(), W_OK) == 0;
+    return writable ? "" : system_error(concat("cannot write to ", config_->dir), errno).message;
+  }
+
+  void check_settings() {
+    std::string obstacle = config_->error.empty() ? folder_obstacle() : config_->error;
+    if (obstacle.empty() && !config_->url.empty())
+      obstacle = check_destination(*config_).error().message;
+    const Check::Outcome outcome =
+        obstacle.empty() ? Check::Outcome::limited : Check::Outcome::fails;
+    for (const std::string& warning : config_->warnings)
+      obstacle += concat(obstacle.empty() ? "" : "; ", warning);
+    add("settings", "The SIDEBAND_* variables", obstacle, outcome);
+  }
+
+  void check_own_sampling() {
+    const auto own = PerfSampler::open({clock_, arch::kPerfRegisterMask, config_->stack_size,
+                                        descriptor_budget(DescriptorTable::own)});
+    perf_works_ = own.has_value();
+    sees_kernel_ = own && own->events().sees_kernel();
+    add("perf", "Sampling with perf events", own.error().message);
+    add("locked_memory", "Rings of full size",
+        own && own->events().rings_shrunk() ? why_rings_shrunk(own->events().ring_bytes())
+                                            : unless_perf_fails(""),
+        own ? Check::Outcome::limited : Check::Outcome::fails);
+    add("kernel_time", "Time in the kernel",
+        own && own->events().sees_kernel() ? "" : unless_perf_fails(why_no_kernel_time()));
+  }
+
+  void check_whole_cpus() {
+    auto filter = perf_works_ ? load_process_filter() : Error{};
+    const auto own = filter
+                         ? PerfSampler::open({clock_, arch::kPerfRegisterMask, config_->stack_size},
+                                             std::move(*filter))
+                         : filter.error();
+    add("whole_cpus", "Events on whole CPUs",
+        own ? "" : unless_perf_fails(why_no_whole_cpus(own.error())));
+  }
+
+  void check_timers() {
+    constexpr Nanos kPeriod = std::chrono::milliseconds{1};
+    const auto timers =
+        TimerSampler::open(kPeriod, config_->stack_size, &arch::context_stack_pointer);
+    const Nanos end = read_clock(CLOCK_THREAD_CPUTIME_ID) + 200 * kPeriod;
+    while (timers && timers->empty() && read_clock(CLOCK_THREAD_CPUTIME_ID) < end) {
+    }
+    add("timer", "Sampling with timers, the fallback",
+        timers && timers->empty() ? "no signal arrives; is SIGURG blocked?"
+                                  : timers.error().message);
+  }
+
+  /// With a program of two instructions, which is attached to nothing.
+  static std::string program_obstacle(bool addresses) {
+    if (const auto listed = ProgramReader::list(); !listed) return why_no_bpf_call(listed.error());
+    if (!addresses) return why_no_kernel_addresses();
+    const std::array<bpf_insn, 2> code{
+        {{BPF_ALU64 | BPF_MOV, 0, 0, 0, 0}, {BPF_JMP | BPF_EXIT, 0, 0, 0, 0}}};
+    const auto fd =
+        Descriptor::adopt(::bpf_prog_load(BPF_PROG_TYPE_SOCKET_FILTER, "sideband_doctor", "MIT",
+                                          code.data(), code.size(), nullptr),
+                          "BPF_PROG_LOAD");
+    const auto program = fd ? read_kernel_program(*fd) : fd.error();
+    if (!program) return why_no_bpf_call(program.error());
+    if (program->info.jited_prog_len == 0)
+      return "programs are interpreted; set net.core.bpf_jit_enable to 1";
+    return program->addresses.empty() ? why_no_kernel_addresses() : "";
+  }
+
+  void check_program_info(bool addresses) {
+    std::string obstacle = program_obstacle(addresses);
+    const bool shared =
+        !config_->cache_dir.empty() && SharedCache{config_->cache_dir}.has_publisher();
+    if (!obstacle.empty())
+      obstacle = shared ? "" : obstacle + "; or run `sideband host` where that is allowed";
+    const std::string hardening = read_line("/proc/sys/net/core/bpf_jit_harden");
+    if (!obstacle.empty() || hardening.empty() || hardening == "0")
+      return add("bpf_lines", "BPF source lines", obstacle);
+    add("bpf_lines", "BPF source lines",
+        concat("net.core.bpf_jit_harden is ", hardening,
+               ", which hides the trampolines that were made before the agent; set it to 0"),
+        Check::Outcome::limited);
+  }
+
+  void check_cache() {
+    std::string obstacle = "SIDEBAND_CACHE_DIR is off, so each agent samples the host";
+    if (const std::string& path = config_->cache_dir; !path.empty()) {
+      const auto folder = CacheFolder{path}.open();
+      const bool creatable = folder.error().code == ENOENT &&
+                             ::access(std::filesystem::path{path}.parent_path().c_str(), W_OK) == 0;
+      obstacle = folder || creatable ? ""
+                                     : concat(folder.error().message,
+                                              "; run `sideband host`, and join the folder's group");
+    }
+    add("shared_cache", "One sampler for the host", obstacle);
+  }
+
+  void check_waits() {
+    const auto filter = load_switch_filter();
+    std::string obstacle =
+        filter ? ""
+               : concat("rare waits may have no stack: ", why_no_switch_filter(filter.error()));
+    if (!sees_kernel_)
+      obstacle = unless_perf_fails(concat("waits have no stacks, because ", why_no_kernel_time()));
+    add("off_cpu", "SIDEBAND_OFF_CPU", obstacle,
+        perf_works_ ? Check::Outcome::limited : Check::Outcome::fails);
+  }
+
+  /// It attaches nothing.
+  void check_probes() {
+    const auto output = HitOutput::open(arch::kPerfRegisterMask, config_->stack_size);
+    const auto offers = [](const char* kind) {
+      return ::access(concat("/sys/bus/event_source/devices/", kind).c_str(), F_OK) == 0;
+    };
+    if (!output || !offers("uprobe"))
+      return add("probes", "SIDEBAND_PROBES",
+                 output ? "this kernel has no uprobe events"
+                        : unless_perf_fails(why_no_probes(output.error())));
+    add("probes", "SIDEBAND_PROBES",
+        offers("kprobe") ? "" : "this kernel has no kprobe events, so only user code can be probed",
+        Check::Outcome::limited);
+  }
+
+  void check_uring() {
+    const auto uring = Uring::create();
+    const std::string disabled = read_line("/proc/sys/kernel/io_uring_disabled");
+    const std::string cause = disabled.empty() || disabled == "0"
+                                  ? ""
+                                  : concat("kernel.io_uring_disabled is ", disabled, "; ");
+    add("io_uring", "io_uring",
+        uring ? ""
+              : concat(uring.error().message, "; ",
+                       cause.empty() && is_denial(uring.error()) ? "a seccomp filter forbids it; "
+                                                                 : cause,
+                       "plain calls do the same"));
+  }
+
+  const Config* config_;
+  SampleClock clock_;
+  bool perf_works_ = false;
+  bool sees_kernel_ = false;
+  std::vector<Check> checks_;
+};
+
+}  // namespace
+
+Result<void> check_destination(const Config& config) {
+  const auto destination = Destination::from(config);
+  return destination ? Result<void>{} : destination.error();
+}
+
+std::vector<Check> check_machine(const Config& config) { return MachineChecker{config}.run(); }
+
+}  // namespace sideband::tool

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "sideband/detail/config/settings.hpp"
+#include "util/console.hpp"
+
+namespace sideband::tool {
+
+/// What came of trying one thing that an agent uses.
+struct Check {
+  enum class Outcome : std::uint8_t { works, limited, fails };
+
+  std::string name;   ///< A key that stays the same.
+  std::string title;  ///< What it gives the user.
+  Outcome outcome = Outcome::works;
+  std::string detail = {};  ///< The cause and the remedy.
+};
+
+/// Fails if an agent would refuse the settings for uploads. `config` has a URL.
+Result<void> check_destination(const Config& config);
+
+/// Tries each for real, and leaves nothing behind.
+std::vector<Check> check_machine(const Config& config);
+
+}  // namespace sideband::tool

@@ -1,0 +1,83 @@
+#include "load/recording_follower.hpp"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <chrono>
+#include <utility>
+
+#include "reading/recording_reader.hpp"
+
+namespace sideband::tool {
+namespace {
+
+constexpr Nanos kWindow = std::chrono::seconds{5};
+/// Agents list all loaded programs every ten minutes, so older files have nothing to add.
+constexpr Nanos kLookBack = std::chrono::minutes{11};
+
+Nanos end_of(const Profile& batch) { return batch.time + batch.duration; }
+
+std::vector<RecordingPath> recordings_so_far(const std::string& path) {
+  auto files = find_recordings({path});
+  return files ? std::move(*files) : std::vector<RecordingPath>{};
+}
+
+}  // namespace
+
+RecordingFollower::RecordingFollower(std::string path, const Selection& selection)
+    : path_{std::move(path)}, preparer_{recordings_so_far(path_), selection} {}
+
+MergedProfile RecordingFollower::update() {
+  std::vector<std::pair<Nanos, std::string>> by_age;
+  for (const RecordingPath& file : recordings_so_far(path_)) {
+    struct stat status {};
+    if (::stat(file.path.c_str(), &status) == 0)
+      by_age.emplace_back(to_nanos(status.st_mtim), file.path);
+  }
+  std::sort(by_age.begin(), by_age.end());
+  std::map<std::string, std::uint64_t> positions;
+  for (const auto& [modified, path] : by_age) {
+    // What is selected may be in any file.
+    if (preparer_.has_options() || modified + kLookBack >= by_age.back().first)
+      read_file(path, positions[path] = positions_[path]);
+  }
+  positions_ = std::move(positions);
+
+  MergedProfile merged = merge_batches(window_);
+  ProgramList still_loaded;
+  for (const MergedProgram& program : earlier_.all()) {
+    const bool loaded = program.unload_time == Nanos{};
+    if (loaded) still_loaded.learn(program);
+    if (loaded || merged.programs.knows(program.boot_id, program.info))
+      merged.programs.learn(program);
+  }
+  earlier_ = std::move(still_loaded);
+  return merged;
+}
+
+void RecordingFollower::read_file(const std::string& path, std::uint64_t& position) {
+  auto reader = RecordingReader::open(path);
+  if (!reader) return;
+  reader->seek(position);
+  while (auto batch = reader->next()) {
+    position = reader->position();  // What follows may be half written.
+    if (batch->extension->kind != BatchKind::cpu ||
+        preparer_.prepare(*batch) == FilterResult::dropped)
+      continue;
+    for (const ProgramRecord& record : batch->extension->programs)
+      earlier_.learn(*batch->extension, record);
+    window_.push_back(std::move(*batch));
+    drop_old();
+  }
+}
+
+/// A batch stays until it is a window, and its own length, older than the newest.
+void RecordingFollower::drop_old() {
+  Nanos newest{};
+  for (const Profile& batch : window_) newest = std::max(newest, end_of(batch));
+  std::erase_if(window_, [&](const Profile& batch) {
+    return newest - end_of(batch) >= std::max(kWindow, batch.duration) * 9 / 10;
+  });
+}
+
+}  // namespace sideband::tool

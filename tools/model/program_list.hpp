@@ -1,0 +1,120 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "sideband/detail/bpf/own_names.hpp"
+#include "sideband/detail/format/model.hpp"
+#include "util/console.hpp"
+
+namespace sideband::tool {
+
+/// A number of samples, and the CPU time that they stand for. Off-CPU, they are waits and their
+/// length; for probes, both count hits.
+struct Amount {
+  std::int64_t samples = 0;
+  Nanos cpu{};
+
+  Amount& operator+=(const Amount& other) noexcept {
+    samples = saturating_sum(samples, other.samples);
+    add_time(cpu, other.cpu);
+    return *this;
+  }
+
+  /// A wait that is still going on has a length, and is not counted yet.
+  [[nodiscard]] bool empty() const noexcept { return samples == 0 && cpu == Nanos{}; }
+};
+
+/// All that the batches say of one program.
+struct MergedProgram {
+  ProgramInfo info;
+  std::string boot_id;
+  HostInfo host;
+  PartKeys parts;
+  Nanos unload_time{};
+  std::optional<ProcessRef> loader;
+  std::vector<ProcessRef> holders;
+
+  Amount total;  ///< In any process, with the helpers that it calls.
+  Amount in_service;
+  std::optional<RunCounters> counters;
+
+  /// The better of the two estimates: samples miss time with interrupts off.
+  [[nodiscard]] Nanos cost() const {
+    return std::max(total.cpu, counters ? counters->time : Nanos{});
+  }
+};
+
+/// Whether programs of this type can run with interrupts off, where a timer cannot sample them.
+inline bool may_be_unseen(const ProgramInfo& info) {
+  const std::string& type = info.type_name;
+  // The agent's own filters are part of what a sample costs.
+  if (type == "perf_event" && is_own_filter(info.name)) return false;
+  return type.find("trac") != std::string::npos || type == "kprobe" || type == "perf_event" ||
+         type == "struct_ops";
+}
+
+/// Programs by identity. Indexes never change.
+class ProgramList {
+ public:
+  /// Adds what `facts` knows beyond the list, but none of its amounts. Returns the program's index.
+  std::size_t learn(const MergedProgram& facts) {
+    const auto [entry, is_new] =
+        indexes_.try_emplace(key_of(facts.boot_id, facts.info), programs_.size());
+    if (is_new) programs_.emplace_back();
+    MergedProgram& known = programs_[entry->second];
+    if (is_new || (!known.info.info_read && facts.info.info_read)) {
+      known.info = facts.info;
+      known.boot_id = facts.boot_id;
+      known.host = facts.host;
+    }
+    if (completeness(facts.parts) > completeness(known.parts)) known.parts = facts.parts;
+    if (known.unload_time == Nanos{}) known.unload_time = facts.unload_time;
+    if (facts.loader && !is_complete(known.loader)) known.loader = facts.loader;
+    if (known.holders.empty()) known.holders = facts.holders;
+    return entry->second;
+  }
+
+  std::size_t learn(const Extension& batch, const ProgramRecord& record) {
+    return learn({record.info,
+                  batch.boot_id,
+                  batch.host,
+                  record.parts,
+                  record.unload_time,
+                  record.loader,
+                  record.holders,
+                  {},
+                  {},
+                  {}});
+  }
+
+  [[nodiscard]] bool knows(const std::string& boot_id, const ProgramInfo& info) const {
+    return indexes_.contains(key_of(boot_id, info));
+  }
+
+  [[nodiscard]] const std::vector<MergedProgram>& all() const noexcept { return programs_; }
+  [[nodiscard]] MergedProgram& operator[](std::size_t index) { return programs_[index]; }
+
+ private:
+  /// Boot, id and tag: an agent that could not read the program does not know its load time.
+  using Key = std::tuple<std::string, ProgramId, std::string>;
+
+  static Key key_of(const std::string& boot_id, const ProgramInfo& info) {
+    return {boot_id, info.id, info.tag};
+  }
+
+  static std::size_t completeness(const PartKeys& parts) {
+    return parts.machine_code.bytes.size() + parts.instructions.bytes.size() +
+           parts.lines.bytes.size() + parts.btf.bytes.size() + parts.call_targets.bytes.size();
+  }
+
+  std::map<Key, std::size_t> indexes_;
+  std::vector<MergedProgram> programs_;
+};
+
+}  // namespace sideband::tool

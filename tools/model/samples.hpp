@@ -1,0 +1,82 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "model/program_list.hpp"
+
+// Questions about the samples of a batch or a merged profile.
+
+namespace sideband::tool {
+
+/// The roots of waits whose stacks were not allowed, and not taken.
+inline constexpr std::string_view kNoStackName = "[no stack]";
+inline constexpr std::string_view kUnsampledName = "[unsampled]";
+
+inline Amount amount_of(const Sample& sample) noexcept {
+  return {sample.values.front(), Nanos{sample.values.back()}};
+}
+
+inline bool is_of_host(const Profile& profile, const Sample& sample) {
+  return profile.label(sample, key::kScope) == key::kHost;
+}
+
+inline CodeKind code_kind(const Profile& profile, LocationId id) {
+  const MappingId mapping = profile.at(id).mapping;
+  return mapping == MappingId{} ? CodeKind::user
+                                : profile.extension->mapping_kinds[raw(mapping) - 1];
+}
+
+/// The depth of the frame that a sample counts for in itself. Every wait ends in the scheduler, so
+/// there it is the function that called the kernel.
+template <class Stack, class KindOf>
+std::size_t self_depth(const Stack& stack, BatchKind kind, KindOf kind_of) {
+  for (std::size_t depth = 0; kind == BatchKind::off_cpu && depth < stack.size(); ++depth) {
+    if (kind_of(stack[depth]) == CodeKind::user) return depth;
+  }
+  return 0;
+}
+
+/// The labels that the agent adds by itself.
+inline bool is_built_in_label(std::string_view name) noexcept {
+  return name == key::kScope || name == key::kThreadName || name == key::kThreadId;
+}
+
+/// A numeric label's is its number.
+inline std::string label_text(const Profile& profile, const SampleLabel& label) {
+  const bool numeric = label.text == StringId{} && (label.number != 0 || label.unit != StringId{});
+  return numeric ? std::to_string(label.number) : profile.at(label.text);
+}
+
+inline std::optional<std::string> find_label(const Profile& profile, const Sample& sample,
+                                             std::string_view name) {
+  for (const SampleLabel& label : sample.labels) {
+    if (profile.at(label.key) == name) return label_text(profile, label);
+  }
+  return std::nullopt;
+}
+
+/// An entry of a batch's list of times.
+struct TimedEntry {
+  std::uint32_t sample = 0;
+  Nanos time{};  ///< Since 1970.
+  Nanos wait{};  ///< It ended at `time`.
+};
+
+template <class Visit>
+void for_each_entry(const Profile& batch, Visit visit) {
+  const SampleTimes& times = batch.extension->times;
+  TimedEntry entry{.time = batch.time};
+  for (std::size_t index = 0; index < times.samples.size(); ++index) {
+    entry.sample = times.samples[index];
+    entry.time += std::chrono::microseconds{times.gaps_micros[index]};
+    if (!times.waits_micros.empty())
+      entry.wait = std::chrono::microseconds{times.waits_micros[index]};
+    visit(entry);
+  }
+}
+
+}  // namespace sideband::tool

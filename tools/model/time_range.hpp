@@ -1,0 +1,14 @@
+#pragma once
+
+#include "sideband/detail/os/clock.hpp"
+#include "util/console.hpp"
+
+namespace sideband::tool {
+
+/// Half-open, in time since 1970.
+struct TimeRange {
+  Nanos from = Nanos::min();
+  Nanos to = Nanos::max();
+};
+
+}  // namespace sideband::tool

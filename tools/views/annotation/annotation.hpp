@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "load/merge.hpp"
+#include "views/annotation/listing.hpp"
+
+namespace sideband::tool {
+
+/// The samples at one place of a program.
+struct Cost {
+  Amount self;
+  Amount helpers;  ///< In helpers and kernel functions that were called from there.
+
+  Cost& operator+=(const Cost& other) noexcept {
+    self += other.self;
+    helpers += other.helpers;
+    return *this;
+  }
+
+  [[nodiscard]] Nanos cpu() const noexcept {
+    return Nanos{saturating_sum(self.cpu.count(), helpers.cpu.count())};
+  }
+};
+
+struct AnnotatedInstruction {
+  ListedInstruction listed;
+  Cost cost;  ///< Empty for BPF instructions: samples cannot be told apart below their line.
+};
+
+/// A run of code from one source line.
+struct AnnotatedLine {
+  std::string file;  ///< Empty without line info.
+  std::uint32_t line = 0;
+  std::string text;
+  Cost cost;
+  std::vector<AnnotatedInstruction> instructions;
+};
+
+struct AnnotatedFunction {
+  std::string name;
+  Cost cost;
+  std::vector<AnnotatedLine> runs;  ///< In the order of the code. A line may have several.
+  std::vector<AnnotatedLine>
+      lines;  ///< Each once, in the order of the source, without instructions.
+};
+
+enum class Code : std::uint8_t { machine, xlated, none };
+
+struct Annotation {
+  const MergedProgram* program = nullptr;
+  Code code = Code::none;
+  std::vector<AnnotatedFunction> functions;  ///< Hottest first.
+  std::vector<std::string> warnings;
+};
+
+/// Reads the program's parts from `files`. Lines that have no text in BTF are looked for under
+/// `source_dirs`.
+Annotation annotate(const MergedProfile& merged, const MergedProgram& program,
+                    const std::vector<RecordingPath>& files, Code code,
+                    const std::vector<std::string>& source_dirs);
+
+std::string annotation_text(const Annotation& annotation);
+std::string annotation_json(const Annotation& annotation);
+
+}  // namespace sideband::tool

@@ -1,0 +1,162 @@
+#include "views/report/probe_views.hpp"
+#include "sideband/detail/elf/demangle.hpp"
+
+#include <charconv>
+#include <cmath>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "model/samples.hpp"
+#include "util/numbers.hpp"
+#include "views/frames.hpp"
+#include "views/summary.hpp"
+
+namespace sideband::tool {
+namespace {
+
+using HitCounts = std::map<std::string, std::int64_t>;
+
+ProbeSummary::Tally most_first(const HitCounts& counts) {
+  ProbeSummary::Tally tally{counts.begin(), counts.end()};
+  std::stable_sort(tally.begin(), tally.end(),
+                   [](const auto& left, const auto& right) { return left.second > right.second; });
+  return tally;
+}
+
+/// Values past the cap could be anything, and leave no spread to tell.
+std::vector<std::string> spread_of(const HitCounts& values) {
+  constexpr std::size_t kFewValues = 5;
+  std::multimap<double, const HitCounts::value_type*> numbers;
+  double all = 0;
+  for (const auto& entry : values) {
+    double number = 0;
+    const char* const end = entry.first.data() + entry.first.size();
+    if (entry.first.starts_with("[unavailable")) continue;
+    if (std::from_chars(entry.first.data(), end, number).ptr != end || std::isnan(number))
+      return {};
+    numbers.emplace(number, &entry);
+    all += static_cast<double>(entry.second);
+  }
+  std::vector<std::string> spread;
+  for (const double share : {0.0, 0.5, 0.99, 1.0}) {
+    double below = 0;
+    const auto found = std::find_if(numbers.begin(), numbers.end(), [&](const auto& at) {
+      return (below += static_cast<double>(at.second->second)) >= share * all;
+    });
+    if (numbers.size() > kFewValues && found != numbers.end())
+      spread.push_back(found->second->first);
+  }
+  return spread;
+}
+
+std::optional<double> rate_of(const MergedProfile& merged, const ProbeSummary& probe) {
+  if (merged.selection) {
+    const auto& doubts = merged.selection->doubtful_coverage;
+    const auto doubt = doubts.find(probe.record.name);
+    if (doubt != doubts.end() && doubt->second > probe.record.covered / 10) return std::nullopt;
+  }
+  return rate_over(static_cast<std::uint64_t>(probe.hits), probe.record.covered);
+}
+
+std::string probe_details(const ProbeSummary& probe, const TextLayout& layout) {
+  const std::size_t most = layout.rows.value_or(5);
+  Table table{{{"hits", Table::Fit::number},
+               {"share", Table::Fit::number},
+               {"what", layout.fit(Table::Fit::text)},
+               {"value", layout.fit(Table::Fit::text)}}};
+  const auto add = [&](const std::string& what, const ProbeSummary::Tally& tally, bool functions) {
+    const auto add_row = [&](const std::string& value, std::int64_t hits) {
+      table.add({std::to_string(hits), format_percent(percent(Nanos{hits}, Nanos{probe.hits})),
+                 what, value});
+    };
+    std::int64_t others = 0;
+    for (std::size_t index = 0; index < tally.size(); ++index) {
+      const auto& [value, hits] = tally[index];
+      if (index < most) add_row(functions && !layout.full_names ? brief_name(value) : value, hits);
+      if (index >= most) others = saturating_sum(others, hits);
+    }
+    if (tally.size() > most)
+      add_row(concat("(", std::to_string(tally.size() - most), " more)"), others);
+  };
+  add("called from", probe.callers, true);
+  std::string spreads;
+  for (const ProbeSummary::Argument& argument : probe.arguments) {
+    add(argument.name, argument.values, false);
+    if (argument.spread.size() != 4) continue;
+    spreads +=
+        wrap(concat(argument.name, ": least ", argument.spread[0], ", median ", argument.spread[1],
+                    ", 99th percentile ", argument.spread[2], ", most ", argument.spread[3]),
+             "  ", layout.width);
+  }
+  return concat("\n",
+                wrap(concat("Probe ", probe.record.name, ": callers and values"), "", layout.width),
+                table.render(layout.width), spreads);
+}
+
+}  // namespace
+
+std::vector<ProbeSummary> summarize_probes(const MergedProfile& merged) {
+  const Profile& profile = merged.profile;
+  FrameTable frames{FrameTable::Match::same_module};
+  FrameStacks stacks = frames.add(merged);
+  std::vector<ProbeSummary> probes;
+  for (const auto& [name, record] : merged.probes) {
+    ProbeSummary probe{record};
+    HitCounts callers;
+    std::map<std::string, HitCounts> values;
+    for (const Sample& sample : profile.samples) {
+      if (profile.label(sample, key::kProbe) != name) continue;
+      const auto count = [&](std::int64_t& sum) {
+        sum = saturating_sum(sum, sample.values.front());
+      };
+      count(probe.hits);
+      const std::vector<std::uint32_t>& stack = stacks.of(sample);
+      // Without lines, an inlined site has no frame of its own.
+      const bool frameless = !profile.label(sample, key::kInlinedSite).empty() && !stack.empty() &&
+                             profile.at(sample.locations.front()).lines.size() == 1;
+      if (frameless || stack.size() > 1)
+        count(callers[frames.all()[stack[frameless ? 0 : 1]].name]);
+      for (const std::string& argument : record.arguments) {
+        if (const auto value = find_label(profile, sample, argument))
+          count(values[argument][*value]);
+      }
+    }
+    probe.rate = rate_of(merged, probe);
+    probe.callers = most_first(callers);
+    for (const std::string& argument : record.arguments)
+      probe.arguments.push_back(
+          {argument, most_first(values[argument]), spread_of(values[argument])});
+    probes.push_back(std::move(probe));
+  }
+  return probes;
+}
+
+std::string probes_text(const std::vector<ProbeSummary>& probes, const TextLayout& layout) {
+  if (probes.empty()) return {};
+  using Fit = Table::Fit;
+  Table table{{{"hits", Fit::number},
+               {"a second", Fit::number},
+               {"covered", Fit::number},
+               {"paused", Fit::number},
+               {"sites", Fit::number},
+               {"definition", layout.fit(Fit::text)}}};
+  std::string details;
+  for (const ProbeSummary& probe : probes) {
+    const ProbeRecord& record = probe.record;
+    table.add({std::to_string(probe.hits),
+               probe.rate ? fixed(*probe.rate, *probe.rate < 100 ? 1 : 0) : "?",
+               probe.rate ? format_time(record.covered) : "?",
+               probe.rate ? format_time(record.paused) : "?", std::to_string(record.sites),
+               record.definition});
+    if (probe.hits != 0) details += probe_details(probe, layout);
+  }
+  return concat("\nProbes\n", table.render(layout.width), details);
+}
+
+}  // namespace sideband::tool

@@ -1,0 +1,215 @@
+#include "model/kinds.hpp"
+#include "views/json.hpp"
+#include "views/kind_words.hpp"
+#include "views/report/report_views.hpp"
+#include "views/warnings.hpp"
+
+namespace sideband::tool {
+namespace {
+
+Json counts_json(const std::vector<ReasonCount>& counts) {
+  Json object = Json::object();
+  for (const ReasonCount& entry : counts) object[entry.reason] = entry.count;
+  return object;
+}
+
+Json frame_json(const NamedFrame& frame) {
+  return {{"name", frame.name},
+          {"module", frame.module},
+          {"kind", kind_name(frame.kind)},
+          {"inlined", frame.inlined}};
+}
+
+Json program_json(const MergedProgram* program) {
+  const ProgramInfo& info = program->info;
+  Json object{{"id", raw(info.id)}, {"name", info.name}, {"tag", info.tag}};
+  if (info.info_read) object["type"] = info.type_name;
+  object["hostname"] = program->host.hostname;
+  object["total"] = amount_json(program->total);
+  object["in_service"] = amount_json(program->in_service);
+  add_counters_json(object, *program);
+  return object;
+}
+
+Json line_json(const LineRow& row) {
+  return {{"program_id", raw(row.program->info.id)},
+          {"function", row.function},
+          {"file", row.file},
+          {"line", row.line},
+          {"source", row.text},
+          {"total", amount_json(row.total)}};
+}
+
+Json process_json(const ProcessName& process) {
+  return {{"service", process.service}, {"hostname", process.hostname}, {"pid", process.pid}};
+}
+
+Json health_json(const MergedProfile& merged) {
+  const Health& health = merged.health;
+  return {{"sampler", health.sampler},
+          {"event", health.event},
+          {"arrangement", health.arrangement},
+          {"io", health.io},
+          {"bpf", merged.any_host_sampled ? "host" : health.bpf},
+          {"host_sampler", health.host_sampler},
+          {"bpf_counters", health.bpf_counters},
+          {"kernel_sampled", merged.all_kernel_sampled},
+          {"rate_asked", health.rate_asked},
+          {"rate_achieved", health.rate_achieved},
+          {"samples", health.samples},
+          {"host_samples", health.host_samples},
+          {"samples_lost", counts_json(health.samples_lost)},
+          {"stacks_cut", counts_json(health.stacks_cut)},
+          {"gaps", counts_json(health.gaps)},
+          {"uploads",
+           {{"delivered", health.uploads.delivered},
+            {"failed_tries", health.uploads.failed_tries},
+            {"dropped", counts_json(health.uploads.dropped)}}},
+          {"sampled_cpu_ns", health.sampled_cpu.count()},
+          {"process_user_cpu_ns", health.process_user_cpu.count()},
+          {"process_system_cpu_ns", health.process_system_cpu.count()},
+          {"agent_cpu_ns", health.agent_cpu.count()},
+          {"missing_batches", merged.read.missing_batches},
+          {"damaged_files", merged.read.damaged_files},
+          {"unreadable_files", merged.read.unreadable_files},
+          {"warnings", health_warnings(merged)}};
+}
+
+/// The parts whose amounts are named after the kind of batch.
+class JsonReport {
+ public:
+  JsonReport(BatchKind kind, std::optional<std::size_t> rows) : kind_{kind}, rows_{rows} {}
+
+  template <class Row>
+  [[nodiscard]] Json table(const std::vector<Row>& rows) const {
+    return rows_json(rows, rows_, [this](const Row& row) { return this->of(row); });
+  }
+
+  [[nodiscard]] Json of(const Amount& amount) const { return amount_json(amount, kind_); }
+
+  [[nodiscard]] Json of(const Breakdown& parts) const {
+    if (kind_ == BatchKind::probe) return {{"total", of(parts.total)}};
+    if (kind_ == BatchKind::off_cpu) {
+      return {{"total", of(parts.total)},
+              {"blocked", of(parts.blocked)},
+              {"preempted", of(parts.preempted)}};
+    }
+    return {{"total", of(parts.total)},
+            {"user", of(parts.user)},
+            {"kernel", of(parts.kernel)},
+            {"bpf", of(parts.bpf)}};
+  }
+
+  [[nodiscard]] Json of(const FunctionRow& row) const {
+    Json object = frame_json(row);
+    object.update({{"self", of(row.self)}, {"total", of(row.total)}});
+    return object;
+  }
+
+  [[nodiscard]] Json of(const SourceRow& row) const {
+    return {{"function", row.function},
+            {"file", row.file},
+            {"line", row.line},
+            {"self", of(row.self)},
+            {"charged", of(row.charged)}};
+  }
+
+  [[nodiscard]] Json of(const CallRow& row) const {
+    Json object = frame_json(row.function);
+    object["total"] = of(row.total);
+    return object;
+  }
+
+  [[nodiscard]] Json of(const Calls& calls) const {
+    Json object = of(FunctionRow{calls.function, calls.self, calls.total, {}});
+    object["callers"] = table(calls.callers);
+    object["callees"] = table(calls.callees);
+    return object;
+  }
+
+  [[nodiscard]] Json own_code(const std::vector<FunctionRow>& rows) const {
+    return rows_json(rows, rows_, [this](const FunctionRow& row) -> Json {
+      return {{"name", row.name},
+              {"module", row.module},
+              {"inlined", row.inlined},
+              {"charged", of(row.charged)}};
+    });
+  }
+
+  [[nodiscard]] Json groups(const GroupTable& groups) const {
+    Json rows = Json::array();
+    for (const GroupRow& row : groups.rows) {
+      if (row.value && rows.size() == rows_) continue;
+      rows.push_back({{"value", row.value ? Json(*row.value) : Json{}},
+                      {"percent", percent(row.parts.total.cpu, groups.whole.cpu)}});
+      rows.back().update(of(row.parts));
+    }
+    return {{"by", groups.grouping.title}, {"rows", rows}};
+  }
+
+ private:
+  BatchKind kind_;
+  std::optional<std::size_t> rows_;
+};
+
+Json probe_json(const ProbeSummary& probe, std::optional<std::size_t> rows) {
+  const auto tally = [&](const ProbeSummary::Tally& entries, const char* what) {
+    return rows_json(entries, rows, [&](const auto& entry) -> Json {
+      return {{what, entry.first}, {"hits", entry.second}};
+    });
+  };
+  Json arguments = Json::object();
+  for (const ProbeSummary::Argument& argument : probe.arguments)
+    arguments[argument.name] = tally(argument.values, "value");
+  const ProbeRecord& record = probe.record;
+  return {{"name", record.name},
+          {"definition", record.definition},
+          {"sites", record.sites},
+          {"hits", probe.hits},
+          {"hits_per_second", probe.rate ? Json(*probe.rate) : Json{}},
+          {"covered_ns", record.covered.count()},
+          {"paused_ns", record.paused.count()},
+          {"callers", tally(probe.callers, "name")},
+          {"arguments", arguments}};
+}
+
+}  // namespace
+
+std::string report_json(const MergedProfile& merged, const Report& report,
+                        std::optional<std::size_t> rows) {
+  const JsonReport json{merged.kind, rows};
+  const Summary& summary = report.summary;
+  const bool of_service = summary.scope == Scope::service;
+  Json service = json.of(of_service ? summary.parts : Breakdown{});
+  service["truncated"] = json.of(of_service ? summary.truncated : Amount{});
+  const auto all = std::nullopt;
+  Json result{{"processes", rows_json(merged.processes, all, process_json)},
+              {"start_unix_ns", merged.profile.time.count()},
+              {"duration_ns", merged.profile.duration.count()},
+              {"batches", merged.batches},
+              {"type", type_name(merged.kind)},
+              {"other_types", rows_json(merged.other_kinds, all, type_name)},
+              {"label_keys", merged.label_keys},
+              {std::string{type_name(merged.kind)}, service},
+              {"host", json.of(summary.host)}};
+  if (merged.selection) {
+    result["selection"] = {{"flags", merged.selection->flags},
+                           {"whole", json.of(merged.selection->whole_service)},
+                           {"whole_host", json.of(merged.selection->whole_host)}};
+  }
+  for (const GroupTable& groups : report.groups) result["groups"].push_back(json.groups(groups));
+  if (!report.calls.empty()) result["calls"] = json.table(report.calls);
+  result["functions"] = json.table(summary.functions);
+  result["own_code"] = json.own_code(summary.own_code);
+  result["lines"] = json.table(summary.source_lines);
+  if (merged.kind == BatchKind::cpu) {
+    result["bpf_programs"] = rows_json(summary.programs, rows, program_json);
+    result["bpf_lines"] = rows_json(summary.lines, rows, line_json);
+  }
+  for (const ProbeSummary& probe : report.probes)
+    result["probes"].push_back(probe_json(probe, rows));
+  result["health"] = health_json(merged);
+  return dump(result);
+}
+
+}  // namespace sideband::tool

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "views/report/calls.hpp"
+#include "views/report/grouping.hpp"
+#include "views/report/probe_views.hpp"
+#include "views/summary.hpp"
+#include "views/table.hpp"
+
+namespace sideband::tool {
+
+/// All that a report shows. It refers to the `MergedProfile` that it was made from.
+struct Report {
+  Summary summary;
+  std::vector<GroupTable> groups;
+  std::vector<Calls> calls;
+  std::vector<ProbeSummary> probes = {};
+};
+
+/// Without a number of rows, the tables are as long as fits one screen.
+std::string report_text(const MergedProfile& merged, const Report& report,
+                        const TextLayout& layout);
+
+/// Without `rows`, the tables are whole.
+std::string report_json(const MergedProfile& merged, const Report& report,
+                        std::optional<std::size_t> rows);
+
+}  // namespace sideband::tool

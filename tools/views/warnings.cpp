@@ -1,0 +1,213 @@
+#include "views/warnings.hpp"
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <utility>
+
+#include "util/numbers.hpp"
+#include "views/program_views.hpp"
+#include "views/summary.hpp"
+
+namespace sideband::tool {
+namespace {
+
+/// A reason that a later agent invents is shown by its name.
+std::string explain(const std::string& reason) {
+  using Meaning = std::pair<std::string_view, std::string_view>;
+  constexpr std::array<Meaning, 37> kMeanings{{
+      {"stack_size", "deeper than the copy; raise SIDEBAND_STACK_SIZE"},
+      {"stack_unreadable", "the kernel could not copy the stack"},
+      {"signal_stack", "in a handler on an alternate signal stack"},
+      {"no_unwind_info", "in code without unwind tables"},
+      {"unreadable_module", "in a library whose file is gone, or past RLIMIT_NOFILE"},
+      {"unknown_code", "in code that belongs to no known file"},
+      {"bad_frame", "the unwind tables did not match the stack"},
+      {"too_deep", "more than 512 frames"},
+      {"ring_full", "the agent fell behind; lower SIDEBAND_HZ"},
+      {"host_ring_full", "records of other processes, most of them outside BPF"},
+      {"queue_full", "writing fell behind"},
+      {"write_failed", "the disk could not be written"},
+      {"side_band_late", "BPF programs were not listed in time"},
+      {"malformed", "records that could not be parsed"},
+      {"throttled", "times the kernel paused sampling; lower SIDEBAND_HZ"},
+      {"threads_blocking_signal", "threads block SIGURG, so timers cannot sample them"},
+      {"threads_without_timer", "threads got no timer; raise RLIMIT_SIGPENDING"},
+      {"names_skipped", "last batches have unnamed frames, since exit could wait no longer"},
+      {"programs_unread", "BPF programs were gone or off limits when read, so have only a name"},
+      {"programs_unplaced", "BPF programs could not be located, so are not in the BPF tables"},
+      {"programs_unlisted", "BPF programs came and went too fast to be listed"},
+      {"holders_incomplete", "searches for programs' holders ran out of time"},
+      {"memory_full", "an outage outlasted the memory; set SIDEBAND_DIR"},
+      {"deleted", "an outage outlasted SIDEBAND_MAX_DISK"},
+      {"refused", "the server refused them; the agent's log has its words"},
+      {"gave_up", "they kept failing while others arrived"},
+      {"parts_refused", "they arrived without their programs' code"},
+      {"unreadable", "they could not be converted"},
+      {"program_records_lost", "bursts of BPF load records were lost"},
+      {"cpus_late", "CPUs came online, and were sampled only after a moment"},
+      {"labels_unknown", "samples lost their labels, and show labels=[unknown]"},
+      {"labels_capped", "samples had a label past the limits, which shows as [overflow]"},
+      {"label_changes_lost", "label changes found no buffer, so samples may lack labels"},
+      {"lines_skipped", "modules got no source lines: too large, or no time at exit"},
+      {"hit_burst", "hits came faster than their stacks could be read"},
+      {"hit_ring_full", "hits came faster than they could be read"},
+      {"switch_ring_full", "records of context switches, so waits are missing"},
+  }};
+  const auto* const known = std::find_if(kMeanings.begin(), kMeanings.end(),
+                                         [&](const Meaning& at) { return at.first == reason; });
+  return known == kMeanings.end() ? reason : concat(known->second, " [", reason, "]");
+}
+
+/// Where the samples and the process's own account of its CPU time differ, or are too few.
+void add_cpu_warnings(const MergedProfile& merged, std::vector<std::string>& found) {
+  const Health& health = merged.health;
+  for (const std::string& warning : program_warnings(merged)) found.push_back(warning);
+
+  // A tenth is beyond the sampler's rounding once the gap is worth twenty samples.
+  const Nanos gap = merged.visible_cpu - health.sampled_cpu;
+  if (percent(gap, merged.visible_cpu) > 10 && gap / 20 > Nanos{merged.profile.period}) {
+    found.push_back(concat(format_time(gap),
+                           " of CPU time has no samples; threads that end before their first "
+                           "sample are the usual cause, and a higher SIDEBAND_HZ catches more"));
+  }
+  if (percent(-gap, merged.visible_cpu) > 10 && -gap / 20 > Nanos{merged.profile.period}) {
+    found.push_back(concat("the samples stand for ", format_time(-gap),
+                           " more than getrusage counts; time that a hypervisor takes from a "
+                           "running thread is the usual cause"));
+  }
+  std::int64_t selected = 0;
+  for (const Sample& sample : merged.profile.samples)
+    selected = saturating_sum(selected, sample.values.front());
+  const auto samples = merged.selection ? static_cast<std::uint64_t>(selected) : health.samples;
+  if (samples != 0 && samples < 100) {
+    found.emplace_back("so few samples give only rough shares; run longer or raise SIDEBAND_HZ");
+  }
+}
+
+/// Modules in whose unnamed code a good part of the samples was taken.
+void add_symbol_warnings(const Profile& profile, std::vector<std::string>& found) {
+  constexpr double kNotablePercent = 25;
+  Amount total;
+  std::map<std::string_view, Amount> unnamed;
+  for (const Sample& sample : profile.samples) {
+    total += amount_of(sample);
+    if (sample.locations.empty() ||
+        code_kind(profile, sample.locations.front()) != CodeKind::user ||
+        profile.at(sample.locations.front()).mapping == MappingId{})
+      continue;
+    const std::string_view name = profile.name(sample.locations.front());
+    if (const std::size_t mark = name.rfind("+0x");
+        mark != std::string_view::npos && !name.starts_with('['))
+      unnamed[name.substr(0, mark)] += amount_of(sample);
+  }
+  for (const auto& [module, amount] : unnamed) {
+    const double share = percent(amount.cpu, total.cpu);
+    if (share < kNotablePercent) continue;
+    found.push_back(concat(format_percent(share), " of the samples are in code of ", module,
+                           " that has no symbols; --debug-dir names it from a debug file"));
+  }
+}
+
+void add_wait_warnings(const Profile& profile, std::vector<std::string>& found) {
+  const auto has_frame = [&](std::string_view name) {
+    return std::any_of(profile.samples.begin(), profile.samples.end(), [&](const Sample& sample) {
+      return !sample.locations.empty() && profile.name(sample.locations.back()) == name;
+    });
+  };
+  if (has_frame(kNoStackName)) {
+    found.emplace_back("waits under [no stack] have only a length: their stacks need CAP_PERFMON");
+  }
+  if (has_frame(kUnsampledName)) {
+    found.emplace_back("waits under [unsampled] were measured, but their stacks were not taken");
+  }
+}
+
+}  // namespace
+
+bool samples_disagree(const MergedProfile& merged, const MergedProgram& program) {
+  if (!program.counters || !merged.any_host_sampled) return false;
+  // A factor of two is more than four standard errors once the gap is worth twenty samples.
+  const auto [low, high] = std::minmax(program.total.cpu, program.counters->time);
+  return low < high / 2 && (high - low) / 20 > Nanos{merged.profile.period};
+}
+
+std::vector<std::string> program_warnings(const MergedProfile& merged) {
+  constexpr std::size_t kMaxNamed = 5;
+  std::vector<std::string> found;
+  std::string unseen;
+  std::size_t unseen_count = 0;
+  for (const MergedProgram* program : by_cost(merged.programs)) {
+    const std::string name =
+        concat(program->info.name, " (id ", std::to_string(raw(program->info.id)), ")");
+    if (samples_disagree(merged, *program) && found.size() < kMaxNamed) {
+      const bool missed = program->counters->time > program->total.cpu;
+      found.push_back(
+          concat(name, ": the kernel counted ", format_time(program->counters->time),
+                 " and the samples show ", format_time(program->total.cpu), "; ",
+                 missed ? "they miss time with interrupts off, and the count includes tail calls"
+                        : "the counters ran for only part of the time, or it is tail-called"));
+    }
+    if (may_be_unseen(program->info) && ++unseen_count <= kMaxNamed)
+      unseen += concat(unseen.empty() ? "" : ", ", name);
+  }
+  if (unseen_count != 0 && !merged.health.bpf_counters && merged.health.event != "cycles") {
+    found.push_back(concat("samples may miss programs that run with interrupts off: ", unseen,
+                           unseen_count > kMaxNamed
+                               ? concat(" and ", std::to_string(unseen_count - kMaxNamed), " more")
+                               : "",
+                           "; SIDEBAND_BPF_STATS=on measures them"));
+  }
+  if (unseen_count != 0 && merged.health.arrangement == "cpus") {
+    found.emplace_back(
+        "events were on whole CPUs, which miss kprobe and tracepoint programs under the service's "
+        "own threads; SIDEBAND_ARRANGEMENT=threads sees them");
+  }
+  return found;
+}
+
+std::vector<std::string> health_warnings(const MergedProfile& merged) {
+  const Health& health = merged.health;
+  std::vector<std::string> found = health.notes;
+  for (const ReasonCount& lost : health.samples_lost) {
+    found.push_back(
+        concat(counted(lost.count, "sample", "samples"), " lost: ", explain(lost.reason)));
+  }
+  for (const ReasonCount& cut : health.stacks_cut) {
+    found.push_back(concat(counted(cut.count, "stack", "stacks"), " cut: ", explain(cut.reason)));
+  }
+  for (const ReasonCount& drop : health.uploads.dropped) {
+    found.push_back(
+        concat(counted(drop.count, "upload", "uploads"), " dropped: ", explain(drop.reason)));
+  }
+  // Every loader tries out a few programs that live for microseconds. They matter only if sampled.
+  const bool sampled_unread = std::any_of(
+      merged.programs.all().begin(), merged.programs.all().end(),
+      [](const auto& program) { return program.total.samples != 0 && !program.info.info_read; });
+  for (const ReasonCount& gap : health.gaps) {
+    if (gap.reason == "programs_unread" && !sampled_unread) continue;
+    found.push_back(concat(std::to_string(gap.count), " ", explain(gap.reason)));
+  }
+  if (merged.kind == BatchKind::cpu) add_cpu_warnings(merged, found);
+  if (merged.kind == BatchKind::cpu) add_symbol_warnings(merged.profile, found);
+  if (merged.kind == BatchKind::off_cpu) add_wait_warnings(merged.profile, found);
+  for (const auto& [name, probe] : merged.probes) {
+    if (probe.paused == Nanos{}) continue;
+    found.push_back(concat("probe ", name, " was past its budget for ", format_time(probe.paused),
+                           ", so its hits cover only ", format_time(probe.covered),
+                           "; budget= raises it"));
+  }
+
+  const ReadTotals& read = merged.read;
+  if (read.missing_batches != 0) {
+    found.push_back(concat(counted(read.missing_batches, "batch is", "batches are"),
+                           " missing from the middle of the recording"));
+  }
+  if (read.damaged_files + read.unreadable_files != 0) {
+    found.push_back(concat(counted(read.damaged_files + read.unreadable_files, "file", "files"),
+                           " could not be read in full"));
+  }
+  return found;
+}
+
+}  // namespace sideband::tool
