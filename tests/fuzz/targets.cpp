@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "reading/batch_outline.hpp"
 #include "reading/recording_reader.hpp"
 #include "sideband/detail/config/environment.hpp"
 #include "sideband/detail/format/stored_batches.hpp"
@@ -42,7 +43,7 @@ void fuzz_recording(Bytes bytes) {
     must(!stored->take().frame.empty());
 
   const auto batch = decode_batch(bytes);
-  must(batch.has_value() == decode_batch_outline(bytes).has_value());
+  must(batch.has_value() == tool::decode_batch_outline(bytes).has_value());
   if (!batch) return;
   const std::string again = encode(*batch);
   const auto second = decode<Profile>(again);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "reading/batch_outline.hpp"
 #include "sideband/detail/format/batch_frame.hpp"
 
 namespace sideband::tool {

@@ -54,7 +54,8 @@ struct MergedProgram {
 inline bool may_be_unseen(const ProgramInfo& info) {
   const std::string& type = info.type_name;
   // The agent's own filters are part of what a sample costs.
-  if (type == "perf_event" && is_own_filter(info.name)) return false;
+  if (type == "perf_event" && (info.name == kProcessFilterName || info.name == kSwitchFilterName))
+    return false;
   return type.find("trac") != std::string::npos || type == "kprobe" || type == "perf_event" ||
          type == "struct_ops";
 }

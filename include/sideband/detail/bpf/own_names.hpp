@@ -1,7 +1,5 @@
 #pragma once
 
-#include <string_view>
-
 #include "sideband/detail/os/version.hpp"
 
 // The names of the agent's own perf event filters. Recordings hold them, so they cannot change.
@@ -10,9 +8,5 @@ namespace sideband::detail {
 
 inline constexpr const char* kProcessFilterName = "sideband_own";
 inline constexpr const char* kSwitchFilterName = "sideband_waits";
-
-inline bool is_own_filter(std::string_view name) noexcept {
-  return name == kProcessFilterName || name == kSwitchFilterName;
-}
 
 }  // namespace sideband::detail
