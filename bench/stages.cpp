@@ -21,13 +21,13 @@ constexpr Nanos kPeriod = std::chrono::microseconds{250};
 
 /// The sample records, copied out of the rings. Empty if perf events are denied.
 std::vector<std::string> take_samples() {
-  auto sampler = PerfSampler::open({{kPeriod}, arch::kPerfRegisterMask, 32768, 512});
+  auto sampler = open_cpu_events({{kPeriod}, arch::kPerfRegisterMask, 32768, 512});
   std::vector<std::string> bodies;
   for (std::uint64_t path = 0; sampler && bodies.size() < kSamples; ++path) {
     bench::descend<25>(path, [] {
       for (int round = 0; round < 1'000'000; ++round) asm volatile("");
     });
-    sampler->events().rings().drain(now(), [&](const Record& record, std::size_t /*ring*/) {
+    sampler->rings().drain(now(), [&](const Record& record, std::size_t /*ring*/) {
       if (record.type == PERF_RECORD_SAMPLE && bodies.size() < kSamples)
         bodies.emplace_back(record.body);
     });
@@ -43,8 +43,8 @@ struct Inputs {
   Symbolizer symbolizer{KernelSymbols{}, {}};
   std::vector<ThreadState> states;
   std::vector<std::vector<Frame>> stacks;
-  SampleLog log;
-  BatchSpan span{now(), now() + kSamples* kPeriod, kPeriod};
+  CapturedBatch batch{find_kind(BatchKind::cpu), kPeriod.count()};
+  TimeSpan span{now(), now() + (kSamples * kPeriod)};
 
   Inputs() {
     for (const std::string& body : bodies) {
@@ -55,7 +55,7 @@ struct Inputs {
       std::vector<Frame>& frames = stacks.emplace_back();
       for (const CodeAddress& at : code) frames.push_back(Frame::native(at.module, at.address));
     }
-    log = intern();
+    batch.samples = intern();
   }
 
   [[nodiscard]] SampleLog intern() const {
@@ -63,11 +63,11 @@ struct Inputs {
     const SampleOwner owner{Scope::self, TaskId{1}, "bench"};
     Instant time = span.start;
     for (const std::vector<Frame>& frames : stacks)
-      made.add(frames, owner, time += kPeriod, kPeriod);
+      made.add(frames, owner, time += kPeriod, kPeriod.count());
     return made;
   }
 
-  AssembledBatch assemble() { return BatchAssembler::assemble(log, span, {}, symbolizer); }
+  AssembledBatch assemble() { return BatchAssembler::assemble(batch, span, {}, symbolizer); }
 };
 
 /// `prepare(inputs)` returns the work of one batch.

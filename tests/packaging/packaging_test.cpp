@@ -1,30 +1,17 @@
-// A project outside the checkout. Compiling the agent is slow, so each way to get Sideband builds
-// one part of it: pkg-config an object, FetchContent a library with hidden visibility, and
-// find_package the program that has all three copies.
+// A project outside the checkout, with the header-only agent. Compiling that is slow, so each way
+// to get Sideband builds one part: pkg-config an object, FetchContent a library with hidden
+// visibility, and find_package the program that has all three copies.
 
 #include <sys/statvfs.h>
 
+#include "packaging/installed.hpp"
 #include "support/samples.hpp"
 
 namespace sideband::test {
 namespace {
 
-class Packaging : public Test {
+class Packaging : public InstalledPackage {
  protected:
-  void SetUp() override {
-    fs::copy(source_path("tests/packaging/consumer"), scratch_ / "project");
-    // Moved after installing, and to a path with a space.
-    shell(R"(cmake --install "$BUILD" --prefix "$PWD/staged" && mv staged "the prefix")");
-  }
-
-  void shell(const std::string& script) const {
-    const Outcome outcome =
-        run({.command = {"bash", "-e", "-c", script},
-             .environment = {{"BUILD", build_path()}, {"SOURCE", source_path("")}},
-             .folder = scratch_.path()});
-    ASSERT_EQ(outcome.status, 0) << outcome.out << outcome.err;
-  }
-
   [[nodiscard]] Launch consumer(const std::string& program,
                                 const std::map<std::string, std::string>& environment = {}) const {
     return {{scratch_ / program, scratch_ / "other"}, environment};
@@ -51,6 +38,7 @@ class Packaging : public Test {
 
   void expect_one_agent_with_the_installed_preload(const std::string& program) const {
     const std::string tool = scratch_ / "the prefix/bin/sideband";
+    fs::remove_all(scratch_ / "both");
     const Outcome recorded = run(
         {{tool, "record", "-o", scratch_ / "both", "--", scratch_ / program, scratch_ / "other"}});
     EXPECT_THAT(recorded.out, AllOf(StartsWith("agents=1 "), EndsWith("another=no\n")))
@@ -69,8 +57,6 @@ class Packaging : public Test {
     EXPECT_THAT(outcome.err, HasSubstr("not trusted in a setuid"));
     EXPECT_FALSE(fs::exists(scratch_ / "untrusted"));
   }
-
-  Scratch scratch_;
 };
 
 TEST_F(Packaging, PkgConfigFetchContentAndFindPackage) {
@@ -87,17 +73,27 @@ TEST_F(Packaging, PkgConfigFetchContentAndFindPackage) {
     cmake -S project -B fetched -G Ninja -DSIDEBAND_GIT_URL="file://$PWD/origin" \
       -DSIDEBAND_USE_OPENSSL=OFF
     cmake --build fetched
+    test -z "$(find fetched -name 'libsideband*')"
     wait $!
     c++ main.o work.o fetched/libhidden.so -Wl,-rpath,"$PWD/fetched" $(pkg-config --libs sideband) -o plain
 
     cmake -S project -B found -G Ninja -DCMAKE_PREFIX_PATH="$PWD/the prefix" \
       -DPARTS="$PWD/main.o;$PWD/work.o;$PWD/fetched/libhidden.so"
-    cmake --build found)"));
+    cmake --build found
+
+#Both forms of the compiled library, each beside the header - only copy in a library.
+    for form in a so; do
+      c++ -std=c++20 -DSIDEBAND_COMPILED -Iprefix/include main.o project/work.cpp fetched/libhidden.so \
+        prefix/lib/libsideband.$form -Wl,-rpath,"$PWD/fetched:$PWD/prefix/lib" \
+        $(pkg-config --libs sideband) -o mixed-$form
+    done)"));
 
   SIDEBAND_NEEDS(user_sampling);
   expect_one_agent_and_none_when_off("plain");
-  expect_one_agent_and_none_when_off("found/consumer");
-  expect_one_agent_with_the_installed_preload("found/consumer");
+  for (const char* const program : {"found/consumer", "mixed-a", "mixed-so"}) {
+    expect_one_agent_and_none_when_off(program);
+    expect_one_agent_with_the_installed_preload(program);
+  }
   // A program without an agent loads the library, and tries to unload it.
   const Outcome loaded = run({{"python3", "-c",
                                "import ctypes, _ctypes, sys, "

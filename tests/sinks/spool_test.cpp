@@ -1,6 +1,6 @@
 #include "sideband/detail/sinks/upload/spool.hpp"
 
-#include "sideband/detail/sinks/file/file_sink.hpp"
+#include "sideband/detail/sinks/file/recording_writer.hpp"
 #include "sideband/detail/sinks/upload/batch_supply.hpp"
 #include "support/recording.hpp"
 
@@ -82,7 +82,7 @@ TEST_F(Spooling, MemoryKeepsTheNewestFourMebibytes) {
 }
 
 TEST_F(Spooling, WhatLeftMemoryComesBackFromTheFilesInOrder) {
-  FileSink sink{
+  RecordingWriter sink{
       {place_.dir, "shop", "1-a", 8000}, {IoMode::plain, DescriptorTable::own, log_}, log_};
   BatchSupply supply{outbox_, tally_, place_, "1-a", std::chrono::seconds{1}};
   std::uint64_t written = 0;

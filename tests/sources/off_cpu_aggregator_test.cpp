@@ -25,19 +25,21 @@ class Waits : public Test {
   }
 
   void switch_at(TaskId thread, Instant time, std::uint16_t flags) {
-    ledger_.on_switch({PERF_RECORD_SWITCH,
-                       {own_process(), thread, time.time_since_epoch().count(), {}},
-                       {},
-                       flags});
+    waits_.on_switch({PERF_RECORD_SWITCH,
+                      {own_process(), thread, time.time_since_epoch().count(), {}},
+                      {},
+                      flags});
   }
 
   /// The seconds of waiting until `end`, by the value of a label.
   std::map<std::string, double> seconds_by(const std::string& wanted, Instant end) {
-    const BatchBuilder draft = ledger_.take(end);
+    waits_.end_batch(end);
+    const CapturedBatch batch = builder_.take();
     std::map<std::string, double> sums;
-    for (const SampleLog::Stack& stack : draft.samples.stacks()) {
-      for (const auto& [name, value] : draft.samples.labels()[stack.labels]) {
-        if (name == wanted) sums[value] += std::chrono::duration<double>{stack.weight}.count();
+    for (const SampleLog::Stack& stack : batch.samples.stacks()) {
+      for (const auto& [name, value] : batch.samples.labels()[stack.labels]) {
+        if (name == wanted)
+          sums[value] += std::chrono::duration<double>{Nanos{stack.value}}.count();
       }
     }
     return sums;
@@ -46,7 +48,8 @@ class Waits : public Test {
   std::unique_ptr<LabelPool> pool_ = std::make_unique<LabelPool>();
   LabelReader labels_{pool_.get()};
   TaskNames names_;
-  OffCpuAggregator ledger_{labels_, names_, /*with_stacks=*/true};
+  BatchBuilder builder_{*find_kind(BatchKind::off_cpu)};
+  OffCpuAggregator waits_{builder_, labels_, names_, /*with_stacks=*/true};
 };
 
 TEST_F(Waits, PlaceWithOneStackStillSamplesItsLabels) {
@@ -56,7 +59,7 @@ TEST_F(Waits, PlaceWithOneStackStillSamplesItsLabels) {
     const LabelToken route = writer.push("route", wait == 0 ? "/first" : "/later");
     const Instant start = now();
     labels_.catch_up();
-    if (wait == 0) ledger_.note_stack(own_thread(), frames, {});
+    if (wait == 0) waits_.note_stack(own_thread(), frames, {});
     switch_at(own_thread(), start, PERF_RECORD_MISC_SWITCH_OUT);
     switch_at(own_thread(), start + microseconds{3000}, 0);
     writer.pop(route);
@@ -79,7 +82,7 @@ TEST_F(Waits, ThreadThatSleepsAfterLostRecordsIsNoLongerPreempted) {
 
   const Instant start = now();
   switch_at(thread, start, PERF_RECORD_MISC_SWITCH_OUT | PERF_RECORD_MISC_SWITCH_OUT_PREEMPT);
-  ledger_.doubt_open_waits(start + seconds{2});
+  waits_.recheck_open_waits(start + seconds{2});
   done.set_value();
   EXPECT_THAT(seconds_by("wait", start + seconds{10}),
               ElementsAre(Pair("blocked", 8), Pair("preempted", 2)));

@@ -86,24 +86,23 @@ class MachineChecker {
   }
 
   void check_own_sampling() {
-    const auto own = PerfSampler::open({clock_, arch::kPerfRegisterMask, config_->stack_size,
-                                        descriptor_budget(DescriptorTable::own)});
+    const auto own = open_cpu_events({clock_, arch::kPerfRegisterMask, config_->stack_size,
+                                      descriptor_budget(DescriptorTable::own)});
     perf_works_ = own.has_value();
-    sees_kernel_ = own && own->events().sees_kernel();
+    sees_kernel_ = own && own->sees_kernel();
     add("perf", "Sampling with perf events", own.error().message);
     add("locked_memory", "Rings of full size",
-        own && own->events().rings_shrunk() ? why_rings_shrunk(own->events().ring_bytes())
-                                            : unless_perf_fails(""),
+        own && own->rings_shrunk() ? why_rings_shrunk(own->ring_bytes()) : unless_perf_fails(""),
         own ? Check::Outcome::limited : Check::Outcome::fails);
     add("kernel_time", "Time in the kernel",
-        own && own->events().sees_kernel() ? "" : unless_perf_fails(why_no_kernel_time()));
+        own && own->sees_kernel() ? "" : unless_perf_fails(why_no_kernel_time()));
   }
 
   void check_whole_cpus() {
     auto filter = perf_works_ ? load_process_filter() : Error{};
     const auto own = filter
-                         ? PerfSampler::open({clock_, arch::kPerfRegisterMask, config_->stack_size},
-                                             std::move(*filter))
+                         ? open_cpu_events({clock_, arch::kPerfRegisterMask, config_->stack_size},
+                                           std::move(*filter))
                          : filter.error();
     add("whole_cpus", "Events on whole CPUs",
         own ? "" : unless_perf_fails(why_no_whole_cpus(own.error())));

@@ -1,53 +1,41 @@
 #pragma once
 
-#include <atomic>
+#include <algorithm>
 #include <chrono>
-#include <optional>
+#include <cstddef>
+#include <memory>
 #include <string>
 #include <thread>
 #include <utility>
 #include <vector>
 
 #include "sideband/detail/agent/capture_loop.hpp"
-#include "sideband/detail/agent/open_sources.hpp"
+#include "sideband/detail/agent/plan.hpp"
 #include "sideband/detail/os/thread.hpp"
 #include "sideband/detail/os/tsc_clock.hpp"
 #include "sideband/detail/output/output_loop.hpp"
-#include "sideband/detail/process/fork_safety.hpp"
-#include "sideband/detail/sources/bpf/side_band_loop.hpp"
-#include "sideband/detail/sources/probe/probe_loop.hpp"
 
 namespace sideband::detail {
 
-/// What a pipeline is given besides its settings. It outlives the pipeline.
-struct PipelineInputs {
-  Uplink* uplink;     ///< Null if nothing is uploaded.
-  LabelPool* labels;  ///< Null if memory ran out.
-  const ProbeDefinitions* probes;
-};
-
-/// The capture thread's life. It owns every descriptor, and starts and ends the other threads
-/// that share its table.
+/// The life of the capture thread. It takes a descriptor table of its own, opens the sources,
+/// starts the output thread, and runs the capture loop.
 class Pipeline {
  public:
-  static Result<void> run(Control& control, const PipelineInputs& inputs) {
-    // ThreadSanitizer knows descriptors by number, and would take ours for the host's.
+  /// `labels` is null if memory ran out.
+  static Result<void> run(Control& control, const Plan& plan, const Sinks& sinks,
+                          LabelPool* labels) {
+    // ThreadSanitizer knows descriptors by number, and would take ours for the application's.
     const DescriptorTable table =
         under_thread_sanitizer() ? DescriptorTable::shared_with_application : isolate_descriptors();
     unshare_filesystem_context();
-    KernelSymbols kernel;
-    auto sources = open_sources(control.config(), table, kernel, control.parent());
-    if (!sources) return sources.error();
-    auto wake_capture = Wakeup::create();
-    auto wake_side_band = Wakeup::create();
-    if (!wake_capture) return wake_capture.error();
-    if (!wake_side_band) return wake_side_band.error();
+    auto wakeup = Wakeup::create();
+    if (!wakeup) return wakeup.error();
 
-    Pipeline pipeline{control, table, *sources, *wake_capture, *wake_side_band};
-    pipeline.inputs_ = inputs;
-    if (auto started = pipeline.start_threads(kernel); !started) return started;
-    pipeline.capture();
-    return {};
+    Pipeline pipeline{control, table, sinks, labels, std::move(*wakeup)};
+    if (auto opened = pipeline.open_sources(plan); !opened) return opened;
+    pipeline.open_kernel_file();
+    if (auto started = pipeline.start_output_thread(); !started) return started;
+    return pipeline.capture();
   }
 
   Pipeline(const Pipeline&) = delete;
@@ -55,128 +43,143 @@ class Pipeline {
 
   /// Tells the other threads to finish. The members' destructors then join them.
   ~Pipeline() {
-    control_->request_stop();
+    context_.control.request_stop();
     queue_.close();
-    control_->ring();
-    finished_.store(true);
-    wake_side_band_->signal();
+    context_.control.wake_output();
   }
 
  private:
-  static constexpr Nanos kProbeTimeout = std::chrono::seconds{5};
+  static constexpr Nanos kReadyTimeout = std::chrono::seconds{5};
+  /// On a busy machine, reading symbols for the first time can take longer than exit may wait. A
+  /// last batch with some frames unnamed is better than none.
+  static constexpr Nanos kNamingTimeoutAtStop = std::chrono::milliseconds{450};
 
-  Pipeline(Control& control, DescriptorTable table, Sources& sources, const Wakeup& wake_capture,
-           const Wakeup& wake_side_band)
-      : control_{&control},
-        sources_{&sources},
-        wake_capture_{&wake_capture},
-        wake_side_band_{&wake_side_band},
-        table_{table},
-        queue_{1U + (sources.waits ? 1U : 0U) + (sources.probes ? 1U : 0U)} {}
+  Pipeline(Control& control, DescriptorTable table, const Sinks& sinks, LabelPool* labels,
+           Wakeup wakeup)
+      : context_{control, table, labels},
+        sinks_{&sinks},
+        labels_{labels},
+        wakeup_{std::move(wakeup)} {}
 
-  Result<void> start_threads(KernelSymbols& kernel) {
-    auto output = Thread::start("sideband-out", [this, &kernel] {
-      run_guarded(*control_, [&] { return write_batches(kernel); });
-    });
-    if (!output) return output.error();
-    output_thread_ = std::move(*output);
-    if (sources_->probes) {
-      auto probes = Thread::start("sideband-probe", [this] {
-        run_guarded(*control_,
-                    [&] { return keep_probes(*control_, *sources_->probes, *inputs_.probes); });
-      });
-      if (!probes) return probes.error();
-      probe_thread_ = std::move(*probes);
+  Result<void> open_sources(const Plan& plan) {
+    constexpr std::size_t kOtherFiles = 24;
+    const std::size_t cpus = online_cpus().size();
+    std::size_t reserved = kOtherFiles;
+    for (const SourceFactory& factory : plan.sources) reserved += factory.rings_per_cpu * cpus;
+    context_.descriptors =
+        DescriptorBudget{std::max(descriptor_budget(context_.table), reserved) - reserved};
+    context_.kernel_addresses_visible = kernel_.visible();
+    context_.description.bpf = "off";
+
+    for (const SourceFactory& factory : plan.sources) {
+      auto source = factory.open(context_);
+      if (!source) return source.error();
+      if (*source) sources_.push_back(std::move(*source));
     }
-    if (!sources_->side_band) return {};
-
-    auto side_band = Thread::start("sideband-bpf", [this] {
-      run_guarded(*control_, [&] {
-        return follow_programs(*control_, *sources_->side_band,
-                               {*wake_side_band_, finished_, table_, publishes()});
-      });
-    });
-    if (!side_band) return side_band.error();
-    side_band_thread_ = std::move(*side_band);
     return {};
   }
 
-  Result<void> write_batches(KernelSymbols& kernel) {
+  void open_kernel_file() {
+    if (context_.config.vmlinux.empty() || !context_.description.kernel_sampled) return;
+    auto file = KernelFile::open(context_.config.vmlinux);
+    Result<void> usable = file ? (*file)->check_build(kernel_build_id()) : file.error();
+    if (usable && !context_.kernel_addresses_visible)
+      usable = Error{concat("where the kernel lies is unknown: ", why_no_kernel_addresses())};
+    if (!usable)
+      return context_.note(concat("SIDEBAND_VMLINUX is not used: ", usable.error().message));
+    kernel_file_ = std::move(*file);
+  }
+
+  Result<void> start_output_thread() {
+    auto thread = Thread::start(
+        "sideband-out", [this] { run_guarded(context_.control, [&] { return write_batches(); }); });
+    if (!thread) return thread.error();
+    output_thread_ = std::move(*thread);
+    return {};
+  }
+
+  /// The body of the output thread.
+  Result<void> write_batches() {
+    Control& control = context_.control;
     auto frames = FrameWriter::create();
-    auto cache_frames = FrameWriter::create();
-    if (!frames || !cache_frames) return frames ? cache_frames.error() : frames.error();
-    ProgramCompleter programs{sources_->cache};
-    if (sources_->side_band) programs.note_holders();
-    std::optional<CachePublisher> publisher;
-    if (publishes())
-      publisher.emplace(*sources_->cache, *sources_->side_band, table_, std::move(*cache_frames));
-    Output output{*control_,           table_,
-                  std::move(kernel),   std::move(sources_->kernel_file),
-                  std::move(*frames),  std::move(programs),
-                  std::move(publisher)};
-    if (inputs_.uplink != nullptr) {
-      if (auto started = output.upload_to(*inputs_.uplink, table_); !started) return started;
+    if (!frames) return frames.error();
+    Symbolizer symbolizer{std::move(kernel_), control.config().debug_dirs, [&control] {
+                            const auto deadline = control.stop_deadline(kNamingTimeoutAtStop);
+                            return deadline && *deadline < now();
+                          }};
+    if (control.config().symbols == SymbolMode::lines) symbolizer.add_lines();
+    symbolizer.use_kernel_file(std::move(kernel_file_));
+
+    OutputLoop output{control, *sinks_, std::move(symbolizer), std::move(*frames)};
+    for (const auto& source : sources_) {
+      auto task = source->make_output_task();
+      if (!task) return task.error();
+      if (*task) output.add_task(std::move(*task));
     }
-    output.run(queue_, *wake_capture_);
+    if (auto opened = output.open_sinks(context_.table); !opened) return opened;
+    output.run(queue_, wakeup_);
     return {};
   }
 
-  [[nodiscard]] bool publishes() const noexcept {
-    return sources_->reads_programs && sources_->cache;
+  [[nodiscard]] bool sources_are_ready() const {
+    return std::all_of(sources_.begin(), sources_.end(),
+                       [](const auto& source) { return source->is_ready(); });
   }
 
-  void capture() {
-    // Read before the host goes on; opening the files can wait until after.
+  Result<void> capture() {
+    // The mappings are read before the application goes on. Opening their files can wait.
     const std::vector<MemoryArea> areas = own_memory_areas();
     const Instant areas_read_at = now();
-    if (!sources_->probes) announce();
+    const bool ready = sources_are_ready();
+    if (auto reported = ready ? report_start() : Result<void>{}; !reported) return reported;
 
-    if (inputs_.labels != nullptr)
-      inputs_.labels->tsc_is_reliable.store(TscClock::tsc_is_reliable());
-    Collector collector{*sources_, inputs_.labels, areas, areas_read_at};
-    if (sources_->probes) {
-      // They should see the host's first calls.
-      for (const Instant end = now() + kProbeTimeout;
-           !sources_->probes->ready() && now() < end && !control_->requests().stop;) {
+    if (labels_ != nullptr) labels_->tsc_is_reliable.store(TscClock::tsc_is_reliable());
+    context_.target.stacks.load(areas, areas_read_at, context_.descriptors.max_modules());
+    for (const auto& source : sources_) source->start();
+    RecordDispatcher dispatcher{context_.target, sources_};
+    if (!ready) {
+      const Instant deadline = now() + kReadyTimeout;
+      while (!sources_are_ready() && now() < deadline && !context_.control.requests().stop) {
         std::this_thread::sleep_for(std::chrono::milliseconds{1});
-        collector.collect(now());
+        dispatcher.read_until(now());
       }
-      for (const std::string& note : sources_->probes->take_notes())
-        add_note(sources_->description, note);
-      announce();
+      if (auto reported = report_start(); !reported) return reported;
     }
-    // Probes' hits come in bursts, and above this rate a ring holds less than a tenth of a second.
-    if (sources_->probes || control_->config().hz > 1280) raise_thread_priority();
-    Capture{*control_, *sources_, collector, queue_}.run(*wake_capture_, *wake_side_band_);
+    if (context_.needs_priority) raise_thread_priority();
+    CaptureLoop{context_, sources_, dispatcher, std::move(cpus_), queue_}.run(wakeup_);
+    return {};
   }
 
-  void announce() {
-    const Health& description = sources_->description;
-    Log& log = control_->log();
-    const Config& config = control_->config();
-    std::string places = config.dir;
-    if (inputs_.uplink != nullptr)
-      places += concat(places.empty() ? "" : " and ", inputs_.uplink->destination.shown());
-    log.write(LogLevel::info,
-              concat("profiling ", config.service, " at ", std::to_string(description.rate_asked),
-                     " Hz into ", places, " (BPF: ", description.bpf, ")"));
-    // Each of a server's workers would repeat them.
-    const LogLevel level = control_->parent() ? LogLevel::info : LogLevel::warn;
-    for (const std::string& note : description.notes) log.write(level, note);
-    control_->add_health(description);
-    control_->announce_start({});
+  /// Logs how the agent samples, and lets the application go on.
+  Result<void> report_start() {
+    for (const auto& source : sources_) {
+      if (auto maintained = source->maintain(); !maintained) return maintained;
+    }
+    Control& control = context_.control;
+    const Health& description = context_.description;
+    std::string places;
+    for (const auto& sink : *sinks_) places += concat(places.empty() ? "" : " and ", sink->place());
+    control.log().write(LogLevel::info, concat("profiling ", context_.config.service, " at ",
+                                               std::to_string(description.rate_asked), " Hz into ",
+                                               places, " (BPF: ", description.bpf, ")"));
+    // As warnings, each of a server's workers would repeat them.
+    const LogLevel level = control.parent() ? LogLevel::info : LogLevel::warn;
+    for (const std::string& note : description.notes) control.log().write(level, note);
+    context_.logs_notes = true;
+    control.add_health(description);
+    control.report_start({});
+    return {};
   }
 
-  Control* control_;
-  PipelineInputs inputs_{};
-  Sources* sources_;
-  const Wakeup* wake_capture_;
-  const Wakeup* wake_side_band_;
-  DescriptorTable table_;
+  CaptureContext context_;
+  const Sinks* sinks_;
+  LabelPool* labels_;
+  Wakeup wakeup_;
+  CpuWatch cpus_;
+  KernelSymbols kernel_;  ///< The output thread takes this and the next.
+  std::unique_ptr<KernelFile> kernel_file_;
+  Sources sources_;
   BatchQueue queue_;
-  std::atomic<bool> finished_{false};
-  Thread probe_thread_;
-  Thread side_band_thread_;
   Thread output_thread_;
 };
 

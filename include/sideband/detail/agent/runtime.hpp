@@ -12,12 +12,11 @@
 
 #include "sideband/detail/agent/running_agent.hpp"
 #include "sideband/detail/agent/session.hpp"
-#include "sideband/detail/config/variables.hpp"
 #include "sideband/detail/process/process_slot.hpp"
 
 namespace sideband::detail {
 
-/// An agent, as the host's threads see it: one session in each process that it follows.
+/// An agent, as the application's threads see it: one session in each process that it follows.
 class Runtime final : public RunningAgent {
  public:
   static Result<Handle> start(const Config& config) noexcept {
@@ -49,23 +48,11 @@ class Runtime final : public RunningAgent {
   /// Short enough to need no allocation.
   static Error out_of_memory() noexcept { return {"out of memory", ENOMEM}; }
 
-  static Result<Handle> start_or_throw(Config config) {
+  static Result<Handle> start_or_throw(const Config& config) {
     const Uncancellable uncancellable;
-    if (const auto valid = validate(config); !valid) return valid.error();
-    // The host may change its working folder and its arguments later.
-    if (!config.dir.empty()) config.dir = absolute_path(config.dir);
-    if (!config.cache_dir.empty()) config.cache_dir = absolute_path(config.cache_dir);
-    for (std::string& dir : config.debug_dirs) dir = absolute_path(dir);
-    if (!config.vmlinux.empty()) config.vmlinux = absolute_path(config.vmlinux);
-    if (config.service.empty()) config.service = program_name();
-    if (const std::string file = config.fork == ForkMode::follow ? unknown_allocator() : "";
-        !file.empty()) {
-      config.fork = ForkMode::ignore;
-      config.warnings.push_back(concat("forked children are not profiled: ", file,
-                                       " replaces malloc, which may be locked in a child"));
-    }
-
-    auto* const runtime = new Runtime{std::move(config)};
+    auto plan = Plan::make(config);
+    if (!plan) return plan.error();
+    auto* const runtime = new Runtime{std::move(*plan)};
     Handle handle{runtime};
     if (const auto started = runtime->start_first_session(); !started) return started.error();
     if (runtime->plan_->config.fork == ForkMode::follow) runtime->follow_forks();
@@ -85,7 +72,7 @@ class Runtime final : public RunningAgent {
     if (!session_ || session_->in_creator()) delete this;
   }
 
-  explicit Runtime(Config config) : plan_{std::make_shared<Plan>(Plan{std::move(config)})} {}
+  explicit Runtime(std::shared_ptr<const Plan> plan) noexcept : plan_{std::move(plan)} {}
 
   static std::atomic<Runtime*>& followed() noexcept {
     static constinit std::atomic<Runtime*> runtime{nullptr};
@@ -93,11 +80,6 @@ class Runtime final : public RunningAgent {
   }
 
   Result<void> start_first_session() {
-    if (!plan_->config.url.empty()) {
-      auto destination = Destination::from(plan_->config);
-      if (!destination) return destination.error();
-      plan_->destination = std::move(*destination);
-    }
     SidebandProcessSlot& slot = process_slot();
     if (!claim(slot.agent_pid))
       return Error{"an agent is already running in this process", EALREADY};
@@ -120,7 +102,7 @@ class Runtime final : public RunningAgent {
     if (runtime == nullptr) return;
     const int saved_errno = errno;
     try {
-      auto session = runtime->plan_->seccomp.still_holds()
+      auto session = runtime->plan_->seccomp.is_unchanged()
                          ? Session::launch(runtime->plan_, runtime->session_->process())
                          : Error{};
       if (session) {
@@ -133,7 +115,7 @@ class Runtime final : public RunningAgent {
     errno = saved_errno;
   }
 
-  std::shared_ptr<Plan> plan_;
+  std::shared_ptr<const Plan> plan_;
   SidebandProcessSlot* slot_ = nullptr;
   std::unique_ptr<Session> session_;
 };

@@ -16,15 +16,6 @@
 
 namespace sideband::detail {
 
-/// What was settled at the agent's start, and is the same in each process that it follows.
-struct Plan {
-  Config config;
-  std::optional<Destination> destination = {};
-  std::optional<FileIdentity> standard_error = FileIdentity::of(STDERR_FILENO);
-  SeccompState seccomp = {};
-  ProbeDefinitions probes = read_definitions(config.probes);
-};
-
 /// The agent's threads in one process. Only that process may use or destroy it.
 class Session {
  public:
@@ -87,26 +78,25 @@ class Session {
   Session(ForkGuard guard, std::shared_ptr<Control> control)
       : guard_{std::move(guard)}, control_{std::move(control)} {}
 
-  /// This thread has the host's descriptor table, and is the first to start and the last to end. If
-  /// it outlives the host's threads, it is the one that runs the host's exit handlers.
+  /// This thread has the application's descriptor table, and is the first to start and the last to
+  /// end. If it outlives the application's threads, it is the one that runs the application's exit
+  /// handlers.
   static void supervise(Control& control, const Plan& plan, LabelPool* labels) {
     if (control.parent()) {
-      control.await_ring(now() + kChildDelay);
-      if (control.requests().stop || !plan.seccomp.still_holds()) return control.announce_end();
+      control.await_output_wakeup(now() + kChildDelay);
+      if (control.requests().stop || !plan.seccomp.is_unchanged()) return control.report_end();
     } else {
       for (const std::string& warning : control.config().warnings)
         control.log().write(LogLevel::warn, warning);
     }
-    std::optional<Uplink> uplink;
-    if (plan.destination) uplink.emplace(*plan.destination);
+    Sinks sinks;
+    for (const SinkFactory& make_sink : plan.sinks) sinks.push_back(make_sink());
     const auto end = [&control] {
       control.log().close();
-      control.announce_end();
+      control.report_end();
     };
-    const auto capture = Thread::start("sideband-cap", [&control, &uplink, &plan, labels, end] {
-      run_guarded(control, [&] {
-        return Pipeline::run(control, {uplink ? &*uplink : nullptr, labels, &plan.probes});
-      });
+    const auto capture = Thread::start("sideband-cap", [&control, &sinks, &plan, labels, end] {
+      run_guarded(control, [&] { return Pipeline::run(control, plan, sinks, labels); });
       end();
     });
     if (!capture) {

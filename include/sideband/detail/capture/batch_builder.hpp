@@ -4,49 +4,80 @@
 #include <optional>
 #include <span>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include "sideband/detail/capture/sample_log.hpp"
 #include "sideband/detail/core/health.hpp"
+#include "sideband/detail/format/model.hpp"
 #include "sideband/detail/perf/records.hpp"
 #include "sideband/detail/unwind/unwinder.hpp"
 
 namespace sideband::detail {
 
-/// The batch of one kind that is being collected.
-struct BatchBuilder {
-  SampleLog samples;
-  Health health;
+/// One interval's samples of one kind, before they have names.
+struct CapturedBatch {
+  const ProfileKind* kind;
+  std::int64_t period = 0;  ///< For a periodic kind, in the unit of its value.
+  SampleLog samples = {};
+  Health health = {};
+  std::vector<ProgramRecord> programs = {};  ///< BPF programs to list, whether sampled or not.
+  std::vector<ProbeRecord> probes = {};
+};
 
+/// Collects the current batch of one kind, and counts what does not fit. For the capture thread.
+class BatchBuilder {
+ public:
   struct Entry {
-    std::span<const Frame> frames;
+    std::span<const Frame> frames;  ///< Leaf first.
     std::optional<Cut> cut;
     const SampleOwner& owner;
     const ThreadLabels& labels;
     Instant time;
-    Nanos weight;
-    std::span<const LabelView> own_labels = {};
+    std::int64_t value = 0;                      ///< In the unit that the table of kinds gives.
+    std::span<const LabelView> own_labels = {};  ///< The source's, which come before the thread's.
     std::int64_t count = 1;
   };
 
-  /// False if there is no room, which is counted.
+  explicit BatchBuilder(const ProfileKind& kind) : batch_{&kind} {}
+
+  [[nodiscard]] CapturedBatch& batch() noexcept { return batch_; }
+  [[nodiscard]] Health& health() noexcept { return batch_.health; }
+
+  /// Whether the batch is so large that it should end before its interval does.
+  [[nodiscard]] bool should_flush() const noexcept { return batch_.samples.should_flush(); }
+
+  /// False if there is no room, which is counted as a lost sample.
   bool add(const Entry& entry) {
+    SampleLog& samples = batch_.samples;
     if (samples.full()) {
-      add_count(health.samples_lost, "queue_full", 1);
+      count_lost("queue_full", 1);
       return false;
     }
-    samples.add(entry.frames, entry.owner, entry.time, entry.weight,
-                samples.labels().intern(entry.own_labels, entry.labels, health.gaps), entry.count);
-    ++(entry.owner.scope() == Scope::self ? health.samples : health.host_samples);
-    if (entry.cut) add_count(health.stacks_cut, reason(*entry.cut), 1);
+    const LabelSetId labels =
+        samples.labels().intern(entry.own_labels, entry.labels, health().gaps);
+    samples.add(entry.frames, entry.owner, entry.time, entry.value, labels, entry.count);
+    ++(entry.owner.scope() == Scope::self ? health().samples : health().host_samples);
+    if (entry.cut) add_count(health().stacks_cut, reason(*entry.cut), 1);
     return true;
   }
 
-  void count_loss(const Record& record, std::string_view why) {
-    if (record.type == PERF_RECORD_THROTTLE) add_count(health.gaps, "throttled", 1);
-    if (record.type != PERF_RECORD_LOST) return;
-    if (const auto lost = parse_fixed<LostRecord>(record.body))
-      add_count(health.samples_lost, why, lost->count);
+  void count_lost(std::string_view why, std::uint64_t samples) {
+    add_count(health().samples_lost, why, samples);
   }
+
+  /// Counts what a `LOST` or `THROTTLE` record reports, and ignores other records.
+  void count_kernel_loss(const Record& record, std::string_view why) {
+    if (record.type == PERF_RECORD_THROTTLE) add_count(health().gaps, "throttled", 1);
+    if (record.type != PERF_RECORD_LOST) return;
+    if (const auto lost = parse_fixed<LostRecord>(record.body)) count_lost(why, lost->count);
+  }
+
+  /// Returns the batch, and begins the next one.
+  CapturedBatch take() { return std::exchange(batch_, {batch_.kind, batch_.period}); }
+
+ private:
+  CapturedBatch batch_;
 };
 
 }  // namespace sideband::detail

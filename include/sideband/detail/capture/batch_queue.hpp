@@ -1,6 +1,7 @@
 #pragma once
 
-// A host that includes <linux/fs.h> first has a macro with the name of one of the queue's members.
+// An application that includes <linux/fs.h> first has a macro with the name of one of the queue's
+// members.
 #pragma push_macro("BLOCK_SIZE")
 #undef BLOCK_SIZE
 #include <concurrentqueue.h>
@@ -9,44 +10,38 @@
 #include <atomic>
 #include <memory>
 #include <new>
+#include <optional>
 #include <utility>
 #include <vector>
 
-#include "sideband/detail/capture/sample_log.hpp"
+#include "sideband/detail/capture/batch_builder.hpp"
+#include "sideband/detail/capture/batch_timer.hpp"
 #include "sideband/detail/core/control.hpp"
-#include "sideband/detail/core/health.hpp"
-#include "sideband/detail/output/batch_assembler.hpp"
 
 namespace sideband::detail {
 
 /// What the capture thread hands to the output thread.
-struct CapturedBatch {
-  SampleLog samples;
-  BatchSpan span;
-  Health health;
-  std::vector<ProgramRecord> programs;  ///< To be listed, whether sampled or not.
-  std::vector<ProbeRecord> probes;
-  FlushTicket flush{};  ///< The latest flush that this batch satisfies.
+struct CapturedInterval {
+  TimeSpan span;
+  std::vector<CapturedBatch> batches;  ///< One of each kind that is on, the main kind first.
+  std::optional<FlushTicket> flush;    ///< The latest flush that waits for these.
 };
 
-/// Carries batches from one producer to one consumer, in order.
+/// Carries intervals from one producer to one consumer, in order.
 class BatchQueue {
  public:
-  /// Each interval makes a batch of each of so many kinds.
-  explicit BatchQueue(std::size_t kinds) : max_batches_{2 * kinds} {}
+  /// The producer should go on with its batches, unless they are the last.
+  [[nodiscard]] bool full() const noexcept { return queue_.size_approx() >= kMaxIntervals; }
 
-  /// The producer should hold its batch back, unless it is the last.
-  [[nodiscard]] bool full() const noexcept { return queue_.size_approx() >= max_batches_; }
-
-  void push(std::unique_ptr<CapturedBatch> batch) {
-    if (!queue_.enqueue(producer_, std::move(batch))) throw std::bad_alloc{};
+  void push(std::unique_ptr<CapturedInterval> interval) {
+    if (!queue_.enqueue(producer_, std::move(interval))) throw std::bad_alloc{};
   }
 
   /// Null if there is none.
-  std::unique_ptr<CapturedBatch> pop() {
-    std::unique_ptr<CapturedBatch> batch;
-    queue_.try_dequeue_from_producer(producer_, batch);
-    return batch;
+  std::unique_ptr<CapturedInterval> pop() {
+    std::unique_ptr<CapturedInterval> interval;
+    queue_.try_dequeue_from_producer(producer_, interval);
+    return interval;
   }
 
   /// Nothing more will be pushed.
@@ -54,9 +49,9 @@ class BatchQueue {
   [[nodiscard]] bool closed() const noexcept { return closed_.load(); }
 
  private:
-  std::size_t max_batches_;
+  static constexpr std::size_t kMaxIntervals = 2;
 
-  moodycamel::ConcurrentQueue<std::unique_ptr<CapturedBatch>> queue_{2 * max_batches_};
+  moodycamel::ConcurrentQueue<std::unique_ptr<CapturedInterval>> queue_{2 * kMaxIntervals};
   /// Without a token the queue would register a thread-exit handler, under the loader's lock.
   moodycamel::ProducerToken producer_{queue_};
   std::atomic<bool> closed_{false};

@@ -29,22 +29,22 @@ class LabelTable {
  public:
   using Set = std::vector<std::pair<std::string, std::string>>;
 
-  /// The agent's labels, `own`, come before the thread's. Counts a sample in `gaps` if it lacks
-  /// any.
+  /// The source's labels, `own`, come before the thread's. If a label is unknown or past a cap,
+  /// that is counted in `gaps`.
   LabelSetId intern(std::span<const LabelView> own, const ThreadLabels& thread,
                     std::vector<ReasonCount>& gaps) {
     if (own.empty() && thread.entries.empty() && thread.state == ThreadLabels::State::known)
       return {};
     wanted_.clear();
-    bool crowded = thread.state == ThreadLabels::State::overflow;
-    for (const auto& [name, value] : own) crowded = !add(std::string{name}, value) || crowded;
+    bool too_many = thread.state == ThreadLabels::State::overflow;
+    for (const auto& [name, value] : own) too_many = !add(std::string{name}, value) || too_many;
     thread.for_each([&](std::string_view name, std::string_view value) {
-      crowded = !add(unreserved_label_key(name), value) || crowded;
+      too_many = !add(unreserved_label_key(name), value) || too_many;
     });
     std::erase_if(wanted_, [](const auto& label) { return label.second.empty(); });
-    if (crowded) wanted_.emplace_back(key::kAllLabels, kOverflowValue);
+    if (too_many) wanted_.emplace_back(key::kAllLabels, kOverflowValue);
     if (thread.state == ThreadLabels::State::unknown) {
-      if (!crowded) wanted_.emplace_back(key::kAllLabels, kUnknownValue);
+      if (!too_many) wanted_.emplace_back(key::kAllLabels, kUnknownValue);
       add_count(gaps, "labels_unknown", 1);
     }
 
@@ -67,7 +67,8 @@ class LabelTable {
 
   [[nodiscard]] const Set& operator[](LabelSetId id) const noexcept { return sets_[raw(id)]; }
 
-  /// For a key that `id` lacks: `usual`, unless threads use the key and `id` is not whole.
+  /// The value for a service's label that the set `id` lacks. That is `usual`, unless threads also
+  /// use the key and the set may have lost it: then it is `[unknown]` or `[overflow]`.
   [[nodiscard]] std::string_view value_or(LabelSetId id, const std::string& name,
                                           std::string_view usual) const {
     const Set& set = (*this)[id];
@@ -82,7 +83,7 @@ class LabelTable {
   static constexpr std::size_t kMaxKeys = 64;
   static constexpr std::size_t kMaxValues = 1000;
 
-  /// An inner label with the same key has come first. False if the key is one too many.
+  /// Does nothing if an inner label has the key already. False if the key is past the cap.
   bool add(std::string name, std::string_view value) {
     if (std::any_of(wanted_.begin(), wanted_.end(),
                     [&](const auto& at) { return at.first == name; }))

@@ -54,18 +54,18 @@ class SampleLog {
     std::uint32_t first = 0;  ///< In `frame_indexes_`.
     std::uint32_t depth = 0;
     std::int64_t count = 0;
-    Nanos weight{};
+    std::int64_t value = 0;  ///< In the unit that the table of kinds gives.
   };
 
   struct Hit {
     Instant time;
     std::uint32_t stack;
-    Nanos weight;
+    std::int64_t value;
   };
 
   /// `frames` has the leaf first.
-  void add(std::span<const Frame> frames, const SampleOwner& owner, Instant time, Nanos weight,
-           LabelSetId labels = {}, std::int64_t count = 1) {
+  void add(std::span<const Frame> frames, const SampleOwner& owner, Instant time,
+           std::int64_t value, LabelSetId labels = {}, std::int64_t count = 1) {
     std::uint64_t hash = mix(owner.hash(), raw(labels));
     for (const Frame& frame : frames) hash = mix(hash, frame.hash());
     const auto found = stack_index_.intern(hash, [&](std::uint32_t at) {
@@ -81,12 +81,12 @@ class SampleLog {
       for (const Frame& frame : frames) frame_indexes_.push_back(intern(frame));
     }
     stacks_[found.index].count += count;
-    stacks_[found.index].weight += weight;
-    hits_.push_back({time, found.index, weight});
+    stacks_[found.index].value += value;
+    hits_.push_back({time, found.index, value});
   }
 
-  /// `better(program)` returns a fuller copy with the same layout, or null. Nothing may be added
-  /// afterwards.
+  /// `better(program)` returns a more complete copy with the same layout, or null. Nothing may be
+  /// added afterwards.
   template <class Better>
   void replace_programs(Better better) {
     std::map<const Program*, std::shared_ptr<const Program>> replacements;

@@ -9,7 +9,6 @@
 #include "sideband/detail/bpf/side_band.hpp"
 #include "sideband/detail/elf/address_space.hpp"
 #include "sideband/detail/perf/records.hpp"
-#include "sideband/detail/sources/cpu/timer_signal.hpp"
 #include "sideband/detail/symbols/frame.hpp"
 #include "sideband/detail/unwind/unwinder.hpp"
 
@@ -27,14 +26,17 @@ struct RawStack {
 /// Turns samples into frames. For the capture thread.
 class StackReader {
  public:
-  /// `side_band` may be null.
-  StackReader(const std::vector<MemoryArea>& areas, Instant read_at, std::size_t max_modules,
-              SideBand* side_band)
-      : space_{areas, read_at, max_modules}, side_band_{side_band} {}
+  /// Opens the modules among `areas`. Until then no address is known.
+  void load(const std::vector<MemoryArea>& areas, Instant read_at, std::size_t max_modules) {
+    space_ = AddressSpace{areas, read_at, max_modules};
+  }
+
+  /// From now on, kernel addresses in BPF programs become BPF frames.
+  void use_side_band(SideBand& side_band) noexcept { side_band_ = &side_band; }
 
   [[nodiscard]] AddressSpace& space() noexcept { return space_; }
 
-  /// Lets go of the modules that the host has unloaded.
+  /// Lets go of the modules that the application has unloaded.
   void rescan() {
     const std::vector<MemoryArea> areas = own_memory_areas();
     space_.rescan(areas, now());
@@ -56,15 +58,14 @@ class StackReader {
     return stack_;
   }
 
-  RawStack& read(const TimerSample& sample, std::size_t stack_bytes) {
-    start(sample.time);
-    const ThreadState state{Registers::from_context(sample.context), sample.stack,
-                            sample.stack.size() == stack_bytes, sample.time};
+  /// For a thread's registers and stack that were not copied by a perf event.
+  RawStack& read(const ThreadState& state) {
+    start(state.time);
     stack_.cut = unwinder_.unwind(state, space_, stack_.user);
     return stack_;
   }
 
-  /// Leaf first. BPF frames are recognized only if the side band has passed the stack's time.
+  /// Leaf first. BPF frames are recognized only in a stack from before `settled`.
   std::span<const Frame> frames(const RawStack& stack, Instant settled) {
     frames_.clear();
     for (const std::uint64_t address : stack.kernel) {
@@ -88,8 +89,8 @@ class StackReader {
 
   [[nodiscard]] Frame kernel_frame(std::uint64_t address, Instant time) const {
     if (const auto place = side_band_->cache().resolve(address, time)) {
-      // A caller's address is past its call, and may be on the next source line. A frame that was
-      // interrupted at its first instruction looks like a caller, but is none.
+      // A return address is just past its call, and may be on the next source line, so step back.
+      // The exception is a function that was interrupted at its first instruction.
       const bool calls =
           !frames_.empty() && place->program->function_at(place->offset)->address != address;
       return Frame::bpf(*place->program,
@@ -99,9 +100,9 @@ class StackReader {
     return stub != nullptr ? Frame::stub(*stub, address) : Frame::kernel(address);
   }
 
-  AddressSpace space_;
+  AddressSpace space_{{}, {}, 0};
   Unwinder unwinder_;
-  SideBand* side_band_;
+  SideBand* side_band_ = nullptr;
 
   // Reused, so that a sample allocates nothing.
   RawStack stack_;

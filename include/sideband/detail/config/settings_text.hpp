@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <map>
 #include <string>
@@ -14,6 +15,15 @@ namespace sideband::detail {
 
 using VariableValues = std::map<std::string, std::string, std::less<>>;
 
+/// `value` without a comment, which begins at a `#` that follows a space, outside quotes.
+inline std::string_view without_comment(std::string_view value) noexcept {
+  const std::size_t first = value.find_first_not_of(" \t");
+  const bool quoted =
+      first != std::string_view::npos && (value[first] == '"' || value[first] == '\'');
+  const std::size_t from = quoted ? value.find(value[first], first + 1) : 0;
+  return value.substr(0, std::min(value.find(" #", from), value.find("\t#", from)));
+}
+
 /// Lines of `NAME=value`, with empty lines and `#` comments between them. The last line for a name
 /// wins, except that those for `SIDEBAND_PROBES` add up. An error repeats nothing of its line,
 /// which may be a secret.
@@ -27,13 +37,14 @@ inline Result<VariableValues> parse_settings_text(std::string_view text) {
     const auto wrong = [&](std::string_view cause) {
       return Error{concat("line ", std::to_string(number), " of the settings ", cause), EINVAL};
     };
-    if (line.find('\r') != std::string_view::npos) return wrong("ends in CR; use LF or CRLF");
+    if (line.find('\r') != std::string_view::npos) return wrong("ends in CR alone; use LF or CRLF");
     if (line.empty() || line.starts_with('#')) continue;
     if (line.starts_with("export ")) line.remove_prefix(7);
     const bool has_value = line.find('=') != std::string_view::npos;
     const std::string_view name = trim(take_until(line, '='));
     if (!has_value || !(name.starts_with("SIDEBAND_") || is_standard_variable(name)))
       return wrong("is not SIDEBAND_NAME=value, such as SIDEBAND_DIR=profiles");
+    line = without_comment(line);
     if (name != "SIDEBAND_PROBES" && line.find("SIDEBAND_") != std::string_view::npos)
       return wrong("has several variables; give each a line of its own");
     std::string& value = values[std::string{name}];

@@ -27,31 +27,32 @@ struct Requests {
   bool operator==(const Requests&) const = default;
 };
 
-/// All that the host's threads and the agent's share. It holds no descriptor, since the two have
-/// different tables. The agent's threads keep it alive, so the host can stop waiting for them.
+/// All that the application's threads and the agent's share. It holds no descriptor, since the two
+/// have different tables. The agent's threads keep it alive, so the application can stop waiting
+/// for them.
 class Control {
  public:
   Control(Config config, std::optional<FileIdentity> standard_error, std::optional<TaskId> parent)
       : config_{std::move(config)}, parent_{parent}, log_{config_, standard_error} {}
 
   [[nodiscard]] const Config& config() const noexcept { return config_; }
-  /// The process whose agent this one followed out of a `fork`.
+  /// In a forked child, the process whose agent it continues.
   [[nodiscard]] std::optional<TaskId> parent() const noexcept { return parent_; }
   [[nodiscard]] Log& log() noexcept { return log_; }
 
-  // For the host's threads.
+  // For the application's threads.
 
   Result<void> await_start(Instant deadline) {
     std::unique_lock lock{mutex_};
-    host_.wait_until(lock, deadline, [&] { return started_.has_value(); });
+    application_.wait_until(lock, deadline, [&] { return started_.has_value(); });
     return started_.value_or(Error{"the agent's threads did not start in time", ETIMEDOUT});
   }
 
   Result<void> flush(Instant deadline) {
     std::unique_lock lock{mutex_};
     const auto ticket = requests_.flush = static_cast<FlushTicket>(raw(requests_.flush) + 1);
-    ring(lock);
-    host_.wait_until(lock, deadline, [&] { return flushed_ >= ticket || ended_; });
+    wake_output(lock);
+    application_.wait_until(lock, deadline, [&] { return flushed_ >= ticket || ended_; });
     if (flushed_ >= ticket) return flush_outcome_;
     if (ended_) return Error{"the agent has stopped", ESRCH};
     return Error{"the flush is taking too long, and goes on in the background", ETIMEDOUT};
@@ -60,14 +61,14 @@ class Control {
   void request_stop() {
     std::unique_lock lock{mutex_};
     if (!std::exchange(requests_.stop, true)) stop_asked_at_ = now();
-    host_.notify_all();
-    ring(lock);
+    application_.notify_all();
+    wake_output(lock);
   }
 
   /// False if the agent is still at work at `deadline`.
   bool await_end(Instant deadline) {
     std::unique_lock lock{mutex_};
-    return host_.wait_until(lock, deadline, [&] { return ended_; });
+    return application_.wait_until(lock, deadline, [&] { return ended_; });
   }
 
   [[nodiscard]] Health health() const {
@@ -78,18 +79,18 @@ class Control {
   // For the agent's threads.
 
   /// Only the first call counts. Returns whether this was it.
-  bool announce_start(Result<void> outcome) {
+  bool report_start(Result<void> outcome) {
     const std::lock_guard lock{mutex_};
     if (started_) return false;
     started_ = std::move(outcome);
-    host_.notify_all();
+    application_.notify_all();
     return true;
   }
 
   /// Gives up, and says why: to the caller of `start`, or later in the log and in health.
   void fail(const Error& error) {
     request_stop();
-    const bool starting = announce_start(error);
+    const bool starting = report_start(error);
     if (starting && !parent_) return;
     const std::string message =
         concat(starting ? "not profiling a forked child: " : "stopped: ", error.message);
@@ -98,10 +99,10 @@ class Control {
     add_note(health_, message);
   }
 
-  void announce_end() {
+  void report_end() {
     const std::lock_guard lock{mutex_};
     ended_ = true;
-    host_.notify_all();
+    application_.notify_all();
   }
 
   [[nodiscard]] Requests requests() const {
@@ -112,7 +113,7 @@ class Control {
   /// Returns whether the agent is to stop.
   bool await_stop(Instant deadline) {
     std::unique_lock lock{mutex_};
-    return host_.wait_until(lock, deadline, [&] { return requests_.stop; });
+    return application_.wait_until(lock, deadline, [&] { return requests_.stop; });
   }
 
   /// `grace` after the request to stop; empty before it.
@@ -137,38 +138,31 @@ class Control {
     if (ticket <= flushed_) return;
     flushed_ = ticket;
     flush_outcome_ = std::move(outcome);
-    host_.notify_all();
+    application_.notify_all();
   }
 
   /// Wakes the output thread, for a batch or a request.
-  void ring() {
+  void wake_output() {
     std::unique_lock lock{mutex_};
-    ring(lock);
+    wake_output(lock);
   }
 
-  void await_ring(std::optional<Instant> deadline) {
+  void await_output_wakeup(std::optional<Instant> deadline) {
     std::unique_lock lock{mutex_};
-    const auto rung = [&] { return std::exchange(rung_, false); };
+    const auto woken = [&] { return std::exchange(output_woken_, false); };
     if (deadline) {
-      output_.wait_until(lock, *deadline, rung);
+      output_.wait_until(lock, *deadline, woken);
     } else {
-      output_.wait(lock, rung);
+      output_.wait(lock, woken);
     }
   }
-
-  /// Programs have come or gone. Only the first call after `clear_news` wakes the output thread.
-  void announce_news() {
-    if (!news_.exchange(true)) ring();
-  }
-  [[nodiscard]] bool has_news() const noexcept { return news_.load(); }
-  void clear_news() noexcept { news_.store(false); }
 
   void add_agent_cpu(Nanos spent) noexcept { agent_cpu_ += spent.count(); }
   Nanos take_agent_cpu() noexcept { return Nanos{agent_cpu_.exchange(0)}; }
 
  private:
-  void ring(const std::unique_lock<std::mutex>& /*held*/) {
-    rung_ = true;
+  void wake_output(const std::unique_lock<std::mutex>& /*held*/) {
+    output_woken_ = true;
     output_.notify_one();
   }
 
@@ -176,10 +170,9 @@ class Control {
   const std::optional<TaskId> parent_;
   Log log_;
   std::atomic<std::int64_t> agent_cpu_{0};
-  std::atomic<bool> news_{false};
 
   mutable std::mutex mutex_;
-  std::condition_variable host_;
+  std::condition_variable application_;
   std::condition_variable output_;
   std::optional<Result<void>> started_;
   Requests requests_;
@@ -187,7 +180,7 @@ class Control {
   FlushTicket flushed_{};
   Result<void> flush_outcome_;
   Health health_;
-  bool rung_ = false;
+  bool output_woken_ = false;
   bool ended_ = false;
 };
 

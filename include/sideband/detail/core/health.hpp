@@ -105,7 +105,7 @@ inline void add_note(Health& health, const std::string& note) {
 inline std::chrono::nanoseconds visible_cpu(const Health& health) noexcept {
   std::chrono::nanoseconds cpu = health.process_user_cpu;
   const bool timers = health.sampler == "timer";
-  // They run on in the kernel, and charge that time to its caller. The agent's threads have none.
+  // Timers count time in the kernel too, as its caller's. The agent's own threads have no timers.
   if (health.kernel_sampled || timers) add_time(cpu, health.process_system_cpu);
   if (timers) cpu -= std::min(cpu, health.agent_cpu);
   return cpu;

@@ -21,7 +21,7 @@ class IoBackend {
     // liburing would use and close its descriptor without asking whether it is still ours.
     auto uring = table == DescriptorTable::own
                      ? Uring::create()
-                     : Error{"the agent shares the host's descriptor table"};
+                     : Error{"the agent shares the application's descriptor table"};
     if (uring) {
       uring_ = std::move(*uring);
     } else {

@@ -17,11 +17,11 @@
 
 namespace sideband::detail {
 
-/// Any thread writes messages; one thread that has the host's descriptor table delivers them. A
-/// stalled terminal or callback therefore stalls nothing else.
+/// Any thread writes messages; one thread that has the application's descriptor table delivers
+/// them. A stalled terminal or callback therefore stalls nothing else.
 class Log {
  public:
-  /// The default is for a thread of the host's.
+  /// The default is for a thread of the application's.
   explicit Log(const Config& config,
                std::optional<FileIdentity> standard_error = FileIdentity::of(STDERR_FILENO))
       : level_{config.log}, callback_{config.log_callback}, standard_error_{standard_error} {}
@@ -62,7 +62,7 @@ class Log {
     try {
       if (abandoned_.load()) return;
       if (callback_) return callback_(level, message);
-      // After a host closes everything, number 2 may be one of its data files.
+      // After an application closes everything, descriptor 2 may be one of its data files.
       if (!standard_error_ || FileIdentity::of(STDERR_FILENO) != standard_error_) return;
       const std::string line = concat("sideband: ", message, "\n");
       [[maybe_unused]] const ssize_t written = ::write(STDERR_FILENO, line.data(), line.size());

@@ -91,8 +91,9 @@ class BatchChecker {
     for (const Function& function : batch.functions) {
       require_strings({function.name, function.system_name, function.file});
     }
-    require(batch.sample_types.size() == 2 ||
-                (batch.extension->kind != BatchKind::cpu && !batch.sample_types.empty()),
+    const ProfileKind* const kind = find_kind(batch.extension->kind);
+    require(kind != nullptr ? batch.sample_types.size() == kind->value_count()
+                            : !batch.sample_types.empty(),
             "list of sample types");
   }
 

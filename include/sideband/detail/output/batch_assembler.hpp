@@ -7,18 +7,12 @@
 #include <utility>
 #include <vector>
 
-#include "sideband/detail/capture/sample_log.hpp"
+#include "sideband/detail/capture/batch_builder.hpp"
+#include "sideband/detail/capture/batch_timer.hpp"
 #include "sideband/detail/format/profile_builder.hpp"
 #include "sideband/detail/symbols/symbolizer.hpp"
 
 namespace sideband::detail {
-
-struct BatchSpan {
-  Instant start;
-  Instant end;
-  Nanos period{};
-  BatchKind kind = BatchKind::cpu;
-};
 
 /// A symbolized batch. Its extension still lacks health and identity.
 struct AssembledBatch {
@@ -27,7 +21,7 @@ struct AssembledBatch {
   std::vector<const Program*> programs;
 
   /// Adds records of programs to those of the sampled ones.
-  void list(std::vector<ProgramRecord> listed) {
+  void add_programs(std::vector<ProgramRecord> listed) {
     std::vector<ProgramRecord>& records = profile.extension->programs;
     for (ProgramRecord& sampled : records) {
       const auto same = std::find_if(listed.begin(), listed.end(), [&](const ProgramRecord& at) {
@@ -46,10 +40,11 @@ struct AssembledBatch {
 /// Turns a sample log into a profile.
 class BatchAssembler {
  public:
-  static AssembledBatch assemble(const SampleLog& log, const BatchSpan& span,
+  static AssembledBatch assemble(const CapturedBatch& batch, const TimeSpan& span,
                                  const std::vector<ServiceLabel>& labels, Symbolizer& symbolizer) {
+    const SampleLog& log = batch.samples;
     BatchAssembler assembler;
-    assembler.describe(span);
+    assembler.describe(batch, span);
     assembler.add_main_mapping(log);
     std::vector<LocationId> locations(log.frames().size());
     std::vector<bool> calls(locations.size());
@@ -66,26 +61,15 @@ class BatchAssembler {
       }
     }
     assembler.add_samples(log, locations, labels);
-    assembler.add_times(log.hits(), span);
+    assembler.add_times(log.hits(), span, batch.kind->stores_durations);
     return {std::move(assembler.builder_.profile()), std::move(assembler.programs_)};
   }
 
  private:
-  void describe(const BatchSpan& span) {
+  void describe(const CapturedBatch& batch, const TimeSpan& span) {
+    builder_.set_kind(*batch.kind);
     Profile& profile = builder_.profile();
-    const auto type = [&](std::string_view name, std::string_view unit) {
-      return ValueType{builder_.string(name), builder_.string(unit)};
-    };
-    builder_.extension().kind = span.kind;
-    if (span.kind == BatchKind::cpu) {
-      profile.period_type = type("cpu", "nanoseconds");
-      profile.sample_types = {type("samples", "count"), profile.period_type};
-      profile.period = span.period.count();
-    } else if (span.kind == BatchKind::off_cpu) {
-      profile.sample_types = {type("waits", "count"), type("off_cpu", "nanoseconds")};
-    } else {
-      profile.sample_types = {type("hits", "count")};
-    }
+    profile.period = batch.period;
     profile.time = to_wall(span.start).time_since_epoch();
     profile.duration = span.end - span.start;
   }
@@ -155,7 +139,7 @@ class BatchAssembler {
       for (const std::uint32_t frame : log.frames_of(stack)) {
         sample.locations.push_back(locations[frame]);
       }
-      sample.values = {stack.count, stack.weight.count()};
+      sample.values = {stack.count, stack.value};
       sample.values.resize(builder_.profile().sample_types.size());
       const bool own = stack.owner.scope() == Scope::self;
       sample.labels.reserve(3 + service_labels.size());
@@ -175,8 +159,9 @@ class BatchAssembler {
     }
   }
 
-  /// A sample that waited for the side band may be older than its batch, and gets the start.
-  void add_times(std::vector<SampleLog::Hit> hits, const BatchSpan& span) {
+  /// A sample that waited for the side band may be older than its batch, and then gets the batch's
+  /// start.
+  void add_times(std::vector<SampleLog::Hit> hits, const TimeSpan& span, bool with_durations) {
     std::sort(hits.begin(), hits.end(),
               [](const auto& left, const auto& right) { return left.time < right.time; });
     SampleTimes& times = builder_.extension().times;
@@ -188,8 +173,8 @@ class BatchAssembler {
       times.samples.push_back(hit.stack);
       times.gaps_micros.push_back(static_cast<std::uint64_t>(micros - previous));
       previous = micros;
-      if (span.kind == BatchKind::off_cpu)
-        times.waits_micros.push_back(static_cast<std::uint64_t>((hit.weight.count() + 500) / 1000));
+      if (with_durations)
+        times.waits_micros.push_back(static_cast<std::uint64_t>((hit.value + 500) / 1000));
     }
   }
 

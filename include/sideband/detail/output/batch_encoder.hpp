@@ -18,7 +18,7 @@ namespace sideband::detail {
 /// What goes missing with a batch.
 struct SampleLoss {
   std::uint64_t samples = 0;
-  std::uint64_t earlier = 0;  ///< Lost before, and this batch's health was to say so.
+  std::uint64_t earlier = 0;  ///< Lost before the batch, and reported only in its health.
 
   static SampleLoss of(const Health& health) noexcept {
     return {health.samples + health.host_samples, total(health.samples_lost)};
@@ -42,23 +42,23 @@ class BatchEncoder {
  public:
   explicit BatchEncoder(FrameWriter frames) noexcept : frames_{std::move(frames)} {}
 
-  Result<EncodedBatch> pack(AssembledBatch batch, Symbolizer& symbolizer) {
+  Result<EncodedBatch> encode_batch(AssembledBatch batch, Symbolizer& symbolizer) {
     std::erase_if(programs_, [](const auto& entry) { return entry.second.program.expired(); });
     Extension& extension = *batch.profile.extension;
-    EncodedBatch packed;
-    packed.stored.sequence = extension.sequence;
-    packed.if_dropped = SampleLoss::of(extension.health);
+    EncodedBatch encoded;
+    encoded.stored.sequence = extension.sequence;
+    encoded.if_dropped = SampleLoss::of(extension.health);
     for (std::size_t index = 0; index < batch.programs.size(); ++index) {
       const EncodedProgram& program = parts_of(*batch.programs[index], symbolizer);
       extension.programs[index].parts = program.keys;
-      packed.stored.parts.insert(packed.stored.parts.end(), program.parts.begin(),
-                                 program.parts.end());
+      encoded.stored.parts.insert(encoded.stored.parts.end(), program.parts.begin(),
+                                  program.parts.end());
     }
     const std::string bytes = encode(std::exchange(batch.profile, {}));
     auto frame = frames_.batch(bytes);
     if (!frame) return frame.error();
-    packed.stored.frame = std::move(*frame);
-    return packed;
+    encoded.stored.frame = std::move(*frame);
+    return encoded;
   }
 
  private:
@@ -69,24 +69,24 @@ class BatchEncoder {
   };
 
   const EncodedProgram& parts_of(const Program& program, Symbolizer& symbolizer) {
-    EncodedProgram& packed = programs_[&program];
-    if (!packed.program.expired()) return packed;
-    packed.program = program.weak_from_this();
+    EncodedProgram& encoded = programs_[&program];
+    if (!encoded.program.expired()) return encoded;
+    encoded.program = program.weak_from_this();
     const auto add = [&](PartKind kind, const std::string& content) -> Binary {
       if (content.empty()) return {};
       const std::string key = content_key(content);
       auto frame = frames_.side_record(encode(SideRecord{Part{kind, {key}, {content}}}));
       if (!frame) return {};
-      packed.parts.push_back(std::make_shared<EncodedPart>(EncodedPart{key, std::move(*frame)}));
+      encoded.parts.push_back(std::make_shared<EncodedPart>(EncodedPart{key, std::move(*frame)}));
       return {key};
     };
-    packed.keys = {
+    encoded.keys = {
         add(PartKind::machine_code, program.machine_code),
         add(PartKind::instructions, program.instructions),
         add(PartKind::lines, encode(LineTable{program.lines})), add(PartKind::btf, program.btf),
         add(PartKind::call_targets,
             encode(CallTargetTable{find_call_targets(program, symbolizer.kernel_symbols())}))};
-    return packed;
+    return encoded;
   }
 
   FrameWriter frames_;

@@ -5,170 +5,169 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "sideband/detail/capture/batch_queue.hpp"
-#include "sideband/detail/core/control.hpp"
+#include "sideband/detail/capture/source.hpp"
 #include "sideband/detail/output/batch_assembler.hpp"
-#include "sideband/detail/output/batch_encoder.hpp"
 #include "sideband/detail/output/identity.hpp"
-#include "sideband/detail/sinks/file/file_sink.hpp"
-#include "sideband/detail/sinks/upload/upload_sink.hpp"
-#include "sideband/detail/sources/bpf/cache_publisher.hpp"
-#include "sideband/detail/sources/bpf/program_completer.hpp"
+#include "sideband/detail/output/sink.hpp"
 
 namespace sideband::detail {
 
-/// The output thread's loop: it names, packs and writes batches, and hands them on for upload.
-/// Create it on that thread.
-class Output {
+/// The output thread's loop: it names and encodes batches, and gives them to the sinks. Create it
+/// on that thread.
+class OutputLoop {
  public:
-  Output(Control& control, DescriptorTable table, KernelSymbols kernel,
-         std::unique_ptr<KernelFile> kernel_file, FrameWriter frames, ProgramCompleter programs,
-         std::optional<CachePublisher> publisher)
+  OutputLoop(Control& control, const Sinks& sinks, Symbolizer symbolizer, FrameWriter frames)
       : control_{&control},
+        sinks_{&sinks},
         meter_{control},
         identity_{read_identity(control.config())},
-        symbolizer_{std::move(kernel), control.config().debug_dirs,
-                    [&control] {
-                      return control.stop_deadline(kNamingGrace).value_or(Instant::max()) < now();
-                    }},
-        packer_{std::move(frames)},
-        programs_{std::move(programs)},
-        publisher_{std::move(publisher)} {
-    const Config& config = control.config();
-    if (config.symbols == SymbolMode::lines) symbolizer_.add_lines();
-    symbolizer_.use_kernel_file(std::move(kernel_file));
-    if (config.dir.empty()) return;
-    sink_.emplace(RecordingFolder{config.dir, config.service, identity_.writer(), config.max_disk},
-                  FileWriter{config.io, table, control.log()}, control.log());
+        symbolizer_{std::move(symbolizer)},
+        encoder_{std::move(frames)} {}
+  OutputLoop(const OutputLoop&) = delete;
+  OutputLoop& operator=(const OutputLoop&) = delete;
+  ~OutputLoop() {
+    for (const auto& sink : *sinks_) sink->close();
   }
 
-  Result<void> upload_to(Uplink& uplink, DescriptorTable table) {
-    auto thread = UploadThread::start(*control_, uplink, table, identity_.writer());
-    if (!thread) return thread.error();
-    uploads_ = std::move(*thread);
+  void add_task(std::unique_ptr<OutputTask> task) { tasks_.push_back(std::move(task)); }
+
+  Result<void> open_sinks(DescriptorTable table) {
+    for (const auto& sink : *sinks_) {
+      if (auto opened = sink->open({*control_, table, identity_.writer()}); !opened) return opened;
+    }
     return {};
   }
 
-  /// Returns once the queue is closed and empty. It also passes the host's requests on to the
-  /// capture thread, whose wake-up is a descriptor that the host's threads do not have.
+  /// Returns once the queue is closed and empty.
+  ///
+  /// It also wakes the capture thread for the application's requests. That takes a descriptor,
+  /// which the application's threads do not have in their table.
   void run(BatchQueue& queue, const Wakeup& capture) {
-    if (sink_) sink_->prepare();
-    Requests passed_on;
+    Requests forwarded;
     for (;;) {
       const Requests requests = control_->requests();
-      if (std::exchange(passed_on, requests) != requests) capture.signal();
-      if (!publish_at_ && control_->has_news()) publish_at_ = now() + kPublishDelay;
-      if (publish_at_ && *publish_at_ <= now()) publish();
+      if (std::exchange(forwarded, requests) != requests) capture.signal();
+      const std::optional<Instant> deadline = run_tasks();
       const bool closed = queue.closed();
-      if (const auto batch = queue.pop()) {
-        deliver(*batch);
-        publish();  // The role may have become free.
+      if (const auto interval = queue.pop()) {
+        deliver(*interval);
       } else if (closed) {
         return;
       } else {
-        control_->await_ring(publish_at_);
+        control_->await_output_wakeup(deadline);
       }
     }
   }
 
  private:
-  /// Lets a burst of loads cost one pass, and the briefest programs none.
-  static constexpr Nanos kPublishDelay = std::chrono::milliseconds{50};
-  /// On a busy machine the first reading of symbols can take longer than exit may wait. A last
-  /// batch with some frames unnamed is better than none.
-  static constexpr Nanos kNamingGrace = std::chrono::milliseconds{450};
-
-  void publish() {
-    publish_at_.reset();
-    control_->clear_news();
-    const Result<void> outcome = publisher_ ? publisher_->update() : Result<void>{};
-    if (outcome || std::exchange(publishing_failed_, true)) return;
-    control_->log().write(LogLevel::warn,
-                          concat("cannot fill the shared cache: ", outcome.error().message));
+  /// Returns when the first of them must run again.
+  std::optional<Instant> run_tasks() {
+    std::optional<Instant> first;
+    for (const auto& task : tasks_) {
+      const std::optional<Instant> next = task->run();
+      if (next && (!first || *next < *first)) first = next;
+    }
+    return first;
   }
 
-  /// The file comes first, so that a collector never has a batch that a restart would not know of.
-  void deliver(CapturedBatch& captured) {
-    auto packed = pack(captured);
-    // An interval's batches begin with that of CPU time, and a flush ends with the last.
-    if (captured.span.kind == BatchKind::cpu) stored_ = {};
-    const Result<void> stored = packed && sink_ ? sink_->write(*packed) : Result<void>{};
-    if (stored_) stored_ = packed ? stored : packed.error();
-    if (!packed || !uploads_) return control_->finish_flush(captured.flush, stored_);
-    uploads_->push({std::move(packed->stored), captured.health.uploads.dropped}, captured.flush,
-                   stored_);
+  void deliver(CapturedInterval& interval) {
+    const auto flush =
+        interval.flush ? std::make_shared<PendingFlush>(*control_, *interval.flush) : nullptr;
+    Result<void> outcome;
+    for (CapturedBatch& waiting : interval.batches) {
+      CapturedBatch batch = std::move(waiting);  // Its memory is free before the next is encoded.
+      const auto encoded = encode_batch(batch, interval.span);
+      if (encoded) {
+        write(*encoded, batch.health, flush);
+      } else {
+        outcome = encoded.error();
+      }
+    }
+    if (flush) flush->finish_work(outcome);
   }
 
-  /// What the agent has cost, lost and uploaded since the last batch of CPU samples.
-  void add_own_account(Health& health) {
-    const SampleLoss lost = std::exchange(unpacked_, {}) +=
-        sink_ ? sink_->take_lost() : SampleLoss{};
+  void write(const EncodedBatch& batch, const Health& health,
+             const std::shared_ptr<PendingFlush>& flush) {
+    for (const auto& sink : *sinks_) {
+      Sink::Done done;
+      if (flush) {
+        flush->add_work();
+        done = [flush](const Result<void>& outcome) { flush->finish_work(outcome); };
+      }
+      sink->write(batch, health, std::move(done));
+    }
+  }
+
+  /// Adds what the agent has cost, lost and uploaded since the last main batch.
+  void complete_main_health(Health& health) {
+    SampleLoss lost = std::exchange(not_encoded_, {});
+    for (const auto& sink : *sinks_) lost += sink->take_lost();
     add_count(health.samples_lost, "write_failed", lost.samples);
     meter_.update();
     health.agent_cpu = control_->take_agent_cpu();
     control_->add_health(health);
-    // The sum has these already.
+
+    // The sum in `Agent::health` has these already, so only the stored batch gets them.
     add_count(health.samples_lost, "write_failed", lost.earlier);
-    if (uploads_) health.uploads = uploads_->take_health();
+    for (const auto& sink : *sinks_) sink->report(health);
   }
 
-  Result<EncodedBatch> pack(CapturedBatch& captured) {
-    programs_.complete(captured.samples);
-    programs_.complete(captured.programs);
-    symbolizer_.tidy();
-    AssembledBatch batch = BatchAssembler::assemble(captured.samples, captured.span,
-                                                    identity_.process.labels, symbolizer_);
-    batch.list(std::move(captured.programs));
-    Health& health = captured.health;
-    if (const auto note = programs_.report(health)) control_->log().write(LogLevel::warn, *note);
+  void complete_health(CapturedBatch& batch) {
+    Health& health = batch.health;
     if (symbolizer_.take_skipped()) add_count(health.gaps, "names_skipped", 1);
-    health.io = sink_ ? sink_->io_name() : uploads_->io_name();
     add_count(health.gaps, "lines_skipped", symbolizer_.take_lines_skipped());
-    if (captured.span.kind == BatchKind::cpu) {
-      add_own_account(health);
-    } else {  // The sum's samples are those of CPU time.
-      Health losses = health;
-      losses.samples = 0;
-      losses.stacks_cut.clear();
-      control_->add_health(losses);
-    }
+    health.io = sinks_->front()->io_name();
+    if (batch.kind->id == kMainKind) return complete_main_health(health);
+
+    // `Agent::health` counts the samples of the main kind alone, but the losses of all.
+    Health losses = health;
+    losses.samples = 0;
+    losses.stacks_cut.clear();
+    control_->add_health(losses);
+  }
+
+  Result<EncodedBatch> encode_batch(CapturedBatch& captured, const TimeSpan& span) {
+    for (const auto& task : tasks_) task->complete(captured);
+    symbolizer_.tidy();
+    AssembledBatch batch =
+        BatchAssembler::assemble(captured, span, identity_.process.labels, symbolizer_);
+    batch.add_programs(std::move(captured.programs));
+    complete_health(captured);
 
     Extension& extension = *batch.profile.extension;
     extension.boot_id = identity_.boot_id;
     extension.instance = identity_.instance;
     extension.sequence = sequence_++;
-    extension.health = health;
+    extension.health = captured.health;
     extension.host = identity_.host;
     extension.process = identity_.process;
     extension.probes = std::move(captured.probes);
-    auto packed = packer_.pack(std::move(batch), symbolizer_);
-    if (!packed) {
-      unpacked_ += SampleLoss::of(health);
-      control_->log().write(LogLevel::warn, concat("dropped a batch: ", packed.error().message));
-      return packed.error();
+
+    auto encoded = encoder_.encode_batch(std::move(batch), symbolizer_);
+    if (!encoded) {
+      not_encoded_ += SampleLoss::of(captured.health);
+      control_->log().write(LogLevel::warn, concat("dropped a batch: ", encoded.error().message));
+      return encoded;
     }
     control_->log().write(
         LogLevel::debug,
-        concat("batch of ", std::to_string(packed->if_dropped.samples), " samples in ",
-               std::to_string(packed->stored.frame.size()), " bytes"));
-    return packed;
+        concat("batch of ", std::to_string(encoded->if_dropped.samples), " samples in ",
+               std::to_string(encoded->stored.frame.size()), " bytes"));
+    return encoded;
   }
 
   Control* control_;
+  const Sinks* sinks_;
   CpuMeter meter_;
   Identity identity_;
   Symbolizer symbolizer_;
-  BatchEncoder packer_;
-  ProgramCompleter programs_;
-  std::optional<CachePublisher> publisher_;
-  std::optional<Instant> publish_at_;
-  bool publishing_failed_ = false;
-  std::optional<FileSink> sink_;
-  std::unique_ptr<UploadThread> uploads_;
+  BatchEncoder encoder_;
+  std::vector<std::unique_ptr<OutputTask>> tasks_;
   std::uint64_t sequence_ = 0;
-  SampleLoss unpacked_;
-  Result<void> stored_;
+  SampleLoss not_encoded_;
 };
 
 }  // namespace sideband::detail

@@ -71,6 +71,10 @@ class RingSet {
     }
   }
 
+  /// Reads rings that were opened in another way. They cannot be renewed.
+  explicit RingSet(std::vector<Member> members) noexcept
+      : attr_{}, ring_bytes_{0}, members_{std::move(members)} {}
+
   /// Opens the event and ring of a CPU that has come online, in place of any that it had.
   Result<void> renew(Cpu cpu) {
     auto event = open_event(attr_, thread_, cpu);

@@ -1,14 +1,13 @@
 #pragma once
 
 #include <dlfcn.h>
-#include <sys/prctl.h>
 
 #include <cstdint>
 #include <string>
 
 #include "sideband/detail/os/procfs.hpp"
 
-// When starting a thread in a forked child could hang or kill it.
+// Finds out whether starting a thread in a forked child is safe.
 
 extern "C" {
 // Only their addresses are used. They have names of ours, so as not to clash with their own
@@ -23,9 +22,9 @@ namespace sideband::detail {
 
 inline bool under_thread_sanitizer() noexcept { return &sideband_tsan_mark != nullptr; }
 
-/// The file that has replaced `malloc`, unless its allocator is known to be unlocked by the time
-/// that our handler runs in a child. Those register their own handlers at their first use, and so
-/// before ours. Call it on a thread of the host's: it takes the loader's lock.
+/// The file that has replaced `malloc`. Empty if none has, or if its allocator is known to be
+/// unlocked when our fork handler runs in a child: those register their own handlers at their first
+/// use, and so before ours. Call it on a thread of the application's: it takes the loader's lock.
 inline std::string unknown_allocator() {
   if (&sideband_jemalloc_mark != nullptr || &sideband_gperftools_mark != nullptr ||
       &sideband_asan_mark != nullptr)
@@ -39,17 +38,5 @@ inline std::string unknown_allocator() {
   }
   return *allocator.dli_fname != '\0' ? allocator.dli_fname : "the program";
 }
-
-/// The calling thread's seccomp filters. One that the host has added since the agent's start may
-/// kill for calls that the agent makes, and a child's agent would inherit it.
-struct SeccompState {
-  int mode = ::prctl(PR_GET_SECCOMP);
-  std::string filters = mode > 0 ? read_field("/proc/thread-self/status", "Seccomp_filters") : "";
-
-  /// Makes as few calls as it can, since any of them may be the forbidden one.
-  [[nodiscard]] bool still_holds() const {
-    return ::prctl(PR_GET_SECCOMP) == mode && (mode <= 0 || SeccompState{}.filters == filters);
-  }
-};
 
 }  // namespace sideband::detail

@@ -36,7 +36,8 @@ asm(".pushsection .note.sideband, \"a\", %note\n"
 namespace sideband::detail {
 
 /// The process-wide slot. The library that holds it, and the one that holds this code, can no
-/// longer be unloaded afterwards. Call it on a thread of the host's: it takes the loader's lock.
+/// longer be unloaded afterwards. Call it on a thread of the application's: it takes the loader's
+/// lock.
 inline SidebandProcessSlot& process_slot() {
   struct Search {
     SidebandProcessSlot* first = nullptr;

@@ -7,7 +7,7 @@
 #include <string>
 #include <utility>
 
-#include "sideband/detail/core/control.hpp"
+#include "sideband/detail/output/sink.hpp"
 #include "sideband/detail/sinks/upload/uploader.hpp"
 
 namespace sideband::detail {
@@ -57,15 +57,10 @@ class UploadThread {
   /// What has happened since the last call.
   UploadHealth take_health() { return tally_.take(); }
 
-  /// A flush that the batch satisfies ends with its upload, and then with `stored` if that failed.
-  void push(UploadQueue::Entry entry, FlushTicket flush, const Result<void>& stored) {
+  /// `done`, if there is one, gets the outcome of the batch's upload.
+  void push(UploadQueue::Entry entry, Sink::Done done) {
     std::optional<UploadQueue::Waiter> waiter;
-    if (std::exchange(flush_, flush) != flush) {
-      waiter = {entry.batch.sequence,
-                [control = control_, flush, stored](const Result<void>& sent) {
-                  control->finish_flush(flush, stored ? sent : stored);
-                }};
-    }
+    if (done) waiter = {entry.batch.sequence, std::move(done)};
     const std::vector<UploadQueue::Entry> evicted =
         outbox_.push(std::move(entry), std::move(waiter));
     if (!control_->config().dir.empty()) return;  // They will be read back.
@@ -111,9 +106,46 @@ class UploadThread {
   UploadQueue outbox_;
   UploadStats tally_;
   BatchSupply supply_;
-  FlushTicket flush_{};
   std::atomic<bool> uses_uring_{false};
   Thread thread_;
 };
+
+/// Uploads batches to `SIDEBAND_URL`.
+class UploadSink final : public Sink {
+ public:
+  explicit UploadSink(const Destination& destination) : uplink_{destination} {}
+
+  [[nodiscard]] std::string place() const override { return uplink_.destination.shown(); }
+
+  Result<void> open(const SinkContext& context) override {
+    auto thread = UploadThread::start(context.control, uplink_, context.table, context.writer);
+    if (!thread) return thread.error();
+    thread_ = std::move(*thread);
+    return {};
+  }
+
+  void write(const EncodedBatch& batch, const Health& health, Done done) override {
+    thread_->push({batch.stored, health.uploads.dropped}, std::move(done));
+  }
+
+  void close() override { thread_.reset(); }
+
+  [[nodiscard]] std::string_view io_name() const override { return thread_->io_name(); }
+  void report(Health& health) override { health.uploads = thread_->take_health(); }
+
+ private:
+  Uplink uplink_;
+  std::unique_ptr<UploadThread> thread_;
+};
+
+/// It fails for a file or proxy in the settings that cannot be used.
+inline Result<SinkFactory> upload_sink(const Config& config) {
+  if (config.url.empty()) return SinkFactory{};
+  auto destination = Destination::from(config);
+  if (!destination) return destination.error();
+  return SinkFactory{[checked = std::move(*destination)] {
+    return std::unique_ptr<Sink>{new UploadSink{checked}};
+  }};
+}
 
 }  // namespace sideband::detail

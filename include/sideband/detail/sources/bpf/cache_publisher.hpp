@@ -27,11 +27,11 @@ class CachePublisher {
   Result<void> update() {
     if (!side_band_->has_listed()) return {};
     if (election_.stand(std::to_string(raw(own_process()))) != Election::Outcome::won) return {};
-    if (!election_.announced()) {  // We cannot write there, and must not keep out one who can.
+    if (!election_.announced()) {  // We cannot write there, so leave the role to others.
       election_.resign();
       return {};
     }
-    if (std::exchange(term_, election_.term()) != election_.term()) take_office();
+    if (std::exchange(term_, election_.term()) != election_.term()) begin_term();
 
     Result<void> outcome;
     std::map<ProgramId, bool> known;
@@ -47,7 +47,8 @@ class CachePublisher {
     for (const auto& [id, loaded] : std::exchange(published_, std::move(known))) {
       if (loaded) retire(id);
     }
-    while (!gone_.empty() && (gone_.size() > kMaxGone || gone_.front().second + kKept < now())) {
+    while (!gone_.empty() &&
+           (gone_.size() > kMaxGone || gone_.front().second + kKeepAfterUnload < now())) {
       cache_.remove_gone(gone_.front().first);
       gone_.pop_front();
     }
@@ -56,13 +57,13 @@ class CachePublisher {
 
  private:
   /// Other agents name their samples at the end of a batch, so entries outlive their programs.
-  static constexpr Nanos kKept = std::chrono::minutes{2};
-  /// Publishing costs more than such a program is likely to.
+  static constexpr Nanos kKeepAfterUnload = std::chrono::minutes{2};
+  /// A program with a shorter life probably costs less than publishing it would.
   static constexpr Nanos kMinLifetime = std::chrono::milliseconds{5};
   static constexpr std::size_t kMaxGone = 1024;
 
   /// Cleans up after the previous publisher. Its entries stay, since they may know the loaders.
-  void take_office() {
+  void begin_term() {
     published_.clear();
     gone_.clear();
     cache_.remove_leftovers();

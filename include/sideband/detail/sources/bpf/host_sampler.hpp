@@ -45,7 +45,7 @@ class HostSampler {
 
   /// Valid until the next call.
   const std::string& process_name(TaskId process) {
-    return process == TaskId{} ? unnumbered_ : names_.name(process);
+    return process == TaskId{} ? name_of_pid_zero_ : names_.name(process);
   }
 
  private:
@@ -55,7 +55,7 @@ class HostSampler {
   TaskNames names_;
   TaskId process_ = own_process();
   /// The kernel gives 0 for an idle CPU, and for every task outside our pid namespace.
-  std::string unnumbered_ = in_initial_pid_namespace() ? "[idle]" : "[idle or outside]";
+  std::string name_of_pid_zero_ = in_initial_pid_namespace() ? "[idle]" : "[idle or outside]";
 };
 
 }  // namespace sideband::detail

@@ -22,8 +22,9 @@ class ProgramCompleter {
  public:
   explicit ProgramCompleter(std::optional<SharedCache> cache) : cache_{std::move(cache)} {}
 
-  /// Nobody saw the programs that are loaded now being loaded, so their holders stand in.
-  void note_holders() {
+  /// It is not known who loaded the programs that are there at the start. So this finds the
+  /// processes that hold them open.
+  void find_holders_of_loaded() {
     const auto loaded = ProgramReader::list();
     if (loaded && !loaded->empty() && procfs_is_ours()) {
       cut_short_ = !find_holders(holders_, now() + kHolderTimeout);
@@ -54,7 +55,7 @@ class ProgramCompleter {
   }
 
  private:
-  /// Flushes wait meanwhile, and so does the host's exit.
+  /// Flushes wait meanwhile, and so does the application's exit.
   static constexpr Nanos kHolderTimeout = std::chrono::milliseconds{250};
 
   static bool same_layout(const ProgramInfo& left, const ProgramInfo& right) {

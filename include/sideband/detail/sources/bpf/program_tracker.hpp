@@ -13,8 +13,9 @@
 
 namespace sideband::detail {
 
-/// Decides which programs a batch lists besides the sampled ones: those that came, went or were
-/// counted, and now and then all, since old files are deleted. For the capture thread.
+/// Decides which programs a batch lists besides the sampled ones: those that were loaded, unloaded
+/// or counted during it. Every ten minutes it lists all, since older files may have been deleted.
+/// For the capture thread.
 class ProgramTracker {
  public:
   /// `counters_enabled` says that this agent has switched the kernel's counters on.
@@ -29,7 +30,7 @@ class ProgramTracker {
     polled_ = now();
   }
 
-  /// No sample before `settled` is left to resolve.
+  /// Forgets the programs that were unloaded before `settled`, and keeps a record of each.
   void advance(Instant settled) {
     for (const ProgramLife& life : cache_->forget_before(settled)) {
       if (unloads_listed_.erase(life.program->info.id) == 0) list(life);

@@ -8,22 +8,15 @@
 #include <cstdint>
 #include <utility>
 
-#include "sideband/detail/config/settings.hpp"
 #include "sideband/detail/os/clock.hpp"
 #include "sideband/detail/os/threads.hpp"
-#include "sideband/detail/perf/event.hpp"
 
 namespace sideband::detail {
 
-/// A server's workers would each interrupt every CPU, and would run out of cycle counters.
-inline bool may_choose_whole_cpus(const Config& config, const SampleClock& clock,
-                                  bool in_child) noexcept {
-  return config.arrangement == Arrangement::automatic && clock.cycles == 0 && !in_child;
-}
-
-/// Judges whether events on each thread cost more than events on whole CPUs would. The former take
-/// a descriptor or a kilobyte of the kernel's for each thread on each CPU, as many steps for each
-/// new thread, and a timer's start and stop at each context switch.
+/// Judges whether events on each thread cost more than events on whole CPUs would. Events on
+/// threads take a descriptor or a kilobyte of kernel memory for each thread on each CPU. They also
+/// make each new thread copy one event for each CPU, and each context switch start and stop a
+/// timer.
 class EventLoad {
  public:
   static bool too_many(std::size_t threads, std::size_t cpus, std::size_t max_events) noexcept {
@@ -35,12 +28,12 @@ class EventLoad {
     return parse_unsigned(read_field("/proc/self/status", "Threads")).value_or(0);
   }
 
-  /// `started` counts the threads that have been. It looks every two seconds.
+  /// `started` counts all threads that were ever started. It measures over two seconds or more.
   bool is_heavy(std::uint64_t started, std::size_t cpus) {
     const Instant time = now();
-    if (time < looked_ + std::chrono::seconds{2}) return false;
+    if (time < measured_at_ + std::chrono::seconds{2}) return false;
     const double seconds =
-        std::chrono::duration<double>{time - std::exchange(looked_, time)}.count();
+        std::chrono::duration<double>{time - std::exchange(measured_at_, time)}.count();
     const auto new_threads = static_cast<double>(started - std::exchange(started_, started));
     const std::int64_t switches = context_switches();
     return static_cast<double>(switches - std::exchange(switches_, switches)) / seconds >
@@ -59,7 +52,7 @@ class EventLoad {
     return usage.ru_nvcsw + usage.ru_nivcsw;
   }
 
-  Instant looked_ = now();
+  Instant measured_at_ = now();
   std::uint64_t started_ = 0;
   std::int64_t switches_ = context_switches();
 };

@@ -23,20 +23,20 @@ namespace sideband::detail {
 
 /// Turns context switches into an off-CPU profile. For the capture thread.
 ///
-/// Every wait is measured, but only some have a stack. The others' time goes to a sampled wait of
-/// the same thread, at the same stack pointer and instruction, and of a similar length. Totals are
-/// therefore exact, and a rare long wait does not drown among frequent short ones.
+/// Every wait is measured, but only some have a stack. A wait without one borrows the stack of a
+/// sampled wait of the same thread, at the same place, and of a similar length. A place is a stack
+/// pointer and an instruction. So totals are exact, and a rare long wait is not hidden by frequent
+/// short ones.
 class OffCpuAggregator {
  public:
-  OffCpuAggregator(LabelReader& labels, TaskNames& names, bool with_stacks) noexcept
-      : labels_{&labels}, names_{&names}, with_stacks_{with_stacks} {}
+  OffCpuAggregator(BatchBuilder& batch, LabelReader& labels, TaskNames& names,
+                   bool with_stacks) noexcept
+      : batch_{&batch}, labels_{&labels}, names_{&names}, with_stacks_{with_stacks} {}
 
-  [[nodiscard]] BatchBuilder& draft() noexcept { return draft_; }
-
-  /// The agent's own waits would only hide the service's.
+  /// False for the agent's threads, whose waits would only hide the application's.
   bool follows(TaskId thread) { return state_of(thread).followed; }
 
-  /// These two come just before the switch that they belong to.
+  /// The records for this and `note_stack` come just before the switch that they belong to.
   void note_place(TaskId thread, Bytes registers) {
     ByteReader reader{registers};
     std::uint64_t& place = state_of(thread).place;
@@ -73,24 +73,25 @@ class OffCpuAggregator {
   void on_exit(TaskId thread, Instant time) {
     const auto known = threads_.find(thread);
     if (known == threads_.end()) return;
-    settle(thread, known->second, time);
+    write_pending(thread, known->second, time);
     threads_.erase(known);
   }
 
-  /// From then on the host waits for the agent to stop.
+  /// From then on the application only waits for the agent to stop.
   void ignore_from(Instant time) noexcept { end_ = time; }
 
-  void on_rename(TaskId thread) { state_of(thread).followed = is_hosts(thread); }
+  void on_rename(TaskId thread) { state_of(thread).followed = is_applications(thread); }
 
-  /// Records after `time` were lost, so a thread that seems to wait may be running, or waiting
-  /// elsewhere. One that was parked for long, and still sleeps, is taken to have stayed.
-  void doubt_open_waits(Instant time) {
+  /// Call it when records after `time` were lost: a thread that seems to wait may be running, or
+  /// waiting elsewhere. One that had been asleep for over a second, and is asleep now, is taken to
+  /// be in the same wait.
+  void recheck_open_waits(Instant time) {
     for (auto& [id, thread] : threads_) {
       if (!thread.since) continue;
       if (*thread.since < time) account(id, thread, time);
-      const std::string status =
-          read_file(concat("/proc/self/task/", std::to_string(raw(id)), "/stat"));
-      const bool running = status.empty() || status.compare(status.rfind(')') + 1, 2, " R") == 0;
+      const auto stat =
+          read_task_stat(concat("/proc/self/task/", std::to_string(raw(id)), "/stat"));
+      const bool running = !stat || stat->state == 'R';
       if (running) thread.since.reset();
       const bool was_ready = std::exchange(thread.preempted, false);
       if (!running && !was_ready && time - thread.began > std::chrono::seconds{1}) continue;
@@ -100,12 +101,11 @@ class OffCpuAggregator {
   }
 
   /// Waits that are still going on count up to `end`, and go on in the next batch.
-  BatchBuilder take(Instant end) {
+  void end_batch(Instant end) {
     for (auto& [id, thread] : threads_) {
       if (thread.since && *thread.since < end) account(id, thread, end);
-      settle(id, thread, end);
+      write_pending(id, thread, end);
     }
-    return std::exchange(draft_, {});
   }
 
  private:
@@ -124,8 +124,8 @@ class OffCpuAggregator {
   struct Group {
     std::shared_ptr<const Stack> stack;  ///< Of the latest sampled one, as are the labels.
     ThreadLabels labels;
-    Nanos carried{};  ///< Not yet in the draft.
-    std::int64_t carried_waits = 0;
+    Nanos pending{};  ///< Not yet in the batch.
+    std::int64_t pending_waits = 0;
     std::uint64_t seen = 0;  ///< In this batch, as is the next.
     std::uint64_t seen_with_stack = 0;
   };
@@ -144,7 +144,7 @@ class OffCpuAggregator {
     std::map<GroupKey, Group> groups = {};
   };
 
-  bool is_hosts(TaskId thread) {
+  bool is_applications(TaskId thread) {
     const std::string& name = names_->name(thread);
     return !is_agent_thread_name(name) && !name.starts_with("iou-");
   }
@@ -152,7 +152,7 @@ class OffCpuAggregator {
   ThreadWaits& state_of(TaskId thread) {
     if (threads_.size() > kMaxThreads) threads_.clear();  // Their ends were lost.
     const auto [entry, is_new] = threads_.try_emplace(thread);
-    if (is_new) entry->second.followed = is_hosts(thread);
+    if (is_new) entry->second.followed = is_applications(thread);
     return entry->second;
   }
 
@@ -167,13 +167,13 @@ class OffCpuAggregator {
     return nearest;
   }
 
-  /// Where stacks are few or none, there are still labels to sample. Beside sampled stacks, only
-  /// once the time at stake is worth an entry.
+  /// Whether a wait without a stack should get an entry all the same, so that its labels are
+  /// sampled. Where there are stacks, the group must first have a millisecond of pending time.
   bool samples_labels(const ThreadWaits& thread, const GroupKey& key, const Group& group) {
     constexpr std::uint64_t kEnough = 16;
     random_ = mix(random_, group.seen);
     if (group.seen_with_stack >= kEnough || random_ % group.seen >= kEnough) return false;
-    return !with_stacks_ || (group.carried >= std::chrono::milliseconds{1} &&
+    return !with_stacks_ || (group.pending >= std::chrono::milliseconds{1} &&
                              nearest_sampled(thread, key) != nullptr);
   }
 
@@ -181,15 +181,15 @@ class OffCpuAggregator {
     const Instant start = *std::exchange(thread.since, end);
     const Nanos length = std::max(end - start, Nanos{});
     if (thread.groups.size() >= kMaxGroups) {
-      settle(id, thread, end);
+      write_pending(id, thread, end);
       thread.groups.clear();
     }
     const GroupKey key{
         thread.place, thread.preempted,
         static_cast<unsigned>(std::bit_width(static_cast<std::uint64_t>(length.count()) >> 12U))};
     Group& group = thread.groups[key];
-    group.carried += length;
-    group.carried_waits += std::exchange(thread.counted, true) ? 0 : 1;
+    group.pending += length;
+    group.pending_waits += std::exchange(thread.counted, true) ? 0 : 1;
     ++group.seen;
     if (thread.stack) {
       group.stack = thread.stack;
@@ -206,25 +206,26 @@ class OffCpuAggregator {
     const Stack& stack = sampled != nullptr ? *sampled->stack : missing_;
     const LabelView kind{key::kWait, std::get<bool>(key) ? "preempted" : "blocked"};
     const SampleOwner owner{Scope::self, id, names_->name(id)};
-    draft_.add({stack.frames,
-                stack.cut,
-                owner,
-                group.labels,
-                time,
-                std::exchange(group.carried, {}),
-                {&kind, 1},
-                std::exchange(group.carried_waits, 0)});
+    batch_->add({stack.frames,
+                 stack.cut,
+                 owner,
+                 group.labels,
+                 time,
+                 std::exchange(group.pending, {}).count(),
+                 {&kind, 1},
+                 std::exchange(group.pending_waits, 0)});
   }
 
-  /// Writes what is carried, and forgets the groups that this batch has not seen.
-  void settle(TaskId id, ThreadWaits& thread, Instant time) {
+  /// Writes what is pending, and forgets the groups that this batch has not seen.
+  void write_pending(TaskId id, ThreadWaits& thread, Instant time) {
     for (auto& [key, group] : thread.groups) {
-      if (group.carried != Nanos{}) write(id, thread, key, group, time);
+      if (group.pending != Nanos{}) write(id, thread, key, group, time);
     }
     std::erase_if(thread.groups, [](const auto& entry) { return entry.second.seen == 0; });
     for (auto& [key, group] : thread.groups) group.seen = group.seen_with_stack = 0;
   }
 
+  BatchBuilder* batch_;
   LabelReader* labels_;
   TaskNames* names_;
   bool with_stacks_;
@@ -232,7 +233,6 @@ class OffCpuAggregator {
   Stack missing_{{with_stacks_ ? Frame::unsampled() : Frame::no_stack()}};
   std::uint64_t random_ = 0;
   std::unordered_map<TaskId, ThreadWaits> threads_;
-  BatchBuilder draft_;
 };
 
 }  // namespace sideband::detail

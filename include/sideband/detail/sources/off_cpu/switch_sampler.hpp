@@ -5,7 +5,7 @@
 #include <optional>
 #include <utility>
 
-#include "sideband/detail/sources/cpu/perf_sampler.hpp"
+#include "sideband/detail/perf/thread_events.hpp"
 
 namespace sideband::detail {
 
@@ -17,8 +17,10 @@ struct SwitchSampler {
   std::optional<ThreadEvents> stacks;
 
   struct Options {
-    PerfSamplerOptions own;
-    std::uint64_t place_registers = 0;
+    std::uint64_t register_mask = 0;
+    std::uint64_t stack_bytes = 0;
+    std::size_t max_events = 0;
+    std::uint64_t place_registers = 0;  ///< The few that tell one place of waiting from another.
     bool with_stacks = false;
     /// Picks the switches that get a stack. Without one the kernel aims at 200 a second for each
     /// thread, wherever it waits.
@@ -27,7 +29,7 @@ struct SwitchSampler {
 
   static Result<SwitchSampler> open(Options options) {
     constexpr std::size_t kKiB = 1024;
-    const std::size_t share = options.own.max_events / (options.with_stacks ? 2 : 1);
+    const std::size_t share = options.max_events / (options.with_stacks ? 2 : 1);
     perf_event_attr each = options.with_stacks ? switch_event() : dummy_event();
     each.context_switch = 1;
     if (options.with_stacks) {
@@ -39,12 +41,12 @@ struct SwitchSampler {
     if (!options.with_stacks) return SwitchSampler{std::move(*switches), std::nullopt};
 
     perf_event_attr some = switch_event();
-    ask_for_user_stack(some, options.own.register_mask, options.own.stack_bytes);
+    ask_for_user_stack(some, options.register_mask, options.stack_bytes);
     if (!options.filter) {
       some.freq = 1;
       some.sample_freq = 200;
     }
-    auto stacks = ThreadEvents::open({some, ring_size_for(64, options.own.stack_bytes), share,
+    auto stacks = ThreadEvents::open({some, ring_size_for(64, options.stack_bytes), share,
                                       /*needs_kernel=*/true, std::move(options.filter)});
     if (!stacks) return stacks.error();
     return SwitchSampler{std::move(*switches), std::move(*stacks)};

@@ -7,8 +7,7 @@
 #include <vector>
 
 #include "sideband/detail/capture/batch_builder.hpp"
-#include "sideband/detail/capture/stack_reader.hpp"
-#include "sideband/detail/perf/task_names.hpp"
+#include "sideband/detail/capture/target.hpp"
 #include "sideband/detail/sources/probe/probe_set.hpp"
 #include "sideband/detail/sources/probe/values.hpp"
 
@@ -17,15 +16,11 @@ namespace sideband::detail {
 /// Turns probes' hits into a profile. For the capture thread.
 class ProbeAggregator {
  public:
-  ProbeAggregator(ProbeSet& probes, StackReader& stacks, LabelReader& labels,
-                  TaskNames& names) noexcept
-      : probes_{&probes}, stacks_{&stacks}, labels_{&labels}, names_{&names} {}
+  ProbeAggregator(BatchBuilder& batch, ProbeSet& probes, Target& target) noexcept
+      : batch_{&batch}, probes_{&probes}, target_{&target} {}
 
-  [[nodiscard]] BatchBuilder& draft() noexcept { return draft_; }
-
-  /// `set` is one of the output's tiers. The programs count what none of those had room for.
-  void on_record(const Record& record, const RingSet& set, Instant settled) {
-    if (record.type != PERF_RECORD_SAMPLE) return;
+  /// Takes a sample from `set`, which is one of the tiers of the probes' output.
+  void add(const Record& record, const RingSet& set) {
     const auto& tiers = probes_->output().tiers();
     const bool has_stack = &set != &tiers.back().rings;
     const auto sample =
@@ -33,10 +28,11 @@ class ProbeAggregator {
     ByteReader data{sample ? sample->raw : Bytes{}};
     const auto head = data.read<HitHead>();
     const auto [plan, group] = probes_->find(head.group);
-    if (!data.ok() || plan == nullptr) return add_count(draft_.health.samples_lost, "malformed", 1);
+    if (!data.ok() || plan == nullptr) return batch_->count_lost("malformed", 1);
 
-    RawStack& stack = stacks_->read(*sample, record.origin.time());
-    if (!has_stack && plan->image) stack.user = {stacks_->space().find(head.address, stack.time)};
+    RawStack& stack = target_->stacks.read(*sample, record.origin.time());
+    if (!has_stack && plan->image)
+      stack.user = {target_->stacks.space().find(head.address, stack.time)};
     if (!has_stack || (stack.cut == Cut::stack_size && &set != &tiers.front().rings))
       stack.cut = Cut::hit_burst;
     const bool in_file = plan->image && !stack.user.empty();
@@ -48,13 +44,13 @@ class ProbeAggregator {
     for (std::size_t index = 0; index < values.size(); ++index)
       own_labels_.emplace_back(site.arguments[index].key, values[index]);
     const TaskId thread = record.origin.thread;
-    draft_.add({stacks_->frames(stack, settled),
-                stack.cut,
-                {Scope::self, thread, names_->name(thread)},
-                labels_->at(thread, stack.time),
-                stack.time,
-                {},
-                own_labels_});
+    batch_->add({target_->stacks.frames(stack, target_->settled),
+                 stack.cut,
+                 {Scope::self, thread, target_->names.name(thread)},
+                 target_->labels.at(thread, stack.time),
+                 stack.time,
+                 {},
+                 own_labels_});
   }
 
  private:
@@ -66,13 +62,11 @@ class ProbeAggregator {
                              });
   }
 
+  BatchBuilder* batch_;
   ProbeSet* probes_;
-  StackReader* stacks_;
-  LabelReader* labels_;
-  TaskNames* names_;
+  Target* target_;
   HitValues values_;
   std::vector<LabelView> own_labels_;
-  BatchBuilder draft_;
 };
 
 }  // namespace sideband::detail

@@ -15,10 +15,11 @@
 
 namespace sideband::detail {
 
-/// The probe thread's work. It attaches the probes, anchors them, and keeps each to its budget.
-class ProbeKeeper {
+/// The probe thread's work. It attaches the probes, and pauses each while it is past its budget.
+/// The uprobes' events belong to this thread, so no thread of the application's inherits them.
+class ProbeManager {
  public:
-  ProbeKeeper(Control& control, ProbeSet& set) : control_{&control}, set_{&set} {}
+  ProbeManager(Control& control, ProbeSet& set) : control_{&control}, set_{&set} {}
 
   void start(const ProbeDefinitions& definitions) {
     for (const SyntaxError& error : definitions.errors)
@@ -34,10 +35,10 @@ class ProbeKeeper {
     ::malloc_trim(0);  // Debug info may have taken hundreds of megabytes.
   }
 
-  /// Returns how long it may be left alone.
-  Nanos look_after() {
+  /// Returns how soon it must be called again.
+  Nanos enforce_budgets() {
     bool busy = false;
-    for (Kept& probe : kept_) {
+    for (Managed& probe : managed_) {
       const bool wanted = set_->with_budget(*probe.shared, [&](ProbeBudget& budget) {
         const bool within = budget.update(now());
         busy = busy || budget.busy();
@@ -48,7 +49,7 @@ class ProbeKeeper {
       busy = true;
     }
     if (now() >= sweep_at_ && set_->take_forked()) {
-      for (Kept& probe : kept_) {
+      for (Managed& probe : managed_) {
         if (!control_->requests().stop) probe.live.sweep_children();
       }
       sweep_at_ = now() + std::chrono::seconds{2};
@@ -57,19 +58,20 @@ class ProbeKeeper {
   }
 
  private:
-  /// Closing each takes up to a tenth of a second, and exit may take one.
+  /// Descriptors of attached probes. Closing each takes up to 0.1 s, and exit may take only 1 s.
   static constexpr std::size_t kMaxHeld = 8;
 
-  struct Kept {
+  struct Managed {
     ProbeSet::Probe* shared;
     LiveProbe live;
     bool broken = false;
     bool has_paused = false;
   };
 
-  /// Reading debug info takes long, and earlier probes must keep to their budgets meanwhile.
+  /// Called now and then while debug info is read. That takes long, and the probes that are
+  /// attached already must keep to their budgets meanwhile.
   bool interrupted() {
-    look_after();
+    enforce_budgets();
     return control_->requests().stop;
   }
 
@@ -89,11 +91,11 @@ class ProbeKeeper {
           concat("probe ", chosen.definition.name, " leaves out ", shared.plan.left_out));
     held_ += live.held();
     set_->with_budget(shared, [](ProbeBudget& own) { own.resume(); });
-    kept_.push_back({&shared, std::move(live)});
+    managed_.push_back({&shared, std::move(live)});
     return {};
   }
 
-  void pause(Kept& probe) {
+  void pause(Managed& probe) {
     set_->with_budget(*probe.shared, [](ProbeBudget& budget) { budget.pause(); });
     probe.live.detach();
     if (std::exchange(probe.has_paused, true)) return;
@@ -102,7 +104,7 @@ class ProbeKeeper {
                                " is past its budget, and pauses now and then; budget= raises it"));
   }
 
-  void resume(Kept& probe) {
+  void resume(Managed& probe) {
     const auto attached = probe.live.attach();
     if (attached)
       return set_->with_budget(*probe.shared, [](ProbeBudget& budget) { budget.resume(); });
@@ -113,20 +115,20 @@ class ProbeKeeper {
 
   Control* control_;
   ProbeSet* set_;
-  std::vector<Kept> kept_;
+  std::vector<Managed> managed_;
   std::size_t held_ = 0;
   Instant sweep_at_;
 };
 
-inline Result<void> keep_probes(Control& control, ProbeSet& set,
-                                const ProbeDefinitions& definitions) {
+inline Result<void> run_probe_loop(Control& control, ProbeSet& set,
+                                   const ProbeDefinitions& definitions) {
   CpuMeter meter{control};
-  ProbeKeeper keeper{control, set};
-  keeper.start(definitions);
+  ProbeManager manager{control, set};
+  manager.start(definitions);
   set.set_ready();
   do {
     meter.update();
-  } while (!control.await_stop(now() + keeper.look_after()));
+  } while (!control.await_stop(now() + manager.enforce_budgets()));
   return {};
 }
 

@@ -14,23 +14,23 @@
 
 namespace sideband::detail {
 
-/// What the thread that keeps the probes shares with the capture thread. Nothing slow is done under
+/// What the probe thread shares with the capture thread. Nothing slow is done under
 /// its lock.
 class ProbeSet {
  public:
   struct Probe {
     ProbePlan plan;      ///< It never changes.
-    ProbeBudget budget;  ///< Use it through `with_budget`, but for its map.
+    ProbeBudget budget;  ///< Use it through `with_budget`; only its map needs no lock.
     GroupId first_group;
     bool listed = false;
   };
 
   explicit ProbeSet(HitOutput output) : output_{std::move(output)} {}
 
-  /// The capture thread has the rings, and the other only the maps.
+  /// The capture thread reads its rings. The probe thread uses only its maps.
   [[nodiscard]] HitOutput& output() noexcept { return output_; }
 
-  /// The result lives as long as the set. It is in batches once its budget has been used.
+  /// The result lives as long as the set. Batches list it from the first `with_budget` on.
   Probe& add(ProbePlan plan, ProbeBudget budget) {
     const std::lock_guard lock{mutex_};
     Probe& probe = probes_.emplace_back(
@@ -70,7 +70,7 @@ class ProbeSet {
   [[nodiscard]] bool ready() const noexcept { return ready_.load(); }
   void set_ready() noexcept { ready_.store(true); }
 
-  /// How the probes have fared since the last call.
+  /// For how long each probe was attached or paused since the last call, and what it lost.
   std::vector<ProbeRecord> take_records(Instant end, Health& health) {
     const std::lock_guard lock{mutex_};
     std::vector<ProbeRecord> records;

@@ -1,13 +1,13 @@
-#include "sideband/detail/sinks/file/file_sink.hpp"
+#include "sideband/detail/sinks/file/recording_writer.hpp"
 
 #include "support/testing.hpp"
 
 namespace sideband::test {
 namespace {
 
-class Sink : public Test {
+class RecordingFiles : public Test {
  protected:
-  FileSink sink(std::uint64_t cap, const std::string& service = "shop") {
+  RecordingWriter sink(std::uint64_t cap, const std::string& service = "shop") {
     return {{dir_, service, "1", cap}, {IoMode::plain, DescriptorTable::own, log_}, log_};
   }
 
@@ -29,8 +29,8 @@ class Sink : public Test {
   Log log_{Config{}};
 };
 
-TEST_F(Sink, NeverExceedsTheCapAndKeepsTheNewest) {
-  FileSink files = sink(8000);
+TEST_F(RecordingFiles, NeverExceedsTheCapAndKeepsTheNewest) {
+  RecordingWriter files = sink(8000);
   for (char letter = 'A'; letter <= 'z'; ++letter) {
     ASSERT_TRUE(files.write(batch(letter, 400)));
     ASSERT_LE(stored().size(), 8000U);
@@ -41,18 +41,18 @@ TEST_F(Sink, NeverExceedsTheCapAndKeepsTheNewest) {
   EXPECT_EQ(bytes.size(), static_cast<std::size_t>('z' - bytes.front() + 1) * 400);
 }
 
-TEST_F(Sink, DeletesNothingOfOthers) {
+TEST_F(RecordingFiles, DeletesNothingOfOthers) {
   for (const char* const other : {"shop-eu", "shop@x", "shop/", "sho"}) {
     ASSERT_TRUE(sink(8000, other).write(batch('!', 100)));
   }
   write_whole(dir_ + "/shop@notes.txt", "!");
-  FileSink files = sink(4096);
+  RecordingWriter files = sink(4096);
   for (int round = 0; round < 50; ++round) ASSERT_TRUE(files.write(batch('a', 400)));
   const std::string bytes = stored();
   EXPECT_EQ(std::count(bytes.begin(), bytes.end(), '!'), 401);
 }
 
-TEST_F(Sink, ManySmallFilesAreCappedToo) {
+TEST_F(RecordingFiles, ManySmallFilesAreCappedToo) {
   fs::create_directory(dir_);
   for (std::size_t file = 0; file < RecordingFolder::kMaxFiles + 5; ++file) {
     write_whole(concat(dir_, "/shop@", std::to_string(file), ".sband"), "");
@@ -61,14 +61,14 @@ TEST_F(Sink, ManySmallFilesAreCappedToo) {
   EXPECT_EQ(files_in(dir_).size(), RecordingFolder::kMaxFiles);
 }
 
-TEST_F(Sink, ServiceNameCannotLeaveTheFolder) {
+TEST_F(RecordingFiles, ServiceNameCannotLeaveTheFolder) {
   ASSERT_TRUE(sink(8000, "../../\n" + std::string(240, 'x')).write(batch('a', 1)));
   EXPECT_THAT(files_in(dir_), ElementsAre(StartsWith(dir_ + "/_._..__xxx")));
   EXPECT_NE(recording_prefix("a/b"), recording_prefix("a_b"));
 }
 
-TEST_F(Sink, EachFileHasEachPartOnce) {
-  FileSink files = sink(80'000);
+TEST_F(RecordingFiles, EachFileHasEachPartOnce) {
+  RecordingWriter files = sink(80'000);
   for (int round = 0; round < 30; ++round) ASSERT_TRUE(files.write(batch('a', 1000, true)));
   EXPECT_EQ(files_in(dir_).size(), 3U);
   for (const std::string& file : files_in(dir_)) {
@@ -77,17 +77,17 @@ TEST_F(Sink, EachFileHasEachPartOnce) {
   }
 }
 
-TEST_F(Sink, StartsAnewWhenItsFolderIsDeleted) {
-  FileSink files = sink(80'000);
+TEST_F(RecordingFiles, StartsAnewWhenItsFolderIsDeleted) {
+  RecordingWriter files = sink(80'000);
   ASSERT_TRUE(files.write(batch('a', 2, true)));
   fs::remove_all(dir_);
   ASSERT_TRUE(files.write(batch('b', 2, true)));
   EXPECT_EQ(stored(), "bb#");
 }
 
-TEST_F(Sink, OutageKeepsTheNewestBatchesAndCountsTheRest) {
+TEST_F(RecordingFiles, OutageKeepsTheNewestBatchesAndCountsTheRest) {
   write_whole(dir_, "not a folder");
-  FileSink files = sink(1U << 30U);
+  RecordingWriter files = sink(1U << 30U);
   for (char letter = 'a'; letter < 'g'; ++letter)
     EXPECT_FALSE(files.write(batch(letter, 1'000'000)));
   fs::remove(dir_);
@@ -98,8 +98,8 @@ TEST_F(Sink, OutageKeepsTheNewestBatchesAndCountsTheRest) {
   EXPECT_EQ(stored().front(), 'c');
 }
 
-TEST_F(Sink, BatchLargerThanTheCapIsCountedAndDeletesNothing) {
-  FileSink files = sink(4096);
+TEST_F(RecordingFiles, BatchLargerThanTheCapIsCountedAndDeletesNothing) {
+  RecordingWriter files = sink(4096);
   ASSERT_TRUE(files.write(batch('a', 1)));
   EXPECT_THAT(files.write(batch('b', 5000)).error().message, HasSubstr("SIDEBAND_MAX_DISK"));
   EXPECT_EQ(files.take_lost().samples, 10U);

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <unistd.h>
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "sideband/detail/agent/features.hpp"
+#include "sideband/detail/config/variables.hpp"
+#include "sideband/detail/os/seccomp.hpp"
+#include "sideband/detail/output/identity.hpp"
+#include "sideband/detail/process/fork_safety.hpp"
+
+namespace sideband::detail {
+
+/// What is decided at the agent's start. It never changes, so a forked child can use it whatever
+/// the parent's threads were doing.
+struct Plan {
+  Config config;
+  std::vector<SourceFactory> sources = {};
+  std::vector<SinkFactory> sinks = {};
+  std::optional<FileIdentity> standard_error = FileIdentity::of(STDERR_FILENO);
+  SeccompState seccomp = {};
+
+  /// Checks all that can be checked before a thread is started. Call it on the application's
+  /// thread.
+  static Result<std::shared_ptr<const Plan>> make(const Config& given) {
+    if (const auto valid = validate(given); !valid) return valid.error();
+    auto plan = std::make_shared<Plan>(Plan{given});
+    Config& config = plan->config;
+    resolve_names(config);
+    if (config.fork == ForkMode::follow) ignore_forks_if_unsafe(config);
+    for (const auto row : kSinks) {
+      auto sink = row(config);
+      if (!sink) return sink.error();
+      if (*sink) plan->sinks.push_back(std::move(*sink));
+    }
+    for (const auto row : kSources) {
+      if (SourceFactory source = row(config); source.open)
+        plan->sources.push_back(std::move(source));
+    }
+    return std::shared_ptr<const Plan>{std::move(plan)};
+  }
+
+ private:
+  /// The application may change its working folder and its arguments later.
+  static void resolve_names(Config& config) {
+    for (std::string* path : {&config.dir, &config.cache_dir, &config.vmlinux}) {
+      if (!path->empty()) *path = absolute_path(*path);
+    }
+    for (std::string& dir : config.debug_dirs) dir = absolute_path(dir);
+    if (config.service.empty()) config.service = program_name();
+  }
+
+  static void ignore_forks_if_unsafe(Config& config) {
+    const std::string file = unknown_allocator();
+    if (file.empty()) return;
+    config.fork = ForkMode::ignore;
+    config.warnings.push_back(concat("forked children are not profiled: ", file,
+                                     " replaces malloc, which may be locked in a child"));
+  }
+};
+
+}  // namespace sideband::detail

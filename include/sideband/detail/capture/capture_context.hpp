@@ -1,0 +1,81 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <list>
+#include <string>
+
+#include "sideband/detail/capture/batch_builder.hpp"
+#include "sideband/detail/capture/target.hpp"
+#include "sideband/detail/core/control.hpp"
+#include "sideband/detail/perf/event.hpp"
+
+namespace sideband::detail {
+
+/// Shares out the descriptors that rings leave. Events on threads may take three quarters, and
+/// modules get three quarters of the rest, since their debug files need some too.
+class DescriptorBudget {
+ public:
+  explicit DescriptorBudget(std::size_t total = 0) noexcept : total_{total} {}
+
+  [[nodiscard]] std::size_t left_for_events() const noexcept { return total_ * 3 / 4 - events_; }
+  void add_events(std::size_t count) noexcept { events_ += count; }
+
+  [[nodiscard]] std::size_t max_modules() const noexcept {
+    return std::min<std::size_t>((total_ - events_) * 3 / 4, 4096);
+  }
+
+ private:
+  std::size_t total_;
+  std::size_t events_ = 0;
+};
+
+/// All that sources share. It outlives them. For the capture thread.
+class CaptureContext {
+ public:
+  CaptureContext(Control& shared, DescriptorTable own_table, LabelPool* label_pool)
+      : control{shared}, config{shared.config()}, table{own_table}, target{label_pool} {
+    batches_.emplace_back(*find_kind(kMainKind));
+  }
+  CaptureContext(const CaptureContext&) = delete;
+  CaptureContext& operator=(const CaptureContext&) = delete;
+  ~CaptureContext() = default;
+
+  [[nodiscard]] BatchBuilder& main_batch() noexcept { return batches_.front(); }
+
+  /// From now on each interval has a batch of this kind too. The result lives as long as this.
+  BatchBuilder& add_batch(BatchKind kind) { return batches_.emplace_back(*find_kind(kind)); }
+
+  [[nodiscard]] std::list<BatchBuilder>& batches() noexcept { return batches_; }
+
+  /// Tells the user, once, what the agent cannot do and how to change that. Every later batch
+  /// repeats the note.
+  void note(const std::string& text) {
+    const std::size_t known = description.notes.size();
+    add_note(description, text);
+    if (logs_notes && description.notes.size() != known) control.log().write(LogLevel::warn, text);
+  }
+
+  Control& control;
+  const Config& config;
+  const DescriptorTable table;
+  Target target;
+  DescriptorBudget descriptors;
+
+  /// The part of health that says how the agent samples. Each batch gets a copy.
+  Health description;
+  bool logs_notes = false;  ///< The notes of the start are logged together.
+  bool kernel_addresses_visible = false;
+  bool needs_priority = false;  ///< A source's rings fill faster than a busy CPU would let us read.
+
+  // The source of CPU time, which is opened first, sets these.
+  SampleClock clock;
+  bool uses_perf_events = false;  ///< Only then are mappings and threads reported.
+  Instant start;                  ///< Of the first batch.
+  ProcessCpu cpu_at_start;
+
+ private:
+  std::list<BatchBuilder> batches_;
+};
+
+}  // namespace sideband::detail

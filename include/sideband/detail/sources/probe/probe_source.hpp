@@ -1,0 +1,92 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "sideband/detail/capture/hints.hpp"
+#include "sideband/detail/capture/source.hpp"
+#include "sideband/detail/os/thread.hpp"
+#include "sideband/detail/sources/probe/probe_aggregator.hpp"
+#include "sideband/detail/sources/probe/probe_loop.hpp"
+#include "sideband/detail/unwind/machine.hpp"
+
+namespace sideband::detail {
+
+/// Records the calls of the functions that the user has named. A thread of its own attaches the
+/// probes, and keeps them within their budgets.
+class ProbeSource final : public Source {
+ public:
+  /// The `definitions` outlive the source.
+  static Result<std::unique_ptr<Source>> open(CaptureContext& context,
+                                              const ProbeDefinitions& definitions) {
+    auto output = context.uses_perf_events
+                      ? HitOutput::open(arch::kPerfRegisterMask, context.config.stack_size)
+                      : Error{"they need perf events"};
+    if (!output) {
+      context.note(concat("no probe is attached: ", why_no_probes(output.error())));
+      return std::unique_ptr<Source>{};
+    }
+    context.needs_priority = true;  // Hits come in bursts.
+    auto source = std::make_unique<ProbeSource>(context, std::move(*output));
+    auto thread = Thread::start(
+        "sideband-probe", [&control = context.control, &probes = source->probes_, &definitions] {
+          run_guarded(control, [&] { return run_probe_loop(control, probes, definitions); });
+        });
+    if (!thread) return thread.error();
+    source->thread_ = std::move(*thread);
+    return std::unique_ptr<Source>{std::move(source)};
+  }
+
+  ProbeSource(CaptureContext& context, HitOutput output)
+      : context_{&context},
+        batch_{&context.add_batch(BatchKind::probe)},
+        probes_{std::move(output)},
+        hits_{*batch_, probes_, context.target} {}
+  ProbeSource(const ProbeSource&) = delete;
+  ProbeSource& operator=(const ProbeSource&) = delete;
+  /// The thread ends when the agent is asked to stop.
+  ~ProbeSource() override { context_->control.request_stop(); }
+
+  /// Probes should see the application's first calls.
+  [[nodiscard]] bool is_ready() const override { return probes_.ready(); }
+
+  void add_rings(std::vector<RingSet*>& rings) override { probes_.output().add_rings(rings); }
+
+  Result<void> maintain() override {
+    for (const std::string& note : probes_.take_notes()) context_->note(note);
+    return {};
+  }
+
+  /// The probes' programs count the hits that no ring had room for.
+  bool accepts(const RingRecord& next) override { return next.record.type == PERF_RECORD_SAMPLE; }
+  void on_record(const RingRecord& next) override { hits_.add(next.record, next.rings); }
+
+  void on_task_event(const TaskEvent& event) override {
+    if (event.type == TaskEvent::Type::process_forked) probes_.note_fork();
+  }
+
+  void end_batch(Instant end) override {
+    batch_->batch().probes = probes_.take_records(end, batch_->health());
+  }
+
+  Result<void> add_cpu(Cpu cpu) override { return probes_.output().add_cpu(cpu); }
+
+ private:
+  CaptureContext* context_;
+  BatchBuilder* batch_;
+  ProbeSet probes_;
+  ProbeAggregator hits_;
+  Thread thread_;
+};
+
+/// It reads the files of definitions now, before the application can change its working folder.
+inline SourceFactory probe_source(const Config& config) {
+  if (config.probes.empty()) return {};
+  return {3, [definitions = read_definitions(config.probes)](CaptureContext& context) {
+            return ProbeSource::open(context, definitions);
+          }};
+}
+
+}  // namespace sideband::detail
