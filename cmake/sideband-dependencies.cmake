@@ -1,5 +1,5 @@
 # Defines sideband::dependencies, for the build and for the installed package alike. If something is
-# not installed, it sets SIDEBAND_MISSING to a message instead.
+# not installed or too old, it sets SIDEBAND_MISSING to a message instead.
 
 set(SIDEBAND_MISSING "")
 if(TARGET sideband::dependencies)
@@ -39,6 +39,43 @@ if(_sideband_absent)
   list(JOIN _sideband_absent " " _sideband_absent)
   set(SIDEBAND_MISSING
     "Sideband needs libraries that were not found. On Debian: apt-get install ${_sideband_absent}")
+  return()
+endif()
+
+# A library's version is read from its header: the further arguments are the macros that hold
+# its parts, the most significant first.
+set(_sideband_too_old "")
+function(_sideband_check_version name header package minimum)
+  set(path "${SIDEBAND_${name}_INCLUDE_DIR}/${header}")
+  set(parts "")
+  foreach(macro IN LISTS ARGN)
+    set(line "")
+    if(EXISTS "${path}")
+      file(STRINGS "${path}" line REGEX "^#define ${macro}[ \t]+[0-9]+" LIMIT_COUNT 1)
+    endif()
+    string(REGEX REPLACE "^#define ${macro}[ \t]+([0-9]+).*" "\\1" part "${line}")
+    list(APPEND parts ${part})
+  endforeach()
+  list(JOIN parts . found)
+  if(NOT found VERSION_GREATER_EQUAL minimum)
+    if(NOT found)
+      set(found "an older one")
+    endif()
+    string(APPEND _sideband_too_old " It needs ${package} ${minimum} or later, and "
+      "${SIDEBAND_${name}_INCLUDE_DIR} has ${found}.")
+    set(_sideband_too_old "${_sideband_too_old}" PARENT_SCOPE)
+  endif()
+endfunction()
+
+_sideband_check_version(BPF bpf/libbpf_version.h libbpf 1.0 LIBBPF_MAJOR_VERSION LIBBPF_MINOR_VERSION)
+_sideband_check_version(DW elfutils/version.h elfutils 186 _ELFUTILS_VERSION)
+_sideband_check_version(ZSTD zstd.h zstd 1.4 ZSTD_VERSION_MAJOR ZSTD_VERSION_MINOR)
+_sideband_check_version(PROTOZERO protozero/version.hpp protozero 1.7
+  PROTOZERO_VERSION_MAJOR PROTOZERO_VERSION_MINOR)
+if(_sideband_too_old)
+  string(CONCAT SIDEBAND_MISSING "A library is too old for Sideband.${_sideband_too_old} "
+    "Debian 12 and Ubuntu 24.04 have newer ones. Or build one, and add its prefix to "
+    "CMAKE_PREFIX_PATH in a new build folder.")
   return()
 endif()
 

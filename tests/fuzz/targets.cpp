@@ -11,6 +11,7 @@
 #include "reading/batch_outline.hpp"
 #include "reading/recording_reader.hpp"
 #include "sideband/detail/config/environment.hpp"
+#include "sideband/detail/config/settings_text.hpp"
 #include "sideband/detail/format/stored_batches.hpp"
 #include "sideband/detail/perf/ring.hpp"
 #include "sideband/detail/sinks/upload/progress.hpp"
@@ -117,6 +118,11 @@ void fuzz_http_reply(Bytes bytes) {
 /// Lines of `NAME=value`.
 void fuzz_settings(Bytes bytes) {
   static_cast<void>(UploadProgress::parse(bytes));
+  if (const auto values = parse_settings_text(bytes)) {
+    for (const auto& [name, value] : *values)
+      must(name == "SIDEBAND_PROBES" || value.find_first_of("\r\n") == std::string::npos);
+    static_cast<void>(read_settings_text(bytes, nullptr));
+  }
   std::vector<std::string> lines;
   while (!bytes.empty()) lines.emplace_back(take_until(bytes, '\n'));
   std::vector<const char*> entries(lines.size() + 1);

@@ -65,6 +65,24 @@ TEST_F(CompiledPackage, ServesAnotherLanguage) {
                  ";_PyEval_EvalFrameDefault", "range");
 }
 
+TEST_F(CompiledPackage, TooOldALibraryIsNamedWithTheVersionThatIsNeeded) {
+  // libbpf 0.5, as in Ubuntu 22.04, has no header with its version.
+  fs::create_directories(scratch_ / "old/include/bpf");
+  write_whole(scratch_ / "old/include/bpf/libbpf.h", "");
+  write_whole(scratch_ / "old/include/zstd.h",
+              "#define ZSTD_VERSION_MAJOR    1\n#define ZSTD_VERSION_MINOR    3\n");
+  for (const std::string& project : {source_path(""), scratch_ / "project/c"}) {
+    fs::remove_all(scratch_ / "build");
+    const Outcome outcome =
+        run({{"cmake", "-S", project, "-B", scratch_ / "build",
+              "-DCMAKE_PREFIX_PATH=" + scratch_ / "old;" + scratch_ / "the prefix"}});
+    EXPECT_NE(outcome.status, 0);
+    // CMake wraps its messages.
+    EXPECT_THAT(outcome.err, AllOf(ContainsRegex(R"(libbpf\s+1\.0\s+or\s+later)"),
+                                   ContainsRegex(R"(has\s+1\.3)")));
+  }
+}
+
 TEST_F(CompiledPackage, HeadersIncludeNothingOfTheAgent) {
   ASSERT_NO_FATAL_FAILURE(shell(R"(
     printf '#include <sideband/%s.hpp>\n' auto agent config labels >all.cpp

@@ -60,7 +60,7 @@ class Packaging : public InstalledPackage {
 };
 
 TEST_F(Packaging, PkgConfigFetchContentAndFindPackage) {
-  ASSERT_NO_FATAL_FAILURE(shell(R"(
+  ASSERT_NO_FATAL_FAILURE(shell(R"sh(
     cp -r "the prefix" prefix
     export PKG_CONFIG_PATH=$PWD/prefix/lib/pkgconfig
     c++ -std=c++20 $(pkg-config --cflags sideband) -fno-exceptions -fno-rtti -c project/main.cpp
@@ -81,12 +81,13 @@ TEST_F(Packaging, PkgConfigFetchContentAndFindPackage) {
       -DPARTS="$PWD/main.o;$PWD/work.o;$PWD/fetched/libhidden.so"
     cmake --build found
 
-#Both forms of the compiled library, each beside the header - only copy in a library.
+    # Each form of the compiled library, beside two header-only copies.
+    c++ -std=c++20 -DSIDEBAND_COMPILED -Iprefix/include -c project/profiler.cpp
     for form in a so; do
-      c++ -std=c++20 -DSIDEBAND_COMPILED -Iprefix/include main.o project/work.cpp fetched/libhidden.so \
-        prefix/lib/libsideband.$form -Wl,-rpath,"$PWD/fetched:$PWD/prefix/lib" \
+      c++ main.o work.o profiler.o fetched/libhidden.so -Wl,-rpath,"$PWD/fetched:$PWD/prefix/lib" \
+        -Wl,--whole-archive,--no-as-needed prefix/lib/libsideband.$form -Wl,--no-whole-archive \
         $(pkg-config --libs sideband) -o mixed-$form
-    done)"));
+    done)sh"));
 
   SIDEBAND_NEEDS(user_sampling);
   expect_one_agent_and_none_when_off("plain");
