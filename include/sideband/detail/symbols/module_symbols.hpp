@@ -1,42 +1,34 @@
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
-#include "sideband/detail/elf/debug_file.hpp"
-#include "sideband/detail/elf/demangle.hpp"
-#include "sideband/detail/elf/function_starts.hpp"
-#include "sideband/detail/elf/module.hpp"
-#include "sideband/detail/elf/plt.hpp"
-#include "sideband/detail/elf/symbol_table.hpp"
 #include "sideband/detail/symbols/source_lines.hpp"
+#include "sideband/detail/symbols/symbol_sources.hpp"
 
 namespace sideband::detail {
-
-struct FunctionName {
-  std::string name;         ///< For people.
-  std::string system_name;  ///< The linker's or kernel's; empty if the function has no symbol.
-};
 
 /// The name of a frame that has no symbol.
 inline FunctionName unknown_function(std::string_view module, std::uint64_t offset) {
   return {concat(module, "+0x", hex(offset)), {}};
 }
 
-/// Names the functions of one module, from its debug file or its own tables. For one thread. The
-/// module has an image, and outlives all use of this object.
+/// Names the functions of one module by asking the symbol sources in order. For one thread. The
+/// module outlives all use of this object.
 class ModuleSymbols {
  public:
-  ModuleSymbols(const Module& module, const std::vector<std::string>& debug_dirs)
-      : module_{&module}, symbols_{*module.image, SHT_SYMTAB}, plt_{*module.image} {
-    if (symbols_.empty()) debug_file_ = find_debug_file(*module.image, module.path, debug_dirs);
-    if (debug_file_) symbols_ = SymbolTable{*debug_file_, SHT_SYMTAB};
-    if (symbols_.empty()) symbols_ = SymbolTable{*module.image, SHT_DYNSYM};
+  /// Opens the sources up to the first symbol table, which is the slow part. A later source is
+  /// opened only for an address that no earlier one covers.
+  ModuleSymbols(const Module& module, const std::vector<std::string>& debug_dirs,
+                std::span<const SymbolSourceEntry> sources = kSymbolSources)
+      : files_{module, debug_dirs}, unopened_{sources} {
+    while (symbol_table_ == nullptr && !unopened_.empty()) open_next_source();
   }
 
   ModuleSymbols(const ModuleSymbols&) = delete;
@@ -44,46 +36,25 @@ class ModuleSymbols {
 
   /// Valid until the next call.
   const FunctionName& name_at(std::uint64_t address) {
-    const auto stub = plt_.stub_at(address);
-    const auto symbol = stub ? std::nullopt : symbols_.find(address);
-    std::uint64_t start = 0;
-    if (symbol) {
-      start = symbols_.start(*symbol);
-    } else {
-      start = stub ? stub->address : nameless_start(address);
+    for (std::size_t index = 0; index < sources_.size() || open_next_source(); ++index) {
+      if (const auto start = sources_[index]->function_start(address))
+        return cached_name(*sources_[index], *start, address);
     }
-
-    if (name_bytes_ > kMaxNameBytes) {
-      names_.clear();
-      name_bytes_ = 0;
-    }
-    FunctionName& known = names_[start];
-    if (!known.name.empty()) return known;
-    if (symbol) known.system_name = symbols_.name(*symbol);
-    if (stub) known.system_name = plt_.target(*stub);
-    if (known.system_name.empty()) {
-      known = unknown_function(base_name(module_->path), start);
-    } else {
-      known.name = concat(demangle(known.system_name), stub ? "@plt" : "");
-      if (stub) known.system_name += "@plt";
-    }
-    name_bytes_ += sizeof known + known.name.size() + known.system_name.size();
-    return known;
+    return uncovered_ = unknown_function(base_name(files_.module().path), address);
   }
 
-  [[nodiscard]] bool starts_function(std::uint64_t address) const noexcept {
-    const auto symbol = symbols_.find(address);
-    return symbol && symbols_.start(*symbol) == address;
+  /// Whether a function of the symbol table starts at `address`.
+  [[nodiscard]] bool starts_function(std::uint64_t address) const {
+    return symbol_table_ != nullptr && symbol_table_->function_start(address) == address;
   }
 
-  /// Reads the module's DWARF, or its debug file's, as `DebugInfo::open` does.
+  /// Reads the module's DWARF, or else its debug file's. See `DebugInfo::open` for the errors.
   Result<void> read_lines(const std::vector<std::string>& debug_dirs, std::uint64_t max_bytes,
                           DebugInfo::Fetcher fetch = nullptr) {
-    const bool own = has_dwarf(*module_->image);
-    if (!own && !debug_file_)
-      debug_file_ = find_debug_file(*module_->image, module_->path, debug_dirs);
-    auto info =
-        DebugInfo::open(own || !debug_file_ ? *module_->image : *debug_file_, max_bytes, fetch);
+    const ElfImage* const image = files_.image();
+    if (image == nullptr) return Error{"it has no debug info", ENODATA};
+    const ElfImage* const debug_file = has_dwarf(*image) ? nullptr : files_.debug_file(debug_dirs);
+    auto info = DebugInfo::open(debug_file != nullptr ? *debug_file : *image, max_bytes, fetch);
     lacks_lines_ = !info && info.error().code != ENODATA;
     if (!info) return info.error();
     line_bytes_ = info->bytes();
@@ -91,11 +62,13 @@ class ModuleSymbols {
     return {};
   }
 
+  /// The memory that `read_lines` took.
   [[nodiscard]] std::uint64_t line_bytes() const noexcept { return line_bytes_; }
-  /// Whether it has lines that could not be read.
+
+  /// Whether the module has lines that could not be read.
   [[nodiscard]] bool lacks_lines() const noexcept { return lacks_lines_; }
 
-  /// Null without `read_lines`. Valid until the next call.
+  /// Null unless `read_lines` has succeeded. Valid until the next call.
   const SourcePlace* place_at(std::uint64_t address) {
     return lines_ ? &lines_->at(address) : nullptr;
   }
@@ -103,21 +76,45 @@ class ModuleSymbols {
  private:
   static constexpr std::size_t kMaxNameBytes = std::size_t{4} << 20U;
 
-  std::uint64_t nameless_start(std::uint64_t address) {
-    if (!starts_) starts_.emplace(*module_->image);
-    return starts_->find(address).value_or(address);
+  /// Appends the next source that has something for this module. False if none is left.
+  bool open_next_source() {
+    while (!unopened_.empty()) {
+      const SymbolSourceEntry entry = unopened_.front();
+      unopened_ = unopened_.subspan(1);
+      if (entry.is_symbol_table && symbol_table_ != nullptr) continue;
+      std::unique_ptr<SymbolSource> source = entry.open(files_);
+      if (!source) continue;
+      sources_.push_back(std::move(source));
+      if (entry.is_symbol_table) symbol_table_ = sources_.back().get();
+      return true;
+    }
+    return false;
   }
 
-  const Module* module_;
-  std::optional<ElfImage> debug_file_;
-  SymbolTable symbols_;
-  Plt plt_;
-  std::optional<FunctionStarts> starts_;
+  const FunctionName& cached_name(SymbolSource& source, std::uint64_t start,
+                                  std::uint64_t address) {
+    if (name_bytes_ > kMaxNameBytes) {
+      names_.clear();
+      name_bytes_ = 0;
+    }
+    FunctionName& cached = names_[start];
+    if (!cached.name.empty()) return cached;
+    cached = source.function_name(address);
+    if (cached.name.empty()) cached = unknown_function(base_name(files_.module().path), start);
+    name_bytes_ += sizeof cached + cached.name.size() + cached.system_name.size();
+    return cached;
+  }
+
+  ModuleFiles files_;
+  std::span<const SymbolSourceEntry> unopened_;
+  std::vector<std::unique_ptr<SymbolSource>> sources_;
+  SymbolSource* symbol_table_ = nullptr;  ///< One of `sources_`.
   std::optional<SourceLines> lines_;
   std::uint64_t line_bytes_ = 0;
   bool lacks_lines_ = false;
   std::unordered_map<std::uint64_t, FunctionName> names_;  ///< By the function's start.
   std::size_t name_bytes_ = 0;
+  FunctionName uncovered_;  ///< The result for the last address that no source covered.
 };
 
 }  // namespace sideband::detail

@@ -120,18 +120,25 @@ class Symbolizer {
     return late;
   }
 
+  /// Code that belongs to no file counts as one module without an image, so that symbol sources
+  /// can name it too.
+  static std::shared_ptr<const Module> make_anonymous_module() {
+    auto module = std::make_shared<Module>();
+    module->path = "[unknown]";
+    return module;
+  }
+
   Symbol unknown(std::string_view module, std::uint64_t offset, const CodeRange& range) {
     name_ = unknown_function(module, offset).name;
     return {name_, {}, {}, range};
   }
 
   Symbol native(const Module* module, std::uint64_t address) {
-    if (module == nullptr) return unknown("[unknown]", address, {"[unknown]", {}, 0, INT64_MAX});
+    if (module == nullptr) module = anonymous_code_.get();
     const CodeRange range = module_range(*module, address);
-    if (!module->image) return unknown(base_name(module->path), address, range);
     Known& known = modules_[module->id];
     if (!known.symbols) {
-      if (skips_table()) return unknown(base_name(module->path), address, range);
+      if (module->image && skips_table()) return unknown(base_name(module->path), address, range);
       known = {module->weak_from_this(), std::make_unique<ModuleSymbols>(*module, debug_dirs_)};
       if (lines_)
         static_cast<void>(known.symbols->read_lines(debug_dirs_, is_late() ? 0 : room_for_lines()));
@@ -196,6 +203,7 @@ class Symbolizer {
   std::vector<std::string> debug_dirs_;
   ShouldStop out_of_time_;
   bool skipped_ = false;
+  std::shared_ptr<const Module> anonymous_code_ = make_anonymous_module();
   std::unordered_map<ModuleId, Known> modules_;
   std::string name_;
   std::string file_;

@@ -11,8 +11,8 @@
 
 #include "sideband/detail/core/index_table.hpp"
 #include "sideband/detail/elf/address_space.hpp"
-#include "sideband/detail/unwind/cfi_table.hpp"
 #include "sideband/detail/unwind/fast_path.hpp"
+#include "sideband/detail/unwind/module_rules.hpp"
 #include "sideband/detail/unwind/rule.hpp"
 
 namespace sideband::detail {
@@ -116,7 +116,7 @@ class Unwinder {
 
   struct Table {
     std::weak_ptr<const Module> module;
-    std::unique_ptr<CfiTable> cfi;
+    std::unique_ptr<ModuleRules> rules;
   };
 
   /// Another CPU wrote the copy, and each step needs the one before, so the misses would add up.
@@ -160,8 +160,8 @@ class Unwinder {
 
   Rule derive(const Module& module, std::uint64_t address, bool interrupted) {
     Table& table = tables_[module.id];
-    if (!table.cfi) table = {module.weak_from_this(), std::make_unique<CfiTable>(module)};
-    return interrupted ? table.cfi->interrupted_at(address) : table.cfi->returning_to(address);
+    if (!table.rules) table = {module.weak_from_this(), std::make_unique<ModuleRules>(module)};
+    return table.rules->find({address, interrupted});
   }
 
   FastPathCache shortcuts_;

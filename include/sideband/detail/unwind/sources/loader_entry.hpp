@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "sideband/detail/unwind/rule_source.hpp"
+
+namespace sideband::detail {
+
+/// The dynamic loader's entry point has no tables. It is the root while libraries' constructors
+/// run.
+class LoaderEntryRules final : public RuleSource {
+ public:
+  using RuleSource::RuleSource;
+
+  std::optional<Rule> find(FrameAddress frame) override {
+    constexpr std::uint64_t kEntrySize = 80;
+    const std::uint64_t entry = image().entry_point();
+    if (!base_name(module().path).starts_with("ld-") || entry == 0 ||
+        frame.address - entry >= kEntrySize)
+      return std::nullopt;
+    return Rule{.kind = Rule::Kind::outermost};
+  }
+};
+
+}  // namespace sideband::detail
