@@ -4,6 +4,7 @@
 
 #include <thread>
 
+#include "sideband/detail/os/time_namespace.hpp"
 #include "support/testing.hpp"
 
 namespace sideband::test {
@@ -34,6 +35,13 @@ TEST(Procfs, ReadsTheNameAndStateOfARunningThread) {
   ASSERT_TRUE(task);
   EXPECT_EQ(task->name, "a) Z\n(b");
   EXPECT_EQ(task->state, 'R');
+}
+
+TEST(Procfs, ClockOffsetsMayBeNegative) {
+  const std::string table = "monotonic          -3 500000000\nboottime       100000         0\n";
+  EXPECT_EQ(parse_clock_offset(table, "monotonic"), std::chrono::milliseconds{-2500});
+  EXPECT_EQ(parse_clock_offset(table, "boottime"), std::chrono::seconds{100'000});
+  EXPECT_EQ(parse_clock_offset("", "boottime"), Nanos{});
 }
 
 TEST(Procfs, CpuListsMayHaveHoles) {

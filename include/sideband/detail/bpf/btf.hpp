@@ -18,19 +18,7 @@ class Btf {
  public:
   /// Copies an object's BTF out of the kernel. Needs CAP_SYS_ADMIN.
   static std::optional<Btf> from_kernel(std::uint32_t id) {
-    const auto fd = Descriptor::adopt(::bpf_btf_get_fd_by_id(id), "BPF_BTF_GET_FD_BY_ID");
-    if (!fd) return std::nullopt;
-    std::string bytes;
-    for (int call = 0; call < 2; ++call) {  // The first one learns the size.
-      bpf_btf_info info;
-      std::memset(&info, 0, sizeof info);
-      info.btf = reinterpret_cast<std::uintptr_t>(bytes.data());
-      info.btf_size = static_cast<std::uint32_t>(bytes.size());
-      std::uint32_t size = sizeof info;
-      if (::bpf_obj_get_info_by_fd(fd->get(), &info, &size) != 0) return std::nullopt;
-      bytes.resize(info.btf_size);
-    }
-    return own(::btf__new(bytes.data(), static_cast<std::uint32_t>(bytes.size())));
+    return own(::btf__load_from_kernel_by_id(id));
   }
 
   /// `base` outlives the result.

@@ -125,8 +125,8 @@ inline void add_lines(Program& program, const KernelProgram& kernel, const Btf& 
     program.lines.push_back(
         {static_cast<CodeOffset>(raw(function->code_offset) + (address - function->address)),
          line.insn_off, needed->add_string(btf.string(line.file_name_off)),
-         needed->add_string(btf.string(line.line_off)), line.line_col >> 10U,
-         line.line_col & 0x3FFU});
+         needed->add_string(btf.string(line.line_off)), BPF_LINE_INFO_LINE_NUM(line.line_col),
+         BPF_LINE_INFO_LINE_COL(line.line_col)});
   }
   program.btf = needed->bytes();
 }

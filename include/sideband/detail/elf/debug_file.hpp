@@ -1,5 +1,6 @@
 #pragma once
 
+#include <elfutils/libdwelf.h>
 #include <zlib.h>
 
 #include <cstdint>
@@ -18,13 +19,11 @@ struct DebugLink {
 };
 
 inline std::optional<DebugLink> read_debug_link(const ElfImage& image) {
-  for (const Section& section : image.sections()) {
-    if (section.name != ".gnu_debuglink" || section.size > 4096) continue;
-    const std::string bytes = image.read(section.offset, section.size);
-    if (bytes.size() < 8) break;
-    return DebugLink{std::string{until_nul(bytes)}, load<std::uint32_t>(bytes, bytes.size() - 4)};
-  }
-  return std::nullopt;
+  const ElfHandle elf = image.open();
+  GElf_Word checksum = 0;
+  const char* const name = ::dwelf_elf_gnu_debuglink(elf.get(), &checksum);
+  if (name == nullptr) return std::nullopt;
+  return DebugLink{name, checksum};
 }
 
 inline std::uint32_t debug_link_checksum(const ElfImage& image) {

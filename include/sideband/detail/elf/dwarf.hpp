@@ -204,13 +204,13 @@ class DebugInfo {
                                                     const std::string& id) {
     auto found = ElfImage::from_path(path);
     if (!found) return nullptr;
-    for (const Section& section : found->sections()) {
-      if (section.type == SHT_NOTE &&
-          find_build_id(found->read(section.offset, std::min<std::uint64_t>(section.size, 4096))) ==
-              id)
-        return std::make_unique<ElfImage>(std::move(*found));
-    }
-    return nullptr;
+    const ElfHandle elf = found->open();
+    const void* bytes = nullptr;
+    const ssize_t size = ::dwelf_elf_gnu_build_id(elf.get(), &bytes);
+    if (size <= 0 ||
+        hex_bytes({static_cast<const char*>(bytes), static_cast<std::size_t>(size)}) != id)
+      return nullptr;
+    return std::make_unique<ElfImage>(std::move(*found));
   }
 
   std::unique_ptr<ElfImage> shared_image_;

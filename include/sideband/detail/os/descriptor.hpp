@@ -5,7 +5,6 @@
 #include <sys/eventfd.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -100,9 +99,7 @@ class Descriptor {
 /// Gives the calling thread, and those that it starts, an empty descriptor table of their own. The
 /// host can then neither close our descriptors nor pass them to a child.
 inline DescriptorTable isolate_descriptors() noexcept {
-  constexpr long kCloseRange = 436;  // The same on every architecture.
-  constexpr unsigned kUnshare = 2;   // CLOSE_RANGE_UNSHARE
-  if (::syscall(kCloseRange, 0U, ~0U, kUnshare) != 0)
+  if (::close_range(0, ~0U, CLOSE_RANGE_UNSHARE) != 0)
     return DescriptorTable::shared_with_application;
 
   // A library that prints to standard error must not hit a recording that took number 2.

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <climits>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -98,7 +99,7 @@ inline std::string file_version(const std::string& path) {
 
 /// Empty if it cannot be read.
 inline std::string read_link(const std::string& path) {
-  std::array<char, 4096> target;
+  std::array<char, PATH_MAX> target;
   const ssize_t size = ::readlink(path.c_str(), target.data(), target.size());
   return {target.data(), size < 0 ? 0 : static_cast<std::size_t>(size)};
 }
@@ -130,7 +131,7 @@ inline Result<void> make_folders(const std::string& path, mode_t mode) {
 
 /// `path`, made independent of the working folder.
 inline std::string absolute_path(const std::string& path) {
-  std::string folder(4096, '\0');
+  std::string folder(PATH_MAX, '\0');
   if (path.starts_with('/') || ::getcwd(folder.data(), folder.size()) == nullptr) return path;
   return concat(until_nul(folder), "/", path);
 }

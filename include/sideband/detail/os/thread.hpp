@@ -105,12 +105,21 @@ class Thread {
   [[nodiscard]] pthread_t handle() const noexcept { return *handle_; }
 
   /// Joins the thread, or leaves it to finish alone if it is still running at `deadline`.
+  ///
+  /// It polls, because neither timed join will do. `pthread_timedjoin_np` goes by the wall clock,
+  /// which can be set back. ThreadSanitizer does not intercept `pthread_clockjoin_np`, and would
+  /// report races and a leaked thread in every application that uses the agent.
   void join_or_abandon(Instant deadline) noexcept {
+    constexpr useconds_t kPollMicros = 200;
     if (!handle_) return;
-    const timespec limit = to_timespec(to_wall(deadline).time_since_epoch());
-    if (::pthread_timedjoin_np(*handle_, nullptr, &limit) != 0) {
-      ::pthread_detach(*handle_);
-      stack_->abandon();
+    while (::pthread_tryjoin_np(*handle_, nullptr) != 0) {
+      // A thread gets to wait for itself if a callback on it calls `exit`.
+      if (now() >= deadline || ::pthread_equal(*handle_, ::pthread_self()) != 0) {
+        ::pthread_detach(*handle_);
+        stack_->abandon();
+        break;
+      }
+      ::usleep(kPollMicros);
     }
     handle_.reset();
   }

@@ -51,7 +51,7 @@ class Uring {
   Result<int> perform(Prepare prepare, Wait wait) {
     io_uring_sqe* const request = ::io_uring_get_sqe(ring_.get());
     prepare(request);
-    request->user_data = kAwaited;
+    ::io_uring_sqe_set_data64(request, kAwaited);
     if (const int code = ::io_uring_submit(ring_.get()); code <= 0) {
       return system_error("io_uring_enter", code < 0 ? -code : EAGAIN);
     }
@@ -76,9 +76,8 @@ class Uring {
   /// The kernel is done with the request's buffers only when both have completed.
   Result<int> cancel() {
     io_uring_sqe* const request = ::io_uring_get_sqe(ring_.get());
-    ::io_uring_prep_rw(IORING_OP_ASYNC_CANCEL, request, -1, nullptr, 0, 0);
-    request->addr = kAwaited;
-    request->user_data = 0;
+    ::io_uring_prep_cancel64(request, kAwaited, 0);
+    ::io_uring_sqe_set_data64(request, 0);
     for (int pending = 2; pending > 0; --pending) {
       if (const auto completed = complete(); !completed) return completed.error();
     }

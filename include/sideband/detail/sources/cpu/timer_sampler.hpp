@@ -1,6 +1,5 @@
 #pragma once
 
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -28,36 +27,35 @@ inline clockid_t cpu_clock_of(TaskId thread) noexcept {
 /// Signals one thread each time that it has used a period of CPU time.
 class ThreadTimer {
  public:
-  /// By system calls, since older C libraries keep these in librt.
   static Result<ThreadTimer> start(TaskId thread, Nanos period) {
     sigevent event{};
     event.sigev_value.sival_ptr = TimerSignal::mark();
     event.sigev_signo = kTimerSignal;
     event.sigev_notify = SIGEV_THREAD_ID;
     event._sigev_un._tid = static_cast<pid_t>(thread);
-    ThreadTimer timer;
-    if (::syscall(SYS_timer_create, cpu_clock_of(thread), &event, &timer.id_) != 0)
+    timer_t id{};
+    if (::timer_create(cpu_clock_of(thread), &event, &id) != 0)
       return system_error("timer_create", errno);
+    ThreadTimer timer{id};
     // With a random phase, a short thread has its fair chance of a sample.
     const itimerspec times{to_timespec(period), to_timespec(random_between(Nanos{1}, period))};
-    if (::syscall(SYS_timer_settime, timer.id_, 0, &times, nullptr) != 0)
-      return system_error("timer_settime", errno);
+    if (::timer_settime(id, 0, &times, nullptr) != 0) return system_error("timer_settime", errno);
     return timer;
   }
 
-  ThreadTimer(ThreadTimer&& other) noexcept : id_{std::exchange(other.id_, -1)} {}
+  ThreadTimer(ThreadTimer&& other) noexcept : id_{std::exchange(other.id_, std::nullopt)} {}
   ThreadTimer& operator=(ThreadTimer other) noexcept {
     std::swap(id_, other.id_);
     return *this;
   }
   ~ThreadTimer() {
-    if (id_ >= 0) ::syscall(SYS_timer_delete, id_);
+    if (id_) ::timer_delete(*id_);
   }
 
  private:
-  ThreadTimer() = default;
+  explicit ThreadTimer(timer_t id) noexcept : id_{id} {}
 
-  int id_ = -1;
+  std::optional<timer_t> id_;  ///< A null `timer_t` is a valid timer.
 };
 
 /// Samples the host's threads with a CPU timer each, where perf events are denied. Nothing reports
