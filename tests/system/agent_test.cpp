@@ -82,6 +82,7 @@ TEST_F(AgentApi, ThreadsBornDuringTheStartAreCountedOnce) {
   std::latch started{1};
   std::mutex turn;
   std::atomic<bool> spawning{true};
+  std::latch first_spawned{1};
   std::vector<std::jthread> threads;
   std::jthread spawner{[&] {
     while (spawning && threads.size() < 100) {
@@ -90,9 +91,11 @@ TEST_F(AgentApi, ThreadsBornDuringTheStartAreCountedOnce) {
         const std::lock_guard lock{turn};
         old_thread_work();
       });
+      if (threads.size() == 1) first_spawned.count_down();
       std::this_thread::sleep_for(std::chrono::microseconds{200});
     }
   }};
+  first_spawned.wait();
   const auto agent = Agent::start(config_);
   spawning = false;
   spawner.join();

@@ -186,9 +186,12 @@ TEST_F(Host, FullDiskGivesOneMessageAndResumes) {
 }
 
 TEST_F(Host, FileSizeLimitSendsItNoSignal) {
-  Launch launch = host("exit42", {{"SIDEBAND_LOG", "off"}});
-  launch.limits[RLIMIT_FSIZE] = 100;
-  EXPECT_EQ(run(launch).status, 42);
+  Launch launch = host("exit42");
+  // Standard error is a file here. The limit leaves room for the messages, but not for the batches.
+  launch.limits[RLIMIT_FSIZE] = 1000;
+  const Outcome outcome = run(launch);
+  EXPECT_THAT(outcome.err, HasSubstr("File too large"));
+  EXPECT_EQ(outcome.status, 42);
 }
 
 TEST_F(Host, ProcessesShareAFolderUnderOneCap) {
@@ -235,6 +238,7 @@ TEST_F(Host, EachBatchCarriesHealthAndIdentity) {
     for (const Sample& sample : batch.samples) EXPECT_EQ(batch.label(sample, "zone"), "a");
     accumulate(sum, extension.health);
   }
+  EXPECT_GT(sum.samples, 250U);
   EXPECT_GE(sum.process_user_cpu + sum.process_system_cpu, std::chrono::milliseconds{300});
 }
 

@@ -108,7 +108,8 @@ TEST_F(AgentApi, ChurningThreadsMoveItToWholeCpusWithoutAGapOrAnOverlap) {
 
 [[noreturn]] void churn_and_exit_well_if_on_threads(const Agent& agent) {
   for (const auto end = now() + std::chrono::seconds{3}; now() < end;) std::jthread{[] {}}.join();
-  ::_exit(agent.flush() && agent.health().arrangement == "threads" ? 0 : 3);
+  const bool sampled = agent.flush() && agent.health().samples > 100;
+  ::_exit(sampled && agent.health().arrangement == "threads" ? 0 : 3);
 }
 
 [[noreturn]] void churn_under_a_killing_filter(const Config& config) {

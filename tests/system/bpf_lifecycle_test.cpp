@@ -86,7 +86,11 @@ TEST_F(BpfLifecycle, MemoryLevelsOffUnderChurn) {
   // The heap swings by a batch or two. Keeping 25,000 programs would take twice this margin.
   EXPECT_LT(resident_after_churn(), warm + 8192);
   finish();
-  EXPECT_LT(files_in(scratch_ / "cache").size(), 1500U);
+  std::size_t recorded = 0;
+  for (const Profile& batch : read_stored(out_).batches)
+    recorded += batch.extension->programs.size();
+  EXPECT_GT(recorded, 25'000U) << "of the 45,000 that were loaded";
+  EXPECT_THAT(files_in(scratch_ / "cache").size(), AllOf(Gt(0U), Lt(1500U)));
 }
 
 TEST_F(BpfLifecycle, NamelessProgramAndIdenticalCopiesStayApart) {

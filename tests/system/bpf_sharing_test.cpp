@@ -172,6 +172,7 @@ TEST_F(BpfSharing, FolderThatOthersCouldWriteIsIgnoredWithAWarning) {
   for (const auto& fault : faults) {
     fs::create_directory(cache_);
     fs::permissions(cache_, fs::perms::owner_all);
+    fs::remove_all(out_);
     fault();
     start_agent(member("wary"));
     EXPECT_THAT(agent_->finish().err, HasSubstr("the shared cache is ignored"));
@@ -190,7 +191,8 @@ TEST_F(BpfSharing, ElectionSurvivesTheFolderBeingDeleted) {
   fs::remove_all(scratch_ / "old");
   EXPECT_TRUE(eventually([&] {
     const std::string holder = read_whole(cache_ + "/host.holder");
-    return latest("first").host_sampler == holder && latest("second").host_sampler == holder;
+    return !holder.empty() && latest("first").host_sampler == holder &&
+           latest("second").host_sampler == holder;
   }));
   EXPECT_NE(latest("first").bpf, latest("second").bpf);
 }

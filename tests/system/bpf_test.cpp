@@ -92,8 +92,10 @@ TEST_F(Bpf, SystemNamesAreTheKernelsSymbols) {
   other.ask("run 0.3");
   const std::string kallsyms = read_whole("/proc/kallsyms");
   const Recording recording = finish();
+  ASSERT_GT(recording.count(concat(kProgram, "/first_part;")), 0);
   ASSERT_FALSE(recording.merged().programs.all().empty());
   for (const tool::MergedProgram& program : recording.merged().programs.all()) {
+    EXPECT_THAT(program.info.functions, Not(IsEmpty())) << program.info.name;
     for (const BpfFunction& function : program.info.functions) {
       EXPECT_TRUE(kallsyms.find(concat(hex(function.address), " t ", function.symbol, "\t")) !=
                   std::string::npos)
@@ -120,12 +122,22 @@ TEST_F(Bpf, OwnProgramHasOneStackFromMainAndIsCountedOnce) {
 }
 
 TEST_F(Bpf, SelfAndOffLeaveOtherProcessesAlone) {
-  for (const char* const mode : {"self", "off"}) {
+  // With "host", the same steps show that there is something to leave alone.
+  for (const std::string mode : {"host", "self", "off"}) {
+    fs::remove_all(out_);
     start_agent(service(mode));
     Process other{runner()};
     other.ask("load");
     other.ask("run 0.3");
-    EXPECT_EQ(finish().count("bpf:"), 0);
+    agent_->ask("work");
+    const Recording recording = finish();
+    EXPECT_GT(recording.count("workload::before"), 250) << mode << recording.describe();
+    EXPECT_EQ(recording.health().bpf, mode);
+    if (mode == "host") {
+      EXPECT_GT(recording.count(kProgram), 150);
+    } else {
+      EXPECT_EQ(recording.count("bpf:"), 0) << mode;
+    }
   }
 }
 

@@ -64,6 +64,7 @@ TEST_F(BpfViews, AnnotatePutsTheHotLineOfTheLastSubprogramFirst) {
         .out;
   };
   const std::string machine = annotate("--");
+  ASSERT_THAT(machine, HasSubstr("// helper line"));
   EXPECT_LT(machine.find("// hot line"), machine.find("// helper line"));
   EXPECT_THAT(machine,
               AllOf(HasSubstr("imul"), HasSubstr("call last_part"), Not(HasSubstr("0xffffffff"))));

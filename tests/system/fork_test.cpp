@@ -35,6 +35,7 @@ class Forks : public Test {
 
   void expect_no_batch_twice() const {
     const auto batches = batches_below(out_);
+    ASSERT_GT(batches.size(), 1U);
     EXPECT_EQ(std::adjacent_find(batches.begin(), batches.end()), batches.end());
   }
 
@@ -83,12 +84,18 @@ TEST_F(Forks, ProgramsThatItStartsLeaveNoTrace) {
 }
 
 TEST_F(Forks, IgnoredChildMayEnterAUserNamespace) {
-  EXPECT_EQ(forker({"sandbox"}, {{"SIDEBAND_FORK", "ignore"}}).out,
-            run({{workload_path("forker"), "sandbox"}}).out);
+  const std::string alone = run({{workload_path("forker"), "sandbox"}}).out;
+  if (alone != "done\n" && std::getenv("CI") == nullptr)
+    GTEST_SKIP() << "user namespaces are denied here, with errno " << alone;
+  const Outcome outcome = forker({"sandbox"}, {{"SIDEBAND_FORK", "ignore"}});
+  EXPECT_THAT(samples_in("workload::in_parent"), ElementsAre(Pair(_, Gt(70))));
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_EQ(outcome.out, "done\n");
 }
 
 TEST_F(Forks, ChildKeepsWhatOtherThreadsHadOnTheirStacks) {
   EXPECT_EQ(forker({"borrow"}).status, 0);
+  EXPECT_THAT(samples_in("workload::in_child"), ElementsAre(Pair(_, Gt(70)))) << "it had an agent";
 }
 
 TEST_F(Forks, ChildIsNotFollowedUnderALaterSeccompFilter) {
@@ -96,6 +103,8 @@ TEST_F(Forks, ChildIsNotFollowedUnderALaterSeccompFilter) {
   Launch contained = profiled({workload_path("forker"), "lock-down"}, out_);
   contained.denied_calls = {SYS_io_uring_setup};
   EXPECT_EQ(run(contained).status, 0);
+  EXPECT_THAT(samples_in("workload::in_parent"), ElementsAre(Pair(_, Gt(70)), Pair(_, Gt(70))));
+  EXPECT_THAT(samples_in("workload::in_child"), IsEmpty());
 }
 
 TEST_F(Forks, ChildIsNotFollowedWithAnUnknownAllocator) {
@@ -103,6 +112,8 @@ TEST_F(Forks, ChildIsNotFollowedWithAnUnknownAllocator) {
       {"borrow"}, {{"LD_PRELOAD", workload_path("liblocking_malloc.so") + ":" + preload_path()}});
   EXPECT_EQ(outcome.status, 0);
   EXPECT_THAT(outcome.err, HasSubstr("liblocking_malloc.so replaces malloc"));
+  EXPECT_THAT(samples_in("workload::in_parent"), ElementsAre(Pair(_, Gt(70))));
+  EXPECT_THAT(samples_in("workload::in_child"), IsEmpty());
 }
 
 TEST_F(Forks, AnyThreadMayExit) {

@@ -120,6 +120,7 @@ TEST_F(Labelling, CoverKernelAndBpfFrames) {
 
 TEST_F(Labelling, TraceIdsReachOtherBackEndsAsLinksAndOtherValuesAsFewSeries) {
   const Samples all = record({"trace"}, {{"SIDEBAND_INTERVAL", "1h"}});
+  ASSERT_GT(all.by("trace_id").size(), 200U);
   for (const std::string protocol : {"pyroscope", "otlp"}) {
     StandIn server{{"--protocol", protocol}};
     const Outcome outcome =

@@ -107,6 +107,8 @@ TEST_F(Modules, LostRecordsGiveNoWrongName) {
   ASSERT_EQ(run(starved).status, 0);
   const Recording recording{scratch_ / "out"};
   EXPECT_GT(count_of(recording.health().samples_lost, "ring_full"), 0U);
+  EXPECT_GT(recording.count("run_first"), 0) << recording.describe();
+  EXPECT_GT(recording.count("run_second"), 0) << recording.describe();
   expect_no_wrong_name(recording);
 }
 
@@ -188,7 +190,9 @@ TEST_F(Modules, DebugLinkWithoutBuildIdGoesByChecksum) {
 
   fs::remove_all(scratch_ / "out");
   objcopy({"--only-keep-debug", omega_, scratch_ / "alpha.debug"});
-  EXPECT_EQ(record({"load", alpha_, "run", "0.3"}).count("_work"), 0);
+  const Recording mismatched = record({"load", alpha_, "run", "0.3"});
+  EXPECT_GT(mismatched.count(";libalpha.so+0x"), 250) << mismatched.describe();
+  EXPECT_EQ(mismatched.count("_work"), 0);
 }
 
 TEST_F(Modules, BuildIdFolder) {

@@ -107,8 +107,22 @@ TEST_F(OffCpu, OlderKernelStillGivesStacksAndSaysWhatItMayMiss) {
   EXPECT_THAT(all.health().notes, Contains(HasSubstr("needs Linux 5.15")));
 }
 
+TEST_F(OffCpu, ServiceLabelsWithReservedKeysAreKeptBesideTheAgentsOwn) {
+  const Samples waits = record(workload("preempted", {{"SIDEBAND_LABELS", "wait=x,probe=y"}}))
+                            .with("workload::contend");
+  ASSERT_GT(waits.with("", {{"wait", "preempted"}}).count(), 0) << waits.describe();
+  const Samples::Labels renamed{{"label_wait", "x"}, {"label_probe", "y"}, {"probe", ""}};
+  EXPECT_EQ(waits.with("", renamed).count(), waits.count()) << waits.describe();
+  EXPECT_EQ(waits.with("", {{"wait", "x"}}).count(), 0);
+
+  const Samples cpu = Samples{out_}.with("workload::contend");
+  ASSERT_GT(cpu.count(), 10) << cpu.describe();
+  EXPECT_EQ(cpu.with("", renamed).with("", {{"wait", ""}}).count(), cpu.count()) << cpu.describe();
+}
+
 TEST_F(OffCpu, ReachesOtherBackEndsUnderItsOwnType) {
   const Samples all = record(workload("known"));
+  expect_time(all.with("workload::on_sleep"), "on_sleep");
   for (const std::string protocol : {"pyroscope", "otlp"}) {
     StandIn server{{"--protocol", protocol}};
     const Outcome outcome =

@@ -55,6 +55,7 @@ TEST(Confinement, WorkerMayDropAfterMainHasExited) {
   SIDEBAND_NEEDS(root);
   const Scratch scratch;
   EXPECT_EQ(run(profiled({workload_path("dropper"), "drop-after-main"}, scratch.path())).status, 0);
+  EXPECT_THAT(read_stored(scratch.path()).batches, Not(IsEmpty())) << "the agent ran";
 }
 
 TEST(Confinement, AfterChrootRecordingsGoWhereTheyWent) {

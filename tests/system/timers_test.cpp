@@ -59,6 +59,7 @@ TEST_F(Timers, DoNotStartIfTheSignalIsTaken) {
 
 TEST_F(Timers, FollowForks) {
   EXPECT_EQ(sampled({workload_path("forker"), "storm", "500"}).status, 0);
+  EXPECT_GT(millis_in("in_parent"), 50);
   EXPECT_EQ(sampled({workload_path("forker"), "daemon"}).status, 0);
   EXPECT_GT(millis_in("in_worker"), 100);
 }

@@ -80,7 +80,7 @@ TEST(Unwinder, StacksOfJunkEndSoonAndAreAlmostNeverCalledWhole) {
     whole += unwinder.unwind({registers, stack, false, now()}, space, frames) ? 0 : 1;
   }
   // A few in a hundred code addresses follow a call or start a function.
-  EXPECT_LT(frames.size(), 2200U);
+  EXPECT_THAT(frames.size(), AllOf(Ge(2000U), Lt(2200U))) << "each stack has at least its leaf";
   EXPECT_LT(whole, 60);
 }
 

@@ -127,6 +127,7 @@ int sandbox() {
                     std::fflush(stdout) != 0
                 ? 1
                 : 0);
+  in_parent();
   return ends_with(child, 0) ? 0 : 1;
 }
 
@@ -145,11 +146,13 @@ int borrow_stack() {
   const pid_t child = ::fork();
   if (child == 0) {
     settle();
-    ::_exit(std::count(lent.load()->begin(), lent.load()->end(), 'x') == sizeof(Data) ? 0 : 1);
+    in_child();
+    std::exit(std::count(lent.load()->begin(), lent.load()->end(), 'x') == sizeof(Data) ? 0 : 1);
   }
   lent = nullptr;
   lent.notify_one();
   lender.join();
+  in_parent();
   return ends_with(child, 0) ? 0 : 1;
 }
 
