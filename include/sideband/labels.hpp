@@ -1,4 +1,4 @@
-/// Ties a thread's samples to what it is working on.
+/// Labels a thread's samples with what it is working on.
 ///
 ///     sideband::Label route{"route", "/checkout"};
 ///
@@ -16,9 +16,10 @@
 
 namespace sideband::inline v0_3_0 {
 
-/// Labels the thread's samples for as long as it lives, in place of an outer label with the same
-/// key. An empty value hides that. Both texts are copied. It never waits for the agent, but is not
-/// for signal handlers. Destroy it on the thread that has its labels.
+/// Labels the thread's samples for as long as this object lives. It overrides an outer label with
+/// the same key, and an empty value hides that label. The key and the value are copied. It never
+/// waits for the agent, but must not be used in a signal handler. Destroy it on the thread that has
+/// its labels.
 class [[nodiscard]] Label {
  public:
   Label(std::string_view key, std::string_view value) noexcept : calls_{detail::label_calls()} {
@@ -34,10 +35,10 @@ class [[nodiscard]] Label {
 
  private:
   const SidebandLabelCalls* calls_;
-  mutable std::uint64_t pushed_ = 0;  // Or GCC keeps a const Label in memory.
+  mutable std::uint64_t pushed_ = 0;  // Without `mutable`, GCC keeps a const Label in memory.
 };
 
-/// A copy of a thread's labels, which may outlive them. The default is none.
+/// A copy of a thread's labels, which may outlive them. A default-constructed set is empty.
 class LabelSet {
  public:
   [[nodiscard]] static LabelSet current() {
@@ -60,14 +61,14 @@ class LabelSet {
   std::string bytes_;
 };
 
-/// Gives the thread other labels until its end, when the thread gets its own back. So no `Label`
-/// that the thread had before may end inside it.
+/// Replaces the thread's labels while this object lives, and then restores them. So a `Label` that
+/// the thread had before must not be destroyed inside the scope.
 ///
 /// In a coroutine, declare it before any `Label`, and call `suspend` before each suspension and
 /// `resume` after it, on whichever thread that is.
 class [[nodiscard]] LabelScope {
  public:
-  /// Goes on with the thread's present labels.
+  /// Starts with the thread's present labels.
   LabelScope() : set_aside_{LabelSet::current()} {}
   explicit LabelScope(const LabelSet& labels) : LabelScope{} { labels.apply(); }
   LabelScope(const LabelScope&) = delete;

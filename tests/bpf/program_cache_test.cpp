@@ -92,7 +92,7 @@ TEST(ProgramCache, UnloadsByAddressWhereTheKernelGivesNoId) {
 }
 
 TEST(ProgramCache, ForgetsTheDeadSoChurnNeverFillsIt) {
-  ProgramCache cache{20 * program(1, 0)->weight()};
+  ProgramCache cache{20 * program(1, 0)->memory_size()};
   for (std::uint32_t id = 1; id < 1000; ++id) {
     const int time = static_cast<int>(id) * 50;
     ASSERT_TRUE(cache.load(program(id, 0x1000), at(time)));
@@ -103,7 +103,7 @@ TEST(ProgramCache, ForgetsTheDeadSoChurnNeverFillsIt) {
 }
 
 TEST(ProgramCache, GivesUpCodeAndThenProgramsAtItsCap) {
-  ProgramCache cache{3 * program(1, 0)->weight()};
+  ProgramCache cache{3 * program(1, 0)->memory_size()};
   const auto bulky = program(1, 0x1000);
   bulky->machine_code.resize(100'000);
   EXPECT_TRUE(cache.load(bulky, at(0)));

@@ -9,7 +9,7 @@
 namespace sideband::test {
 namespace {
 
-TEST(Descriptors, LetGoOfANumberThatTheHostHasTaken) {
+TEST(Descriptors, LetGoOfANumberThatTheApplicationHasTaken) {
   int number = -1;
   {
     const auto file = open_for_reading("/dev/null");

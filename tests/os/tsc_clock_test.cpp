@@ -9,10 +9,10 @@
 namespace sideband::test {
 namespace {
 
-TEST(QuickClocks, StayWithTheRealClockAndNeverGoBack) {
+TEST(TscClocks, StayWithTheRealClockAndNeverGoBack) {
   constexpr Nanos kSlack{500};
-  const std::atomic<bool> sound{TscClock::tsc_is_reliable()};
-  TscClock clock{sound};
+  const std::atomic<bool> reliable{TscClock::tsc_is_reliable()};
+  TscClock clock{reliable};
   std::uint64_t by_counter = 0;
   Instant last;
   const Instant start = now();
@@ -24,12 +24,12 @@ TEST(QuickClocks, StayWithTheRealClockAndNeverGoBack) {
       FAIL() << (time - before).count() << " ns into a span of " << (after - before).count();
     last = time;
   }
-  EXPECT_EQ(by_counter != 0, sound.load());
+  EXPECT_EQ(by_counter != 0, reliable.load());
 }
 
-TEST(QuickClocks, LeaveAnUnsoundCounterAlone) {
-  const std::atomic<bool> sound{false};
-  TscClock clock{sound};
+TEST(TscClocks, LeaveAnUnreliableCounterAlone) {
+  const std::atomic<bool> reliable{false};
+  TscClock clock{reliable};
   for (const Instant end = now() + std::chrono::milliseconds{50}; clock.read() < end;)
     ASSERT_FALSE(clock.anchored());
 }

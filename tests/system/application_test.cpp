@@ -1,4 +1,4 @@
-// The host comes first: whatever it does, and whatever fails, it runs on.
+// The application comes first: whatever it does, and whatever fails, it runs on.
 
 #include <sched.h>
 #include <sys/mount.h>
@@ -15,11 +15,11 @@
 namespace sideband::test {
 namespace {
 
-class Host : public Test {
+class Application : public Test {
  protected:
   void SetUp() override { SIDEBAND_NEEDS(user_sampling); }
 
-  Launch host(const std::string& name, std::map<std::string, std::string> environment = {}) {
+  Launch application(const std::string& name, std::map<std::string, std::string> environment = {}) {
     environment.insert({"SIDEBAND_INTERVAL", "100ms"});
     return profiled({workload_path("host"), name, scratch_.path()}, out_, environment);
   }
@@ -37,17 +37,17 @@ class Host : public Test {
   std::string out_ = scratch_ / "out/recordings";
 };
 
-TEST_F(Host, KeepsItsExitStatusAndGetsItsLastBatch) {
-  EXPECT_EQ(run(host("exit42", {{"SIDEBAND_INTERVAL", "1h"}})).status, 42);
+TEST_F(Application, KeepsItsExitStatusAndGetsItsLastBatch) {
+  EXPECT_EQ(run(application("exit42", {{"SIDEBAND_INTERVAL", "1h"}})).status, 42);
   EXPECT_EQ(batches(), 1U);
   EXPECT_GT(Recording{out_}.count("workload::before"), 250);
   EXPECT_EQ(fs::status(files_in(out_).at(0)).permissions() & fs::perms::others_all,
             fs::perms::none);
 }
 
-TEST_F(Host, SeesNoDescriptorOfOursAndOnlyNamedThreadsThatBlockSignals) {
+TEST_F(Application, SeesNoDescriptorOfOursAndOnlyNamedThreadsThatBlockSignals) {
   Process bare{{{workload_path("host"), "serve"}}};
-  Process service{host("serve", {{"SIDEBAND_BPF", "auto"}})};
+  Process service{application("serve", {{"SIDEBAND_BPF", "auto"}})};
   bare.read_line();
   service.read_line();
   ASSERT_TRUE(eventually([&] { return batches() > 0; }));
@@ -62,14 +62,14 @@ TEST_F(Host, SeesNoDescriptorOfOursAndOnlyNamedThreadsThatBlockSignals) {
   }
 }
 
-TEST_F(Host, MayCloseEveryDescriptor) {
-  EXPECT_EQ(run(host("close", {{"SIDEBAND_LOG", "debug"}})).status, 0);
+TEST_F(Application, MayCloseEveryDescriptor) {
+  EXPECT_EQ(run(application("close", {{"SIDEBAND_LOG", "debug"}})).status, 0);
   EXPECT_GT(Recording{out_}.count("workload::after"), 250);
-  for (int fd = 0; fd < 50; ++fd) EXPECT_EQ(read_whole(scratch_ / std::to_string(fd)), "host data");
+  for (int fd = 0; fd < 50; ++fd) EXPECT_EQ(read_whole(scratch_ / std::to_string(fd)), "user data");
 }
 
-TEST_F(Host, MayCloseEveryDescriptorOfASharedTable) {
-  Launch launch = host("close", {{"SIDEBAND_LOG", "debug"}, {"SIDEBAND_BPF", "auto"}});
+TEST_F(Application, MayCloseEveryDescriptorOfASharedTable) {
+  Launch launch = application("close", {{"SIDEBAND_LOG", "debug"}, {"SIDEBAND_BPF", "auto"}});
   launch.denied_calls = {SYS_close_range};
   Process service{launch};
   // Names that have not been read by then go with the descriptors.
@@ -78,25 +78,25 @@ TEST_F(Host, MayCloseEveryDescriptorOfASharedTable) {
   EXPECT_EQ(service.finish().status, 0);
   EXPECT_THAT(Recording{out_}.health().notes,
               Contains(HasSubstr("closed the agent's descriptors")));
-  for (int fd = 0; fd < 50; ++fd) EXPECT_EQ(read_whole(scratch_ / std::to_string(fd)), "host data");
+  for (int fd = 0; fd < 50; ++fd) EXPECT_EQ(read_whole(scratch_ / std::to_string(fd)), "user data");
 }
 
-TEST_F(Host, EndsWithItsLastThread) {
-  const Outcome outcome = run(host("pthread_exit"));
+TEST_F(Application, EndsWithItsLastThread) {
+  const Outcome outcome = run(application("pthread_exit"));
   EXPECT_EQ(outcome.status, 0);
   EXPECT_EQ(outcome.out, "buffered until exit");
   EXPECT_GT(Recording{out_}.count("workload::after"), 250);
 }
 
-TEST_F(Host, MayChangeItsWorkingFolder) {
-  Launch launch = host("chdir", {{"SIDEBAND_DIR", "out/recordings"}});
+TEST_F(Application, MayChangeItsWorkingFolder) {
+  Launch launch = application("chdir", {{"SIDEBAND_DIR", "out/recordings"}});
   launch.folder = scratch_.path();
   EXPECT_EQ(run(launch).status, 0);
   EXPECT_GT(Recording{out_}.count("workload::before"), 250);
 }
 
-TEST_F(Host, KilledLeavesEveryFinishedBatch) {
-  Process service{host("serve")};
+TEST_F(Application, KilledLeavesEveryFinishedBatch) {
+  Process service{application("serve")};
   service.read_line();
   service.ask("work");
   const std::size_t seen = batches() + 3;
@@ -108,8 +108,8 @@ TEST_F(Host, KilledLeavesEveryFinishedBatch) {
   EXPECT_EQ(run_tool({"report", out_}).status, 0);
 }
 
-TEST_F(Host, WrongSettingGivesOneMessageAndNoAgent) {
-  const Outcome outcome = run(host("exit42", {{"SIDEBAND_HZ", "fast"}}));
+TEST_F(Application, WrongSettingGivesOneMessageAndNoAgent) {
+  const Outcome outcome = run(application("exit42", {{"SIDEBAND_HZ", "fast"}}));
   EXPECT_EQ(outcome.status, 42);
   EXPECT_EQ(outcome.err,
             "sideband: not profiling: SIDEBAND_HZ=\"fast\" is not valid: expected a whole number "
@@ -117,14 +117,14 @@ TEST_F(Host, WrongSettingGivesOneMessageAndNoAgent) {
   EXPECT_FALSE(fs::exists(out_));
 }
 
-TEST_F(Host, MisspeltSwitchIsNamed) {
-  const Outcome outcome = run(host("burn", {{"SIDEBAND_DIR", ""}, {"SIDEBAND_DRI", out_}}));
+TEST_F(Application, MisspeltSwitchIsNamed) {
+  const Outcome outcome = run(application("burn", {{"SIDEBAND_DIR", ""}, {"SIDEBAND_DRI", out_}}));
   EXPECT_EQ(count_lines(outcome.err), 1U);
   EXPECT_THAT(outcome.err, HasSubstr("SIDEBAND_DRI is not a setting; did you mean SIDEBAND_DIR?"));
 }
 
-TEST_F(Host, DeniedPerfEventsGiveOneMessage) {
-  Launch launch = host("exit42", {{"SIDEBAND_SAMPLER", "perf"}});
+TEST_F(Application, DeniedPerfEventsGiveOneMessage) {
+  Launch launch = application("exit42", {{"SIDEBAND_SAMPLER", "perf"}});
   launch.denied_calls = {SYS_perf_event_open};
   const Outcome outcome = run(launch);
   EXPECT_EQ(outcome.status, 42);
@@ -132,13 +132,13 @@ TEST_F(Host, DeniedPerfEventsGiveOneMessage) {
   EXPECT_THAT(outcome.err, AllOf(HasSubstr("perf_event_open"), HasSubstr("seccomp")));
 }
 
-TEST_F(Host, WritesThroughIoUringOrWithoutIt) {
+TEST_F(Application, WritesThroughIoUringOrWithoutIt) {
   SIDEBAND_NEEDS(io_uring);
   // With plain writes denied, only io_uring can have written the file.
   const std::map<long, std::string> ways{
       {SYS_pwrite64, "uring"}, {SYS_io_uring_setup, "plain"}, {SYS_io_uring_enter, "plain"}};
   for (const auto& [denied, way] : ways) {
-    Launch launch = host("burn");
+    Launch launch = application("burn");
     launch.denied_calls = {denied};
     EXPECT_THAT(run(launch).err, Not(HasSubstr("io_uring")));
     const Recording recording{out_};
@@ -148,9 +148,9 @@ TEST_F(Host, WritesThroughIoUringOrWithoutIt) {
   }
 }
 
-TEST_F(Host, UnwritableFolderGivesOneMessageAndLosesNothing) {
+TEST_F(Application, UnwritableFolderGivesOneMessageAndLosesNothing) {
   write_whole(scratch_ / "out", "a file where the folder should be");
-  Process service{host("serve")};
+  Process service{application("serve")};
   service.read_line();
   service.ask("work");
   fs::remove(scratch_ / "out");
@@ -161,7 +161,7 @@ TEST_F(Host, UnwritableFolderGivesOneMessageAndLosesNothing) {
   EXPECT_GT(Recording{out_}.count("workload::before"), 250);
 }
 
-TEST_F(Host, FullDiskGivesOneMessageAndResumes) {
+TEST_F(Application, FullDiskGivesOneMessageAndResumes) {
   SIDEBAND_NEEDS(root);
   const std::string disk = scratch_ / "out";
   fs::create_directory(disk);
@@ -169,7 +169,7 @@ TEST_F(Host, FullDiskGivesOneMessageAndResumes) {
   ASSERT_EQ(::mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr), 0);
   ASSERT_EQ(::mount("tmpfs", disk.c_str(), "tmpfs", 0, "size=1m"), 0);
 
-  Process service{host("serve")};
+  Process service{application("serve")};
   service.read_line();
   ASSERT_TRUE(eventually([&] { return batches() > 0; }));
   write_whole(disk + "/ballast", std::string(2U << 20U, 'x'));
@@ -185,8 +185,8 @@ TEST_F(Host, FullDiskGivesOneMessageAndResumes) {
   ::umount2(disk.c_str(), MNT_DETACH);
 }
 
-TEST_F(Host, FileSizeLimitSendsItNoSignal) {
-  Launch launch = host("exit42");
+TEST_F(Application, FileSizeLimitSendsItNoSignal) {
+  Launch launch = application("exit42");
   // Standard error is a file here. The limit leaves room for the messages, but not for the batches.
   launch.limits[RLIMIT_FSIZE] = 1000;
   const Outcome outcome = run(launch);
@@ -194,10 +194,10 @@ TEST_F(Host, FileSizeLimitSendsItNoSignal) {
   EXPECT_EQ(outcome.status, 42);
 }
 
-TEST_F(Host, ProcessesShareAFolderUnderOneCap) {
+TEST_F(Application, ProcessesShareAFolderUnderOneCap) {
   constexpr std::uintmax_t kCap = 49152;
   const Launch launch =
-      host("serve", {{"SIDEBAND_INTERVAL", "20ms"}, {"SIDEBAND_MAX_DISK", "48K"}});
+      application("serve", {{"SIDEBAND_INTERVAL", "20ms"}, {"SIDEBAND_MAX_DISK", "48K"}});
   std::array<Process, 3> services{Process{launch}, Process{launch}, Process{launch}};
   for (Process& service : services) service.read_line();
   for (Process& service : services) service.ask("work");
@@ -218,8 +218,9 @@ TEST_F(Host, ProcessesShareAFolderUnderOneCap) {
   EXPECT_GE(instances.size(), 2U);
 }
 
-TEST_F(Host, EachBatchCarriesHealthAndIdentity) {
-  Process service{host("burn", {{"SIDEBAND_SERVICE", "shop/eu"}, {"SIDEBAND_LABELS", "zone=a"}})};
+TEST_F(Application, EachBatchCarriesHealthAndIdentity) {
+  Process service{
+      application("burn", {{"SIDEBAND_SERVICE", "shop/eu"}, {"SIDEBAND_LABELS", "zone=a"}})};
   const pid_t pid = service.pid();
   service.finish();
   const Stored stored = read_stored(out_);
@@ -242,7 +243,7 @@ TEST_F(Host, EachBatchCarriesHealthAndIdentity) {
   EXPECT_GE(sum.process_user_cpu + sum.process_system_cpu, std::chrono::milliseconds{300});
 }
 
-TEST_F(Host, UsesLibbpfLiburingLibpcapAndJemallocUndisturbedAtTheTopRate) {
+TEST_F(Application, UsesLibbpfLiburingLibpcapAndJemallocUndisturbedAtTheTopRate) {
   SIDEBAND_NEEDS(bpf);
   SIDEBAND_NEEDS(io_uring);
   for (const std::string sampler : {"perf", "timer"}) {

@@ -100,7 +100,7 @@ TEST_F(Labelling, LibraryThatIsLoadedLaterAddsToThem) {
                 {{"route", "/outer"}, {"step", "plugin"}});
 }
 
-TEST_F(Labelling, MayBeUsedByTheHostsAllocator) {
+TEST_F(Labelling, MayBeUsedByTheApplicationsAllocator) {
   expect_labels(record({"allocate"}), "outer_work", {{"route", "/outer"}, {"step", ""}});
 }
 

@@ -148,7 +148,7 @@ TEST_F(Modules, FileOverwrittenInPlaceAfterUnloading) {
   expect_no_wrong_name(recording);
 }
 
-TEST_F(Modules, FileTruncatedAfterUnloadingDoesNotHurtTheHost) {
+TEST_F(Modules, FileTruncatedAfterUnloadingDoesNotHurtTheApplication) {
   const Recording recording = record({"load", alpha_, "run", "0.3", "unload", "truncate", alpha_});
   EXPECT_GT(recording.count(";libalpha.so+0x"), 250) << recording.describe();
 }

@@ -1,4 +1,4 @@
-// Hosts that give up privileges, and containers.
+// Applications that give up privileges, and containers.
 
 #include "sideband/detail/os/procfs.hpp"
 #include "support/recording.hpp"

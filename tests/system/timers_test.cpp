@@ -39,15 +39,15 @@ TEST_F(Timers, LeaveAThreadAloneThatTakesSignalsOnlyInItsWaits) {
   EXPECT_EQ(count_of(Recording{scratch_.path()}.health().gaps, "threads_blocking_signal"), 1U);
 }
 
-TEST_F(Timers, SurviveAHostThatResetsEverySignal) {
+TEST_F(Timers, SurviveAnApplicationThatResetsEverySignal) {
   EXPECT_EQ(sampled({workload_path("signals"), "reset"}).status, 0);
   EXPECT_GT(millis_in("open_work"), 100);
 }
 
-TEST_F(Timers, GiveWayToAHostThatTakesTheirSignal) {
+TEST_F(Timers, GiveWayToAnApplicationThatTakesTheirSignal) {
   const Outcome outcome = sampled({workload_path("signals"), "take"});
   EXPECT_EQ(outcome.status, 0);
-  EXPECT_THAT(outcome.err, HasSubstr("stopped: the program has taken SIGURG"));
+  EXPECT_THAT(outcome.err, HasSubstr("stopped: the application has taken SIGURG"));
   EXPECT_THAT(Recording{scratch_.path()}.describe(), HasSubstr("has taken SIGURG"));
 }
 

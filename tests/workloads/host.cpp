@@ -40,7 +40,7 @@ int close_everything(const std::string& folder) {
   for (std::size_t index = 0; index < files.size(); ++index) {
     const std::string path = folder + "/" + std::to_string(index);
     files[index] = ::open(path.c_str(), O_RDWR | O_CREAT, 0600);
-    if (::pwrite(files[index], "host data", 9, 0) != 9) return 3;
+    if (::pwrite(files[index], "user data", 9, 0) != 9) return 3;
   }
   after();
   ::usleep(700'000);

@@ -37,7 +37,7 @@ class Assembler {
   void move_map(Register to, const Descriptor& map) {
     add_wide(to, BPF_PSEUDO_MAP_FD, static_cast<std::uint32_t>(map.get()), 0);
   }
-  /// The address of an array's only element.
+  /// Loads the address of the value of an array map that has one element.
   void move_map_value(Register to, const Descriptor& map) {
     add_wide(to, BPF_PSEUDO_MAP_VALUE, static_cast<std::uint32_t>(map.get()), 0);
   }
@@ -86,7 +86,7 @@ class Assembler {
     add_jump(BPF_CALL, r0, static_cast<Register>(BPF_PSEUDO_CALL), 0, function);
   }
 
-  /// All marks have been placed.
+  /// Resolves the jumps, and returns the code. Every mark must have been placed.
   std::vector<bpf_insn> finish() && {
     for (const auto& [at, mark] : jumps_) {
       const auto distance =
@@ -126,10 +126,10 @@ class Assembler {
   std::vector<std::pair<std::size_t, Mark>> jumps_;
 };
 
-/// The kernel keeps its tracing helpers for programs that may be used under the GPL.
+/// The kernel allows its tracing helpers only in programs with a GPL-compatible licence.
 inline constexpr const char* kOwnBpfLicence = "Dual MIT/GPL";
 
-/// A refusal comes with the end of the verifier's log.
+/// If the verifier refuses the program, the error has the last lines of its log.
 inline Result<Descriptor> load_program(bpf_prog_type type, const std::string& name,
                                        const std::vector<bpf_insn>& code,
                                        bpf_prog_load_opts options = {},

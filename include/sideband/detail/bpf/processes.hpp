@@ -13,7 +13,7 @@
 
 namespace sideband::detail {
 
-/// What procfs still says of a process. The numbers in it must be our namespace's.
+/// What procfs still knows about a process. Call it only if `procfs_is_ours()`.
 inline ProcessRef describe_process(TaskId process) {
   const std::string folder = concat("/proc/", std::to_string(raw(process)));
   return {raw(process), read_line(concat(folder, "/comm")),
@@ -23,10 +23,10 @@ inline ProcessRef describe_process(TaskId process) {
 using Holders = std::map<ProgramId, std::vector<ProcessRef>>;
 
 /// Adds the programs that one process has a descriptor for, directly or through a link.
-inline void add_holdings(TaskId process, Holders& holders, Instant deadline) {
+inline void add_held_programs(TaskId process, Holders& holders, Instant deadline) {
   constexpr std::size_t kMaxHolders = 16;
   const std::string folder = concat("/proc/", std::to_string(raw(process)));
-  // Not `list_folder`: one process may have a million descriptors.
+  // `list_folder` has no deadline, and one process may have a million descriptors.
   const std::unique_ptr<DIR, int (*)(DIR*)> fds{::opendir(concat(folder, "/fd").c_str()),
                                                 &::closedir};
   for (const dirent* entry = nullptr;
@@ -48,7 +48,7 @@ inline bool find_holders(Holders& holders, Instant deadline = Instant::max()) {
   for (const std::string& name : *names) {
     if (now() > deadline) return false;
     if (const auto pid = parse_unsigned(name))
-      add_holdings(static_cast<TaskId>(*pid), holders, deadline);
+      add_held_programs(static_cast<TaskId>(*pid), holders, deadline);
   }
   return now() <= deadline;
 }

@@ -56,7 +56,8 @@ struct ProcessRef {
   std::string exe;
 };
 
-/// False for what an agent in a pid namespace, or without privilege, makes of another process.
+/// Whether the process is fully described. An agent in a pid namespace, or without privilege,
+/// cannot read another process's executable.
 inline bool is_complete(const std::optional<ProcessRef>& process) noexcept {
   return process && !process->exe.empty();
 }
@@ -137,20 +138,22 @@ struct Program : std::enable_shared_from_this<Program> {
   }
 
   /// Roughly how much memory it holds.
-  [[nodiscard]] std::size_t weight() const noexcept {
+  [[nodiscard]] std::size_t memory_size() const noexcept {
     return sizeof(Program) + info.functions.size() * 256 + lines.size() * sizeof(BpfLine) +
            btf.size() + machine_code.size() + instructions.size();
   }
 };
 
-/// One of the program's functions, by its own name or else its position.
+/// The name to show for one of the program's functions. A subprogram without a name gets `F` and
+/// its position.
 inline std::string function_label(const ProgramInfo& program, const BpfFunction& function) {
   const auto index = &function - program.functions.data();
   if (index == 0) return program.name;
   return function.name.empty() ? "F" + std::to_string(index) : function.name;
 }
 
-/// Names a program after its main function, or else as well as it can be.
+/// Sets `info.name` to the first that is known of: the main function's name, the kernel's short
+/// name, and the tag.
 inline void choose_name(ProgramInfo& info) {
   if (!info.functions.empty()) info.name = info.functions.front().name;
   if (info.name.empty()) info.name = info.kernel_name;

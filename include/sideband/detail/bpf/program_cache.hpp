@@ -44,17 +44,17 @@ class ProgramCache {
   bool load(std::shared_ptr<Program> program, Instant time, std::optional<ProcessRef> loader = {}) {
     const std::lock_guard lock{mutex_};
     if (lives_.contains(program->info.id)) return true;
-    if (weight_ + program->weight() > capacity_ / 2) {
+    if (memory_size_ + program->memory_size() > capacity_ / 2) {
       std::string{}.swap(program->machine_code);
       std::string{}.swap(program->instructions);
     }
-    if (weight_ + program->weight() > capacity_) return false;
-    weight_ += program->weight();
+    if (memory_size_ + program->memory_size() > capacity_) return false;
+    memory_size_ += program->memory_size();
     const ProgramId id = program->info.id;
     const Life& life = lives_[id] = {std::move(program), time, Instant::max(), std::move(loader)};
     for (const BpfFunction& function : life.program->info.functions) {
       ranges_.emplace(function.address, Range{&life, &function});
-      longest_ = std::max(longest_, function.size);
+      max_function_size_ = std::max(max_function_size_, function.size);
       lowest_ = std::min(lowest_.load(), function.address);
       highest_ = std::max(highest_.load(), function.address + function.size);
     }
@@ -80,7 +80,7 @@ class ProgramCache {
     const auto life = lives_.find(id);
     if (life == lives_.end() || life->second.unloaded != Instant::max()) return;
     life->second.unloaded = time;
-    dead_.push_back(id);
+    unloaded_.push_back(id);
   }
 
   /// Unloads the program that has had a function at `address` the longest.
@@ -121,11 +121,11 @@ class ProgramCache {
     const Range* best = nullptr;
     for (auto at = ranges_.upper_bound(address); at != ranges_.begin();) {
       --at;
-      if (address - at->first >= longest_) break;
+      if (address - at->first >= max_function_size_) break;
       const Range& range = at->second;
-      const bool fits = address - at->first < range.function->size && range.life->loaded <= time &&
-                        time - kAfterlife <= range.life->unloaded;
-      if (fits && (best == nullptr || rank(*range.life, time) < rank(*best->life, time))) {
+      const bool covers = address - at->first < range.function->size &&
+                          range.life->loaded <= time && time - kRunGrace <= range.life->unloaded;
+      if (covers && (best == nullptr || rank(*range.life, time) < rank(*best->life, time))) {
         best = &range;
       }
     }
@@ -135,19 +135,20 @@ class ProgramCache {
     return ProgramAddress{best->life->program.get(), static_cast<CodeOffset>(offset)};
   }
 
-  /// No address will be resolved at a time before `time` any more. Returns what it forgot.
+  /// Removes and returns the programs that were unloaded well before `time`. The caller will
+  /// resolve no address at an earlier time.
   std::vector<ProgramLife> forget_before(Instant time) {
     std::vector<ProgramLife> forgotten;
     const std::lock_guard lock{mutex_};
-    std::erase_if(dead_, [&](ProgramId id) {
+    std::erase_if(unloaded_, [&](ProgramId id) {
       const Life& life = lives_[id];
-      if (life.unloaded + kKept >= time) return false;
+      if (life.unloaded + kForgetDelay >= time) return false;
       for (const BpfFunction& function : life.program->info.functions) {
         auto range = ranges_.lower_bound(function.address);
         while (range->second.function != &function) ++range;
         ranges_.erase(range);
       }
-      weight_ -= life.program->weight();
+      memory_size_ -= life.program->memory_size();
       forgotten.push_back(life);
       lives_.erase(id);
       return true;
@@ -156,11 +157,12 @@ class ProgramCache {
   }
 
  private:
-  /// A run that has begun goes on past the unload record. Much later, the memory may belong to
-  /// code that announces nothing, such as a seccomp filter.
-  static constexpr Nanos kAfterlife = std::chrono::milliseconds{2};
-  /// Covers a sample that reaches its ring some time after it was stamped.
-  static constexpr Nanos kKept = std::chrono::milliseconds{100};
+  /// A run that has begun goes on briefly after the unload record. The allowance is short because
+  /// the memory may be reused by code that sends no record, such as a seccomp filter.
+  static constexpr Nanos kRunGrace = std::chrono::milliseconds{2};
+  /// A sample can reach its ring some time after its timestamp, so programs are kept this much
+  /// longer.
+  static constexpr Nanos kForgetDelay = std::chrono::milliseconds{100};
 
   using Life = ProgramLife;
 
@@ -169,9 +171,10 @@ class ProgramCache {
     const BpfFunction* function;
   };
 
-  /// The living come first. The kernel's load time precedes verification, so two lives can seem to
-  /// overlap; the memory then still belongs to the one that ends first.
-  /// If neither has ended, the older one's end went unheard.
+  /// Orders the programs that cover one address at `time`; the lowest is chosen. Loaded programs
+  /// come before unloaded ones. Two can seem loaded at once, because the kernel's load time
+  /// precedes verification; the memory then belongs to the one that is unloaded first. If neither
+  /// has been unloaded, the older one's unload record was lost, so the newer one wins.
   static std::tuple<bool, Instant, Nanos> rank(const Life& life, Instant time) noexcept {
     return {life.unloaded < time, life.unloaded, time - life.loaded};
   }
@@ -179,12 +182,12 @@ class ProgramCache {
   mutable std::mutex mutex_;
   std::unordered_map<ProgramId, Life> lives_;
   std::multimap<std::uint64_t, Range> ranges_;
-  std::vector<ProgramId> dead_;
-  std::uint32_t longest_ = 0;
-  // Around all programs ever seen, so that the kernel's own frames need no lock.
+  std::vector<ProgramId> unloaded_;
+  std::uint32_t max_function_size_ = 0;
+  // The bounds of all programs ever seen. An address outside them is rejected without the lock.
   std::atomic<std::uint64_t> lowest_{UINT64_MAX};
   std::atomic<std::uint64_t> highest_{0};
-  std::size_t weight_ = 0;
+  std::size_t memory_size_ = 0;
   std::size_t capacity_;
 };
 

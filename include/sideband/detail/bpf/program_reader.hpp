@@ -191,7 +191,8 @@ class ProgramReader {
     return kernel;
   }
 
-  /// The programs of one object share their BTF, and have neighbouring ids.
+  /// The last BTF that was read. The programs of one object share theirs, and have neighbouring
+  /// ids.
   std::uint32_t btf_id_ = 0;
   std::optional<Btf> btf_;
 };

@@ -28,8 +28,9 @@ inline std::optional<RunCounters> read_run_counters(ProgramId id) {
   return RunCounters{info.run_cnt, Nanos{info.run_time_ns}};
 }
 
-/// Follows the kernel's counters, which also see programs that run with interrupts off. Anyone may
-/// have switched them on, and nothing says so but their moving. For one thread.
+/// Polls the kernel's run counters, which also cover programs that run with interrupts off. Another
+/// process may have switched them on, and the only sign of that is that they increase. For one
+/// thread.
 class RunCounterWatch {
  public:
   explicit RunCounterWatch(bool enabled_by_us) noexcept : enabled_by_us_{enabled_by_us} {}
@@ -37,7 +38,7 @@ class RunCounterWatch {
   /// Whether the counters are known to run.
   [[nodiscard]] bool running() const noexcept { return enabled_by_us_ || seen_running_; }
 
-  /// What a program counts between the last poll and its unloading is never seen.
+  /// A program's runs between the last poll and its unloading are missed.
   void poll() {
     const auto ids = ProgramReader::list();
     if (!ids) return;

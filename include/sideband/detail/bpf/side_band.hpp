@@ -45,11 +45,11 @@ inline void adopt_symbols(ProgramInfo& info, const std::vector<KsymbolRecord>& s
 /// readable and does nothing else, so that it reaches a program before it is unloaded.
 class SideBand {
  public:
-  /// The loaded programs as another agent has read them, for when we may not.
+  /// Returns the loaded programs as another agent has read them, for when we lack the privilege.
   using SharedCacheLookup = std::function<std::map<ProgramId, std::shared_ptr<Program>>()>;
 
-  /// Needs CAP_PERFMON: only CPU-wide events hear of other processes' programs.
-  static Result<std::unique_ptr<SideBand>> open(SharedCacheLookup hearsay) {
+  /// Needs CAP_PERFMON, because only CPU-wide events report other processes' programs.
+  static Result<std::unique_ptr<SideBand>> open(SharedCacheLookup shared_cache) {
     constexpr std::size_t kKiB = 1024;
     perf_event_attr attr = dummy_event();
     attr.ksymbol = 1;
@@ -57,11 +57,11 @@ class SideBand {
     auto rings = RingSet::open(attr, std::nullopt,
                                {.wanted = 128 * kKiB, .least = 16 * kKiB, .wake_at_once = true});
     if (!rings) return rings.error();
-    return std::make_unique<SideBand>(std::move(*rings), std::move(hearsay));
+    return std::make_unique<SideBand>(std::move(*rings), std::move(shared_cache));
   }
 
-  SideBand(RingSet rings, SharedCacheLookup hearsay)
-      : rings_{std::move(rings)}, hearsay_{std::move(hearsay)} {}
+  SideBand(RingSet rings, SharedCacheLookup shared_cache)
+      : rings_{std::move(rings)}, shared_cache_{std::move(shared_cache)} {}
 
   [[nodiscard]] const RingSet& rings() const noexcept { return rings_; }
   [[nodiscard]] ProgramCache& cache() noexcept { return cache_; }
@@ -70,11 +70,11 @@ class SideBand {
   /// Whether the programs that were loaded at the start are in the cache.
   [[nodiscard]] bool has_listed() const noexcept { return watermark_.load() != Instant{}; }
 
-  /// The cache knows all that happened up to the result, which is at most `now`. Any thread may
-  /// ask, and an idle side band is not woken for it.
+  /// The time up to which the cache is complete; at most `now`. Any thread may ask, and asking does
+  /// not wake the updating thread.
   [[nodiscard]] Instant watermark(Instant now) const noexcept {
     const std::lock_guard lock{rings_mutex_};
-    // In this order: `complete_` is cleared before an overflowed ring is emptied.
+    // Check the rings first: `complete_` is cleared before an overflowed ring is emptied.
     if (rings_.empty() && complete_.load()) return now;
     return std::min(now, watermark_.load());
   }
@@ -86,8 +86,9 @@ class SideBand {
     add_count(health.gaps, "program_records_lost", overflows_.exchange(0));
   }
 
-  /// Whether the programs from before our start are known only by hearsay, which may come late.
-  [[nodiscard]] bool awaits_shared_cache() const noexcept { return hearsay_rounds_left_ > 0; }
+  /// Whether the programs from before our start must come from the shared cache, and it may not
+  /// have them all yet.
+  [[nodiscard]] bool awaits_shared_cache() const noexcept { return shared_cache_reads_left_ > 0; }
 
   void reread_shared_cache() { rescan(/*records_lost=*/false); }
 
@@ -96,7 +97,7 @@ class SideBand {
     bool missed = false;           ///< A program was gone before it could be read.
   };
 
-  /// Since the last call. For the updating thread.
+  /// What happened since the last call. For the updating thread.
   Activity take_activity() noexcept { return std::exchange(activity_, {}); }
 
   /// Tells of a CPU that has come online. Any thread may call it, and then wakes the updating one.
@@ -105,8 +106,8 @@ class SideBand {
     new_cpus_.push_back(cpu);
   }
 
-  /// Listens on those CPUs, and makes up for what happened there unheard. Returns whether the rings
-  /// have changed. For the updating thread.
+  /// Opens rings on the CPUs from `add_cpu`, and rescans for the loads that were missed there.
+  /// Returns whether the rings have changed. For the updating thread.
   bool adopt_cpus() {
     std::unique_lock lock{rings_mutex_};
     if (new_cpus_.empty()) return false;
@@ -148,13 +149,13 @@ class SideBand {
     const std::uint64_t loader = numbered ? raw(record.origin.thread) : ~std::uint64_t{ring};
     if (record.type == PERF_RECORD_KSYMBOL) {
       if (auto symbol = parse_ksymbol(record.body))
-        announce(loader, std::move(*symbol), record.origin.time());
+        apply_ksymbol(loader, std::move(*symbol), record.origin.time());
     } else if (record.type == PERF_RECORD_LOST) {
-      announced_.clear();
+      pending_symbols_.clear();
     } else if (const auto event = parse_fixed<BpfEventRecord>(record.body);
                event && record.type == PERF_RECORD_BPF_EVENT) {
-      const std::vector<KsymbolRecord> symbols = std::move(announced_[loader]);
-      announced_.erase(loader);
+      const std::vector<KsymbolRecord> symbols = std::move(pending_symbols_[loader]);
+      pending_symbols_.erase(loader);
       if (event->kind == PERF_BPF_EVENT_PROG_LOAD) {
         activity_.last_load = rings_.members()[ring].cpu;
         load(*event, symbols, record.origin);
@@ -163,15 +164,15 @@ class SideBand {
     }
   }
 
-  void announce(std::uint64_t loader, KsymbolRecord symbol, Instant time) {
+  void apply_ksymbol(std::uint64_t loader, KsymbolRecord symbol, Instant time) {
     // An interpreted program has no size. One from an unprivileged loader has no name.
     if (symbol.size == 0) return;
     if (!symbol.name.empty() && !symbol.name.starts_with(kProgramPrefix)) {
       if (symbol.removed) return stubs_.remove(symbol.address, time);
       return stubs_.add(symbol.address, std::move(symbol.name), time);
     }
-    if (announced_.size() >= kMaxLoaders) announced_.clear();
-    std::vector<KsymbolRecord>& symbols = announced_[loader];
+    if (pending_symbols_.size() >= kMaxLoaders) pending_symbols_.clear();
+    std::vector<KsymbolRecord>& symbols = pending_symbols_[loader];
     if (!symbols.empty() && symbols.back().removed != symbol.removed) symbols.clear();
     symbols.push_back(std::move(symbol));
   }
@@ -183,7 +184,8 @@ class SideBand {
     if (!symbols.empty()) cache_.unload_at(symbols.front().address, time);
   }
 
-  /// The program is read first and its loader second: either may be about to go.
+  /// Reads the program before its loader. Either may be about to vanish, and the program matters
+  /// more.
   void load(const BpfEventRecord& event, const std::vector<KsymbolRecord>& symbols,
             const RecordOrigin& origin) {
     const auto id = static_cast<ProgramId>(event.program);
@@ -211,33 +213,34 @@ class SideBand {
     if (!cache_.load(program, time, std::move(loader)) || !placed) ++unplaced_;
   }
 
-  /// Takes the kernel's word for what is loaded, or else another agent's. A program that vanished
-  /// unheard may have gone at any time since the last watermark, so from there on it has no name.
+  /// Gets the list of loaded programs from the kernel, or else from the shared cache. A program
+  /// whose unload record was lost may have gone at any time since the last watermark, so it counts
+  /// as unloaded from then on.
   void rescan(bool records_lost) {
     const auto listed = ProgramReader::list();
-    std::optional<std::map<ProgramId, std::shared_ptr<Program>>> heard;
+    std::optional<std::map<ProgramId, std::shared_ptr<Program>>> shared;
     std::vector<ProgramId> ids = listed ? *listed : std::vector<ProgramId>{};
     if (!listed) {
-      for (const auto& [id, program] : heard.emplace(hearsay_())) ids.push_back(id);
+      for (const auto& [id, program] : shared.emplace(shared_cache_())) ids.push_back(id);
     }
     // A publisher that has just started may not have published everything the first time.
-    if (listed) hearsay_rounds_left_ = 0;
-    if (!ids.empty() && awaits_shared_cache()) --hearsay_rounds_left_;
-    if (records_lost) end_all_but(ids);
+    if (listed) shared_cache_reads_left_ = 0;
+    if (!ids.empty() && awaits_shared_cache()) --shared_cache_reads_left_;
+    if (records_lost) unload_all_except(ids);
     for (const ProgramId id : ids) {
-      if (!cache_.knows(id)) add_listed(id, heard);
+      if (!cache_.knows(id)) add_listed(id, shared);
     }
     if (listed) scan_stubs(records_lost ? now() : Instant{});
   }
 
   void add_listed(ProgramId id,
-                  std::optional<std::map<ProgramId, std::shared_ptr<Program>>>& heard) {
+                  std::optional<std::map<ProgramId, std::shared_ptr<Program>>>& shared) {
     const auto read = reader_.read(id);
     auto program = read ? *read : nullptr;
     if (!program && read.error().code == ENOENT) return;
     if (!program || program->info.functions.empty()) {
-      if (!heard) heard = hearsay_();
-      if (heard->contains(id)) program = heard->at(id);
+      if (!shared) shared = shared_cache_();
+      if (shared->contains(id)) program = shared->at(id);
     }
     if (program) {
       publish(program, from_boot_time(program->info.load_time), std::nullopt);
@@ -246,12 +249,12 @@ class SideBand {
     }
   }
 
-  void end_all_but(const std::vector<ProgramId>& loaded) {
-    const Instant last_sure = watermark_.load();
-    announced_.clear();
-    stubs_.remove_all(last_sure);
+  void unload_all_except(const std::vector<ProgramId>& loaded) {
+    const Instant last_certain = watermark_.load();
+    pending_symbols_.clear();
+    stubs_.remove_all(last_certain);
     for (const ProgramId id : cache_.loaded()) {
-      if (!std::binary_search(loaded.begin(), loaded.end(), id)) cache_.unload(id, last_sure);
+      if (!std::binary_search(loaded.begin(), loaded.end(), id)) cache_.unload(id, last_certain);
     }
   }
 
@@ -272,7 +275,7 @@ class SideBand {
       take_until(line, ' ');
       if (address == 0 || line.starts_with(kProgramPrefix)) return;
       if (stubs_.resolve(address, now()) ==
-          stubs_.resolve(address - 1, now())) {  // None starts here.
+          stubs_.resolve(address - 1, now())) {  // No known stub starts here.
         stubs_.add(address, std::string{take_until(line, '\t')}, since);
       }
     });
@@ -289,18 +292,18 @@ class SideBand {
   mutable std::mutex
       rings_mutex_;  ///< Held to change the set of rings, and by other threads to look at them.
   std::vector<Cpu> new_cpus_;
-  SharedCacheLookup hearsay_;
+  SharedCacheLookup shared_cache_;
   ProgramCache cache_;
   StubMap stubs_;
   bool procfs_is_ours_ = procfs_is_ours();
   ProgramReader reader_;
   Activity activity_;
-  int hearsay_rounds_left_ = 2;
+  int shared_cache_reads_left_ = 2;
   /// KSYMBOL records carry no program id. They wait here, by task, for the event that does.
-  std::unordered_map<std::uint64_t, std::vector<KsymbolRecord>> announced_;
+  std::unordered_map<std::uint64_t, std::vector<KsymbolRecord>> pending_symbols_;
 
   std::atomic<Instant> watermark_{Instant{}};
-  std::atomic<bool> complete_{false};  ///< No scan is owed.
+  std::atomic<bool> complete_{false};  ///< False while a rescan is needed.
   std::atomic<std::uint64_t> unread_{0};
   std::atomic<std::uint64_t> unplaced_{0};
   std::atomic<std::uint64_t> overflows_{0};

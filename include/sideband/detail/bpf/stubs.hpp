@@ -18,8 +18,8 @@ struct Stub : std::enable_shared_from_this<Stub> {
   std::string name;
 };
 
-/// Stubs by address and time. The kernel always reports a page for their size, which may overlap
-/// other code, so programs are asked first and the nearest stub wins.
+/// Stubs by address and time. The kernel reports every stub as one page long, which may overlap
+/// other code. So callers look for a program first, and among stubs the nearest start wins.
 class StubMap {
  public:
   void add(std::uint64_t address, std::string name, Instant time) {
@@ -38,7 +38,7 @@ class StubMap {
     }
   }
 
-  /// After lost records, none is known to have lived past `time`.
+  /// Marks every stub as removed at `time`. For use after lost records, when any may have gone.
   void remove_all(Instant time) {
     const std::lock_guard lock{mutex_};
     for (auto& [address, life] : lives_) life.removed = std::min(life.removed, time);
@@ -71,7 +71,8 @@ class StubMap {
     Instant removed = Instant::max();
   };
 
-  std::atomic<std::uint64_t> lowest_{UINT64_MAX};  ///< Spares the kernel's own frames the lock.
+  /// An address below this is rejected without the lock.
+  std::atomic<std::uint64_t> lowest_{UINT64_MAX};
   mutable std::mutex mutex_;
   std::multimap<std::uint64_t, Life> lives_;
 };

@@ -53,7 +53,8 @@ inline Config read_environment(const char* const* entries, bool trusted) {
   return ignored;
 }
 
-/// False in a process that gained privilege at `exec`: whoever ran it could choose where it writes.
+/// False in a process that gained privilege at `exec`. Otherwise, whoever ran it could choose where
+/// it writes with that privilege.
 inline bool environment_is_trusted() noexcept { return ::getauxval(AT_SECURE) == 0; }
 
 inline Config read_own_environment() {

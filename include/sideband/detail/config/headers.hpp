@@ -30,7 +30,7 @@ inline Result<void> check_header(const std::string& name, const std::string& val
   const std::string lower = lowercase(name);
   const bool token = lower.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-_.!$%&*+^|~") ==
                      std::string::npos;
-  // A bare token in base64 would pass for a name and its padding.
+  // A pasted base64 token such as `YQ==` would be split into a name and a value of only `=`.
   if (name.empty() || !token || value.find_first_not_of('=') == std::string::npos) {
     return Error{"expected name=value, such as Authorization=Bearer TOKEN", EINVAL};
   }

@@ -63,17 +63,17 @@ class OtelVariables {
   OtelVariables(Config& config, const Environment& environment)
       : config_{&config}, environment_{&environment} {}
 
-  [[nodiscard]] std::string_view exporter(std::string_view suffix) const {
+  [[nodiscard]] std::string_view exporter_variable(std::string_view suffix) const {
     return environment_->get(
         {concat("OTEL_EXPORTER_OTLP_PROFILES_", suffix), concat("OTEL_EXPORTER_OTLP_", suffix)});
   }
 
-  void refuse(std::string_view suffix, std::string_view shown, std::string_view allowed) {
+  void reject_exporter(std::string_view suffix, std::string_view shown, std::string_view allowed) {
     reject(*config_, concat("OTEL_EXPORTER_OTLP_", suffix), shown, allowed);
   }
 
   void read_endpoint() {
-    const std::string_view endpoint = exporter("ENDPOINT");
+    const std::string_view endpoint = exporter_variable("ENDPOINT");
     if (!config_->url.empty() || endpoint.empty()) return;
     if (!config_->enabled()) {
       config_->warnings.emplace_back("OTEL_EXPORTER_OTLP_ENDPOINT does not switch the agent on");
@@ -81,36 +81,37 @@ class OtelVariables {
     }
     config_->url = endpoint;
     config_->url_is_endpoint = !environment_->get({"OTEL_EXPORTER_OTLP_PROFILES_ENDPOINT"}).empty();
-    if (!Url::parse(endpoint)) refuse("ENDPOINT", redacted_url(endpoint), kUrlAllowed);
-    if (lowercase(exporter("PROTOCOL")) == "grpc") {
-      refuse("PROTOCOL", "grpc", "http/protobuf; set SIDEBAND_URL to the collector's HTTP port");
+    if (!Url::parse(endpoint)) reject_exporter("ENDPOINT", redacted_url(endpoint), kUrlAllowed);
+    if (lowercase(exporter_variable("PROTOCOL")) == "grpc") {
+      reject_exporter("PROTOCOL", "grpc",
+                      "http/protobuf; set SIDEBAND_URL to the collector's HTTP port");
     }
   }
 
   void read_transport() {
     Config& config = *config_;
     if (config.headers.empty() && config.headers_file.empty()) {
-      for (std::string_view pair : split(exporter("HEADERS"), ',')) {
+      for (std::string_view pair : split(exporter_variable("HEADERS"), ',')) {
         const std::string_view name = trim(take_until(pair, '='));
         config.headers.emplace_back(name, percent_decoded(trim(pair)));
       }
-      if (!check_headers(config.headers)) refuse("HEADERS", "***", kHeadersAllowed);
+      if (!check_headers(config.headers)) reject_exporter("HEADERS", "***", kHeadersAllowed);
     }
-    if (config.tls_ca.empty()) config.tls_ca = exporter("CERTIFICATE");
+    if (config.tls_ca.empty()) config.tls_ca = exporter_variable("CERTIFICATE");
     if (config.tls_cert.empty() && config.tls_key.empty()) {
-      config.tls_cert = exporter("CLIENT_CERTIFICATE");
-      config.tls_key = exporter("CLIENT_KEY");
+      config.tls_cert = exporter_variable("CLIENT_CERTIFICATE");
+      config.tls_key = exporter_variable("CLIENT_KEY");
     }
-    const std::string compression = lowercase(exporter("COMPRESSION"));
+    const std::string compression = lowercase(exporter_variable("COMPRESSION"));
     config.gzip = compression != "none";
     if (!compression.empty() && !is_one_of(compression, "gzip none")) {
-      refuse("COMPRESSION", compression, "gzip or none");
+      reject_exporter("COMPRESSION", compression, "gzip or none");
     }
-    const std::string_view timeout = exporter("TIMEOUT");
+    const std::string_view timeout = exporter_variable("TIMEOUT");
     if (timeout.empty() || !environment_->get({"SIDEBAND_UPLOAD_TIMEOUT"}).empty()) return;
     const auto millis = parse_unsigned(timeout);
-    if (!millis) return refuse("TIMEOUT", timeout, "a whole number of milliseconds");
-    // Zero means no limit there.
+    if (!millis) return reject_exporter("TIMEOUT", timeout, "a whole number of milliseconds");
+    // In OpenTelemetry, zero means no limit.
     const std::uint64_t limited =
         std::clamp<std::uint64_t>(*millis == 0 ? UINT64_MAX : *millis, 100, 600'000);
     config.upload_timeout = std::chrono::milliseconds{static_cast<std::int64_t>(limited)};

@@ -48,13 +48,13 @@ inline std::size_t typing_distance(std::string_view typed, std::string_view know
 template <class Names>
 std::string did_you_mean(std::string_view typed, const Names& known) {
   constexpr std::size_t kMaxSuggestions = 3;
-  std::size_t least = std::clamp<std::size_t>(typed.size() / 2, 1, 4);
+  std::size_t best_distance = std::clamp<std::size_t>(typed.size() / 2, 1, 4);
   std::vector<std::string_view> nearest;
   for (const std::string_view name : known) {
     const std::size_t distance = typing_distance(typed, name);
-    if (distance < least) nearest.clear();
-    least = std::min(least, distance);
-    if (distance == least && nearest.size() < kMaxSuggestions) nearest.push_back(name);
+    if (distance < best_distance) nearest.clear();
+    best_distance = std::min(best_distance, distance);
+    if (distance == best_distance && nearest.size() < kMaxSuggestions) nearest.push_back(name);
   }
   std::string text;
   for (const std::string_view name : nearest)

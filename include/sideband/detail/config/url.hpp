@@ -66,7 +66,8 @@ struct Url {
     text.remove_prefix(2);
     std::string_view authority = text.substr(0, text.find_first_of("/?"));
     text.remove_prefix(authority.size());
-    // This is a password with a slash in it, which would otherwise be logged as a path.
+    // An `@` after the first slash means a password with a slash in it. Its rest would be logged as
+    // the path.
     if (text.find('@') != std::string_view::npos) return std::nullopt;
 
     Url url;

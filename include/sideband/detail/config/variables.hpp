@@ -86,28 +86,27 @@ bool read_switch(Config& config, std::string_view text) {
   return choose(config.*Field, text, {{"on", true}, {"off", false}});
 }
 
-/// A key that was pasted in place of its path must not be repeated in a message about that path.
+/// Also rejects PEM text. A key that was pasted in place of its path would otherwise be repeated in
+/// the message that the file cannot be opened.
 template <std::string Config::*Field>
-bool valid_file(const Config& config) {
+bool valid_pem_path(const Config& config) {
   const std::string& path = config.*Field;
   return path.size() <= 1024 &&
          path.find_first_of(std::string_view{"\n\0", 2}) == std::string::npos &&
          path.find("-----") == std::string::npos;
 }
 
-inline std::string hidden(std::string_view /*value*/) { return "***"; }
+inline std::string redacted_value(std::string_view /*value*/) { return "***"; }
 
 inline constexpr std::string_view kUrlAllowed =
     "http://HOST[:PORT][/PATH] or the same with https, of at most 2048 bytes, with IPv6 addresses "
-    "in "
-    "brackets and special characters percent-encoded";
+    "in brackets and special characters percent-encoded";
 inline constexpr std::string_view kHeadersAllowed =
     "@FILE, or at most 32 name=value pairs separated by commas, of 16 KiB in all, in printable "
-    "ASCII "
-    "without line breaks, and none about the content or the connection";
+    "ASCII without line breaks, and none about the content or the connection";
 inline constexpr std::string_view kPemAllowed = "the path of a PEM file, of at most 1024 bytes";
 
-inline bool valid_folder(const std::string& path) noexcept {
+inline bool valid_path(const std::string& path) noexcept {
   return path.size() <= 3800 && path.find('\0') == std::string::npos;
 }
 
@@ -129,7 +128,7 @@ inline bool valid_labels(const Config& config) {
 
 inline constexpr std::array<Variable, 29> kVariables{{
     {"SIDEBAND_DIR", "dir", "a folder's path of at most 3800 bytes", &read_text<&Config::dir>,
-     [](const Config& config) { return valid_folder(config.dir); }},
+     [](const Config& config) { return valid_path(config.dir); }},
     {"SIDEBAND_URL", "url", kUrlAllowed, &read_text<&Config::url>,
      [](const Config& config) { return config.url.empty() || Url::parse(config.url).has_value(); },
      &redacted_url},
@@ -141,13 +140,14 @@ inline constexpr std::array<Variable, 29> kVariables{{
                       {"otlp", UploadProtocol::otlp}});
      }},
     {"SIDEBAND_HEADERS", "headers", kHeadersAllowed, &read_headers,
-     [](const Config& config) { return check_headers(config.headers).has_value(); }, &hidden},
+     [](const Config& config) { return check_headers(config.headers).has_value(); },
+     &redacted_value},
     {"SIDEBAND_TLS_CA", "tls_ca", kPemAllowed, &read_text<&Config::tls_ca>,
-     &valid_file<&Config::tls_ca>},
+     &valid_pem_path<&Config::tls_ca>},
     {"SIDEBAND_TLS_CERT", "tls_cert", kPemAllowed, &read_text<&Config::tls_cert>,
-     &valid_file<&Config::tls_cert>, &hidden},
+     &valid_pem_path<&Config::tls_cert>, &redacted_value},
     {"SIDEBAND_TLS_KEY", "tls_key", kPemAllowed, &read_text<&Config::tls_key>,
-     &valid_file<&Config::tls_key>, &hidden},
+     &valid_pem_path<&Config::tls_key>, &redacted_value},
     {"SIDEBAND_UPLOAD_TIMEOUT", "upload_timeout", "a duration from 100ms to 10m",
      [](Config& config, std::string_view text) {
        return store(config.upload_timeout, parse_duration(text));
@@ -191,8 +191,7 @@ inline constexpr std::array<Variable, 29> kVariables{{
                      {{"names", SymbolMode::names}, {"lines", SymbolMode::lines}});
      }},
     {"SIDEBAND_VMLINUX", "vmlinux", "a file's path of at most 3800 bytes",
-     &read_text<&Config::vmlinux>,
-     [](const Config& config) { return valid_folder(config.vmlinux); }},
+     &read_text<&Config::vmlinux>, [](const Config& config) { return valid_path(config.vmlinux); }},
     {"SIDEBAND_OFF_CPU", "off_cpu", "on or off", &read_switch<&Config::off_cpu>},
     {"SIDEBAND_PROBES", "probes", "definitions of at most 64 KiB, one a line, or @FILE",
      &read_text<&Config::probes>,
@@ -212,7 +211,7 @@ inline constexpr std::array<Variable, 29> kVariables{{
        config.cache_dir = parse_word(text) == "off" ? "" : text;
        return true;
      },
-     [](const Config& config) { return valid_folder(config.cache_dir); }},
+     [](const Config& config) { return valid_path(config.cache_dir); }},
     {"SIDEBAND_BPF_STATS", "bpf_stats", "on or off", &read_switch<&Config::bpf_stats>},
     {"SIDEBAND_EVENT", "event", "cpu-clock or cycles",
      [](Config& config, std::string_view text) {

@@ -18,8 +18,9 @@ struct CodeAddress {
   std::uint64_t address = 0;
 };
 
-/// Which module is where. Changes and look-ups must come in the order of their times, on one
-/// thread. The kernel reports no unmapping, so an area stays until it is replaced or rescanned.
+/// Maps run-time addresses to modules. Changes and look-ups must come in the order of their times,
+/// on one thread. The kernel reports no unmapping, so an area stays until another replaces it or
+/// `rescan` finds it gone.
 class AddressSpace {
  public:
   AddressSpace(const std::vector<MemoryArea>& areas, Instant read_at, std::size_t max_modules)
@@ -27,7 +28,7 @@ class AddressSpace {
     add_missing(areas, read_at);
     for (Region& region : regions_) {
       region.since = Instant::min();
-      region.settled = true;
+      region.present_since_start = true;
     }
   }
 
@@ -41,7 +42,8 @@ class AddressSpace {
       if (last_ == regions_.size() || !regions_[last_].contains(address)) return {nullptr, address};
     }
     Region& region = regions_[last_];
-    if (time < region.since || (!region.settled && time < doubt_until_)) return {nullptr, address};
+    if (time < region.since || (!region.present_since_start && time < uncertain_until_))
+      return {nullptr, address};
     if (!region.originals.empty()) identify_copy(region, address);
     return {region.placement.module.get(), address - region.placement.bias};
   }
@@ -51,25 +53,27 @@ class AddressSpace {
 
   /// Whether `find` answers for `time` as it does for every later time.
   [[nodiscard]] bool is_steady_at(Instant time) const noexcept {
-    return time >= newest_ && time >= doubt_until_;
+    return time >= last_mapped_at_ && time >= uncertain_until_;
   }
 
-  /// Records of mappings may have been lost. Until `rescan`, only what has been in place since the
-  /// start, and still is, gets a name.
+  /// Call it when records of mappings may have been lost. Until `rescan`, `find` trusts only the
+  /// areas that have been mapped since the start and are still among `areas`.
   void distrust(const std::vector<MemoryArea>& areas) {
-    doubt_until_ = Instant::max();
-    for (Region& region : regions_) region.settled = region.settled && still_mapped(region, areas);
+    uncertain_until_ = Instant::max();
+    for (Region& region : regions_)
+      region.present_since_start = region.present_since_start && still_mapped(region, areas);
   }
 
-  [[nodiscard]] bool distrusted() const noexcept { return doubt_until_ == Instant::max(); }
+  [[nodiscard]] bool distrusted() const noexcept { return uncertain_until_ == Instant::max(); }
 
-  /// Takes the kernel's word for what is mapped, and lets go of unloaded modules.
+  /// Brings the map in line with `areas`, which were read from procfs, and releases unloaded
+  /// modules.
   void rescan(const std::vector<MemoryArea>& areas, Instant read_at) {
     if (areas.empty()) return;  // procfs is out of reach, as after chroot.
     version_ +=
         std::erase_if(regions_, [&](const Region& region) { return !still_mapped(region, areas); });
     add_missing(areas, read_at);
-    if (distrusted()) doubt_until_ = read_at;
+    if (distrusted()) uncertain_until_ = read_at;
     modules_.release_unused();
   }
 
@@ -88,9 +92,10 @@ class AddressSpace {
     std::uint64_t file_base = 0;  ///< Where offset 0 of the file would be.
     std::uint64_t inode = 0;
     Instant since = Instant::min();
-    bool settled = false;
+    bool present_since_start = false;
     Placement placement;
-    /// What an anonymous area may be a copy of. Hosts move their code to huge pages that way.
+    /// The modules that an anonymous area may be a copy of. Applications copy their code to move it
+    /// to huge pages.
     std::vector<Placement> originals;
 
     [[nodiscard]] bool contains(std::uint64_t address) const noexcept {
@@ -127,7 +132,8 @@ class AddressSpace {
     return found;
   }
 
-  /// Decided at the first sample, when the code has surely been copied, by comparing it.
+  /// Finds which module the area is a copy of, by comparing the code. This waits for the area's
+  /// first sample, because only then has the code surely been copied.
   static void identify_copy(Region& region, std::uint64_t address) {
     constexpr std::size_t kCompared = 256;
     const std::uint64_t from = address - address % kCompared;
@@ -181,7 +187,7 @@ class AddressSpace {
     const bool useful = region.placement.module || !region.originals.empty();
     if (!useful && first == last) return;
     ++version_;
-    newest_ = std::max(newest_, region.since);
+    last_mapped_at_ = std::max(last_mapped_at_, region.since);
 
     std::vector<Region> pieces;
     if (first != last && first->start < region.start)
@@ -199,7 +205,7 @@ class AddressSpace {
       const auto known = first_ending_after(area.start);
       if (known != regions_.end() && known->start == area.start && known->end == area.end) continue;
 
-      // Code that moved before we looked still lies between the other parts of its file.
+      // If code was copied before the agent started, the areas on either side still map its file.
       std::vector<Placement> neighbours;
       for (const std::size_t beside : {index - 1, index + 1}) {
         if (!may_be_copy(area) || beside >= areas.size()) continue;
@@ -218,8 +224,8 @@ class AddressSpace {
   ModuleRegistry modules_;
   std::vector<Region> regions_;  ///< Sorted and disjoint.
   std::size_t last_ = 0;         ///< The previous look-up's region, and usually the next one's.
-  Instant doubt_until_ = Instant::min();
-  Instant newest_ = Instant::min();
+  Instant uncertain_until_ = Instant::min();
+  Instant last_mapped_at_ = Instant::min();
   std::uint64_t version_ = 1;
 };
 

@@ -33,8 +33,8 @@ inline std::size_t back_reference_depth(std::string_view symbol) noexcept {
 /// Names longer than 4 KiB are cut, and those that could take megabytes stay mangled.
 inline std::string demangle(const std::string& symbol) {
   constexpr std::size_t kMaxLength = 4096;
-  constexpr std::size_t kDeepest = 14;
-  if (!symbol.starts_with("_Z") || back_reference_depth(symbol) > kDeepest)
+  constexpr std::size_t kMaxDepth = 14;
+  if (!symbol.starts_with("_Z") || back_reference_depth(symbol) > kMaxDepth)
     return symbol.substr(0, kMaxLength);
   const std::unique_ptr<char, void (*)(void*)> text{
       abi::__cxa_demangle(symbol.c_str(), nullptr, nullptr, nullptr), &std::free};
@@ -52,7 +52,8 @@ inline std::size_t operator_length(std::string_view text) noexcept {
   return kWord.size() + symbol + (text.substr(symbol).starts_with(' ') ? 1 : 0);
 }
 
-/// Of a start whose brackets and spaces are part of a name.
+/// The length of a prefix of `text` whose brackets and spaces are part of a name; 0 if there is
+/// none.
 inline std::size_t verbatim_length(std::string_view text) {
   constexpr std::string_view kAnonymous = "(anonymous namespace)";
   return text.starts_with(kAnonymous) ? kAnonymous.size() : operator_length(text);

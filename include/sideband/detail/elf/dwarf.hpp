@@ -31,12 +31,12 @@ void for_each_child(Dwarf_Die parent, Visit visit) {
 /// Calls `visit(die, ancestors)` for all that is below `root`, which is the first ancestor.
 template <class Visit>
 void for_each_descendant(Dwarf_Die root, Visit visit) {
-  constexpr std::size_t kDeepest = 256;
+  constexpr std::size_t kMaxDepth = 256;
   std::vector<Dwarf_Die> path{root};
   Dwarf_Die die;
   for (bool found = ::dwarf_child(&root, &die) == 0; found;) {
     visit(Dwarf_Die{die}, std::span<const Dwarf_Die>{path});
-    if (Dwarf_Die child; path.size() < kDeepest && ::dwarf_child(&die, &child) == 0) {
+    if (Dwarf_Die child; path.size() < kMaxDepth && ::dwarf_child(&die, &child) == 0) {
       path.push_back(std::exchange(die, child));
       continue;
     }
@@ -101,7 +101,8 @@ inline bool has_dwarf(const ElfImage& image) {
 /// An image's DWARF, read into memory. For one thread; the image must outlive it.
 class DebugInfo {
  public:
-  /// The last resort for a `dwz` file: its path, by its build id.
+  /// Gets a `dwz` file by its build id, and returns its path. It is called if the file is not found
+  /// locally.
   using Fetcher = std::string (*)(const std::string& build_id);
 
   /// The error's code is `ENODATA` if there is none, and `EFBIG` if it would take more than
@@ -110,21 +111,21 @@ class DebugInfo {
                                 Fetcher fetch = nullptr) {
     DebugInfo info;
     if (const auto read = info.read(info.own_, image, max_bytes); !read) return read.error();
-    // libdw would map whatever file is at the path that `dwz` recorded.
+    // Find the `dwz` file ourselves: libdw would map whatever is at the recorded path, unchecked.
     const char* path = nullptr;
     const void* id = nullptr;
     const ssize_t size = ::dwelf_dwarf_gnu_debugaltlink(info.get(), &path, &id);
     if (size <= 0) return info;
     const std::string wanted =
         hex_bytes({static_cast<const char*>(id), static_cast<std::size_t>(size)});
-    info.shared_image_ = find_shared_part(image, path, wanted);
-    if (!info.shared_image_ && fetch != nullptr)
-      info.shared_image_ = open_shared_part(fetch(wanted), wanted);
-    if (!info.shared_image_)
+    info.dwz_image_ = find_dwz_file(image, path, wanted);
+    if (!info.dwz_image_ && fetch != nullptr)
+      info.dwz_image_ = open_dwz_file(fetch(wanted), wanted);
+    if (!info.dwz_image_)
       return Error{concat("its dwz file ", path, " is missing, or of another build"), ENOENT};
-    if (const auto read = info.read(info.shared_, *info.shared_image_, max_bytes); !read)
+    if (const auto read = info.read(info.dwz_, *info.dwz_image_, max_bytes); !read)
       return read.error();
-    ::dwarf_setalt(info.get(), info.shared_.dwarf.get());
+    ::dwarf_setalt(info.get(), info.dwz_.dwarf.get());
     return info;
   }
 
@@ -166,7 +167,7 @@ class DebugInfo {
     return {};
   }
 
-  /// libdw's own would end the process. So any call of libdw may throw.
+  /// libdw's own handler would end the process. With this one, any call of libdw may throw.
   __attribute__((noreturn)) static void out_of_memory() { throw std::bad_alloc{}; }
 
   static std::uint64_t expanded_size(const ElfImage& image, Elf* elf) {
@@ -185,8 +186,8 @@ class DebugInfo {
     return sum;
   }
 
-  static std::unique_ptr<ElfImage> find_shared_part(const ElfImage& image, const std::string& link,
-                                                    const std::string& id) {
+  static std::unique_ptr<ElfImage> find_dwz_file(const ElfImage& image, const std::string& link,
+                                                 const std::string& id) {
     const std::string own = image.path();
     // A distribution's package may have been unpacked anywhere.
     const std::string moved = concat(own.substr(0, own.rfind("/.build-id/")),
@@ -194,14 +195,13 @@ class DebugInfo {
     for (const std::string& path :
          {link.starts_with('/') ? link : concat(own.substr(0, own.rfind('/') + 1), link), moved,
           concat("/usr/lib/debug/", build_id_path(id))}) {
-      if (auto found = open_shared_part(path, id)) return found;
+      if (auto found = open_dwz_file(path, id)) return found;
     }
     return nullptr;
   }
 
-  /// It has sections, but no segments.
-  static std::unique_ptr<ElfImage> open_shared_part(const std::string& path,
-                                                    const std::string& id) {
+  /// Null unless the file has this build id. It has no segments, so `ElfImage::build_id` is empty.
+  static std::unique_ptr<ElfImage> open_dwz_file(const std::string& path, const std::string& id) {
     auto found = ElfImage::from_path(path);
     if (!found) return nullptr;
     const ElfHandle elf = found->open();
@@ -213,8 +213,8 @@ class DebugInfo {
     return std::make_unique<ElfImage>(std::move(*found));
   }
 
-  std::unique_ptr<ElfImage> shared_image_;
-  Part shared_;
+  std::unique_ptr<ElfImage> dwz_image_;
+  Part dwz_;
   Part own_;
   std::uint64_t bytes_ = 0;
 };

@@ -44,7 +44,7 @@ struct Section : Extent {
   std::uint64_t entry_size = 0;
 };
 
-/// What tells one content of a file from the next.
+/// Changes when a file is written or replaced.
 struct FileVersion {
   FileIdentity identity;
   std::int64_t size = 0;
@@ -75,8 +75,8 @@ inline std::string kernel_build_id() { return find_build_id(read_file("/sys/kern
 
 /// An immutable ELF file, open or copied into memory, which any agent thread may read.
 ///
-/// Files are read and never mapped: a mapping would kill the host with SIGBUS if someone truncated
-/// the file, and its pages would count as the host's memory.
+/// Files are read and never mapped. A mapping would kill the application with SIGBUS if someone
+/// truncated the file, and its pages would count as the application's memory.
 class ElfImage {
  public:
   static std::optional<ElfImage> from_file(Descriptor file) {
@@ -155,7 +155,7 @@ class ElfImage {
   [[nodiscard]] const std::vector<Segment>& segments() const noexcept { return segments_; }
   [[nodiscard]] const Extent& eh_frame_header() const noexcept { return eh_frame_header_; }
   [[nodiscard]] const std::string& build_id() const noexcept { return build_id_; }
-  /// As it is now; empty for a copy in memory.
+  /// The file's present path; empty for a copy in memory.
   [[nodiscard]] std::string path() const {
     return read_link(concat("/proc/thread-self/fd/", std::to_string(file_.get())));
   }
@@ -167,7 +167,7 @@ class ElfImage {
   ElfImage() = default;
 
   static std::optional<ElfImage> parse(ElfImage image) {
-    constexpr std::uint64_t kMaxNotesLength = 65536;
+    constexpr std::uint64_t kMaxNoteBytes = 65536;
     const ElfHandle elf = image.open();
     GElf_Ehdr header{};
     if (::gelf_getehdr(elf.get(), &header) == nullptr || header.e_ident[EI_CLASS] != ELFCLASS64) {
@@ -182,14 +182,15 @@ class ElfImage {
       if (part.p_type == PT_LOAD) image.segments_.push_back({extent, (part.p_flags & PF_X) != 0});
       if (part.p_type == PT_GNU_EH_FRAME) image.eh_frame_header_ = extent;
       if (part.p_type == PT_NOTE && image.build_id_.empty()) {
-        image.notes_ = {0, extent.offset, std::min(extent.size, kMaxNotesLength)};
+        image.notes_ = {0, extent.offset, std::min(extent.size, kMaxNoteBytes)};
         image.build_id_ = find_build_id(image.read(image.notes_.offset, image.notes_.size));
       }
     }
     return image;
   }
 
-  /// -1 once the file has other content. A mere `touch` leaves the size and the build id.
+  /// The descriptor, or -1 if the file's content has changed. A file that was only touched still
+  /// has its size and build id, and counts as unchanged.
   [[nodiscard]] int unchanged_fd() const {
     const int fd = file_.get();
     struct stat status {};

@@ -33,7 +33,7 @@ struct Module : std::enable_shared_from_this<Module> {
 /// what they say. A file that is not the one that was mapped is never used.
 class ModuleRegistry {
  public:
-  /// Each module holds a descriptor, so those past `max_modules` get no image.
+  /// Each module's image holds a descriptor, so modules past `max_modules` get none.
   explicit ModuleRegistry(std::size_t max_modules) : max_modules_{max_modules} {
     struct stat status {};
     if (::stat(kExecutable, &status) == 0) main_inode_ = status.st_ino;
@@ -41,15 +41,15 @@ class ModuleRegistry {
 
   /// `mapped_at` is when the area was seen to be mapped.
   std::shared_ptr<const Module> open(const MemoryArea& area, Instant mapped_at) {
-    const std::optional<Source> source = find_source(area);
-    // A file written since then may hold the next version of a plugin that has been unloaded.
+    const std::optional<MappedFile> source = find_mapped_file(area);
+    // A file that was written after it was mapped may be the next version of an unloaded plugin.
     const bool rewritten = source && source->version.modified > to_wall(mapped_at) &&
                            source->version.modified <= wall_now();
     const FileVersion version = source && !rewritten ? source->version : FileVersion{};
     for (const Entry& entry : entries_) {
       const Module& known = *entry.module;
       const bool same = known.inode == area.inode && known.path == area.path;
-      // Without a version, only a copy from memory at the same place is surely the same code.
+      // Without a file to compare, a copy from memory is reused only for the same address.
       const bool trusted = version != FileVersion{} || !known.image || entry.start == area.start;
       if (same && entry.version == version && entry.rewritten == rewritten && trusted) {
         return entry.module;
@@ -84,7 +84,7 @@ class ModuleRegistry {
  private:
   static constexpr const char* kExecutable = "/proc/thread-self/exe";
 
-  struct Source {
+  struct MappedFile {
     std::string path;
     FileVersion version;
   };
@@ -96,7 +96,8 @@ class ModuleRegistry {
     bool rewritten;
   };
 
-  /// Nearly every stack passes through these, and they are the last in the address space.
+  /// These get an image even past the limit. Nearly every stack passes through them, and they come
+  /// last in the address space, so the limit would hit them first.
   static bool is_essential(const Module& module) noexcept {
     const std::string_view name = base_name(module.path);
     return name == "[vdso]" || name.starts_with("libc.so") || name.starts_with("ld-") ||
@@ -104,13 +105,13 @@ class ModuleRegistry {
   }
 
   /// A path that leads to the mapped file. The last one needs CAP_SYS_ADMIN.
-  static std::optional<Source> find_source(const MemoryArea& area) {
+  static std::optional<MappedFile> find_mapped_file(const MemoryArea& area) {
     const std::string by_range =
         concat("/proc/self/map_files/", hex(area.start), "-", hex(area.end));
     for (const char* const path : {area.path.c_str(), kExecutable, by_range.c_str()}) {
       struct stat status {};
       if (::stat(path, &status) == 0 && S_ISREG(status.st_mode) && status.st_ino == area.inode) {
-        return Source{path, FileVersion::of(status)};
+        return MappedFile{path, FileVersion::of(status)};
       }
     }
     return std::nullopt;

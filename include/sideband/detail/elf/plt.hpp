@@ -18,7 +18,7 @@ class Plt {
   explicit Plt(const ElfImage& image) : image_{&image} {
     for (const Section& section : image.sections()) {
       if (section.name.starts_with(".plt") || section.name == ".iplt")
-        tables_.push_back(lay_out(section));
+        tables_.push_back(read_layout(section));
     }
   }
 
@@ -26,8 +26,8 @@ class Plt {
   [[nodiscard]] std::optional<Extent> stub_at(std::uint64_t address) const noexcept {
     for (const Table& table : tables_) {
       if (!table.contains(address)) continue;
-      const std::uint64_t first = table.address + table.head;
-      if (address < first) return Extent{table.address, 0, table.head};
+      const std::uint64_t first = table.address + table.header_size;
+      if (address < first) return Extent{table.address, 0, table.header_size};
       return Extent{address - (address - first) % table.stride, 0, table.stride};
     }
     return std::nullopt;
@@ -43,18 +43,20 @@ class Plt {
 
  private:
   struct Table : Extent {
-    std::uint64_t head =
-        0;  ///< The size of the lazy binder's stub, where it is unlike the others'.
+    std::uint64_t header_size =
+        /// The size of the lazy binder's stub at the start; 0 if it is as long as the other stubs.
+        0;
     std::uint64_t stride = 0;
   };
 
-  [[nodiscard]] Table lay_out(const Section& section) const {
+  [[nodiscard]] Table read_layout(const Section& section) const {
     const Extent& extent = section;
     if (image_->machine() != EM_AARCH64) return {extent, 0, section.entry_size == 8 ? 8U : 16U};
     // Branch protection makes stubs longer, so that `br x17` is no longer the fourth instruction.
     const std::string code = image_->read_loaded(section.address, 48);
-    const std::uint64_t head = code.find("\xF0\x7B\xBF\xA9") < 8 ? 32 : 0;
-    return {extent, head, code.find("\x20\x02\x1F\xD6", head) == head + 12 ? 16U : 24U};
+    const std::uint64_t header_size = code.find("\xF0\x7B\xBF\xA9") < 8 ? 32 : 0;
+    return {extent, header_size,
+            code.find("\x20\x02\x1F\xD6", header_size) == header_size + 12 ? 16U : 24U};
   }
 
   /// From `jmp *slot(%rip)`.

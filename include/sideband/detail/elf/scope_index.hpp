@@ -22,14 +22,14 @@ class ScopeIndex {
     units_.sort();
   }
 
-  /// The unit, the function, and then blocks and inlined calls from the outside in; as many as
-  /// there are.
+  /// The scopes around `address`, outermost first: the unit, the function, and then blocks and
+  /// inlined calls. The list ends where nothing more is known.
   std::vector<Dwarf_Die> at(std::uint64_t address) {
-    constexpr std::size_t kDeepest = 256;
+    constexpr std::size_t kMaxDepth = 256;
     auto unit = units_.find(address);
     if (!unit) return {};
     std::vector<Dwarf_Die> scopes{*unit};
-    for (auto inner = functions_of(*unit).find(address); inner && scopes.size() < kDeepest;) {
+    for (auto inner = functions_of(*unit).find(address); inner && scopes.size() < kMaxDepth;) {
       scopes.push_back(*std::exchange(inner, std::nullopt));
       for_each_child(scopes.back(), [&](Dwarf_Die child) {
         const bool block =
@@ -49,7 +49,8 @@ class ScopeIndex {
       });
     }
 
-    /// Where linkers have merged copies of a function, they kept the first.
+    /// Of several ranges with one start, keeps the first, as linkers do when they merge copies of a
+    /// function.
     void sort() {
       std::stable_sort(ranges_.begin(), ranges_.end(), [](const Range& left, const Range& right) {
         return left.start < right.start;

@@ -45,7 +45,7 @@ class SymbolTable {
 
   [[nodiscard]] bool empty() const noexcept { return entries_.empty(); }
 
-  /// The position of a symbol that covers `address`: never that of a neighbour.
+  /// The position of a symbol that covers `address`. An address between symbols has none.
   [[nodiscard]] std::optional<std::size_t> find(std::uint64_t address) const noexcept {
     constexpr int kMaxNested = 32;  // Assembly may have entry points inside a function.
     auto entry = std::partition_point(entries_.begin(), entries_.end(),

@@ -63,20 +63,21 @@ inline bool starts_as_own_frame(Bytes bytes) noexcept {
 inline Result<std::string> take_frame(Bytes& bytes) {
   if (!starts_as_own_frame(bytes))
     return Error{"it is no zstd frame with a size and a checksum", EBADMSG};
-  const std::uint64_t stated = ::ZSTD_getFrameContentSize(bytes.data(), bytes.size());
-  if (stated > kMaxContentSize) return Error{"it would expand past the limit of 64 MiB", E2BIG};
+  const std::uint64_t stated_size = ::ZSTD_getFrameContentSize(bytes.data(), bytes.size());
+  if (stated_size > kMaxContentSize)
+    return Error{"it would expand past the limit of 64 MiB", E2BIG};
   const std::size_t length = ::ZSTD_findFrameCompressedSize(bytes.data(), bytes.size());
   if (::ZSTD_isError(length) != 0) return Error{"its zstd frame is torn", EBADMSG};
-  std::string content(stated, '\0');
-  if (::ZSTD_decompress(content.data(), content.size(), bytes.data(), length) != stated) {
+  std::string content(stated_size, '\0');
+  if (::ZSTD_decompress(content.data(), content.size(), bytes.data(), length) != stated_size) {
     return Error{"its zstd frame is damaged", EBADMSG};
   }
   bytes.remove_prefix(length);
   return content;
 }
 
-/// The format's version, read before anything that a later one might lay out differently. 0 if the
-/// content is no batch.
+/// The format's version. It is read on its own, because a later version may lay out the rest
+/// differently. 0 if the content is no batch.
 inline std::uint32_t batch_version(Bytes content) noexcept {
   using Wire = protozero::pbf_wire_type;
   try {
@@ -99,10 +100,11 @@ inline Result<void> check_version(Bytes content) {
                ENOTSUP};
 }
 
-/// The batch, with its extension and with all references checked. It reuses `spent`'s memory.
-inline Result<Profile> decode_batch(Bytes content, Profile spent = {}) {
+/// Decodes a batch, which must have its extension, and checks all its references. It reuses the
+/// memory of `recycled`.
+inline Result<Profile> decode_batch(Bytes content, Profile recycled = {}) {
   if (const auto known = check_version(content); !known) return known.error();
-  auto batch = decode<Profile>(content, MessageReader{std::move(spent)});
+  auto batch = decode<Profile>(content, MessageReader{std::move(recycled)});
   if (!batch) return batch;
   if (const auto checked = BatchChecker::check(*batch); !checked) return checked.error();
   return batch;

@@ -32,7 +32,7 @@ class FrameWriter {
     if (!writer.context_) return system_error("zstd", ENOMEM);
     ::ZSTD_CCtx_setParameter(writer.context_.get(), ZSTD_c_checksumFlag, 1);
     ::ZSTD_CCtx_setParameter(writer.context_.get(), ZSTD_c_compressionLevel, 3);
-    // Smaller tables than the level's own: they are the host's memory.
+    // Smaller tables than the level's default, since they take the application's memory.
     ::ZSTD_CCtx_setParameter(writer.context_.get(), ZSTD_c_hashLog, 15);
     ::ZSTD_CCtx_setParameter(writer.context_.get(), ZSTD_c_chainLog, 14);
     return writer;

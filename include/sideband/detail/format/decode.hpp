@@ -17,7 +17,7 @@
 
 namespace sideband::detail {
 
-/// Two bytes of input can ask for a hundred of memory, so decoding has a limit of its own.
+/// Two bytes of input can decode to a hundred in memory, so the decoded size has its own limit.
 inline constexpr std::size_t kMaxDecodedBytes = std::size_t{128} << 20U;
 
 /// Reads the fields that `schema.hpp` lists, and skips all others.
@@ -27,9 +27,10 @@ class MessageReader {
 
   MessageReader() = default;
 
-  /// New entries of the long tables take over the memory of `spent`'s.
-  explicit MessageReader(Profile spent) noexcept
-      : spares_{std::move(spent.samples), std::move(spent.locations), std::move(spent.strings)} {}
+  /// New samples, locations and strings reuse the memory of those in `recycled`.
+  explicit MessageReader(Profile recycled) noexcept
+      : spares_{std::move(recycled.samples), std::move(recycled.locations),
+                std::move(recycled.strings)} {}
 
   template <class Message>
   void read_message(protozero::pbf_reader reader, Message& message) {
@@ -49,21 +50,22 @@ class MessageReader {
     if (!known) reader.skip();
   }
 
-  /// Reads it as one more entry of a table that is not kept, into the memory of the one before.
+  /// Reads the field into `entry`, reusing its memory. For going through a table without keeping
+  /// it.
   template <class Message>
   void read_entry(protozero::pbf_reader& reader, Message& entry) {
     reset(entry);
-    spend(sizeof entry);
+    charge(sizeof entry);
     read(reader, entry);
   }
 
  private:
   using Wire = protozero::pbf_wire_type;
 
-  /// Or each entry would come to keep the room of the largest that it has ever held.
+  /// Without a limit, each reused entry would grow to the largest size that it has ever held.
   static constexpr std::size_t kMaxReusedBytes = std::size_t{16} << 20U;
 
-  /// protozero only asserts this.
+  /// Checks the wire type, which protozero only asserts.
   static protozero::pbf_reader& expect(protozero::pbf_reader& reader, Wire type) {
     if (reader.wire_type() != type) throw protozero::unknown_pbf_wire_type_exception{};
     return reader;
@@ -83,7 +85,7 @@ class MessageReader {
   static void reset(std::string& text) noexcept { text.clear(); }
 
   template <class Message>
-  static std::size_t room_in(const Message& message) noexcept {
+  static std::size_t capacity_bytes(const Message& message) noexcept {
     std::size_t bytes = 0;
     fields(message, [&](std::uint32_t /*number*/, const auto& field) {
       if constexpr (requires { field.capacity(); }) bytes += field.capacity() * sizeof field[0];
@@ -91,19 +93,19 @@ class MessageReader {
     return bytes;
   }
 
-  static std::size_t room_in(const std::string& text) noexcept { return text.capacity(); }
+  static std::size_t capacity_bytes(const std::string& text) noexcept { return text.capacity(); }
 
-  void spend(std::size_t bytes) {
-    spent_ += bytes;
-    if (spent_ > kMaxDecodedBytes) throw TooLarge{};
+  void charge(std::size_t bytes) {
+    charged_ += bytes;
+    if (charged_ > kMaxDecodedBytes) throw TooLarge{};
   }
 
   template <class T>
   T& grow(std::vector<T>& list) {
-    spend(sizeof(T));
+    charge(sizeof(T));
     if constexpr (Is<T, Sample> || Is<T, Location> || Is<T, std::string>) {
       auto& spares = std::get<std::vector<T>>(spares_);
-      reused_ += spares.empty() ? 0 : room_in(spares.back());
+      reused_ += spares.empty() ? 0 : capacity_bytes(spares.back());
       if (!spares.empty() && reused_ <= kMaxReusedBytes) {
         if (list.empty()) list.reserve(spares.size());
         reset(list.emplace_back(std::move(spares.back())));
@@ -143,7 +145,8 @@ class MessageReader {
     read(reader, grow(list));
   }
 
-  /// Most numbers take one or two bytes, which needs no branch to tell.
+  /// Most numbers take one or two bytes, and those are decoded without a branch between the two
+  /// cases.
   template <Scalar T>
   void read_packed(protozero::data_view bytes, std::vector<T>& list) {
     const char* at = bytes.data();
@@ -151,7 +154,7 @@ class MessageReader {
     std::size_t count = 0;
     for (const char* byte = at; byte != end; ++byte)
       count += static_cast<std::uint8_t>(~*byte) >> 7U;
-    spend(count * sizeof(T));
+    charge(count * sizeof(T));
     list.resize(list.size() + count);
     for (T& value : std::span{list}.last(count)) {
       const std::uint64_t low = static_cast<std::uint8_t>(at[0]);
@@ -165,7 +168,7 @@ class MessageReader {
     if (at != end) throw protozero::end_of_buffer_exception{};
   }
 
-  /// Nearly all of a batch is these.
+  /// Nearly all of a batch is these rows, so their decoding is inlined.
   template <class Row>
   requires Is<Row, Sample> || Is<Row, Location> || Is<Row, Function>
   [[gnu::flatten]] void read(protozero::pbf_reader& reader, Row& row) {
@@ -177,7 +180,7 @@ class MessageReader {
     read_message(expect(reader, Wire::length_delimited).get_message(), message);
   }
 
-  std::size_t spent_ = 0;
+  std::size_t charged_ = 0;
   std::size_t reused_ = 0;
   std::tuple<std::vector<Sample>, std::vector<Location>, std::vector<std::string>> spares_;
 };

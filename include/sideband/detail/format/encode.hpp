@@ -48,7 +48,8 @@ class FieldWriter {
       for (const T& value : list) {
         const std::size_t before = output_->size();
         element(number, value);
-        if (output_->size() == before) writer_.add_message(number, "", 0);  // It keeps its index.
+        // An empty entry must still be written, or later entries would change their index.
+        if (output_->size() == before) writer_.add_message(number, "", 0);
       }
     }
   }

@@ -47,13 +47,13 @@ class FrameScanner {
       const std::string head{window(start).substr(0, kSkippableHeaderSize)};
       const bool side = head.starts_with(kSideRecordMagic);
       if (side || head.starts_with(kBatchMagic)) {
-        const auto end = expand(start + (side ? kSkippableHeaderSize : 0));
+        const auto end = decompress(start + (side ? kSkippableHeaderSize : 0));
         if (end && (!side || end == skippable_end(head, start))) {
           position_ = *end;
           return Found{start, side, after_damage, content_};
         }
       } else if (const auto end = skippable_end(head, start); end && starts_frame(*end)) {
-        position_ = *end;  // Another tool's.
+        position_ = *end;  // Skip another tool's skippable frame.
         continue;
       }
       position_ = find_magic(start + 1);
@@ -87,7 +87,7 @@ class FrameScanner {
 
  private:
   static constexpr std::size_t kWindow = 131072;
-  static constexpr std::size_t kMaxHeaderLength = 32;
+  static constexpr std::size_t kMaxFrameHeaderSize = 32;
 
   struct Free {
     void operator()(ZSTD_DCtx* context) const noexcept { ::ZSTD_freeDCtx(context); }
@@ -98,7 +98,7 @@ class FrameScanner {
   /// The bytes from `offset` on: at least a frame's header, unless the file ends first.
   Bytes window(std::uint64_t offset) {
     if (offset >= size_) return {};
-    const std::uint64_t needed = std::min(offset + kMaxHeaderLength, size_);
+    const std::uint64_t needed = std::min(offset + kMaxFrameHeaderSize, size_);
     if (offset < buffer_offset_ || needed > buffer_offset_ + buffer_.size()) {
       buffer_ = read_at(file_.get(), offset, std::min(kWindow, size_ - offset));
       buffer_offset_ = offset;
@@ -131,7 +131,7 @@ class FrameScanner {
   }
 
   /// Decompresses the frame at `start` into `content_`, and returns where it ends.
-  std::optional<std::uint64_t> expand(std::uint64_t start) {
+  std::optional<std::uint64_t> decompress(std::uint64_t start) {
     const Bytes head = window(start);
     if (!head.starts_with(kBatchMagic)) return std::nullopt;
     std::uint64_t size = ::ZSTD_getFrameContentSize(head.data(), head.size());

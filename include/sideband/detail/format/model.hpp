@@ -135,7 +135,7 @@ struct ProgramRecord {
   std::optional<RunCounters> counters = {};  ///< Their increase during the batch.
 };
 
-/// How a probe fared during a batch.
+/// A probe's definition, and its coverage during a batch.
 struct ProbeRecord {
   std::string name;
   std::string definition;

@@ -13,7 +13,8 @@
 
 namespace sideband::detail {
 
-/// Goes through the batches of a file to pass them on as they are. It decodes only who wrote them.
+/// Goes through the batches of a file, to pass them on without encoding them again. It decodes only
+/// their extensions.
 class StoredBatches {
  public:
   static Result<StoredBatches> open(const std::string& path) {
@@ -35,17 +36,18 @@ class StoredBatches {
     return false;
   }
 
-  /// Of the present batch; nothing in it has been checked.
+  /// The present batch's extension. Nothing in it has been checked.
   [[nodiscard]] const Extension& extension() const noexcept { return extension_; }
   [[nodiscard]] std::uint64_t sequence() const noexcept { return extension_.sequence; }
 
   /// The present batch, with those of its parts that the file holds up to the next batch.
   StoredBatch take() {
     const std::vector<std::string> keys = part_keys(extension_);
-    // They follow the first batch that needs them.
+    // A part is stored after the first batch that needs it, so read on to the next batch.
     while (scanner_.at_side_record()) {
       const auto frame = next_frame();
-      if (frame && !frame->is_side_record) scanner_.seek(frame->offset);  // One was damaged.
+      // A side record was damaged, and the scanner went on to the next batch.
+      if (frame && !frame->is_side_record) scanner_.seek(frame->offset);
     }
     StoredBatch batch{scanner_.read(batch_.start, batch_.end), {}, sequence()};
     for (const std::string& key : keys) {

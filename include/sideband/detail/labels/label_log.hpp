@@ -16,13 +16,15 @@
 
 namespace sideband::detail {
 
-// Samples are read late, so a thread's present labels say nothing about them. Threads therefore log
-// their changes, with times, in chunks from a fixed pool.
+// The agent reads a sample some time after it was taken, and by then the thread may have other
+// labels. So each thread logs its label changes, with their times, in chunks from a fixed pool.
 
-/// Tells a label from all others, also in a copy on another thread.
+/// Identifies one label, even after it has been copied to another thread. The two named values are
+/// for a label that did not fit, and for one whose thread has no writer.
 enum class LabelToken : std::uint64_t { left_out = 0, unlogged = ~std::uint64_t{0} };
 
-/// A thread's labels are a string of entries, outermost first: a key, a value, and this.
+/// A thread's labels are a string of entries, outermost first. Each entry is a key, a value, and
+/// this trailer.
 struct [[gnu::packed]] LabelTrailer {
   LabelToken token;
   std::uint16_t key_size;
@@ -48,8 +50,8 @@ inline std::optional<LabelTrailer> last_label(Bytes entries) noexcept {
   return trailer.entry_size() <= entries.size() ? std::optional{trailer} : std::nullopt;
 }
 
-/// From `time` on, the labels are the first `kept` bytes of the previous ones, and the `added`
-/// bytes that follow this.
+/// One record of the log. From `time` on, the labels are the first `kept` bytes of the previous
+/// labels, and then the `added` bytes that follow this record.
 struct [[gnu::packed]] LabelChange {
   static constexpr std::uint16_t kUnknown = 0xFFFF;   ///< For `kept`: changes are being lost.
   static constexpr std::uint16_t kOverflow = 0xFFFE;  ///< For `kept`: the labels are too many.
@@ -59,22 +61,25 @@ struct [[gnu::packed]] LabelChange {
   std::uint16_t added;
 };
 
-/// One thread's changes. The first keeps nothing, so a chunk can be read alone.
+/// Consecutive changes of one thread. The first has `kept` 0, so a chunk can be read without the
+/// one before it.
 struct LabelChunk {
   std::atomic<std::uint32_t> used;  ///< Stored after the changes that it covers.
   TaskId thread;
-  std::atomic<std::int64_t> until;  ///< When its thread left it; 0 while it has not.
+  /// When its thread moved to another chunk or exited; 0 until then.
+  std::atomic<std::int64_t> until;
   std::array<char, 4080> changes;
 };
 
-/// It lives in memory that starts as zeros, and is zeros again in a forked child.
+/// The chunks of all threads. Its memory starts as zeros, and is zeroed again in a forked child.
 struct LabelPool {
   static constexpr std::size_t kChunks = 4096;
-  /// A thread leaves a chunk only for the next, so some must always be able to come free.
-  static constexpr std::uint32_t kMaxHolders = 3072;
+  /// A thread gives up a full chunk only once it has the next. If every chunk had a thread, none
+  /// could ever be freed, so fewer threads than chunks may have one.
+  static constexpr std::uint32_t kMaxThreads = 3072;
 
   std::atomic<std::uint32_t> epoch;    ///< Differs from the parent process's.
-  std::atomic<std::uint32_t> holders;  ///< Living threads that have a chunk.
+  std::atomic<std::uint32_t> threads;  ///< Living threads that have a chunk.
   std::atomic<bool> active;
   std::atomic<bool> tsc_is_reliable;  ///< For `TscClock`.
   std::atomic<std::uint64_t> lost_changes;
@@ -93,10 +98,10 @@ struct LabelPool {
     return nullptr;
   }
 
-  /// The same for a thread that has none yet.
+  /// Like `take`, for a thread that has no chunk yet. Null past `kMaxThreads`.
   LabelChunk* take_first() noexcept {
-    LabelChunk* const chunk = holders.fetch_add(1) < kMaxHolders ? take() : nullptr;
-    if (chunk == nullptr) holders.fetch_sub(1);
+    LabelChunk* const chunk = threads.fetch_add(1) < kMaxThreads ? take() : nullptr;
+    if (chunk == nullptr) threads.fetch_sub(1);
     return chunk;
   }
 
@@ -111,7 +116,7 @@ struct LabelPool {
     }
   }
 
-  void give_back(std::size_t index) noexcept {
+  void release(std::size_t index) noexcept {
     chunks[index].used.store(0);
     chunks[index].until.store(0);
     taken[index / 64].fetch_and(~(std::uint64_t{1} << index % 64));

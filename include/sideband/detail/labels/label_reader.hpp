@@ -31,16 +31,17 @@ struct ThreadLabels {
   }
 };
 
-/// The agent's end of the label log. For one thread.
+/// Reads the label log for the agent. For one thread.
 class LabelReader {
  public:
   /// Without a pool there are no labels.
   explicit LabelReader(LabelPool* pool) noexcept : pool_{pool} {}
 
-  /// Call it before asking about later times.
+  /// Makes `at` see the chunks that were taken since the last call.
   void catch_up() noexcept { indexed_ = false; }
 
-  /// `time` is before the last `catch_up` or `forget_before`. Valid until the next call.
+  /// The labels that `thread` had at `time`, which must be before the last call of `catch_up` or
+  /// `forget_before`. Valid until the next call.
   const ThreadLabels& at(TaskId thread, Instant time) {
     if (!std::exchange(indexed_, true)) build_index();
     const std::int64_t nanos = time.time_since_epoch().count();
@@ -55,7 +56,7 @@ class LabelReader {
     return cursor.labels;
   }
 
-  /// Frees the chunks that were left before `time`.
+  /// Frees the chunks that their threads finished with before `time`.
   void forget_before(Instant time) {
     indexed_ = false;
     if (pool_ == nullptr) return;
@@ -65,26 +66,28 @@ class LabelReader {
     pool_->for_each_written([&](std::size_t index) {
       const std::int64_t until = pool_->chunks[index].until.load(std::memory_order_acquire);
       if (until > forgotten_.time_since_epoch().count()) ++filled;
-      if (until != 0 && until < limit) pool_->give_back(index);
+      if (until != 0 && until < limit) pool_->release(index);
     });
-    constexpr std::int64_t kUsualChunks = 256;
+    constexpr std::int64_t kChunksPerInterval = 256;
     const Nanos elapsed =
         std::min<Nanos>(time - std::exchange(forgotten_, time), std::chrono::seconds{1});
-    const Nanos usual = filled == 0 ? kMaxWait : elapsed * kUsualChunks / filled;
-    // A short lull must not send us to sleep for longer than the pool lasts.
-    patience_ = std::clamp(std::min(usual, 2 * patience_), kMinWait, kMaxWait);
+    const Nanos at_this_rate = filled == 0 ? kMaxInterval : elapsed * kChunksPerInterval / filled;
+    // The interval at most doubles. After a short lull, a long sleep could let the pool run out.
+    read_interval_ =
+        std::clamp(std::min(at_this_rate, 2 * read_interval_), kMinInterval, kMaxInterval);
   }
 
-  /// How long the threads, as they are going, take to fill a mebibyte.
-  [[nodiscard]] Nanos patience() const noexcept { return patience_; }
+  /// How soon the log should be read again: the time in which the threads fill a mebibyte at their
+  /// present rate.
+  [[nodiscard]] Nanos patience() const noexcept { return read_interval_; }
 
   std::uint64_t take_lost() noexcept {
     return pool_ != nullptr ? pool_->lost_changes.exchange(0) : 0;
   }
 
  private:
-  static constexpr Nanos kMinWait = std::chrono::milliseconds{2};
-  static constexpr Nanos kMaxWait = std::chrono::seconds{1};
+  static constexpr Nanos kMinInterval = std::chrono::milliseconds{2};
+  static constexpr Nanos kMaxInterval = std::chrono::seconds{1};
 
   struct Cursor {
     TaskId thread;
@@ -130,7 +133,7 @@ class LabelReader {
   bool indexed_ = false;
   ThreadLabels none_;
   Instant forgotten_ = now();
-  Nanos patience_ = std::chrono::milliseconds{20};
+  Nanos read_interval_ = std::chrono::milliseconds{20};
 };
 
 }  // namespace sideband::detail

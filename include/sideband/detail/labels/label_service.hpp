@@ -14,11 +14,11 @@
 
 namespace sideband::detail {
 
-/// What `labels.hpp` calls. Labels may be used in any destructor, so nothing here is ever freed but
-/// a thread's own writer.
+/// Implements the calls of `labels.hpp`. Any destructor may use labels, even at exit, so nothing
+/// here is ever freed except a thread's own writer.
 class LabelService {
  public:
-  /// Starts logging. Returns null if memory has run out. Call it on a thread of the host's.
+  /// Starts logging. Returns null if memory has run out. Call it on an application thread.
   static LabelPool* start(bool in_forked_child) noexcept {
     Shared& state = shared();
     if (state.pool == nullptr && !create(state)) return nullptr;
@@ -78,7 +78,7 @@ class LabelService {
   }
 
   [[gnu::noinline]] static LabelWriter* make_writer() noexcept {
-    // The host's allocator may use a label too.
+    // The application's allocator may use a label too.
     static constinit thread_local volatile bool making = false;
     if (making) return nullptr;
     making = true;

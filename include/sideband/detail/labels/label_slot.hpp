@@ -7,8 +7,8 @@
 
 extern "C" {
 
-/// How `labels.hpp` reaches an agent, which may be of another release and in another library. The
-/// calls are about the calling thread. They stay valid for the life of the process.
+/// How `labels.hpp` reaches an agent, which may be of another release and in another library. Each
+/// call acts on the calling thread's labels. The pointers stay valid for the life of the process.
 struct SidebandLabelCalls {
   std::size_t size;  ///< Of this struct: calls are only ever appended.
   /// Returns what `pop` takes.
@@ -40,14 +40,14 @@ inline const SidebandLabelCalls* label_calls() noexcept {
   return __atomic_load_n(&sideband_label_slot, __ATOMIC_ACQUIRE);
 }
 
-/// Fills the slots of all that is loaded now.
+/// Fills the slot of every executable and library that is loaded now.
 inline void publish_label_calls(const SidebandLabelCalls& calls) noexcept {
   for_each_noted_object(NoteType::label_slot, [&](void* slot, const char* /*library*/) {
     __atomic_store_n(static_cast<const SidebandLabelCalls**>(slot), &calls, __ATOMIC_RELEASE);
   });
 }
 
-/// A library that is loaded after the agent's start fills its own.
+/// Fills this library's slot from another one's, in case it was loaded after the agent started.
 [[gnu::visibility("hidden")]] inline bool adopt_label_calls() noexcept {
   for_each_noted_object(NoteType::label_slot, [](void* slot, const char* /*library*/) {
     const auto* const calls =

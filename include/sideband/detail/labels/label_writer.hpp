@@ -13,7 +13,7 @@
 
 namespace sideband::detail {
 
-/// One thread's labels, and its end of the log. It takes no lock and never waits.
+/// Holds one thread's labels, and logs their changes. It takes no lock and never waits.
 class LabelWriter {
  public:
   explicit LabelWriter(LabelPool& pool) noexcept : pool_{&pool} {}
@@ -21,8 +21,8 @@ class LabelWriter {
   LabelWriter& operator=(const LabelWriter&) = delete;
   ~LabelWriter() {
     if (chunk_ == nullptr || epoch_ != pool_->epoch.load()) return;
-    chunk_->until.store(present());
-    pool_->holders.fetch_sub(1);
+    chunk_->until.store(now_nanos());
+    pool_->threads.fetch_sub(1);
   }
 
   /// Returns what `pop` takes.
@@ -43,8 +43,9 @@ class LabelWriter {
     };
     write_entry(entries_.data() + start);
     size_ = start + added;
-    if (can_go_on(added)) [[likely]] {
-      write_entry(next_change() + sizeof(LabelChange));  // Reading it back would stall.
+    if (can_append(added)) [[likely]] {
+      // Copying from `entries_` would stall on the stores just made.
+      write_entry(next_change() + sizeof(LabelChange));
       publish(start, added);
     } else {
       log(start);
@@ -54,7 +55,7 @@ class LabelWriter {
 
   /// The label need not be the innermost, or be there at all.
   void pop(LabelToken pushed) noexcept {
-    if (size_ >= sizeof(LabelTrailer) && can_go_on(0)) [[likely]] {
+    if (size_ >= sizeof(LabelTrailer) && can_append(0)) [[likely]] {
       const Bytes trailer{entries_.data() + size_ - sizeof(LabelTrailer), sizeof(LabelTrailer)};
       const std::size_t size = sizeof(LabelTrailer) +
                                load<std::uint16_t>(trailer, offsetof(LabelTrailer, key_size)) +
@@ -93,10 +94,10 @@ class LabelWriter {
   static_assert(offsetof(LabelChange, kept) == 8 && offsetof(LabelChange, added) == 10 &&
                 sizeof(LabelChange) == 12);
 
-  std::int64_t present() noexcept { return clock_.read().time_since_epoch().count(); }
+  std::int64_t now_nanos() noexcept { return clock_.read().time_since_epoch().count(); }
 
-  /// Returns the copy's end. For texts this short, `memcpy` or what the compiler makes of it would
-  /// cost more than the clock.
+  /// Copies `text`, and returns the end of the copy. Labels are so short that a general `memcpy`
+  /// would cost more than reading the clock.
   static char* put(char* into, Bytes text) noexcept {
     const std::size_t size = text.size();
     if (size >= 8) {
@@ -119,14 +120,14 @@ class LabelWriter {
     return into + sizeof value;
   }
 
-  /// Whether a change can simply follow the last one.
-  [[nodiscard]] bool can_go_on(std::size_t added) const noexcept {
+  /// Whether the fast path applies: the log is up to date, and the chunk has room for the change.
+  [[nodiscard]] bool can_append(std::size_t added) const noexcept {
     return last_ == Logged::labels && left_out_ == 0 && has_room(added) &&
            pool_->epoch.load(std::memory_order_relaxed) == epoch_ &&
            pool_->active.load(std::memory_order_relaxed);
   }
 
-  /// A chunk always keeps room to say that we have lost track.
+  /// A chunk always keeps room for one more record, to say that later changes were lost.
   [[nodiscard]] bool has_room(std::size_t added) const noexcept {
     return chunk_ != nullptr && used_ + 2 * sizeof(LabelChange) + added <= chunk_->changes.size();
   }
@@ -147,14 +148,14 @@ class LabelWriter {
     }
   }
 
-  /// The first `kept` bytes of the labels are as before.
+  /// Logs the present labels, whose first `kept` bytes have not changed.
   [[gnu::noinline]] void log(std::size_t kept) noexcept {
     if (const std::uint32_t epoch = pool_->epoch.load(std::memory_order_relaxed); epoch != epoch_) {
       epoch_ = epoch;
       thread_ = own_thread();
       chunk_ = nullptr;
     }
-    if (!pool_->active.load(std::memory_order_relaxed)) return lose_track();
+    if (!pool_->active.load(std::memory_order_relaxed)) return log_unknown();
     if (last_ != Logged::labels) kept = 0;
 
     LabelChunk* const previous = chunk_;
@@ -162,7 +163,7 @@ class LabelWriter {
       LabelChunk* const next = previous != nullptr ? pool_->take() : pool_->take_first();
       if (next == nullptr) {
         ++pool_->lost_changes;
-        return lose_track();
+        return log_unknown();
       }
       chunk_ = next;
       chunk_->thread = thread_;
@@ -176,7 +177,7 @@ class LabelWriter {
       previous->until.store(time, std::memory_order_release);
   }
 
-  void lose_track() noexcept {
+  void log_unknown() noexcept {
     if (std::exchange(last_, Logged::unknown) != Logged::unknown && chunk_ != nullptr)
       append(LabelChange::kUnknown, {});
   }
@@ -194,7 +195,7 @@ class LabelWriter {
     put_field(put_field(change + sizeof(LabelChange::time), static_cast<std::uint16_t>(kept)),
               static_cast<std::uint16_t>(added));
     used_ += sizeof(LabelChange) + added;
-    const std::int64_t time = present();
+    const std::int64_t time = now_nanos();
     put_field(change, time);
     chunk_->used.store(static_cast<std::uint32_t>(used_), std::memory_order_release);
     return time;

@@ -8,7 +8,8 @@
 
 namespace sideband::detail {
 
-/// Ties the thread that owns it to one CPU for a while, among those that it was allowed anyway.
+/// Pins the thread that owns this object to one CPU until `release`. A CPU that the thread was not
+/// allowed to use is ignored.
 class CpuPin {
  public:
   [[nodiscard]] bool tied() const noexcept { return cpu_.has_value(); }

@@ -34,8 +34,8 @@ inline std::string_view until_nul(Bytes bytes) noexcept {
   return bytes.substr(0, bytes.find('\0'));
 }
 
-/// Reads values in turn. Past the end it yields zeros and `ok()` turns false, so a parser checks
-/// once.
+/// Reads values in turn. Past the end it returns zeros and `ok()` turns false, so a parser needs to
+/// check only once, at its end.
 class ByteReader {
  public:
   explicit ByteReader(Bytes bytes) noexcept : rest_{bytes} {}
@@ -65,13 +65,13 @@ class ByteReader {
   bool ok_ = true;
 };
 
-/// The number behind a strong type.
+/// The underlying value of an enum.
 template <class Enum>
 constexpr std::underlying_type_t<Enum> raw(Enum value) noexcept {
   return static_cast<std::underlying_type_t<Enum>>(value);
 }
 
-/// A 16-byte name for `bytes` (FNV-1a, 128 bits). It is stable, but not cryptographic.
+/// A 16-byte hash of `bytes` (FNV-1a, 128 bits). It is stable, but not cryptographic.
 inline std::string content_key(Bytes bytes) {
   __extension__ using Wide = unsigned __int128;
   constexpr Wide kPrime = Wide{1} << 88U | 0x13BU;

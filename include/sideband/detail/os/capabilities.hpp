@@ -20,7 +20,7 @@ struct Capabilities {
 
   bool operator==(const Capabilities&) const = default;
 
-  /// The default is the calling thread.
+  /// Reads those of `thread`, which by default is the calling one.
   static std::optional<Capabilities> of(TaskId thread = {}) noexcept {
     __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, static_cast<int>(thread)};
     std::array<__user_cap_data_struct, 2> halves{};
@@ -37,7 +37,7 @@ struct Capabilities {
     return (effective >> capability & 1U) != 0;
   }
 
-  /// Gives them to the calling thread.
+  /// Sets the calling thread's capabilities to these.
   void apply() const noexcept {
     __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
     const auto half = [&](unsigned shift) {

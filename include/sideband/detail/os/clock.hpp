@@ -31,14 +31,15 @@ inline Nanos read_clock(clockid_t clock) noexcept {
   return to_nanos(time);
 }
 
-/// What the process's time namespace adds to the kernel's clocks. Perf records and BPF programs'
-/// load times lack it.
+/// What the process's time namespace adds to the kernel's clocks. The times in perf records, and
+/// BPF programs' load times, do not include these offsets.
 struct ClockOffsets {
   static constinit inline std::atomic<Nanos> monotonic{Nanos{}};
   static constinit inline std::atomic<Nanos> boot{Nanos{}};
 };
 
-/// The kernel's own `CLOCK_MONOTONIC`, which is the clock of every perf record.
+/// `CLOCK_MONOTONIC` without the time namespace's offset, as every perf record has it. So an
+/// `Instant` must not be passed to a system call as an absolute time.
 struct KernelClock {
   // NOLINTBEGIN(readability-identifier-naming): the standard's names.
   using duration = Nanos;

@@ -12,12 +12,12 @@
 
 namespace sideband::detail {
 
-/// Notices CPUs that come online, even if they were away only for a moment: the kernel makes a
-/// CPU's folder of topology anew each time.
+/// Notices CPUs that come online, even after a brief absence. The kernel recreates a CPU's
+/// `topology` folder in sysfs each time, which gives it a new inode.
 class CpuWatch {
  public:
-  /// Since the last call, or since construction. Only a `thorough` look, which costs a system call
-  /// for each CPU, finds one that both left and came back meanwhile.
+  /// The CPUs that came online since the last call, or since construction. One that both left and
+  /// came back in that time is found only with `thorough`, which costs a system call for each CPU.
   std::vector<Cpu> arrivals(bool thorough) {
     std::vector<Cpu> arrived;
     if (std::vector<Cpu> online = online_cpus();

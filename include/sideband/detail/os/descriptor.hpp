@@ -35,7 +35,7 @@ struct FileIdentity {
 
 enum class DescriptorTable : std::uint8_t { own, shared_with_application };
 
-/// The calling thread's. `Thread` passes it on.
+/// Which descriptor table the calling thread uses. A `Thread` inherits the value from its starter.
 inline DescriptorTable& table_of_thread() noexcept {
   static constinit thread_local DescriptorTable table = DescriptorTable::shared_with_application;
   return table;
@@ -43,14 +43,16 @@ inline DescriptorTable& table_of_thread() noexcept {
 
 /// Owns a descriptor, and never uses or closes a number that has come to mean another file.
 ///
-/// That happens when the agent must share the host's table and the host closes everything. Perf
-/// events and eventfds all have one inode, so there the open file also carries a mark: an
-/// `F_SETSIG` value that no program uses, and that has no effect without `O_ASYNC`.
+/// That can happen when the agent must share the application's table and the application closes
+/// every descriptor. The inode usually shows it, but all perf events and eventfds have the same
+/// inode. So the open file is also marked with an `F_SETSIG` value that no program uses, and that
+/// has no effect without `O_ASYNC`.
 class Descriptor {
  public:
   Descriptor() = default;
 
-  /// Takes the result of the call that was to open `what`, and its `errno`.
+  /// Takes ownership of `fd`, which a call has just returned. If it is negative, the error has
+  /// `what` and the present `errno`.
   static Result<Descriptor> adopt(long fd, std::string_view what) {
     if (fd < 0) return system_error(what, errno);
     return Descriptor{static_cast<int>(fd)};
@@ -65,7 +67,7 @@ class Descriptor {
     if (const int fd = get(); fd >= 0) ::close(fd);
   }
 
-  /// The number, or -1 if it is no longer ours. In the host's table it costs two system calls.
+  /// The number, or -1 if it is no longer ours. In a shared table the check costs two system calls.
   [[nodiscard]] int get() const noexcept {
     if (fd_ < 0 || table_ != table_of_thread()) return -1;
     const bool ours = table_ == DescriptorTable::own ||
@@ -97,7 +99,8 @@ class Descriptor {
 };
 
 /// Gives the calling thread, and those that it starts, an empty descriptor table of their own. The
-/// host can then neither close our descriptors nor pass them to a child.
+/// application can then neither close our descriptors nor pass them to a child. Where the kernel
+/// lacks the call or a filter denies it, the table stays shared.
 inline DescriptorTable isolate_descriptors() noexcept {
   if (::close_range(0, ~0U, CLOSE_RANGE_UNSHARE) != 0)
     return DescriptorTable::shared_with_application;
@@ -109,7 +112,7 @@ inline DescriptorTable isolate_descriptors() noexcept {
   return table_of_thread() = DescriptorTable::own;
 }
 
-/// How many descriptors the agent may hold. In a shared table most are left to the host.
+/// How many descriptors the agent may hold. In a shared table it leaves most to the application.
 inline std::size_t descriptor_budget(DescriptorTable table) noexcept {
   rlimit limit{};
   ::getrlimit(RLIMIT_NOFILE, &limit);

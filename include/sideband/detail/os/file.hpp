@@ -39,7 +39,7 @@ inline std::string read_at(int fd, std::uint64_t offset, std::size_t size) {
   return bytes;
 }
 
-/// Asked between the steps of long work; true ends it early.
+/// Long work calls this between its steps, and ends early if it returns true.
 using ShouldStop = std::function<bool()>;
 
 /// Passes a file to `visit` from its start, a piece at a time.
@@ -76,8 +76,8 @@ inline std::string read_file(const std::string& path) {
   return content;
 }
 
-/// A regular file that a user named, whole.
-inline Result<std::string> read_small_file(const std::string& path, std::size_t most) {
+/// The whole content of a regular file that a user named. One larger than `max_size` is an error.
+inline Result<std::string> read_small_file(const std::string& path, std::size_t max_size) {
   const auto file = open_for_reading(path);
   if (!file) return file.error();
   struct stat status {};
@@ -85,8 +85,8 @@ inline Result<std::string> read_small_file(const std::string& path, std::size_t 
     return Error{concat(path, ": not a regular file"), EINVAL};
   }
   const auto size = static_cast<std::size_t>(status.st_size);
-  if (size > most)
-    return Error{concat(path, ": larger than ", std::to_string(most >> 10U), " KiB"), EFBIG};
+  if (size > max_size)
+    return Error{concat(path, ": larger than ", std::to_string(max_size >> 10U), " KiB"), EFBIG};
   return read_at(file->get(), 0, size);
 }
 

@@ -9,9 +9,9 @@
 
 namespace sideband::detail {
 
-// Objects that all copies of our headers in a process can find. A shared symbol would not do:
-// executables export nothing by default, and version scripts and RTLD_LOCAL hide the rest. So an
-// ELF note, which all of those leave alone, points to each object.
+// How several copies of our headers in one process find each other's objects: an ELF note points to
+// each object. A shared symbol would not work, because executables export nothing by default, and
+// version scripts and RTLD_LOCAL hide a library's symbols. None of those affects notes.
 
 /// The types of our notes. Their meanings never change.
 enum class NoteType : std::uint32_t { process_slot = 1, label_slot = 2 };
@@ -36,8 +36,8 @@ inline void* find_noted_object(Bytes notes, std::size_t alignment, NoteType type
   return nullptr;
 }
 
-/// Calls `visit(object, library)` in load order; the executable's name is empty. Call it on a
-/// thread of the host's: it takes the loader's lock.
+/// Calls `visit(object, library)` in load order; the executable's name is empty. Call it on an
+/// application thread, because it takes the dynamic loader's lock.
 template <class Visit>
 void for_each_noted_object(NoteType type, Visit visit) noexcept {
   auto in_module = [&](const dl_phdr_info& module) {

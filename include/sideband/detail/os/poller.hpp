@@ -19,18 +19,18 @@ class Poller {
     for (const int fd : fds) watched_.push_back({fd, POLLIN, 0});
   }
 
-  /// False if the host has closed our descriptors.
+  /// False if the application has closed our descriptors.
   [[nodiscard]] bool wait(std::optional<Nanos> timeout) {
     const timespec limit = to_timespec(std::max(timeout.value_or(Nanos{}), Nanos{}));
     ::ppoll(watched_.data(), watched_.size(), timeout ? &limit : nullptr, nullptr);
-    bool intact = wakeup_->fd() >= 0;
+    bool still_open = wakeup_->fd() >= 0;
     for (pollfd& entry : watched_) {
-      if ((entry.revents & POLLNVAL) != 0) intact = false;
+      if ((entry.revents & POLLNVAL) != 0) still_open = false;
       // A hang-up persists, and would turn the wait into a spin.
       if ((entry.revents & (POLLHUP | POLLERR)) != 0) entry.fd = -1;
     }
     if (watched_.front().revents != 0) wakeup_->clear();
-    return intact;
+    return still_open;
   }
 
  private:

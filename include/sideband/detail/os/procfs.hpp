@@ -73,19 +73,22 @@ inline std::vector<Cpu> parse_cpu_list(std::string_view list) {
   return cpus;
 }
 
+/// Where sysfs is not mounted, the CPUs are taken to be numbered from 0 without gaps.
 inline std::vector<Cpu> online_cpus() {
   std::vector<Cpu> cpus = parse_cpu_list(read_file("/sys/devices/system/cpu/online"));
   if (!cpus.empty()) return cpus;
   return parse_cpu_list(concat("0-", std::to_string(::sysconf(_SC_NPROCESSORS_ONLN) - 1)));
 }
 
-/// False in a pid namespace that kept its parent's `/proc`, where numbers mean other tasks.
+/// False in a pid namespace that kept its parent's `/proc`. The ids there are not ours, and would
+/// lead to other tasks.
 inline bool procfs_is_ours() {
-  // A thread with a table of its own is the agent's, and never forks into another namespace.
-  static constinit thread_local bool settled = false;
+  // Only the agent's threads have a table of their own, and they never fork into another namespace.
+  // So they can cache the answer.
+  static constinit thread_local bool cached = false;
   const bool ours =
-      settled || read_field("/proc/self/status", "NSpid").find('\t') == std::string::npos;
-  settled = ours && table_of_thread() == DescriptorTable::own;
+      cached || read_field("/proc/self/status", "NSpid").find('\t') == std::string::npos;
+  cached = ours && table_of_thread() == DescriptorTable::own;
   return ours;
 }
 
@@ -117,7 +120,8 @@ inline std::optional<MemoryArea> parse_memory_area(std::string_view line) {
   const auto end = parse_unsigned(take_until(line, ' '), 16);
   const std::string_view permissions = take_until(line, ' ');
   const auto offset = parse_unsigned(take_until(line, ' '), 16);
-  take_until(line, ' ');  // The device: overlayfs and btrfs give another one to stat.
+  // The device is of no use: on overlayfs and btrfs, `stat` gives another one.
+  take_until(line, ' ');
   const auto inode = parse_unsigned(take_until(line, ' '));
   if (!start || !end || !offset || !inode || permissions.size() != 4) return std::nullopt;
   std::string path{without_deleted_mark(trim(line))};

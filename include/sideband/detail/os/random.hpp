@@ -21,9 +21,9 @@ inline std::string random_bytes() {
   return content_key(concat(bytes_of(wall_now()), bytes_of(::getpid()), bytes_of(random)));
 }
 
-inline Nanos random_between(Nanos least, Nanos most) {
-  const auto choices = static_cast<std::uint64_t>((most - least).count()) + 1;
-  return least + Nanos{static_cast<std::int64_t>(load<std::uint64_t>(random_bytes()) % choices)};
+inline Nanos random_between(Nanos shortest, Nanos longest) {
+  const auto choices = static_cast<std::uint64_t>((longest - shortest).count()) + 1;
+  return shortest + Nanos{static_cast<std::int64_t>(load<std::uint64_t>(random_bytes()) % choices)};
 }
 
 }  // namespace sideband::detail

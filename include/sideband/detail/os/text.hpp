@@ -62,7 +62,7 @@ inline std::string counted(std::uint64_t count, std::string_view one, std::strin
 inline constexpr std::string_view kBase64Digits =
     "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
 
-/// As far as `text` is base64.
+/// Decodes `text` up to its first character that is not a base64 digit.
 inline std::string base64_decoded(std::string_view text) {
   std::string bytes;
   std::uint32_t bits = 0;
@@ -169,7 +169,8 @@ inline std::string valid_utf8(std::string_view text) {
   return valid.append(text.substr(done));
 }
 
-/// `text` as one line that a terminal only displays: controls and stray bytes become `\xNN`.
+/// `text` as one line that is safe to print to a terminal. Control characters, and bytes that are
+/// not UTF-8, become `\xNN`.
 inline std::string printable(std::string_view text) {
   std::string shown;
   while (!text.empty()) {

@@ -21,7 +21,7 @@
 
 namespace sideband::detail {
 
-/// Holds off `pthread_cancel`, which would unwind through `noexcept` code and abort the host.
+/// Defers `pthread_cancel`, which would unwind through `noexcept` code and abort the application.
 class Uncancellable {
  public:
   Uncancellable() noexcept { ::pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &previous_); }
@@ -36,7 +36,7 @@ class Uncancellable {
 /// Lets the calling thread run as soon as it is woken, as far as the kernel allows: the best nice
 /// value, and from Linux 6.12 the shortest slice. It gets no real-time priority.
 inline void raise_thread_priority() noexcept {
-  struct Attributes {  // sched_attr, which older C libraries lack.
+  struct Attributes {  // The kernel's sched_attr. glibc declares it only from 2.41.
     std::uint32_t size = sizeof(Attributes);
     std::uint32_t policy = SCHED_OTHER;
     std::uint64_t flags = 0;
@@ -52,16 +52,16 @@ inline void raise_thread_priority() noexcept {
   ::syscall(SYS_sched_setattr, 0, &attributes, 0);
 }
 
-/// Keeps the calling thread, and those that it starts, at the present root if the host calls
-/// `chroot`, and out of the host's working folder. Where that is denied they go along with the
-/// host.
+/// Gives the calling thread, and those that it starts, their own root and working folder. The
+/// application's `chroot` then does not affect them, and they do not keep its working folder busy.
+/// If `unshare` is denied, they go on sharing both with the application.
 inline void unshare_filesystem_context() noexcept {
   if (::unshare(CLONE_FS) != 0) return;
   [[maybe_unused]] const int moved = ::chdir("/");
 }
 
-/// A named thread that takes none of the host's signals and lets no exception escape.
-/// The destructor joins it.
+/// A named thread that takes none of the application's signals and lets no exception escape. The
+/// destructor joins it.
 class Thread {
  public:
   Thread() = default;
@@ -137,8 +137,8 @@ class Thread {
     Attributes& operator=(const Attributes&) = delete;
     ~Attributes() { ::pthread_attr_destroy(&native); }
 
-    /// In a forked child glibc would reuse the stack of one of the parent's threads, where the
-    /// child may still have data.
+    /// We map the stack ourselves. In a forked child, glibc would reuse the stack of one of the
+    /// parent's threads, and the child may still use data on that stack.
     Result<MappedMemory> make_stack() {
       std::size_t size = 0;
       ::pthread_attr_getstacksize(&native, &size);
@@ -161,7 +161,7 @@ class Thread {
     try {
       task->body();
     } catch (...) {
-      // Bodies report their own failures. This is for one that fails while doing so.
+      // A body reports its own failures. This catches an exception from that report.
     }
     return nullptr;
   }

@@ -63,9 +63,10 @@ inline Result<std::vector<OwnThread>> threads_of(Owner owner) {
   return threads;
 }
 
-/// As after `pthread_exit`.
+/// Whether the main thread has called `pthread_exit` while other threads run on.
 inline bool main_thread_has_exited() {
-  // The link ends with the main thread, and unlike the file it costs nothing for each other one.
+  // The link becomes unreadable when the main thread exits. It is tried first because the cost of
+  // reading `stat` grows with the number of threads.
   if (char first = 0; ::readlink("/proc/self/exe", &first, 1) == 1) return false;
   const auto task = read_task_stat("/proc/self/stat");
   return task && task->state == 'Z';

@@ -28,7 +28,7 @@ inline Nanos parse_clock_offset(std::string_view table, std::string_view clock) 
 /// Sets `ClockOffsets`. An `Instant` from before the first call cannot be compared with later ones.
 inline void read_time_namespace_offsets() {
   const std::string table = read_file("/proc/self/timens_offsets");
-  // It describes the namespace of children, which the process may not have entered.
+  // The file describes the namespace of new children, which this process may not have entered.
   if (table.find_first_of("123456789") == std::string::npos ||
       read_link("/proc/self/ns/time") != read_link("/proc/self/ns/time_for_children"))
     return;

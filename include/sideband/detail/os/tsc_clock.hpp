@@ -12,33 +12,36 @@
 
 namespace sideband::detail {
 
-/// `now()` for a thread that asks very often. For about 0.2 ms after a real reading it only adds
-/// the advance of the time stamp counter, which needs no fence. It never goes back, and is within
-/// 0.3 us of the real clock unless that abruptly changes its rate.
+/// A faster `now()` for a thread that asks very often. It reads the real clock about every 0.2 ms,
+/// and keeps that reading as an anchor. In between it adds the advance of the time stamp counter,
+/// which needs no fence. It never goes back, and is within 0.3 us of the real clock unless that
+/// abruptly changes its rate.
 class TscClock {
  public:
-  /// The kernel keeps time by the counter only while it is steady, and the same on all CPUs.
+  /// The kernel uses the counter as its clock source only if it is steady and the same on all CPUs.
   static bool tsc_is_reliable() {
     return read_line("/sys/devices/system/clocksource/clocksource0/current_clocksource") == "tsc";
   }
 
-  /// Until `sound` is set, every reading is a real one.
-  explicit TscClock(const std::atomic<bool>& sound) noexcept : sound_{&sound} {}
+  /// While `reliable` is false, every reading comes from the real clock.
+  explicit TscClock(const std::atomic<bool>& reliable) noexcept : reliable_{&reliable} {}
 
   Instant read() noexcept {
-    const std::uint64_t ticks = anchored_ ? read_counter() - anchor_.ticks : kReach;
+    const std::uint64_t ticks = anchored_ ? read_counter() - anchor_.ticks : kMaxTicksFromAnchor;
     const Instant time =
-        ticks < kReach ? anchor_.time + Nanos{static_cast<std::int64_t>(ticks * scale_ >> 32U)}
-                       : read_really();
+        ticks < kMaxTicksFromAnchor
+            ? anchor_.time + Nanos{static_cast<std::int64_t>(ticks * scale_ >> 32U)}
+            : read_real_clock();
     return last_ = std::max(last_, time);
   }
 
-  /// Whether the next readings may be by the counter.
+  /// Whether the next readings may come from the counter.
   [[nodiscard]] bool anchored() const noexcept { return anchored_; }
 
  private:
-  static constexpr std::uint64_t kReach = std::uint64_t{1} << 19U;
-  static constexpr std::uint64_t kMaxReadingTicks = 512;  ///< In ticks, as is the reach.
+  static constexpr std::uint64_t kMaxTicksFromAnchor = std::uint64_t{1} << 19U;
+  /// A slower reading of the real clock is too imprecise to be an anchor.
+  static constexpr std::uint64_t kMaxReadingTicks = 512;
   static constexpr Nanos kMinWindow = std::chrono::milliseconds{10};
   static constexpr double kMaxDrift = 0.0005;
 
@@ -55,9 +58,9 @@ class TscClock {
 #endif
   }
 
-  [[gnu::noinline]] Instant read_really() noexcept {
+  [[gnu::noinline]] Instant read_real_clock() noexcept {
     anchored_ = false;
-    if (!sound_->load(std::memory_order_relaxed)) return now();
+    if (!reliable_->load(std::memory_order_relaxed)) return now();
     const std::uint64_t before = read_counter();
     const Instant time = now();
     const std::uint64_t took = read_counter() - before;
@@ -68,8 +71,8 @@ class TscClock {
     return time;
   }
 
-  /// A rate counts only if two windows in a row agree on it, which a suspend or a step in the
-  /// clock's rate would upset.
+  /// Measures the counter's rate. It is used only if two windows in a row agree, because a suspend
+  /// or a change in the clock's rate spoils a window.
   void end_window() noexcept {
     const Reading start = std::exchange(window_, anchor_);
     const double rate = static_cast<double>((anchor_.time - start.time).count()) /
@@ -84,7 +87,7 @@ class TscClock {
   Instant last_;
   Reading window_;
   double rate_ = 0;
-  const std::atomic<bool>* sound_;
+  const std::atomic<bool>* reliable_;
 };
 
 }  // namespace sideband::detail

@@ -1,6 +1,6 @@
 #pragma once
 
-// liburing brings in <linux/fs.h>, whose macros break ConcurrentQueue and hosts' code.
+// liburing includes <linux/fs.h>, whose macros break ConcurrentQueue and applications' code.
 #pragma push_macro("BLOCK_SIZE")
 #pragma push_macro("BLOCK_SIZE_BITS")
 #undef BLOCK_SIZE
@@ -21,8 +21,9 @@
 
 namespace sideband::detail {
 
-/// An io_uring with one request in flight. One thread creates, uses and destroys it: completions
-/// interrupt the submitter's system calls, which a thread of the host's would notice.
+/// An io_uring with one request in flight. One agent thread creates, uses and destroys it.
+/// Completions interrupt the submitting thread's system calls, which an application thread would
+/// notice.
 class Uring {
  public:
   static Result<Uring> create() {
@@ -32,7 +33,7 @@ class Uring {
     }
     Uring uring{memory.release()};
     ::io_uring_ring_dontfork(uring.ring_.get());
-    // A filter may allow the set-up and deny the rest.
+    // A seccomp filter may allow io_uring_setup but deny io_uring_enter, so try a request.
     ::io_uring_prep_nop(::io_uring_get_sqe(uring.ring_.get()));
     if (const auto probe = uring.complete(); !probe) return probe.error();
     return uring;
@@ -73,7 +74,7 @@ class Uring {
 
   explicit Uring(io_uring* ring) noexcept : ring_{ring} {}
 
-  /// The kernel is done with the request's buffers only when both have completed.
+  /// Waits for both the request and its cancellation. Until then the kernel may use the buffers.
   Result<int> cancel() {
     io_uring_sqe* const request = ::io_uring_get_sqe(ring_.get());
     ::io_uring_prep_cancel64(request, kAwaited, 0);

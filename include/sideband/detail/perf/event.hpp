@@ -15,7 +15,7 @@
 
 namespace sideband::detail {
 
-/// Names an event and every copy that threads inherit from it.
+/// Identifies an event, together with the copies that new threads inherit from it.
 enum class EventId : std::uint64_t {};
 
 /// In every record of every event, so that one parser serves them all.
@@ -85,7 +85,8 @@ inline std::string paranoid_level() {
   return level.empty() ? "unknown" : level;
 }
 
-/// Why not even the process's own user code can be sampled.
+/// Adds the likely cause and remedy to an error from opening an event for the process's own user
+/// code.
 inline Error explain_open_failure(Error error, std::string_view paranoid) {
   if (error.code == EACCES && parse_unsigned(paranoid).value_or(0) > 2) {
     error.message += concat("; kernel.perf_event_paranoid is ", paranoid,

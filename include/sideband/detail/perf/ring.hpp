@@ -22,7 +22,7 @@ class RingReader {
 
   [[nodiscard]] bool empty() const noexcept { return used() == 0; }
 
-  [[nodiscard]] std::uint64_t room() const noexcept { return data_.size() - used(); }
+  [[nodiscard]] std::uint64_t free_bytes() const noexcept { return data_.size() - used(); }
 
   /// When the oldest record was written.
   std::optional<Instant> next_time() noexcept {
@@ -30,7 +30,7 @@ class RingReader {
     if (waiting == 0) return std::nullopt;
     const perf_event_header header = front_header();
     if (header.size < kMinRecordSize || header.size > waiting || header.size % 8 != 0) {
-      release(waiting);  // The kernel never writes this; nothing after it can be found.
+      release(waiting);  // The header is corrupt, so the next record cannot be found.
       return std::nullopt;
     }
     // Fields are aligned to 8 bytes, so none of them wraps.
@@ -46,14 +46,14 @@ class RingReader {
     return scratch.assign(first).append(data_.substr(0, size - first.size()));
   }
 
-  /// Another CPU wrote the next record. If it is a sample like this one, its start and its last
-  /// word will be read, and can be fetched meanwhile.
+  /// Starts loading the next record into the cache, since another CPU wrote it. If it is a sample
+  /// like this one, only its start and its last word will be read.
   void prefetch_next() const noexcept {
-    constexpr std::size_t kUsualDepth = 3584;
+    constexpr std::size_t kPrefetchBytes = 3584;
     const std::size_t size = front_header().size;
-    if (size < kUsualDepth || used() < 2 * size) return;
+    if (size < kPrefetchBytes || used() < 2 * size) return;
     const std::size_t next = position(size);
-    for (std::size_t at = 0; at < kUsualDepth; at += 64)
+    for (std::size_t at = 0; at < kPrefetchBytes; at += 64)
       __builtin_prefetch(data_.data() + ((next + at) & (data_.size() - 1)), 0, 2);
     __builtin_prefetch(data_.data() + position(2 * size - 8), 0, 2);
   }

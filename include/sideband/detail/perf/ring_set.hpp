@@ -23,8 +23,8 @@ namespace sideband::detail {
 struct RingSize {
   std::size_t wanted = 0;
   std::size_t least = 0;      ///< How far rings may shrink to fit the locked-memory budget.
-  bool wake_at_once = false;  ///< Otherwise the reader is woken when a ring is a quarter full,
-  bool roomy = false;         ///< or half, if it is roomy and has its wanted size.
+  bool wake_at_once = false;  ///< Otherwise the reader is woken when a ring is a quarter full.
+  bool roomy = false;         ///< Wake at half full instead, if the ring got its wanted size.
 };
 
 /// A ring's size for `samples` that copy the stack, within a cap for the whole machine.
@@ -102,10 +102,11 @@ class RingSet {
                        [](const Member& member) { return member.reader.empty(); });
   }
 
-  /// Whether a ring has been too full for a small record since `forget_overflow`. The kernel says
-  /// so itself only with its next write to that ring, which is too late for the other rings.
+  /// Whether a ring may have lost records since `forget_overflow`. A nearly full ring is treated as
+  /// having lost some. The kernel reports a loss only with its next write to that ring, and by then
+  /// later records of other rings would have been read.
   bool overflowed() noexcept {
-    for (const Member& member : members_) note_room(member.reader);
+    for (const Member& member : members_) note_if_nearly_full(member.reader);
     return overflowed_;
   }
 
@@ -120,8 +121,8 @@ class RingSet {
     });
   }
 
-  /// The same for this set and `others` as one stream, with `visit(record, set, ring)`. Of records
-  /// with one time, those of an earlier set come first.
+  /// Like `drain`, for this set and `others` as one stream, with `visit(record, set, ring)`. Among
+  /// records with the same time, those of an earlier set come first.
   template <class Visit>
   void drain_with(std::span<RingSet* const> others, Instant until, Visit visit) {
     const auto set_at = [&](std::size_t index) -> RingSet& {
@@ -145,7 +146,7 @@ class RingSet {
       RingReader& reader = set.members_[ring].reader;
       reader.prefetch_next();
       if (const auto record = parse_record(reader.front(scratch_))) visit(*record, set, ring);
-      set.note_room(reader);
+      set.note_if_nearly_full(reader);
       reader.pop();
       enqueue(index, ring);
     }
@@ -165,9 +166,9 @@ class RingSet {
     return {};
   }
 
-  void note_room(const RingReader& reader) noexcept {
+  void note_if_nearly_full(const RingReader& reader) noexcept {
     constexpr std::size_t kMaxSmallRecordSize = 4096 + 256;  // A mapping with the longest path.
-    if (reader.room() < kMaxSmallRecordSize) overflowed_ = true;
+    if (reader.free_bytes() < kMaxSmallRecordSize) overflowed_ = true;
   }
 
   perf_event_attr attr_;

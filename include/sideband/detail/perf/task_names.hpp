@@ -11,8 +11,8 @@
 
 namespace sideband::detail {
 
-/// The names of threads as of the record being read, which procfs no longer knows once a thread
-/// has been renamed or has exited.
+/// The name that each thread had at the time of the record being read. procfs cannot tell that once
+/// a thread has been renamed or has exited.
 class TaskNames {
  public:
   void set(TaskId thread, std::string_view name) {
@@ -50,7 +50,8 @@ class TaskNames {
 
  private:
   static constexpr std::size_t kMaxTasks = 32768;
-  /// A task still runs for a moment after its `EXIT` record, so names are dropped in arrears.
+  /// A task still runs for a moment after its `EXIT` record, so its name is not dropped at once.
+  /// Names are dropped together after this many exits.
   static constexpr std::size_t kExitsKept = 1024;
 
   struct Task {

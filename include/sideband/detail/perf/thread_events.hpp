@@ -19,15 +19,16 @@ namespace sideband::detail {
 /// One kind of event on every thread of this process. Each thread that exists at the start gets one
 /// for each CPU, later threads inherit them, and all events of a CPU write to one ring.
 ///
-/// The rings hang on the thread that opens them, which must outlive them.
+/// The rings belong to events on the thread that opens them, so that thread must outlive them.
 class ThreadEvents {
  public:
   struct Options {
     perf_event_attr attr;
     RingSize rings;
     std::size_t max_events = 0;  ///< Each takes a descriptor.
-    bool needs_kernel = false;   ///< Otherwise user code is enough, where more is denied.
-    Descriptor filter = {};      ///< A BPF program that decides which samples are written.
+    /// If false, and kernel sampling is denied, only user code is sampled.
+    bool needs_kernel = false;
+    Descriptor filter = {};  ///< A BPF program that decides which samples are written.
     /// One event for each CPU instead, whose filter keeps this process's samples. It costs nothing
     /// for each thread or context switch, and needs CAP_PERFMON and CAP_BPF.
     bool whole_cpus = false;
@@ -54,7 +55,8 @@ class ThreadEvents {
   [[nodiscard]] std::size_t event_count() const noexcept { return events_.size(); }
   [[nodiscard]] std::size_t threads_missed() const noexcept { return threads_missed_; }
 
-  /// Covers a CPU that has come online. A thread's events outlast their CPU's absence.
+  /// Starts sampling on a CPU that has come online. Events on threads survive while their CPU is
+  /// offline, so they are opened only for a CPU that is new.
   Result<void> add_cpu(Cpu cpu) {
     const auto& members = rings_.members();
     if (options_.whole_cpus) {
@@ -69,9 +71,10 @@ class ThreadEvents {
     return threads_missed_ == missed ? Result<void>{} : too_few_descriptors();
   }
 
-  /// Whether a record from one of our rings counts. Before Linux 5.13, forked children inherit the
-  /// events too. A thread born while we attached can have both inherited events and its own, and
-  /// passes both on; on each CPU, only the first event that reports it counts.
+  /// Whether a record from one of our rings should be used. Two kinds are dropped. Before Linux
+  /// 5.13, forked children inherit the events too. And a thread that started while we attached can
+  /// have both inherited events and its own, and passes both on to its children. So on each CPU,
+  /// only the first event that reports a thread counts for it.
   bool accepts(const Record& record, std::size_t ring) {
     if (record.type == PERF_RECORD_LOST) return true;
     if (record.origin.process != process_) return false;
@@ -88,7 +91,7 @@ class ThreadEvents {
     return chosen[ring] == record.origin.event;
   }
 
-  /// Call it when a thread starts or ends: its number is reused, by one that descends from other
+  /// Call it when a thread starts or ends. Its id can be reused by a thread that inherited other
   /// events.
   void forget(TaskId thread) { chosen_events_.erase(thread); }
 
@@ -111,8 +114,9 @@ class ThreadEvents {
     return attr;
   }
 
-  /// Gives up what the kernel refuses, one step at a time. False if nothing is left to give up.
-  bool ask_for_less(const Error& error) noexcept {
+  /// Drops the feature that the kernel has refused, so that the open can be tried again. False if
+  /// there is none to drop.
+  bool reduce_request(const Error& error) noexcept {
     perf_event_attr& attr = options_.attr;
     if (error.code == EINVAL && attr.inherit_thread != 0) {
       attr.inherit_thread = 0;
@@ -140,7 +144,7 @@ class ThreadEvents {
   Result<void> attach(TaskId thread, std::size_t first_ring) {
     for (const RingSet::Member& ring : std::span{rings_.members()}.subspan(first_ring)) {
       auto event = open_event(options_.attr, thread, ring.cpu);
-      while (!event && events_.empty() && ask_for_less(event.error())) {
+      while (!event && events_.empty() && reduce_request(event.error())) {
         event = open_event(options_.attr, thread, ring.cpu);
       }
       if (!event) return event.error();
@@ -153,29 +157,31 @@ class ThreadEvents {
       }
       events_.push_back(std::move(*event));
     }
-    // When all of a thread's events are inherited, the kernel lets it trade them with its children
-    // at a context switch. A child that then exits takes the parent's progress towards its next
-    // sample along, and a thread that often starts short ones is hardly ever sampled.
-    if (auto keeper = first_ring == 0
-                          ? open_event(anchor_event(), thread, rings_.members().front().cpu)
-                          : Error{}) {
-      events_.push_back(std::move(*keeper));
+    // Add one event that is not inherited. If all of a thread's events are inherited, the kernel
+    // swaps them with a child's at a context switch. A child that then exits takes the parent's
+    // progress towards its next sample with it, so a thread that often starts short threads would
+    // hardly ever be sampled.
+    if (auto uninherited = first_ring == 0
+                               ? open_event(anchor_event(), thread, rings_.members().front().cpu)
+                               : Error{}) {
+      events_.push_back(std::move(*uninherited));
     }
     return {};
   }
 
-  /// A thread that we have not reached yet can start others, so the list is read until it holds
-  /// nothing new. Under constant churn that is never, but by then the new ones have inherited.
+  /// Attaches to every thread. One that has no events yet can start others, so the list is read
+  /// again until it has nothing new. The passes are limited because threads may keep starting; by
+  /// then, new ones inherit the events.
   Result<void> attach_all(std::size_t first_ring) {
     constexpr int kMaxPasses = 4;
     Error failure = too_few_descriptors();
-    std::set<TaskId> reached;
+    std::set<TaskId> visited;
     for (int pass = 0; pass < kMaxPasses; ++pass) {
       const auto threads = own_threads();
       if (!threads) return Error{concat("procfs is needed: ", threads.error().message), ENOENT};
-      const std::size_t known = reached.size();
+      const std::size_t known = visited.size();
       for (const OwnThread& thread : *threads) {
-        if (!reached.insert(thread.id).second) continue;
+        if (!visited.insert(thread.id).second) continue;
         if (events_.size() + rings_.members().size() - first_ring >= options_.max_events) {
           ++threads_missed_;
         } else if (const auto done = attach(thread.id, first_ring);
@@ -184,7 +190,7 @@ class ThreadEvents {
           failure = done.error();
         }
       }
-      if (reached.size() == known) break;
+      if (visited.size() == known) break;
     }
     return events_.empty() ? failure : Result<void>{};
   }

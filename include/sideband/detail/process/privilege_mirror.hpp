@@ -19,22 +19,24 @@
 
 namespace sideband::detail {
 
-/// Keeps the capabilities of our threads equal to those of one thread of the host's, the model.
+/// Keeps the capabilities of the agent's threads equal to those of one application thread, called
+/// the reference thread.
 ///
-/// Capabilities belong to threads, but glibc has every thread repeat a `setuid` or `setgid`, in the
-/// handler of a signal of its own, and aborts if their results differ. A host that believes itself
-/// alone, and changes its capabilities between such calls, would die of our threads. So that
-/// handler is wrapped: our threads first take on the model's capabilities. The host's threads pass
-/// through unchanged. In a process without capabilities nothing is installed.
+/// Each thread has its own capabilities. On `setuid` or `setgid`, glibc sends every thread an
+/// internal signal whose handler repeats the call, and aborts if the results differ. A
+/// single-threaded application may change its capabilities between such calls. The agent's threads
+/// would then get another result, and the process would abort. So that handler is wrapped, and the
+/// agent's threads first copy the reference thread's capabilities. Application threads run the
+/// handler as before. In a process without capabilities nothing is installed.
 class PrivilegeMirror {
  public:
-  /// Call it on the model, which has just started our first thread.
+  /// Makes the calling thread the reference. It has just started `first`, the agent's first thread.
   static void follow_caller(pthread_t first) noexcept {
     Shared& state = shared();
     state.first.store(first);
-    state.model.store(own_thread());
+    state.reference.store(own_thread());
     state.process.store(own_process());
-    state.model_call.store(Call::none);
+    state.reference_call.store(Call::none);
     if (state.original.load() != nullptr) return watch_for_exit();
     if (Capabilities::of().value_or(Capabilities{}).permitted == 0) return;
 
@@ -55,13 +57,13 @@ class PrivilegeMirror {
   void catch_up() {
     Shared& state = shared();
     if (state.original.load() == nullptr) return;
-    const TaskId model = state.model.load();
-    if (model == TaskId{} ||
-        (model == own_process() ? main_thread_has_exited() : !signal_thread(model, 0))) {
+    const TaskId reference = state.reference.load();
+    if (reference == TaskId{} ||
+        (reference == own_process() ? main_thread_has_exited() : !signal_thread(reference, 0))) {
       const auto threads = threads_of(Owner::application);
-      if (threads && !threads->empty()) state.model.store(threads->front().id);
+      if (threads && !threads->empty()) state.reference.store(threads->front().id);
     }
-    const auto present = model_capabilities();
+    const auto present = reference_capabilities();
     if (!present || present == seen_) return;
     const auto threads = threads_of(Owner::agent);
     if (!threads) return mirror(*present);
@@ -87,12 +89,13 @@ class PrivilegeMirror {
   struct Shared {
     std::atomic<Handler> original;
     std::atomic<TaskId> process;
-    std::atomic<TaskId> model;     ///< 0 from its exit until another is found.
-    std::atomic<pthread_t> first;  ///< It has the host's name until it has begun to run.
+    std::atomic<TaskId> reference;  ///< 0 from its exit until another is found.
+    /// The agent's first thread. Its name cannot identify it until it has begun to run.
+    std::atomic<pthread_t> first;
 
-    // If another thread makes the call, the model may repeat it before we do. It leaves word here
-    // of how it stood before.
-    std::atomic<Call> model_call;
+    // If another thread makes the call, the reference thread may repeat it before ours do. So it
+    // records its state from before and after the call here.
+    std::atomic<Call> reference_call;
     std::atomic<std::uint64_t> users_before;
     std::atomic<std::uint64_t> effective_before;
     std::atomic<std::uint64_t> permitted_before;
@@ -105,22 +108,23 @@ class PrivilegeMirror {
     return state;
   }
 
-  /// After `pthread_exit` the main thread would go on showing the capabilities that it had.
+  /// Clears the reference when its thread exits. After `pthread_exit`, the kernel would go on
+  /// reporting the main thread's last capabilities.
   static void watch_for_exit() noexcept {
     static const std::optional<pthread_key_t> kKey = []() -> std::optional<pthread_key_t> {
       pthread_key_t key{};
       const auto on_exit = [](void* /*value*/) {
         TaskId self = own_thread();
-        shared().model.compare_exchange_strong(self, {});
+        shared().reference.compare_exchange_strong(self, {});
       };
       return ::pthread_key_create(&key, on_exit) == 0 ? std::optional{key} : std::nullopt;
     }();
     if (kKey) ::pthread_setspecific(*kKey, &shared());
   }
 
-  static std::optional<Capabilities> model_capabilities() noexcept {
-    const TaskId model = shared().model.load();
-    return model == TaskId{} ? std::nullopt : Capabilities::of(model);
+  static std::optional<Capabilities> reference_capabilities() noexcept {
+    const TaskId reference = shared().reference.load();
+    return reference == TaskId{} ? std::nullopt : Capabilities::of(reference);
   }
 
   static bool has_root_id() noexcept {
@@ -137,47 +141,50 @@ class PrivilegeMirror {
   }
 
   /// A hash of the calling thread's three user ids.
-  static std::uint64_t users() noexcept {
+  static std::uint64_t user_ids_hash() noexcept {
     std::array<uid_t, 3> ids{};
     ::getresuid(ids.data(), &ids[1], &ids[2]);
     return (std::uint64_t{ids[0]} << 32U | ids[1]) ^ std::uint64_t{ids[2]} * 0x9E3779B97F4A7C15U;
   }
 
-  static bool on_thread_of_ours() noexcept {
+  static bool on_agent_thread() noexcept {
     std::array<char, 16> name{};
     ::prctl(PR_GET_NAME, name.data());
     return is_agent_thread_name(name.data()) || ::pthread_self() == shared().first.load();
   }
 
-  static void mirror(const Capabilities& model) noexcept {
+  static void mirror(const Capabilities& reference) noexcept {
     const auto own = Capabilities::of();
     if (!own) return;
-    const std::uint64_t permitted = own->permitted & model.permitted;
-    const Capabilities wanted{model.effective & permitted, permitted,
-                              own->inheritable & model.inheritable};
+    const std::uint64_t permitted = own->permitted & reference.permitted;
+    const Capabilities wanted{reference.effective & permitted, permitted,
+                              own->inheritable & reference.inheritable};
     if (wanted != own) wanted.apply();
   }
 
-  /// False if there is no model.
-  static bool mirror_model_before_call() noexcept {
+  /// Copies the capabilities that the reference thread had before the call. False if there is no
+  /// such thread.
+  static bool mirror_reference_before_call() noexcept {
     Shared& state = shared();
-    auto model = model_capabilities();
-    if (!model) return false;
-    const Call call = state.model_call.load();
+    auto reference = reference_capabilities();
+    if (!reference) return false;
+    const Call call = state.reference_call.load();
     const bool as_call_left_it = call == Call::changed_user &&
-                                 model->effective == state.effective_after.load() &&
-                                 model->permitted == state.permitted_after.load();
-    if ((call == Call::under_way || as_call_left_it) && state.users_before.load() == users()) {
-      model->effective = state.effective_before.load();
-      model->permitted = state.permitted_before.load();
+                                 reference->effective == state.effective_after.load() &&
+                                 reference->permitted == state.permitted_after.load();
+    if ((call == Call::under_way || as_call_left_it) &&
+        state.users_before.load() == user_ids_hash()) {
+      reference->effective = state.effective_before.load();
+      reference->permitted = state.permitted_before.load();
     }
-    mirror(*model);
+    mirror(*reference);
     return true;
   }
 
-  /// Whether the model keeps its capabilities when it stops being root cannot be read, so we keep
-  /// ours, and give them up as soon as it has. The thread that made the call is the last to carry
-  /// it out.
+  /// Runs glibc's handler on an agent thread. We cannot read whether the reference thread will keep
+  /// its capabilities when it stops being root. So we keep ours, and drop them as soon as it has
+  /// dropped its own. That needs a short wait, because the thread that made the call is the last to
+  /// carry it out.
   static void repeat_call(int signal, siginfo_t* info, void* context) noexcept {
     const bool was_root = has_root_id();
     ::prctl(PR_SET_KEEPCAPS, 1UL);
@@ -188,33 +195,34 @@ class PrivilegeMirror {
          ++round) {
       const timespec pause = to_timespec(std::chrono::microseconds{200});
       ::nanosleep(&pause, nullptr);
-      if (const auto model = model_capabilities())
-        mirror({0, model->permitted, model->inheritable});
+      if (const auto reference = reference_capabilities())
+        mirror({0, reference->permitted, reference->inheritable});
     }
   }
 
-  static void pass_through_model(int signal, siginfo_t* info, void* context) noexcept {
+  static void pass_through_reference(int signal, siginfo_t* info, void* context) noexcept {
     Shared& state = shared();
     const Capabilities before = Capabilities::of().value_or(Capabilities{});
-    state.model_call.store(Call::none);
+    state.reference_call.store(Call::none);
     state.effective_before.store(before.effective);
     state.permitted_before.store(before.permitted);
-    state.users_before.store(users());
-    state.model_call.store(Call::under_way);
+    state.users_before.store(user_ids_hash());
+    state.reference_call.store(Call::under_way);
     state.original.load()(signal, info, context);
     const Capabilities after = Capabilities::of().value_or(Capabilities{});
     state.effective_after.store(after.effective);
     state.permitted_after.store(after.permitted);
-    state.model_call.store(users() != state.users_before.load() ? Call::changed_user : Call::none);
+    state.reference_call.store(user_ids_hash() != state.users_before.load() ? Call::changed_user
+                                                                            : Call::none);
   }
 
   static void on_signal(int signal, siginfo_t* info, void* context) noexcept {
     const int saved_errno = errno;
     Shared& state = shared();
     const bool followed = state.process.load() == own_process();
-    if (followed && state.model.load() == own_thread()) {
-      pass_through_model(signal, info, context);
-    } else if (followed && on_thread_of_ours() && mirror_model_before_call()) {
+    if (followed && state.reference.load() == own_thread()) {
+      pass_through_reference(signal, info, context);
+    } else if (followed && on_agent_thread() && mirror_reference_before_call()) {
       if (info->si_code == SI_TKILL) repeat_call(signal, info, context);
     } else {
       state.original.load()(signal, info, context);

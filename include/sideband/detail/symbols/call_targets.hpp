@@ -13,8 +13,8 @@ namespace sideband::detail {
 
 /// The kernel functions that a program may call, so that it can be annotated on another machine.
 ///
-/// The agent has no disassembler. Of all that could be a target it keeps the starts of functions; a
-/// false one is never looked up.
+/// The agent has no disassembler, so it takes every address that could be a target, and keeps those
+/// that start a function. A false one does no harm, since nothing looks it up.
 inline std::vector<CallTarget> find_call_targets(const Program& program,
                                                  const KernelSymbols& kernel) {
   std::set<std::uint64_t> addresses{kernel.helper_base()};

@@ -14,8 +14,8 @@ namespace sideband::detail {
 /// The root frame of a stack that was cut.
 inline constexpr std::string_view kTruncatedName = "[truncated]";
 
-/// A frame that has no name yet. It says whose code it is, so it keeps its meaning after the module
-/// or program is unloaded. It does not keep its owner alive.
+/// A frame that has no name yet. It refers to the module or program that owns the code, so it can
+/// be named after that is unloaded, provided that `retain_owner` keeps the owner alive.
 class Frame {
  public:
   enum class Kind : std::uint8_t { native, kernel, stub, bpf, truncated, no_stack, unsampled };
@@ -34,7 +34,8 @@ class Frame {
   /// The root of a stack that was cut.
   static Frame truncated() noexcept { return {Kind::truncated, nullptr, 0}; }
 
-  /// In place of the stack of a wait: the kernel gives none, or gave none for waits at that place.
+  /// These stand in for the stack of a wait. With `no_stack` the kernel gives no stacks at all, and
+  /// with `unsampled` none was sampled for the waits at that place.
   static Frame no_stack() noexcept { return {Kind::no_stack, nullptr, 0}; }
   static Frame unsampled() noexcept { return {Kind::unsampled, nullptr, 0}; }
 

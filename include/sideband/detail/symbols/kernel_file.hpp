@@ -44,14 +44,15 @@ class KernelFile {
                  ENOEXEC};
   }
 
-  /// The address in the file for one in a kernel whose text began at `text_start`: each boot moves
-  /// it.
+  /// Converts an address in a kernel whose text began at `text_start` to one in this file. The
+  /// kernel's text moves with each boot.
   [[nodiscard]] std::uint64_t link_address(std::uint64_t address,
                                            std::uint64_t text_start) const noexcept {
     return address - text_start + text_;
   }
 
-  /// The first call reads them, with lines unless those would take more than `max_bytes`.
+  /// The first call reads the symbols. It also reads the lines, unless they would take more than
+  /// `max_bytes`.
   ModuleSymbols& symbols(std::uint64_t max_bytes) {
     if (!symbols_)
       static_cast<void>(

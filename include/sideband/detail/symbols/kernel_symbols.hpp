@@ -49,8 +49,8 @@ class KernelSymbols {
     });
   }
 
-  /// Reads the table if it has not been read, or if the set of modules has changed. If it gives
-  /// up, no address has a name.
+  /// Reads the table if it has not been read, or if the set of modules has changed. If
+  /// `should_stop` ends that early, no address has a name.
   void refresh(const ShouldStop& should_stop = {}) {
     std::vector<KernelImage> modules = read_modules();
     if (read_ && modules == module_images_) return;
@@ -61,7 +61,8 @@ class KernelSymbols {
     if (!visible()) return;
 
     core_ = {"[kernel.kallsyms]", kernel_build_id()};
-    // Room that is never touched costs nothing, while growing would leave copies in the heap.
+    // Reserved pages cost nothing until they are touched, while growing would leave old copies in
+    // the heap.
     entries_.reserve(std::size_t{1} << 18U);
     names_.reserve(std::size_t{1} << 23U);
     bool cut_short = false;

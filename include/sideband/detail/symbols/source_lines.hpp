@@ -48,7 +48,7 @@ class SourceLines {
   static constexpr std::size_t kMaxPlaces = 65536;
   static constexpr std::size_t kMaxTextBytes = std::size_t{8} << 20U;
 
-  std::string_view keep(std::string text) {
+  std::string_view intern(std::string text) {
     const auto [entry, is_new] = texts_.insert(std::move(text));
     text_bytes_ += is_new ? entry->size() : 0;
     return *entry;
@@ -59,7 +59,7 @@ class SourceLines {
     const std::string_view folder = text_of(unit, DW_AT_comp_dir);
     const bool whole =
         *file == '/' || folder.empty() || std::string_view{file}.starts_with(concat(folder, "/"));
-    return keep(whole ? file : concat(folder, "/", file));
+    return intern(whole ? file : concat(folder, "/", file));
   }
 
   SourceLine line_at(Dwarf_Die unit, std::uint64_t address) {
@@ -87,7 +87,7 @@ class SourceLines {
   std::string_view shown_name(std::string_view name, std::string_view file) {
     if (name.empty()) return "[inlined]";
     const bool bare = name.starts_with("operator()") && !file.empty();
-    return keep(bare ? concat(name, "@", base_name(file)) : demangle(std::string{name}));
+    return intern(bare ? concat(name, "@", base_name(file)) : demangle(std::string{name}));
   }
 
   SourcePlace look_up(std::uint64_t address) {

@@ -74,7 +74,8 @@ class Symbolizer {
     switch (frame.kind()) {
       case Frame::Kind::native: return native(frame.module(), frame.address());
       case Frame::Kind::kernel: return kernel(frame.address(), is_caller);
-      case Frame::Kind::stub: return {frame.stub()->name, frame.stub()->name, {}, kUnplacedKernel};
+      case Frame::Kind::stub:
+        return {frame.stub()->name, frame.stub()->name, {}, kUnknownKernelRange};
       case Frame::Kind::bpf: return bpf(*frame.program(), static_cast<CodeOffset>(frame.address()));
       case Frame::Kind::no_stack: return {"[no stack]", {}, {}, {}};
       case Frame::Kind::unsampled: return {"[unsampled]", {}, {}, {}};
@@ -94,20 +95,21 @@ class Symbolizer {
   /// How many modules went without the lines that they have, since the last call.
   std::uint64_t take_lines_skipped() noexcept { return std::exchange(without_lines_, {}).size(); }
 
-  /// Call it between batches. It lets go of unloaded modules, and notices new kernel modules.
+  /// Call it between batches. It releases the symbols of unloaded modules, and makes the next
+  /// look-up check for new kernel modules.
   void tidy() {
     std::erase_if(modules_, [](const auto& entry) { return entry.second.module.expired(); });
     kernel_is_fresh_ = false;
   }
 
  private:
-  static constexpr CodeRange kUnplacedKernel{"[kernel]", {}, 0, UINT64_MAX};
+  static constexpr CodeRange kUnknownKernelRange{"[kernel]", {}, 0, UINT64_MAX};
 
-  // DWARF is read into the host's memory.
+  // DWARF is read into the application's memory.
   static constexpr std::uint64_t kMaxDebugInfoSize = std::uint64_t{256} << 20U;
   static constexpr std::uint64_t kMaxKernelDebugInfoSize = std::uint64_t{1} << 30U;
 
-  struct Known {
+  struct CachedModule {
     std::weak_ptr<const Module> module;
     std::unique_ptr<ModuleSymbols> symbols;
   };
@@ -136,21 +138,22 @@ class Symbolizer {
   Symbol native(const Module* module, std::uint64_t address) {
     if (module == nullptr) module = anonymous_code_.get();
     const CodeRange range = module_range(*module, address);
-    Known& known = modules_[module->id];
-    if (!known.symbols) {
+    CachedModule& cached = modules_[module->id];
+    if (!cached.symbols) {
       if (module->image && skips_table()) return unknown(base_name(module->path), address, range);
-      known = {module->weak_from_this(), std::make_unique<ModuleSymbols>(*module, debug_dirs_)};
+      cached = {module->weak_from_this(), std::make_unique<ModuleSymbols>(*module, debug_dirs_)};
       if (lines_)
-        static_cast<void>(known.symbols->read_lines(debug_dirs_, is_late() ? 0 : room_for_lines()));
+        static_cast<void>(
+            cached.symbols->read_lines(debug_dirs_, is_late() ? 0 : line_budget_left()));
     }
-    const FunctionName& function = known.symbols->name_at(address);
-    return with_lines({function.name, function.system_name, {}, range}, *known.symbols, address);
+    const FunctionName& function = cached.symbols->name_at(address);
+    return with_lines({function.name, function.system_name, {}, range}, *cached.symbols, address);
   }
 
-  [[nodiscard]] std::uint64_t room_for_lines() const noexcept {
+  [[nodiscard]] std::uint64_t line_budget_left() const noexcept {
     std::uint64_t room = kMaxDebugInfoSize;
-    for (const auto& [id, known] : modules_)
-      room -= known.symbols ? known.symbols->line_bytes() : 0;
+    for (const auto& [id, cached] : modules_)
+      room -= cached.symbols ? cached.symbols->line_bytes() : 0;
     return room;
   }
 
@@ -165,12 +168,13 @@ class Symbolizer {
 
   Symbol kernel(std::uint64_t address, bool is_caller) {
     const auto symbol = kernel_symbols().find(address);
-    if (!symbol) return unknown("[kernel]", address, kUnplacedKernel);
+    if (!symbol) return unknown("[kernel]", address, kUnknownKernelRange);
     const KernelImage& image = *symbol->image;
     const CodeRange range{image.name, image.build_id, image.start, image.end};
     if (kernel_file_ && !image.build_id.empty() &&
         (kernel_file_->has_read_symbols() || !is_late())) {
-      // A caller's address is past its call. An interrupted frame may look like a caller.
+      // A caller's address is just past its call, so step back into the call. An interrupted frame
+      // may look like a caller, so never step back from a function's first byte.
       const std::uint64_t at = kernel_file_->link_address(address, image.start) -
                                (is_caller && symbol->start != address ? 1 : 0);
       ModuleSymbols& symbols = kernel_file_->symbols(kMaxKernelDebugInfoSize);
@@ -187,7 +191,7 @@ class Symbolizer {
     const BpfFunction& function = *program.function_at(offset);
     const BpfFunction& last = info.functions.back();
     name_ = bpf_function_name(info, function);
-    // pprof takes a name in brackets for one that has no file to look for.
+    // pprof does not look for a file whose name is in brackets.
     file_ = concat("[bpf:", info.name, " id ", std::to_string(raw(info.id)), "]");
     return {name_,
             function.symbol,
@@ -204,7 +208,7 @@ class Symbolizer {
   ShouldStop out_of_time_;
   bool skipped_ = false;
   std::shared_ptr<const Module> anonymous_code_ = make_anonymous_module();
-  std::unordered_map<ModuleId, Known> modules_;
+  std::unordered_map<ModuleId, CachedModule> modules_;
   std::string name_;
   std::string file_;
 };

@@ -77,8 +77,8 @@ inline bool starts_thread(Bytes before) noexcept {
   return makes_system_call(before, 220) || makes_system_call(before, 435);
 }
 
-/// The kernel's signal trampoline has no tables. If `code` is that, this is where above its stack
-/// pointer the interrupted registers are, in DWARF's order.
+/// If `code` is the kernel's signal trampoline, which has no tables: the offset from its stack
+/// pointer to the interrupted registers. They are in DWARF's order.
 inline std::optional<std::uint64_t> signal_context_offset(Bytes code) noexcept {
   constexpr std::uint64_t kSignalInfo = 128;
   constexpr std::uint64_t kBeforeRegisters = 184;
@@ -86,7 +86,7 @@ inline std::optional<std::uint64_t> signal_context_offset(Bytes code) noexcept {
   return kSignalInfo + kBeforeRegisters;
 }
 
-/// Whether a whole function, which a compiler made, neither calls nor moves the stack pointer.
+/// Whether `code`, a whole compiled function, neither makes a call nor uses the stack.
 inline bool is_frameless(Bytes code) noexcept {
   for (std::size_t at = 0; at + 4 <= code.size(); at += 4) {
     const auto word = load<std::uint32_t>(code, at);

@@ -12,52 +12,54 @@
 
 namespace sideband::detail {
 
-/// The quick way through ordinary frames. It goes from a run-time return address straight to a few
-/// offsets, and follows only the stack and frame pointers. Whatever else it meets is left to the
-/// full unwinder, which also teaches it.
+/// Most stacks unwind by this fast path, which caches three offsets for each run-time return
+/// address. It follows only the stack pointer and the frame pointer. Other frames are left to the
+/// full unwinder, which also fills the cache.
 class FastPathCache {
  public:
-  /// Call it before the other two.
-  void follow(const AddressSpace& space) {
+  /// Invalidates the cache if the address space has changed. Call it before each stack.
+  void sync_with(const AddressSpace& space) {
     if (std::exchange(version_, space.version()) != space.version()) ++generation_;
   }
 
   /// `rule` is for the frame that a callee returns to at `pc`.
-  void learn(std::uint64_t pc, const CodeAddress& code, const Rule& rule) noexcept {
-    const bool by_frame = rule.cfa_register == arch::kFramePointer;
+  void insert(std::uint64_t pc, const CodeAddress& code, const Rule& rule) noexcept {
+    const bool by_frame_pointer = rule.cfa_register == arch::kFramePointer;
     const bool ordinary = rule.kind == Rule::Kind::compact && rule.return_address != 0 &&
-                          (by_frame || rule.cfa_register == arch::kStackPointer);
+                          (by_frame_pointer || rule.cfa_register == arch::kStackPointer);
     if (!ordinary && rule.kind != Rule::Kind::outermost) return;
     Entry* const pair = pair_for(pc);
-    if (!knows(pair[0], pc)) pair[1] = pair[0];
+    if (!matches(pair[0], pc)) pair[1] = pair[0];
     pair[0] = {pc,
                code,
                generation_,
                rule.cfa_offset,
                rule.return_address,
                rule.saved[kFrameIndex],
-               by_frame,
+               by_frame_pointer,
                !ordinary};
   }
 
-  /// Appends all frames from the one that `registers` describes, which has made a call. If it
-  /// cannot, it appends none.
-  bool finish(const Registers& registers, const StackCopy& stack, std::size_t most,
-              std::vector<CodeAddress>& frames) {
+  /// Appends the frame that `registers` describes, which must have made a call, and all its
+  /// callers. If the cache does not reach the root, it appends nothing and returns false.
+  bool unwind_rest(const Registers& registers, const StackCopy& stack, std::size_t max_frames,
+                   std::vector<CodeAddress>& frames) {
     const std::size_t before = frames.size();
     std::uint64_t pc = registers.pc();
     std::uint64_t sp = registers.sp();
     std::optional<std::uint64_t> frame_pointer = registers.get(arch::kFramePointer);
-    for (; most != 0; --most) {
+    for (; max_frames != 0; --max_frames) {
       const Entry* const pair = pair_for(pc);
-      const Entry& entry = pair[knows(pair[0], pc) ? 0 : 1];
-      if (!knows(entry, pc) || (entry.by_frame && !frame_pointer)) break;
+      const Entry& entry = pair[matches(pair[0], pc) ? 0 : 1];
+      if (!matches(entry, pc) || (entry.by_frame_pointer && !frame_pointer)) break;
       frames.push_back(entry.code);
       if (entry.outermost) return true;
-      const std::uint64_t cfa = displace(entry.by_frame ? *frame_pointer : sp, entry.cfa_offset);
+      const std::uint64_t cfa =
+          displace(entry.by_frame_pointer ? *frame_pointer : sp, entry.cfa_offset);
       const auto caller = stack.word(displace(cfa, entry.return_address));
       if (cfa <= sp || !caller) break;
-      if (entry.saved_frame != 0) frame_pointer = stack.word(displace(cfa, entry.saved_frame));
+      if (entry.saved_frame_pointer != 0)
+        frame_pointer = stack.word(displace(cfa, entry.saved_frame_pointer));
       sp = cfa;
       pc = arch::plain_return_address(*caller);
     }
@@ -77,12 +79,12 @@ class FastPathCache {
     std::uint32_t generation = 0;
     std::int32_t cfa_offset = 0;
     std::int16_t return_address = 0;
-    std::int16_t saved_frame = 0;
-    bool by_frame = false;
+    std::int16_t saved_frame_pointer = 0;
+    bool by_frame_pointer = false;
     bool outermost = false;
   };
 
-  [[nodiscard]] bool knows(const Entry& entry, std::uint64_t pc) const noexcept {
+  [[nodiscard]] bool matches(const Entry& entry, std::uint64_t pc) const noexcept {
     return entry.pc == pc && entry.generation == generation_;
   }
 

@@ -27,7 +27,7 @@ struct GeneralRule {
 struct Rule {
   enum class Kind : std::uint8_t {
     missing,      ///< There are no unwind tables for this address.
-    compact,      ///< The fields below say it all.
+    compact,      ///< The offsets below describe the frame.
     general,      ///< See `general`.
     outermost,    ///< A thread's first frame.
     fiber_base,   ///< Not a frame, but the address that a fiber's entry returns to.
@@ -51,8 +51,8 @@ inline std::uint64_t displace(std::uint64_t address, std::int64_t offset) noexce
   return address + static_cast<std::uint64_t>(offset);
 }
 
-/// Tables go on naming a register's slot after an epilogue has popped it. The slot is then below
-/// the stack pointer and outside the copy, but the register has its value back.
+/// Whether an epilogue has already restored the register that was saved in `slot`. The tables still
+/// name the slot then, though it is below the stack pointer and so outside the copy.
 inline bool already_popped(std::uint64_t slot, const StackCopy& stack) noexcept {
   constexpr std::uint64_t kRedZone = 128;
   return slot < stack.start && stack.start - slot <= kRedZone;
@@ -62,11 +62,11 @@ inline Step step_compact(const Rule& rule, Registers& registers, const StackCopy
   const auto base = registers.get(rule.cfa_register);
   if (!base) return Step::impossible;
   const std::uint64_t cfa = displace(*base, rule.cfa_offset);
-  const bool linked = arch::kLinkRegister && rule.return_address == 0;
-  if (cfa < registers.sp() + (linked ? 0 : 1)) return Step::impossible;
-  const auto return_address =
-      linked ? registers.get(*arch::kLinkRegister) : stack.word(displace(cfa, rule.return_address));
-  if (!return_address) return linked ? Step::impossible : Step::off_the_stack;
+  const bool in_link_register = arch::kLinkRegister && rule.return_address == 0;
+  if (cfa < registers.sp() + (in_link_register ? 0 : 1)) return Step::impossible;
+  const auto return_address = in_link_register ? registers.get(*arch::kLinkRegister)
+                                               : stack.word(displace(cfa, rule.return_address));
+  if (!return_address) return in_link_register ? Step::impossible : Step::off_the_stack;
 
   registers.forget_clobbered();
   for (std::size_t index = 0; index < rule.saved.size(); ++index) {

@@ -50,7 +50,7 @@ inline std::string_view reason(Cut cut) noexcept {
 struct ThreadState {
   Registers registers;
   Bytes stack;
-  bool stack_filled_copy = false;  ///< There may have been more.
+  bool stack_filled_copy = false;  ///< The stack may go on past the copy.
   Instant time;
 };
 
@@ -68,38 +68,40 @@ class Unwinder {
     Registers registers = state.registers;
     const StackCopy stack{registers.sp(), state.stack};
     prefetch(state.stack);
-    shortcuts_.follow(space);
+    fast_path_.sync_with(space);
     const bool steady = space.is_steady_at(state.time);
     bool interrupted = true;
     bool in_handler = false;
     for (std::size_t depth = 0; depth < kMaxFrames; ++depth) {
       if (registers.pc() == 0) return std::nullopt;  // The convention for the end of a stack.
-      // A failed try costs its whole length, so there are few.
-      const bool quick = steady && !interrupted;
-      if (quick && std::has_single_bit(depth) &&
-          shortcuts_.finish(registers, stack, kMaxFrames - depth, frames))
+      // A failed try of the fast path may walk most of the stack, so try only at depths 1, 2, 4,
+      // 8...
+      const bool cacheable = steady && !interrupted;
+      if (cacheable && std::has_single_bit(depth) &&
+          fast_path_.unwind_rest(registers, stack, kMaxFrames - depth, frames))
         return std::nullopt;
-      const auto back = static_cast<std::uint64_t>(!interrupted);
-      const CodeAddress code = space.find(registers.pc() - back, state.time);
-      if (code.module == nullptr || !code.module->image) return end_in(code, interrupted, frames);
+      const auto call_offset = static_cast<std::uint64_t>(!interrupted);
+      const CodeAddress code = space.find(registers.pc() - call_offset, state.time);
+      if (code.module == nullptr || !code.module->image)
+        return cut_without_image(code, interrupted, frames);
 
-      const Rule& rule = rule_for(*code.module, code.address + back, interrupted);
-      if (quick) shortcuts_.learn(registers.pc(), code, rule);
+      const Rule& rule = rule_for(*code.module, code.address + call_offset, interrupted);
+      if (cacheable) fast_path_.insert(registers.pc(), code, rule);
       if (rule.kind == Rule::Kind::fiber_base) return std::nullopt;
       if (rule.kind == Rule::Kind::implausible) return Cut::bad_frame;
-      frames.push_back({code.module, code.address + (rule.signal_frame ? back : 0)});
+      frames.push_back({code.module, code.address + (rule.signal_frame ? call_offset : 0)});
       if (rule.kind == Rule::Kind::missing) return Cut::no_unwind_info;
       if (is_first_frame(rule, registers)) return std::nullopt;
 
       const Step step = step_to_caller(rule, registers, stack);
-      if (step != Step::done) return explain(step, state, registers.sp(), in_handler);
+      if (step != Step::done) return cut_reason(step, state, registers.sp(), in_handler);
       interrupted = rule.signal_frame;
       in_handler |= interrupted;
     }
     return Cut::too_deep;
   }
 
-  /// Lets go of the tables of modules that have been unloaded.
+  /// Releases the tables of modules that have been unloaded.
   void release_unused() {
     std::erase_if(tables_, [](const auto& entry) { return entry.second.module.expired(); });
   }
@@ -119,16 +121,19 @@ class Unwinder {
     std::unique_ptr<ModuleRules> rules;
   };
 
-  /// Another CPU wrote the copy, and each step needs the one before, so the misses would add up.
+  /// Another CPU wrote the copy, so it is not in our cache. Each step depends on the one before, so
+  /// without this the cache misses would come one after another.
   static void prefetch(Bytes stack) noexcept {
-    constexpr std::size_t kUsualDepth = 2048;
-    for (std::size_t at = 0; at < std::min(stack.size(), kUsualDepth); at += 64) {
+    constexpr std::size_t kPrefetchBytes = 2048;
+    for (std::size_t at = 0; at < std::min(stack.size(), kPrefetchBytes); at += 64) {
       __builtin_prefetch(stack.data() + at);
     }
   }
 
-  /// For code that has no image. Outside all modules, nothing tells a return address from garbage.
-  static Cut end_in(const CodeAddress& code, bool interrupted, std::vector<CodeAddress>& frames) {
+  /// Ends a stack in code that has no image. A return address outside all modules may be garbage,
+  /// so it gets no frame.
+  static Cut cut_without_image(const CodeAddress& code, bool interrupted,
+                               std::vector<CodeAddress>& frames) {
     if (interrupted || code.module != nullptr) frames.push_back(code);
     return code.module != nullptr ? Cut::unreadable_module : Cut::unknown_code;
   }
@@ -138,8 +143,8 @@ class Unwinder {
            (rule.kind == Rule::Kind::new_thread && registers.get(arch::kSystemCallResult) == 0U);
   }
 
-  static Cut explain(Step failure, const ThreadState& state, std::uint64_t sp,
-                     bool in_handler) noexcept {
+  static Cut cut_reason(Step failure, const ThreadState& state, std::uint64_t sp,
+                        bool in_handler) noexcept {
     if (in_handler && sp - state.registers.sp() > state.stack.size()) return Cut::signal_stack;
     if (failure == Step::impossible) return Cut::bad_frame;
     return state.stack_filled_copy ? Cut::stack_size : Cut::stack_unreadable;
@@ -153,18 +158,18 @@ class Unwinder {
              cached.interrupted == interrupted;
     });
     if (found.is_new) {
-      rules_.push_back({address, module.id, interrupted, derive(module, address, interrupted)});
+      rules_.push_back({address, module.id, interrupted, find_rule(module, address, interrupted)});
     }
     return rules_[found.index].rule;
   }
 
-  Rule derive(const Module& module, std::uint64_t address, bool interrupted) {
+  Rule find_rule(const Module& module, std::uint64_t address, bool interrupted) {
     Table& table = tables_[module.id];
     if (!table.rules) table = {module.weak_from_this(), std::make_unique<ModuleRules>(module)};
     return table.rules->find({address, interrupted});
   }
 
-  FastPathCache shortcuts_;
+  FastPathCache fast_path_;
   IndexTable index_;
   std::vector<CachedRule> rules_;
   std::unordered_map<ModuleId, Table> tables_;

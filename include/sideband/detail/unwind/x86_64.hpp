@@ -73,13 +73,14 @@ inline bool ends_in_call(Bytes code) noexcept {
   return false;
 }
 
-/// glibc ends the tables of `clone` before its system call, which tells it from others.
+/// Not needed here: glibc's tables for `clone` end before its system call, and that gap identifies
+/// it.
 inline bool starts_thread(Bytes /*before*/) noexcept { return false; }
 
-/// The vDSO has tables, so nothing needs to know.
+/// Not needed here: the vDSO has tables.
 inline bool is_frameless(Bytes /*code*/) noexcept { return false; }
 
-/// glibc's signal trampoline has tables.
+/// Not needed here: glibc's signal trampoline has tables.
 inline std::optional<std::uint64_t> signal_context_offset(Bytes /*code*/) noexcept {
   return std::nullopt;
 }

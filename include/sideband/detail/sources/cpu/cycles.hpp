@@ -15,7 +15,8 @@ namespace sideband::detail {
 /// runs with interrupts off. The cycles in a period are measured once, by spinning for 2 ms;
 /// weights drift as far as the CPU's frequency does.
 inline Result<SampleClock> cycle_clock(Nanos period) {
-  // It asks for samples, too rarely to get one, since some PMUs can count but not interrupt.
+  // Some PMUs can count but not interrupt. To detect them, ask for samples, but too rarely to get
+  // one.
   perf_event_attr attr = clock_event({period, std::uint64_t{1} << 40U});
   attr.exclude_kernel = 1;
   attr.exclude_callchain_kernel = 1;

@@ -29,9 +29,10 @@ class ThreadTimer {
  public:
   static Result<ThreadTimer> start(TaskId thread, Nanos period) {
     sigevent event{};
-    event.sigev_value.sival_ptr = TimerSignal::mark();
+    event.sigev_value.sival_ptr = TimerSignal::timer_tag();
     event.sigev_signo = kTimerSignal;
     event.sigev_notify = SIGEV_THREAD_ID;
+    // glibc 2.36 has no `sigev_notify_thread_id` for this field.
     event._sigev_un._tid = static_cast<pid_t>(thread);
     timer_t id{};
     if (::timer_create(cpu_clock_of(thread), &event, &id) != 0)
@@ -58,15 +59,16 @@ class ThreadTimer {
   std::optional<timer_t> id_;  ///< A null `timer_t` is a valid timer.
 };
 
-/// Samples the host's threads with a CPU timer each, where perf events are denied. Nothing reports
-/// new threads, so it must be asked to look for them. For one thread.
+/// Samples the application's threads with one CPU timer each, for when perf events are denied.
+/// Nothing reports new threads, so the owner must regularly have it scan for them. For one thread.
 class TimerSampler {
  public:
   static constexpr Nanos kLookInterval = std::chrono::milliseconds{50};
 
   static Result<TimerSampler> open(Nanos period, std::size_t stack_bytes,
                                    StackPointerOf stack_pointer) {
-    // Half a second of all CPUs, within 16 MiB. The kernel's tick is at most 1000 Hz.
+    // Enough slots for half a second of samples from all CPUs, within 16 MiB. Timers fire at most
+    // once for each kernel tick, which is at most 1000 Hz.
     const auto each = static_cast<std::size_t>(
         std::chrono::milliseconds{500} / std::max<Nanos>(period, std::chrono::milliseconds{1}));
     const std::size_t slots = std::clamp<std::size_t>(
@@ -83,16 +85,16 @@ class TimerSampler {
   [[nodiscard]] std::size_t stack_bytes() const noexcept { return stack_bytes_; }
   [[nodiscard]] bool empty() const noexcept { return signal_->empty(); }
 
-  /// Follows the threads, and adds what was missed to `health`. It fails once the host has taken
-  /// the signal, and then has no timer left.
+  /// Gives new threads a timer, and adds what was missed to `health`. If the application has taken
+  /// the signal, it deletes all timers and fails.
   Result<void> look_after(Health& health) {
     if (!TimerSignal::keep_installed()) {
       threads_.clear();
-      return Error{"the program has taken SIGURG, which sampling with timers needs", EBUSY};
+      return Error{"the application has taken SIGURG, which sampling with timers needs", EBUSY};
     }
     const Nanos cpu = read_clock(CLOCK_PROCESS_CPUTIME_ID);
-    if (cpu - cpu_at_look_ > std::chrono::milliseconds{1}) {
-      cpu_at_look_ = cpu;
+    if (cpu - cpu_at_scan_ > std::chrono::milliseconds{1}) {
+      cpu_at_scan_ = cpu;
       static_cast<void>(find_threads());
       if (now() >= check_at_) check_silent_threads(health);
     }
@@ -108,7 +110,7 @@ class TimerSampler {
       if (!sample.deferred) visit(sample);
       const auto thread = threads_.find(sample.thread);
       if (thread == threads_.end()) return;
-      thread->second.heard = true;
+      thread->second.sampled = true;
       if (!sample.deferred) return;
       thread->second.skipped = true;
       disarm(thread->second, health);
@@ -118,28 +120,29 @@ class TimerSampler {
  private:
   static constexpr std::size_t kMaxTimers = 4096;
 
-  struct Watched {
+  struct WatchedThread {
     std::string folder;
     bool skipped = false;
     std::optional<ThreadTimer> timer = {};
-    Nanos cpu_when_heard = {};
-    bool heard = false;
+    Nanos cpu_at_last_sample = {};
+    bool sampled = false;
     bool counted_as_blocking = false;
   };
 
   TimerSampler(std::unique_ptr<TimerSignal> signal, Nanos period, std::size_t stack_bytes)
       : signal_{std::move(signal)}, period_{period}, stack_bytes_{stack_bytes} {}
 
-  void arm(TaskId id, Watched& thread) {
+  void arm(TaskId id, WatchedThread& thread) {
     auto timer = ThreadTimer::start(id, period_);
     if (timer) {
       thread.timer = std::move(*timer);
-    } else if (timer.error().code != EINVAL && timer.error().code != ESRCH) {  // Or it has ended.
+      // These two errors mean that the thread has ended.
+    } else if (timer.error().code != EINVAL && timer.error().code != ESRCH) {
       ++without_timer_;
     }
   }
 
-  static void disarm(Watched& thread, Health& health) {
+  static void disarm(WatchedThread& thread, Health& health) {
     thread.timer.reset();
     if (!std::exchange(thread.counted_as_blocking, true))
       add_count(health.gaps, "threads_blocking_signal", 1);
@@ -148,14 +151,15 @@ class TimerSampler {
   Result<void> find_threads() {
     const auto listed = own_threads();
     if (!listed) return Error{concat("procfs is needed: ", listed.error().message), ENOENT};
-    std::map<TaskId, Watched> living;
+    std::map<TaskId, WatchedThread> living;
     for (const OwnThread& found : *listed) {
       if (auto known = threads_.extract(found.id)) {
         living.insert(std::move(known));
         continue;
       }
-      Watched& thread = living[found.id] = {found.folder, owner_of(found) != Owner::application};
-      thread.cpu_when_heard = read_clock(cpu_clock_of(found.id));
+      WatchedThread& thread =
+          living[found.id] = {found.folder, owner_of(found) != Owner::application};
+      thread.cpu_at_last_sample = read_clock(cpu_clock_of(found.id));
       if (thread.skipped) continue;
       if (living.size() + threads_.size() > kMaxTimers) {
         thread.skipped = true;
@@ -168,7 +172,7 @@ class TimerSampler {
     return {};
   }
 
-  static bool blocks_signal(const Watched& thread) {
+  static bool blocks_signal(const WatchedThread& thread) {
     const auto mask = parse_unsigned(read_field(concat(thread.folder, "/status"), "SigBlk"), 16);
     return (mask.value_or(0) >> static_cast<unsigned>(kTimerSignal - 1) & 1U) != 0;
   }
@@ -180,13 +184,13 @@ class TimerSampler {
     for (auto& [id, thread] : threads_) {
       if (thread.skipped) continue;
       const Nanos cpu = read_clock(cpu_clock_of(id));
-      if (std::exchange(thread.heard, false)) thread.cpu_when_heard = cpu;
-      if (cpu - thread.cpu_when_heard < 2 * period_ + kLookInterval) continue;
-      thread.cpu_when_heard = cpu;
+      if (std::exchange(thread.sampled, false)) thread.cpu_at_last_sample = cpu;
+      if (cpu - thread.cpu_at_last_sample < 2 * period_ + kLookInterval) continue;
+      thread.cpu_at_last_sample = cpu;
       if (blocks_signal(thread)) {
         disarm(thread, health);
       } else if (thread.timer || thread.counted_as_blocking) {
-        arm(id, thread);  // Afresh, in case its number has passed to another thread.
+        arm(id, thread);  // A new timer, in case the id now belongs to another thread.
       }
     }
   }
@@ -194,8 +198,8 @@ class TimerSampler {
   std::unique_ptr<TimerSignal> signal_;
   Nanos period_;
   std::size_t stack_bytes_;
-  std::map<TaskId, Watched> threads_;
-  Nanos cpu_at_look_{};
+  std::map<TaskId, WatchedThread> threads_;
+  Nanos cpu_at_scan_{};
   Instant check_at_;
   std::uint64_t without_timer_ = 0;
 };

@@ -23,7 +23,8 @@
 
 namespace sideband::detail {
 
-/// By default it does nothing, so one that outlives our handler cannot kill the host.
+/// This signal is ignored by default, so one that arrives after our handler is gone cannot kill the
+/// application.
 inline constexpr int kTimerSignal = SIGURG;
 
 using StackPointerOf = std::uint64_t (*)(const mcontext_t&) noexcept;
@@ -36,7 +37,8 @@ struct TimerSample {
   TaskId thread{};
   Instant time;
   std::int64_t periods = 0;  ///< More than one where the kernel's tick is longer than the period.
-  /// The thread blocks the signal but for a wait such as `ppoll`, which this has interrupted.
+  /// The thread unblocks the signal only during a wait such as `ppoll`, and this interrupted one.
+  /// The stack is then not where the CPU time was spent.
   bool deferred = false;
   std::array<char, 16> name{};
   mcontext_t context{};
@@ -63,7 +65,7 @@ class TimerSignal {
     if (!stacks) return stacks.error();
     std::unique_ptr<TimerSignal> self{new TimerSignal{
         std::make_unique<Pool>(slots, std::move(*stacks), stack_bytes, stack_pointer)}};
-    if (!keep_installed()) return Error{"the program uses SIGURG itself", EBUSY};
+    if (!keep_installed()) return Error{"the application uses SIGURG itself", EBUSY};
     shared().handlers.store(0);  // A forked child has its parent's count.
     shared().pool.store(self->pool_.get());
     return self;
@@ -83,7 +85,8 @@ class TimerSignal {
     if (shared().handlers.load() > 0) static_cast<void>(pool_.release());
   }
 
-  /// Puts the handler back if the host has reset all signals. False if it has taken this one.
+  /// Installs the handler again if the application has reset the signal. False if the application
+  /// has set a handler of its own, or ignores the signal.
   [[nodiscard]] static bool keep_installed() noexcept {
     const struct sigaction present = present_handler();
     if (present.sa_handler != SIG_DFL) return present.sa_sigaction == &on_signal;
@@ -94,12 +97,12 @@ class TimerSignal {
     struct sigaction replaced {};
     if (::sigaction(kTimerSignal, &ours, &replaced) != 0) return false;
     if (replaced.sa_handler == SIG_DFL) return true;
-    ::sigaction(kTimerSignal, &replaced, nullptr);  // The host's came in between.
+    ::sigaction(kTimerSignal, &replaced, nullptr);  // The application has just installed its own.
     return false;
   }
 
-  /// What our timers carry, to tell them from the host's.
-  [[nodiscard]] static void* mark() noexcept { return &shared(); }
+  /// The value that our timers send with their signal, to tell them from the application's timers.
+  [[nodiscard]] static void* timer_tag() noexcept { return &shared(); }
 
   [[nodiscard]] bool empty() const noexcept {
     return std::none_of(pool_->slots.begin(), pool_->slots.end(), [](const TimerSample& slot) {
@@ -117,7 +120,7 @@ class TimerSignal {
     }
   }
 
-  /// How many found no free slot, since the last call.
+  /// How many samples found no free slot, since the last call.
   std::uint64_t take_lost() noexcept { return pool_->lost.exchange(0); }
 
  private:
@@ -172,9 +175,9 @@ class TimerSignal {
 
   /// It takes no lock, allocates nothing, and reads the stack only through the kernel.
   static void on_signal(int /*signal*/, siginfo_t* info, void* context) noexcept {
-    // A host that chains to its predecessor may pass nothing.
+    // An application's handler that calls the one it replaced may pass null pointers.
     if (info == nullptr || context == nullptr || info->si_code != SI_TIMER ||
-        info->si_value.sival_ptr != mark())
+        info->si_value.sival_ptr != timer_tag())
       return;
     const int saved_errno = errno;
     ++shared().handlers;

@@ -11,13 +11,13 @@ namespace sideband::detail {
 
 /// A perf event's filter that picks the context switches whose stacks are worth copying.
 ///
-/// It counts, for each second, the switches at each place: a thread, its stack pointer and its
-/// program counter. The first 16 at a place are taken, and the nth with a chance of 16 in n. A rare
-/// wait is therefore seen even in a thread that switches all the time. Once a CPU has taken 500 in
-/// the second, 16 becomes 1, and at 2,000 it stops. Needs CAP_BPF and Linux 5.15.
+/// In each second, it counts the switches at each place, which is a pair of stack pointer and
+/// program counter. The first 16 at a place are kept, and the nth with a chance of 16 in n. So a
+/// rare wait is seen even in a thread that switches all the time. Once a CPU has kept 500 in that
+/// second, the chance drops to 1 in n, and at 2,000 it keeps no more. Needs CAP_BPF and Linux 5.15.
 inline Result<Descriptor> load_switch_filter() {
   constexpr unsigned kPlaceBits = 14;
-  // Each value is the second, and the count in it.
+  // Each value holds a second's number, and the count in that second.
   const auto places = create_map(BPF_MAP_TYPE_ARRAY, "sideband_places", 8, 1U << kPlaceBits);
   const auto taken = create_map(BPF_MAP_TYPE_PERCPU_ARRAY, "sideband_taken", 8, 1);
   if (!places || !taken) return places ? taken.error() : places.error();

@@ -17,15 +17,15 @@ namespace sideband::detail {
 
 /// How programs are attached to their sites.
 enum class AttachMethod : std::uint8_t {
-  link,    ///< One for all of a program's sites: `uprobe_multi` or `kprobe_multi`.
-  events,  ///< One for each site.
+  link,    ///< One link for all of a program's sites: `uprobe_multi` or `kprobe_multi`.
+  events,  ///< One perf event for each site.
 };
 
-/// Older headers lack these.
+/// `BPF_TRACE_KPROBE_MULTI` and `BPF_TRACE_UPROBE_MULTI`, which older kernel headers lack.
 inline constexpr auto kKprobeMulti = static_cast<std::uint32_t>(42);
 inline constexpr auto kUprobeMulti = static_cast<std::uint32_t>(48);
 
-/// The part of `bpf_attr` for such links.
+/// The part of `bpf_attr` for such links. libbpf can create `uprobe_multi` links only from 1.3.
 struct MultiLink {
   std::uint32_t program;
   std::uint32_t target;
@@ -53,8 +53,9 @@ inline MultiLink uprobe_link(const Descriptor& program, const char* path,
           {address_of(path), address_of(offsets.data()), 0, 0, offsets.size(), process}};
 }
 
-/// Until Linux 6.10, `uprobe_multi` saw only one thread of a process. The fix also began to refuse
-/// negative pids as invalid. `program` is loaded for it.
+/// Whether `uprobe_multi` links exist and work. Before Linux 6.10 they saw only one thread of a
+/// process. The same fix made negative pids invalid, which is what this tests. `program` must have
+/// been loaded for such a link.
 inline bool has_uprobe_links(const Descriptor& program) {
   const std::uint64_t offset = 0;
   return uprobe_link(program, "/", {&offset, 1}, 0).create().error().code == EBADF &&

@@ -13,8 +13,9 @@
 
 namespace sideband::detail {
 
-/// A probe's CPU time. Its programs charge for each hit, and refuse hits once the allowance is
-/// spent. The agent tops that up, and detaches the probe meanwhile, since even a refused hit traps.
+/// Limits a probe's CPU time. Its programs add the cost of each hit to an account, and refuse hits
+/// once the allowance is spent. The agent renews the allowance over time. Until there is enough
+/// again it detaches the probe, since even a refused hit costs a trap.
 class ProbeBudget {
  public:
   /// In nanoseconds. It is a BPF map's value, mapped into our memory.
@@ -25,8 +26,8 @@ class ProbeBudget {
     std::atomic<std::uint64_t> lost;       ///< Hits that found no room in any ring.
   };
 
-  // A program measures its own time. These are for what it cannot see: the trap, with an
-  // instruction that must be single-stepped, and the capture thread's work.
+  // A program measures its own run time. These estimates cover what it cannot measure: the trap,
+  // including an instruction that must be single-stepped, and the capture thread's work.
   static constexpr std::int32_t kTrapNanos = 7000;
   static constexpr std::int32_t kKernelTrapNanos = 1000;
   static constexpr std::int32_t kCaptureNanos = 4000;
@@ -43,65 +44,70 @@ class ProbeBudget {
 
   [[nodiscard]] const Descriptor& map() const noexcept { return map_; }
 
-  /// Tops up, and returns whether the probe should be attached.
+  /// Adds the allowance for the time since the last call. Returns whether the probe should be
+  /// attached.
   bool update(Instant time) noexcept {
     Account& shared = account();
     const std::int64_t spent = shared.spent.load();
-    const std::int64_t earned = worth(time - std::exchange(updated_, time));
+    const std::int64_t earned = allowance_for(time - std::exchange(updated_, time));
     busy_ = spent - std::exchange(spent_, spent) > earned;
-    shared.allowed.store(std::min(shared.allowed.load() + earned, spent + worth(kMaxSavingLength)));
+    shared.allowed.store(
+        std::min(shared.allowed.load() + earned, spent + allowance_for(kMaxSavedTime)));
     return shared.refused_at.load() == 0 ||
-           (!covering_ && shared.allowed.load() - spent >= worth(kLeastSaving));
+           (!attached_ && shared.allowed.load() - spent >= allowance_for(kSavedTimeToResume));
   }
 
-  /// Whether it spends more than it earns, and so should be updated soon.
+  /// Whether the probe is spending faster than its allowance grows, and so needs another update
+  /// soon.
   [[nodiscard]] bool busy() const noexcept { return busy_; }
 
-  /// All sites are attached.
+  /// Call it once all sites are attached.
   void resume() noexcept {
-    count_up_to(now());
+    add_times_until(now());
     account().refused_at.store(0);
-    covering_ = busy_ = true;
+    attached_ = busy_ = true;
   }
 
-  /// They are about to be detached.
+  /// Call it before the sites are detached.
   void pause() noexcept {
-    count_up_to(now());
-    covering_ = false;
+    add_times_until(now());
+    attached_ = false;
   }
 
   std::uint64_t take_lost() noexcept { return account().lost.exchange(0); }
 
   /// For how long hits were taken, and for how long not, since the last call.
   std::pair<Nanos, Nanos> take_times(Instant end) noexcept {
-    count_up_to(end);
+    add_times_until(end);
     return {std::exchange(covered_, {}), std::exchange(paused_, {})};
   }
 
  private:
-  /// What it may save up, and what it must have saved to resume.
-  static constexpr Nanos kMaxSavingLength = std::chrono::seconds{10};
-  static constexpr Nanos kLeastSaving = std::chrono::seconds{2};
+  /// Unused allowance adds up for at most the first of these times. A paused probe resumes once it
+  /// has saved the allowance for the second.
+  static constexpr Nanos kMaxSavedTime = std::chrono::seconds{10};
+  static constexpr Nanos kSavedTimeToResume = std::chrono::seconds{2};
 
   ProbeBudget(Descriptor map, MappedMemory memory, double share) noexcept
       : map_{std::move(map)}, memory_{std::move(memory)}, share_{share} {
-    account().allowed.store(worth(kMaxSavingLength));
+    account().allowed.store(allowance_for(kMaxSavedTime));
     account().refused_at.store(1);
   }
 
   Account& account() noexcept { return *reinterpret_cast<Account*>(memory_.data()); }
 
-  [[nodiscard]] std::int64_t worth(Nanos time) const noexcept {
+  [[nodiscard]] std::int64_t allowance_for(Nanos time) const noexcept {
     return static_cast<std::int64_t>(share_ * static_cast<double>(time.count()));
   }
 
-  void count_up_to(Instant time) noexcept {
+  void add_times_until(Instant time) noexcept {
     const Instant from = counted_.value_or(time);
     counted_ = time = std::max(time, from);
     const std::int64_t refused = account().refused_at.load();
-    const Instant turn = refused == 0 ? time : std::clamp(Instant{Nanos{refused}}, from, time);
-    covered_ += turn - from;
-    paused_ += time - turn;
+    const Instant refused_from =
+        refused == 0 ? time : std::clamp(Instant{Nanos{refused}}, from, time);
+    covered_ += refused_from - from;
+    paused_ += time - refused_from;
   }
 
   Descriptor map_;
@@ -110,7 +116,7 @@ class ProbeBudget {
   Instant updated_ = now();
   std::int64_t spent_ = 0;
   bool busy_ = false;
-  bool covering_ = false;
+  bool attached_ = false;
   std::optional<Instant> counted_;
   Nanos covered_{};
   Nanos paused_{};

@@ -17,7 +17,7 @@
 
 namespace sideband::detail {
 
-/// What the places of variables depend on.
+/// A point in the code, with everything that the locations of variables depend on.
 struct DwarfPoint {
   enum class Kind : std::uint8_t {
     entry,           ///< A function's first instruction: its frame does not exist yet.
@@ -38,10 +38,12 @@ struct DwarfPoint {
   std::span<Dwarf_CFI* const> frame_tables;
   /// For the kernel, how far it has been moved. User code is found from the program counter.
   std::optional<std::uint64_t> slide;
-  std::optional<Line> line;  ///< If that is what the definition names.
-  /// Clang counts from the stack pointer that its prologue leaves, even before the prologue.
-  bool frame_fits = true;
-  bool tracked = true;  ///< A register that is named for the whole function holds throughout.
+  std::optional<Line> line;  ///< Set if the definition names a line.
+  /// False where the frame base is wrong. Clang gives offsets from the stack pointer after the
+  /// prologue, even for code that runs before the prologue.
+  bool frame_base_valid = true;
+  /// Whether a register that is given for the whole function really holds the variable throughout.
+  bool tracked = true;
 };
 
 inline Result<Place> in_register(std::uint64_t number, std::uint64_t offset = 0) {
@@ -98,10 +100,10 @@ class DwarfLocation {
 
   explicit DwarfLocation(const DwarfPoint& point) noexcept : point_{&point} {}
 
-  static Error too_intricate() { return {"the compiler computes it from other values"}; }
+  static Error too_complex() { return {"the compiler computes it from other values"}; }
 
   static Result<Place> from_bytes(const Dwarf_Block& block) {
-    if (block.length > 8) return too_intricate();
+    if (block.length > 8) return too_complex();
     Place place;
     std::memcpy(&place.addend, block.data, block.length);
     return place;
@@ -118,7 +120,7 @@ class DwarfLocation {
     if (Dwarf_Word value = 0; ::dwarf_formudata(&attribute, &value) == 0)
       return Place{.addend = value};
     Dwarf_Block block;
-    return ::dwarf_formblock(&attribute, &block) == 0 ? from_bytes(block) : too_intricate();
+    return ::dwarf_formblock(&attribute, &block) == 0 ? from_bytes(block) : too_complex();
   }
 
   /// GCC lets a value change without an instruction, between the views of one address. At an entry,
@@ -134,7 +136,7 @@ class DwarfLocation {
     std::vector<Steps> found;
     for (std::ptrdiff_t next = 0; (next = ::dwarf_getlocations(&attribute_, next, &base, &start,
                                                                &end, &steps, &count)) > 0;) {
-      is_listed_ = end != ~Dwarf_Addr{0};
+      has_location_list_ = end != ~Dwarf_Addr{0};
       bool holds = start == point_->address || (start < point_->address && point_->address < end);
       if (const auto view = views ? views->next() : std::nullopt) {
         const std::pair here{point_->address, point_->line->view};
@@ -167,12 +169,12 @@ class DwarfLocation {
     if (::dwarf_getlocation_addr(::dwarf_attr(&function, DW_AT_frame_base, &attribute),
                                  point_->address, &steps, &count, 1) != 1 ||
         count != 1)
-      return too_intricate();
+      return too_complex();
     const auto base = register_of(*steps);
-    if (!base && steps->atom != DW_OP_call_frame_cfa) return too_intricate();
+    if (!base && steps->atom != DW_OP_call_frame_cfa) return too_complex();
     if (base && point_->kind != DwarfPoint::Kind::entry)
-      return point_->frame_fits ? in_slot(in_register(*base, offset)) : no_frame();
-    if (base) {  // It means that register as the prologue leaves it.
+      return point_->frame_base_valid ? in_slot(in_register(*base, offset)) : no_frame();
+    if (base) {  // The frame base is that register's value after the prologue.
       const auto later = frame_address(point_->frame_tables, point_->after_prologue);
       if (!later || raw(*later->base) != *base) return not_stored();
       offset -= later->addend;
@@ -198,15 +200,16 @@ class DwarfLocation {
 
   [[nodiscard]] Result<Place> held_in(std::uint64_t number) const {
     auto place = in_register(number);
-    if (!place || is_listed_) return place;
+    if (!place || has_location_list_) return place;
     if (!point_->tracked) return Error{"its place is unknown with -fno-var-tracking"};
     if (point_->kind == DwarfPoint::Kind::entry && !carries_arguments(number)) return not_stored();
     return place;
   }
 
-  /// A location without ranges claims the whole function, and holds only after the first store.
+  /// Checks a place on the stack. A location without ranges claims to hold in the whole function,
+  /// but is true only once the variable has been stored.
   [[nodiscard]] Result<Place> in_slot(Result<Place> place) const {
-    const bool stored = is_listed_ || point_->kind == DwarfPoint::Kind::statement ||
+    const bool stored = has_location_list_ || point_->kind == DwarfPoint::Kind::statement ||
                         (is_parameter_ && point_->kind != DwarfPoint::Kind::inlined_entry);
     return stored ? std::move(place) : not_stored();
   }
@@ -216,7 +219,7 @@ class DwarfLocation {
     Dwarf_Attribute indexed;
     if (step.atom != DW_OP_addr && (::dwarf_getlocation_attr(&attribute_, &step, &indexed) != 0 ||
                                     ::dwarf_formaddr(&indexed, &address) != 0))
-      return too_intricate();
+      return too_complex();
     if (address == 0) return Error{"optimized out"};
     return point_->slide ? Place{{}, address + *point_->slide}
                          : Place{kCodeRegister, address - point_->address};
@@ -237,9 +240,10 @@ class DwarfLocation {
     if (const auto value = constant(step)) return Place{.addend = *value};
     if (step.atom >= DW_OP_breg0 && step.atom <= DW_OP_breg31) {
       auto place = in_register(step.atom - DW_OP_breg0, step.number);
-      if (place && place->base == kStackRegister && !point_->frame_fits) return no_frame();
-      // Any register but an argument's is the base of a frame that does not exist yet.
-      if (carries_arguments(step.atom - DW_OP_breg0) || is_listed_) return place;
+      if (place && place->base == kStackRegister && !point_->frame_base_valid) return no_frame();
+      // Any register that carries no argument is a frame's base, and at the entry there is no frame
+      // yet.
+      if (carries_arguments(step.atom - DW_OP_breg0) || has_location_list_) return place;
       return point_->kind == DwarfPoint::Kind::entry ? not_stored() : in_slot(std::move(place));
     }
     switch (step.atom) {
@@ -252,18 +256,18 @@ class DwarfLocation {
       case DW_OP_GNU_parameter_ref:
       case DW_OP_implicit_pointer:
       case DW_OP_GNU_implicit_pointer: return Error{"optimized out"};
-      default: return too_intricate();
+      default: return too_complex();
     }
   }
 
   Result<Place> evaluate(Steps steps) {
     if (steps.empty()) return Error{"optimized out"};
     if (const auto number = register_of(steps.front()))
-      return steps.size() == 1 ? held_in(*number) : too_intricate();
+      return steps.size() == 1 ? held_in(*number) : too_complex();
     if (Dwarf_Block block; steps.front().atom == DW_OP_implicit_value)
       return ::dwarf_getlocation_implicit_value(&attribute_, steps.data(), &block) == 0
                  ? from_bytes(block)
-                 : too_intricate();
+                 : too_complex();
 
     Result<Place> place = first_word(steps.front());
     if (!place) return place;
@@ -280,7 +284,7 @@ class DwarfLocation {
         place->add(next == DW_OP_plus ? *operand : -*operand);
         ++at;
       } else {
-        return too_intricate();
+        return too_complex();
       }
     }
     return place;
@@ -288,7 +292,7 @@ class DwarfLocation {
 
   const DwarfPoint* point_;
   Dwarf_Attribute attribute_{};
-  bool is_listed_ = false;
+  bool has_location_list_ = false;
   bool is_parameter_ = false;
 };
 

@@ -41,7 +41,8 @@ class DwarfSites {
         slide_{slide},
         is_library_{is_library} {}
 
-  /// By the address of their function's entry, or else their own. `split_parts` are left out.
+  /// The sites of the matching functions, by the address of the function's entry or of the inlined
+  /// call. Functions that start at one of `split_parts` are left out.
   std::map<std::uint64_t, Site> of_functions(const ProbeDefinition& definition,
                                              const std::set<std::uint64_t>& split_parts,
                                              const ShouldStop& should_stop) {
@@ -87,7 +88,7 @@ class DwarfSites {
     std::set<std::string> files;
     std::set<std::uint64_t> lines;
     std::multimap<int, Statement> starts;  // By column.
-    bool doubtful = false;
+    bool among_dropped_code = false;
     for (const Dwarf_Die& unit : info_->units()) {
       for_each_statement(unit, [&](const Statement& at) {
         const char* const path = ::dwarf_linesrc(at.row, nullptr, nullptr);
@@ -102,11 +103,11 @@ class DwarfSites {
         if (static_cast<std::uint64_t>(line) != definition.line) return;
         const std::vector<Dwarf_Die> scopes = index_.at(at.address);
         if (scopes.size() < 2 || scopes.front().addr != unit.addr) return;
-        doubtful = doubtful || is_among_dropped_code(unit, at.address);
+        among_dropped_code = among_dropped_code || is_among_dropped_code(unit, at.address);
         starts.emplace(column, at);
       });
     }
-    if (doubtful)
+    if (among_dropped_code)
       return Error{concat(where,
                           " has lines of code that the linker dropped at the same addresses; name "
                           "a function, or link without --gc-sections"),
@@ -125,7 +126,7 @@ class DwarfSites {
   }
 
  private:
-  /// Their names, by the address of their DIE.
+  /// The names of the functions that match, by the address of their DIE.
   static std::map<const void*, std::string> declarations_matching(
       const FunctionPattern& pattern, const std::vector<Dwarf_Die>& units,
       const ShouldStop& should_stop) {
@@ -151,7 +152,8 @@ class DwarfSites {
     return entry;
   }
 
-  /// GCC describes the rest of a function that it has split as a call from the function's own name.
+  /// Whether an inlined call is only the rest of a function that GCC split and then inlined again.
+  /// GCC describes that as a call from the function to itself, at the place of its declaration.
   static bool is_rejoined_part(Dwarf_Die call, std::span<const Dwarf_Die> ancestors) {
     return number_of(call, DW_AT_call_line) == number_of(call, DW_AT_decl_line) &&
            number_of(call, DW_AT_call_column) == number_of(call, DW_AT_decl_column) &&
@@ -175,7 +177,8 @@ class DwarfSites {
     return address < end->second;
   }
 
-  /// A function that may return early builds the rest of its frame later.
+  /// Whether the function's frame is complete at `address`. A function that may return early often
+  /// builds the rest of its frame later.
   [[nodiscard]] bool has_whole_frame(Dwarf_Die unit, Dwarf_Die function,
                                      std::uint64_t address) const {
     const auto there = frame_address(tables_, address);
@@ -191,8 +194,10 @@ class DwarfSites {
     return whole;
   }
 
-  /// A statement may begin with an instruction of a function that is inlined there, or just after.
-  static void leave_callees(std::vector<Dwarf_Die>& scopes, const ProbeDefinition& definition) {
+  /// Removes the scopes of functions that the probed line calls. A statement's first instruction
+  /// may belong to a function that is inlined on that line or just after it.
+  static void remove_callee_scopes(std::vector<Dwarf_Die>& scopes,
+                                   const ProbeDefinition& definition) {
     std::size_t kept = 2;
     std::uint64_t nearest = 0;
     bool inside = true;
@@ -237,8 +242,9 @@ class DwarfSites {
     return make_site(definition, name, scopes, point);
   }
 
-  /// Optimizing GCC marks each copy of a statement once. Otherwise a line has several starts for
-  /// one pass, and only the first in each function counts.
+  /// Chooses one site for each time that the line runs. With optimization, GCC marks each copy of a
+  /// statement once, so every copy counts. Other builds mark several starts for one run, so only
+  /// the first in each function counts.
   std::map<std::uint64_t, Site> sites_at_statements(const ProbeDefinition& definition,
                                                     const std::multimap<int, Statement>& starts) {
     std::map<const void*, std::uint64_t> first_in_function;
@@ -247,7 +253,7 @@ class DwarfSites {
       const std::uint64_t address = start.address;
       if (sites.contains(address) || sites.size() > kMaxSites) continue;
       std::vector<Dwarf_Die> scopes = index_.at(address);
-      leave_callees(scopes, definition);
+      remove_callee_scopes(scopes, definition);
       const Dwarf_Die owner = innermost(scopes, true);
       if (!definition.inlines && owner.addr != scopes[1].addr) continue;
       if (is_by_gcc(scopes[0]) && is_optimized(scopes[0], scopes[1])) {
@@ -276,7 +282,8 @@ class DwarfSites {
         name, point.address + slide_.value_or(0),
         owner.addr == point.function.addr ? "" : plain_symbol_name(linkage_name_of(point.function)),
         point.kind == DwarfPoint::Kind::entry};
-    point.frame_fits = is_by_gcc(unit) || has_whole_frame(unit, point.function, point.address);
+    point.frame_base_valid =
+        is_by_gcc(unit) || has_whole_frame(unit, point.function, point.address);
     point.tracked = tracks_variables(unit, point.function);
     while (scopes.front().addr != owner.addr) scopes = scopes.subspan(1);
     DwarfVariables variables{scopes, point};

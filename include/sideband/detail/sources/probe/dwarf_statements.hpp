@@ -22,11 +22,13 @@ inline bool is_optimized(Dwarf_Die unit, Dwarf_Die function) {
   const std::string_view flags = text_of(unit, DW_AT_producer);
   const std::size_t last = flags.rfind(" -O");
   if (last == std::string_view::npos)
-    return flags.find(" -") == std::string_view::npos;  // They were not recorded.
+    // The flags were not recorded, so assume that it is.
+    return flags.find(" -") == std::string_view::npos;
   return !flags.substr(last).starts_with(" -O0");
 }
 
-/// Without it, GCC names one register for the whole function, whatever else it holds meanwhile.
+/// False for optimized code built with `-fno-var-tracking`. GCC then gives one register for a
+/// variable in the whole function, even where the register holds something else.
 inline bool tracks_variables(Dwarf_Die unit, Dwarf_Die function) {
   const std::string_view flags = text_of(unit, DW_AT_producer);
   const bool switched_off = flags.ends_with(" -fno-var-tracking") ||
@@ -61,8 +63,9 @@ void for_each_statement(Dwarf_Die unit, Visit visit) {
   }
 }
 
-/// The rows of code that the linker has dropped count from address 0, and in a small file they
-/// reach into other code. A breakpoint at one could split an instruction. From here on, none does.
+/// The end of the addresses that the line table gives to code that the linker dropped. Those rows
+/// count from address 0, so in a small file they overlap real code, and a breakpoint at one could
+/// split an instruction.
 inline std::uint64_t end_of_dropped_code(Dwarf_Die unit) {
   std::uint64_t highest = 0;
   for_each_descendant(unit, [&](Dwarf_Die die, std::span<const Dwarf_Die> /*ancestors*/) {
@@ -77,7 +80,8 @@ inline std::uint64_t end_of_dropped_code(Dwarf_Die unit) {
   return highest;
 }
 
-/// Clang marks it. For GCC it is the function's second statement.
+/// The address at which the prologue ends. Clang marks it; with GCC it is the function's second
+/// statement.
 inline std::uint64_t after_prologue(Dwarf_Die unit, Dwarf_Die function, std::uint64_t entry) {
   std::optional<std::uint64_t> found;
   for_each_statement(unit, [&](const Statement& at) {

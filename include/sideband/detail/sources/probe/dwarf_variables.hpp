@@ -44,7 +44,8 @@ class DwarfVariables {
     for (auto scope = scopes.rbegin(); scope != scopes.rend(); ++scope) add_scope(*scope);
   }
 
-  /// Adds the unit's global that `name` means inside `function`, unless something nearer has it.
+  /// Adds the global variable that `name` refers to inside `function`, unless a local variable or a
+  /// member hides it.
   void add_global(const std::string& name, Dwarf_Die unit, std::string_view function,
                   bool in_library) {
     if (find_variable(found_, name) != nullptr || is_member_of_this(found_, name, types_)) return;
@@ -71,7 +72,7 @@ class DwarfVariables {
     for_each_child(scope, add);
   }
 
-  /// The variables of its scope start at `first`.
+  /// The variables of the same scope start at index `first` of `found_`.
   void add_variable(Dwarf_Die die, std::size_t first) {
     const bool parameter = tag_of(die) == DW_TAG_formal_parameter;
     const std::string name{text_of(die, DW_AT_name)};
@@ -89,7 +90,8 @@ class DwarfVariables {
     *known = std::move(variable);
   }
 
-  /// That of the innermost namespace or class around `function` that has one, if it has only one.
+  /// The global called `name` in the innermost namespace or class around `function` that has one.
+  /// Empty if there is none, or if it is ambiguous.
   static std::optional<Dwarf_Die> find_global(const std::string& name, Dwarf_Die unit,
                                               std::string_view function) {
     std::map<const void*, std::size_t> nearness;  // By declaration.
@@ -116,7 +118,8 @@ class DwarfVariables {
   const DwarfPoint* point_;
   DwarfTypes types_;
   std::vector<ProbedVariable> found_;
-  std::vector<ProbedVariable> undeclared_;  ///< They hide nothing yet.
+  /// Declared after the probed line, so they hide no outer variable.
+  std::vector<ProbedVariable> undeclared_;
 };
 
 }  // namespace sideband::detail

@@ -37,7 +37,7 @@ class LocationViews {
       rest_ = lists.substr(offset);
   }
 
-  /// Those of the list's next range, if it has any.
+  /// The views of the list's next range; empty if it has none.
   std::optional<Pair> next() noexcept {
     if (rest_.empty()) return std::nullopt;
     const char* at = rest_.data();

@@ -104,15 +104,15 @@ class ExpressionWalk {
 
   ExpressionWalk(const ProbedVariable& variable, Types& types)
       : types_{&types}, pieces_{variable.pieces} {
-    become(variable.type);
+    set_type(variable.type);
   }
 
-  void become(TypeId id) {
+  void set_type(TypeId id) {
     id_ = id;
     type_ = types_->describe(id);
   }
 
-  [[nodiscard]] Error wrong(std::string_view what) const {
+  [[nodiscard]] Error type_error(std::string_view what) const {
     return {concat(types_->spell(id_), " ", what), ENOENT};
   }
 
@@ -122,11 +122,11 @@ class ExpressionWalk {
           !done)
         return done.error();
     }
-    if (type_.kind == Kind::reference) follow();
+    if (type_.kind == Kind::reference) dereference();
     return spec.cast.form == Cast::Form::string ? as_string() : as_number(spec.cast);
   }
 
-  /// Of the next `bits` bits.
+  /// Where the `bits` bits at the present offset are.
   [[nodiscard]] Result<Place> place(std::uint64_t bits) const {
     std::uint64_t offset = bit_offset_;
     for (const Piece& piece : pieces_) {
@@ -147,36 +147,36 @@ class ExpressionWalk {
     return Error{"optimized out"};
   }
 
-  /// Goes to what a pointer points to. Types are followed even where places cannot be, so that a
-  /// misspelt member is named as such.
-  void follow() {
+  /// Moves to what the pointer points to. The type is followed even if the place is unavailable, so
+  /// that a misspelt member is still reported as misspelt.
+  void dereference() {
     Result<Place> pointer = place(64);
     if (pointer && std::exchange(pointer->in_memory, true)) pointer->loads.push_back(0);
     pieces_ = {{std::move(pointer)}};
     bit_offset_ = 0;
-    become(type_.target);
+    set_type(type_.target);
   }
 
   Result<void> index(std::int64_t number) {
-    if (type_.kind == Kind::reference) follow();
+    if (type_.kind == Kind::reference) dereference();
     if (type_.kind != Kind::pointer && type_.kind != Kind::array)
-      return wrong("is neither an array nor a pointer");
+      return type_error("is neither an array nor a pointer");
     const std::uint64_t stride = types_->describe(type_.target).size;
     if (stride == 0) return Error{"the size of its elements is not in the debug info"};
     const std::uint64_t offset = static_cast<std::uint64_t>(number) * stride;
     // An array of one element at a struct's end is often longer.
     if (type_.kind == Kind::array && type_.size > stride && offset >= type_.size)
-      return wrong(concat("has only ", std::to_string(type_.size / stride), " elements"));
-    type_.kind == Kind::pointer ? follow() : become(type_.target);
+      return type_error(concat("has only ", std::to_string(type_.size / stride), " elements"));
+    type_.kind == Kind::pointer ? dereference() : set_type(type_.target);
     bit_offset_ += 8 * offset;
     return {};
   }
 
   Result<void> select(const std::string& name) {
     constexpr std::size_t kMaxSearched = 256;
-    if (type_.kind == Kind::reference) follow();
-    if (type_.kind == Kind::pointer) follow();
-    if (type_.kind != Kind::record) return wrong("has no members");
+    if (type_.kind == Kind::reference) dereference();
+    if (type_.kind == Kind::pointer) dereference();
+    if (type_.kind != Kind::record) return type_error("has no members");
     if (type_.size == 0)
       return Error{concat(type_.name, " is only declared in this file's debug info")};
 
@@ -188,19 +188,19 @@ class ExpressionWalk {
         if (member.name == name) {
           bit_offset_ += start + member.bit_offset;
           field_bits_ = member.bits;
-          become(member.type);
+          set_type(member.type);
           return {};
         }
         if (member.name.empty()) records.emplace_back(member.type, start + member.bit_offset);
         if (!member.name.empty()) known.insert(member.name);
       }
     }
-    return wrong(concat("has no member ", name, did_you_mean(name, known)));
+    return type_error(concat("has no member ", name, did_you_mean(name, known)));
   }
 
   Result<Fetch> as_string() {
     if (type_.kind == Kind::pointer && types_->describe(type_.target).kind == Kind::record)
-      follow();
+      dereference();
     if (type_.name.starts_with("basic_string<char,")) {
       if (type_.size == 0)
         return Error{
@@ -210,11 +210,11 @@ class ExpressionWalk {
     }
     const bool array = type_.kind == Kind::array;
     if ((!array && type_.kind != Kind::pointer) || types_->describe(type_.target).size > 1)
-      return wrong("is no string");
+      return type_error("is no string");
     const auto bytes = static_cast<unsigned>(
         array && type_.size > 1 ? std::min<std::uint64_t>(type_.size + 1, kProbeStringBytes)
                                 : kProbeStringBytes);
-    if (!array) follow();
+    if (!array) dereference();
     const Result<Place> found = place(8);
     if (found && (!found->in_memory || pieces_.size() > 1))
       return Error{"it is spread over several places"};
@@ -232,7 +232,7 @@ class ExpressionWalk {
     Fetch fetch{{},
                 field_bits_ != 0 ? field_bits_ : 8 * static_cast<unsigned>(type_.size),
                 type_.is_signed};
-    // What lies beyond the declared width is not the value's.
+    // A cast cannot widen a value: the bits beyond its declared width are not part of it.
     if (cast.form != Cast::Form::declared && cast.bits <= fetch.bits)
       fetch = {{}, cast.bits, cast.form == Cast::Form::signed_number};
     if (cast.form != Cast::Form::declared && cast.form != Cast::Form::signed_number)

@@ -27,8 +27,8 @@ inline std::string plain_symbol_name(std::string_view symbol) {
   return plain_function_name(demangle(std::string{symbol.substr(0, symbol.find_first_of(".@"))}));
 }
 
-/// Whether a call that reaches this symbol is counted at another: it is a part that the compiler
-/// split off, a thunk, or the destructor that also deletes.
+/// Whether probing this symbol would count a call twice. That is so for a part that the compiler
+/// split off a function, a thunk, and the deleting destructor.
 inline bool is_split_part(std::string_view symbol) noexcept {
   return symbol.find(".cold") != std::string_view::npos ||
          symbol.find(".part.") != std::string_view::npos ||

@@ -22,11 +22,11 @@
 
 namespace sideband::detail {
 
-/// What the sections of handlers are called, alone or before a slash and a definition.
+/// The name of a handler's section. A slash and a definition may follow it.
 inline constexpr std::string_view kHandlerSection = "sideband";
 
-/// A user's BPF object. libbpf makes its maps and relocates its programs; it then loads a stand-in
-/// for each, while we keep the code to put behind prologues.
+/// A user's BPF object. libbpf creates its maps and relocates its programs. We keep each program's
+/// code, to load it later behind a prologue, and give libbpf an empty placeholder to load.
 class HandlerObject {
  public:
   /// A handler is called as `(context, failed, a, b, c)`.
@@ -40,7 +40,8 @@ class HandlerObject {
   };
 
   static Result<std::shared_ptr<HandlerObject>> open(const std::string& path) {
-    // The table of handlers is the process's, so ours has a name of its own.
+    // libbpf has one table of section handlers for the whole process, so use a name that the
+    // application will not.
     static const int kRegistered = [] {
       libbpf_prog_handler_opts options{};
       options.sz = sizeof options;
@@ -69,7 +70,7 @@ class HandlerObject {
     return object;
   }
 
-  /// Their functions' names, and the definitions in their sections' names.
+  /// For each handler's function name, the definition in its section's name.
   [[nodiscard]] std::map<std::string, std::string> handlers() const {
     std::map<std::string, std::string> found;
     for_each_program([&](bpf_program* program) {
@@ -107,7 +108,7 @@ class HandlerObject {
                  E2BIG};
   }
 
-  /// The first call makes the maps.
+  /// The relocated code of a handler. The first call creates the object's maps.
   Result<const Code*> code_of(const std::string& name) {
     if (!loaded_) {
       const auto all = handlers();
@@ -170,15 +171,15 @@ class HandlerObject {
         loading()->licence()};
     options->func_info = options->line_info = nullptr;
     options->func_info_cnt = options->line_info_cnt = 0;
-    Assembler stand_in;
-    stand_in.exit_with(0);
-    std::vector<bpf_insn> code = std::move(stand_in).finish();
+    Assembler placeholder;
+    placeholder.exit_with(0);
+    std::vector<bpf_insn> code = std::move(placeholder).finish();
     return ::bpf_program__set_insns(program, code.data(), code.size());
   } catch (const std::exception&) {
     return -ENOMEM;
   }
 
-  /// libbpf does not tell it.
+  /// Read from the ELF section, since libbpf has no call for it.
   [[nodiscard]] std::string licence() const {
     const auto image = ElfImage::from_bytes(bytes_);
     for (const Section& section : image ? image->sections() : std::vector<Section>{}) {
@@ -204,38 +205,38 @@ struct ChosenProbe {
 inline constexpr std::size_t kMaxProbes = 16;
 
 /// The definitions in an object's sections, with the options of `options`.
-template <class Complain, class Take>
+template <class ReportError, class Take>
 void for_each_defined_in(const HandlerObject& object, const ProbeDefinition& options,
-                         Complain& complain, Take take) {
+                         ReportError& report_error, Take take) {
   std::map<std::string, std::string> defined = object.handlers();
   std::erase_if(defined, [](const auto& handler) { return handler.second.empty(); });
   if (defined.empty())
-    complain(options.object, "no section's name has a definition; put one after the option");
+    report_error(options.object, "no section's name has a definition; put one after the option");
   for (const auto& [function, text] : defined) {
     ProbeDefinition base = options;
     base.text = text;
     base.handler = function;
     SyntaxError error{{}, 0, 0, "its section's name has no definition"};
     const auto parsed = DefinitionParser::parse(std::move(base), error);
-    parsed && !parsed->name.empty() ? take(*parsed) : complain(function, error.describe());
+    parsed && !parsed->name.empty() ? take(*parsed) : report_error(function, error.describe());
   }
 }
 
-/// Opens objects, adds the definitions in their sections, and settles which of two with one name
-/// counts. What is left out is explained to `complain(name, cause)`.
-template <class Complain>
+/// Opens the definitions' objects, adds the definitions in their sections, and resolves duplicate
+/// names. It calls `report_error(name, cause)` for each probe that it leaves out.
+template <class ReportError>
 std::vector<ChosenProbe> choose_probes(const std::vector<ProbeDefinition>& definitions,
-                                       Complain complain) {
+                                       ReportError report_error) {
   std::vector<ChosenProbe> chosen;
   const auto add = [&](ChosenProbe probe) {
     const auto same = std::find_if(chosen.begin(), chosen.end(), [&](const ChosenProbe& at) {
       return at.definition.name == probe.definition.name;
     });
     if (same != chosen.end() && !probe.definition.force)
-      return complain(probe.definition.name,
-                      "an earlier probe has its name; force=yes; replaces that");
+      return report_error(probe.definition.name,
+                          "an earlier probe has its name; force=yes; replaces that");
     if (same == chosen.end() && chosen.size() == kMaxProbes)
-      return complain(probe.definition.name, "there may be at most 16 probes");
+      return report_error(probe.definition.name, "there may be at most 16 probes");
     (same != chosen.end() ? *same : chosen.emplace_back()) = std::move(probe);
   };
   std::map<std::string, Result<std::shared_ptr<HandlerObject>>> objects{
@@ -245,12 +246,12 @@ std::vector<ChosenProbe> choose_probes(const std::vector<ProbeDefinition>& defin
     if (!objects.contains(path)) objects.emplace(path, HandlerObject::open(path));
     const auto& object = objects.at(path);
     if (!object) {
-      complain(definition.name.empty() ? definition.object : definition.name,
-               object.error().message);
+      report_error(definition.name.empty() ? definition.object : definition.name,
+                   object.error().message);
     } else if (!definition.name.empty()) {
       add({definition, *object});
     } else {
-      for_each_defined_in(**object, definition, complain, [&](const ProbeDefinition& found) {
+      for_each_defined_in(**object, definition, report_error, [&](const ProbeDefinition& found) {
         add({found, *object});
       });
     }

@@ -15,9 +15,9 @@ namespace sideband::detail {
 
 /// The rings that probes' programs write hits to.
 ///
-/// A ring spends a sample's whole stack size however little is copied, so a burst soon fills it. A
-/// program then tries the next tier, which copies less. The last has no stack, and keeps counts and
-/// values exact for far longer.
+/// A sample takes its full stack size in the ring, however little is copied, so a burst of hits
+/// soon fills a ring. A program then tries the next tier of rings, which copies less stack. The
+/// last tier copies none, and so keeps counts and values exact for far longer.
 class HitOutput {
  public:
   struct Tier {
@@ -44,7 +44,7 @@ class HitOutput {
       auto rings = RingSet::open(attr, std::nullopt, size);
       if (!rings) return rings.error();
       output.tiers_.push_back({std::move(*rings), std::move(*events)});
-      if (const auto listed = list(output.tiers_.back()); !listed) return listed.error();
+      if (const auto added = add_to_map(output.tiers_.back()); !added) return added.error();
     }
     return output;
   }
@@ -58,13 +58,13 @@ class HitOutput {
   Result<void> add_cpu(Cpu cpu) {
     for (Tier& tier : tiers_) {
       if (const auto renewed = tier.rings.renew(cpu); !renewed) return renewed.error();
-      if (const auto listed = list(tier, cpu); !listed) return listed.error();
+      if (const auto added = add_to_map(tier, cpu); !added) return added.error();
     }
     return {};
   }
 
  private:
-  static Result<void> list(const Tier& tier, std::optional<Cpu> only = {}) {
+  static Result<void> add_to_map(const Tier& tier, std::optional<Cpu> only = {}) {
     for (const RingSet::Member& ring : tier.rings.members()) {
       const int fd = ring.event.get();
       if (only.value_or(ring.cpu) == ring.cpu &&

@@ -15,7 +15,8 @@
 
 namespace sideband::detail {
 
-/// A probe's loaded programs, which can be attached and detached. For the thread that anchors them.
+/// A probe's loaded programs, which can be attached and detached. Use it on one thread, which must
+/// live as long as they are attached.
 class LiveProbe {
  public:
   /// The plan and the budget outlive the result. Its groups get numbers from `first_group` on.
@@ -27,8 +28,8 @@ class LiveProbe {
         budget_{&budget},
         output_{&output} {}
 
-  /// Loads and attaches, by links where the kernel can. `max_held` is how many descriptors may
-  /// then have to be closed.
+  /// Loads and attaches, by links where the kernel has them. It fails if that would take more than
+  /// `max_held` descriptors, since each takes time to close at exit.
   Result<void> start(std::size_t max_held) {
     const auto at_entries = [](const ProbePlan::Group& group) {
       return std::all_of(group.sites.begin(), group.sites.end(),
@@ -37,17 +38,18 @@ class LiveProbe {
     const std::vector<ProbePlan::Group>& groups = plan_->groups;
     if (plan_->image || std::all_of(groups.begin(), groups.end(), at_entries)) {
       if (groups.size() > max_held)
-        return too_slow(counted(groups.size(), "program", "programs"), max_held);
+        return too_many_to_detach(counted(groups.size(), "program", "programs"), max_held);
       if (load_all(AttachMethod::link) && (!plan_->image || has_uprobe_links(programs_.front())) &&
           attach())
         return {};
     }
-    // The likelier causes first.
+    // Load before checking the number of sites: a program that does not load is the likelier error.
     if (const auto loaded = load_all(AttachMethod::events); !loaded) return loaded.error();
     if (plan_->site_count() > max_held)
-      return too_slow(counted(plan_->site_count(), "site that the kernel takes only singly",
-                              "sites that the kernel takes only one by one"),
-                      max_held);
+      return too_many_to_detach(
+          counted(plan_->site_count(), "site that the kernel takes only singly",
+                  "sites that the kernel takes only one by one"),
+          max_held);
     return attach();
   }
 
@@ -63,8 +65,9 @@ class LiveProbe {
     return {};
   }
 
-  /// A forked child has copies of our breakpoints, and under a link would trap for ever without
-  /// running a program. Closing any other link to the same places makes the kernel remove them.
+  /// Removes our breakpoints from forked children. A child has copies of them, and with a link it
+  /// would trap for ever without running a program. The kernel removes them when another link to
+  /// the same places is closed, so this opens and closes one.
   void sweep_children() {
     if (!plan_->image || method_ != AttachMethod::link || held_.empty()) return;
     Assembler idle;
@@ -77,15 +80,15 @@ class LiveProbe {
     ProbePlan::Group all;
     for (const ProbePlan::Group& group : plan_->groups)
       all.sites.insert(all.sites.end(), group.sites.begin(), group.sites.end());
-    std::vector<Descriptor> brief;
-    if (idle_) static_cast<void>(attach_group(*plan_, all, *idle_, method_, brief));
+    std::vector<Descriptor> temporary_link;
+    if (idle_) static_cast<void>(attach_group(*plan_, all, *idle_, method_, temporary_link));
   }
 
   void detach() noexcept { held_.clear(); }
   [[nodiscard]] std::size_t held() const noexcept { return held_.size(); }
 
  private:
-  static Error too_slow(const std::string& what, std::size_t max_held) {
+  static Error too_many_to_detach(const std::string& what, std::size_t max_held) {
     return {concat("it has ", what, ", and only ", std::to_string(max_held),
                    " more could be detached within the second that exit may take; narrow it"),
             E2BIG};

@@ -111,19 +111,19 @@ inline Result<std::vector<Site>> find_sites(ProbePlan& plan, const ProbeContext&
   return Error{"there is not enough memory to read its debug info", ENOMEM};
 }
 
-/// An argument that only some sites lack is unavailable there. One that is wrong at all is an
-/// error.
+/// Fails if an argument is wrong at every site, or if there are too many. An argument that only
+/// some sites lack is merely unavailable there.
 inline Result<void> check_arguments(const ProbeDefinition& definition,
                                     const std::vector<Site>& sites) {
   for (const ArgumentSpec& spec : definition.arguments) {
-    std::vector<Error> wrong;
+    std::vector<Error> errors;
     for (const Site& site : sites) {
       const auto same = std::find_if(site.arguments.begin(), site.arguments.end(),
                                      [&](const SiteArgument& at) { return at.key == spec.key; });
       if (same != site.arguments.end() && same->fetch.error().code == ENOENT)
-        wrong.push_back(same->fetch.error());
+        errors.push_back(same->fetch.error());
     }
-    if (wrong.size() == sites.size()) return wrong.front();
+    if (errors.size() == sites.size()) return errors.front();
   }
   for (const Site& site : sites) {
     const auto strings = std::count_if(
@@ -144,7 +144,8 @@ inline bool is_locked_instruction(const ElfImage& image, std::uint64_t address) 
   return image.machine() == EM_X86_64 && first != std::string::npos && code[first] == '\xF0';
 }
 
-/// One such site would make the kernel refuse the whole probe.
+/// Removes the sites at atomic instructions, since one would make the kernel refuse the whole
+/// probe.
 inline void leave_out_atomics(ProbePlan& plan, std::vector<Site>& sites) {
   std::vector<std::string> names;
   std::erase_if(sites, [&](const Site& site) {
@@ -168,7 +169,7 @@ inline Result<ProbePlan> plan_probe(const ProbeDefinition& definition,
   if (sites->size() > kMaxSites) return too_many_sites();
   leave_out_atomics(plan, *sites);
   if (sites->empty() && !plan.left_out.empty()) return Error{plan.left_out, ENOTSUP};
-  if (const auto sound = check_arguments(definition, *sites); !sound) return sound.error();
+  if (const auto checked = check_arguments(definition, *sites); !checked) return checked.error();
   for (Site& site : *sites) {
     FetchList fetches;
     for (SiteArgument& argument : site.arguments) argument.key = unreserved_label_key(argument.key);

@@ -37,7 +37,7 @@ class Prologue {
     GroupId group;
     const FetchList& fetches;
     bool in_kernel;
-    bool has_handler;  ///< Its code is to follow the result.
+    bool has_handler;  ///< The caller appends the handler's code to the result.
     const ProbeBudget& budget;
     const HitOutput& output;
   };
@@ -48,7 +48,7 @@ class Prologue {
     const auto handler = code.new_mark();
     const auto charge = code.new_mark();
     prologue.check_budget();
-    prologue.keep_own_calls();
+    prologue.skip_other_callers();
     prologue.fetch_all();
     if (parts.has_handler) {
       prologue.pass_arguments();
@@ -71,7 +71,7 @@ class Prologue {
   using enum Assembler::Register;
   static constexpr Assembler::Register kContext = r6;
   static constexpr Assembler::Register kStart =
-      r7;  ///< The time, less the costs that it cannot measure.
+      r7;  ///< The start time, moved back by the costs that the program cannot measure.
   static constexpr Assembler::Register kAccount = r8;
   static constexpr Assembler::Register kFailed = r9;
 
@@ -79,25 +79,26 @@ class Prologue {
     for (const auto& fetch : parts.fetches) size_ += static_cast<int>(slot_size(fetch));
   }
 
-  /// A kernel function is probed for all tasks, and a `vfork` child shares our breakpoints. The
-  /// agent's own calls would feed themselves.
-  void keep_own_calls() {
+  /// Ignores calls by other processes, and by the agent's threads. A kernel function is probed for
+  /// all tasks, and a `vfork` child shares our breakpoints. Recording the agent's own calls would
+  /// cause more of them.
+  void skip_other_callers() {
     jump_unless_own_process(code_, done_);
 
-    const auto hosts = code_.new_mark();
+    const auto application_thread = code_.new_mark();
     code_.move_stack_address(r1, -16);
     code_.move(r2, 16);
     code_.call(BPF_FUNC_get_current_comm);
     code_.load(r1, frame, -16);
     code_.move_wide(r2, load<std::uint64_t>(kAgentThreadNames.front()));
-    code_.jump_if(BPF_JNE, r1, r2, hosts);
+    code_.jump_if(BPF_JNE, r1, r2, application_thread);
     code_.load(r1, frame, -8, BPF_W);
     for (const std::string_view name : kAgentThreadNames)
       code_.jump_if(BPF_JEQ, r1, load<std::int32_t>(name, 8), done_);
-    code_.place(hosts);
+    code_.place(application_thread);
   }
 
-  /// Others' calls trap too, and so are charged.
+  /// This comes before the check of the caller, because other processes' calls cost a trap too.
   void check_budget() {
     using Account = ProbeBudget::Account;
     const auto within = code_.new_mark();
@@ -140,8 +141,8 @@ class Prologue {
     code_.store(frame, -size_ + 8, r1);
   }
 
-  /// From the address in r3. Kernel code is also passed user addresses, which are the positive
-  /// ones. A read that fails leaves zeros.
+  /// Reads from the address in r3 into `slot`. Kernel functions are also passed user addresses,
+  /// which are told apart by being positive. A read that fails leaves zeros.
   void read(int slot, unsigned size, bool string, Assembler::Mark failed) {
     const auto user = code_.new_mark();
     const auto end = code_.new_mark();

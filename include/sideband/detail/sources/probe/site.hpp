@@ -40,7 +40,8 @@ struct SiteArgument {
   enum class Notation : std::uint8_t { decimal, hex, floating };
 
   std::string key;
-  /// Why it is unavailable otherwise; with `ENOENT` if the definition is wrong for this site.
+  /// The error says why it is unavailable. Its code is `ENOENT` if the definition is wrong for this
+  /// site.
   Result<Fetch> fetch;
   Notation notation = Notation::decimal;
 };
@@ -48,7 +49,7 @@ struct SiteArgument {
 struct SiteVariable {
   std::string name;
   std::string type;
-  std::string obstacle;  ///< Empty if it can be had there.
+  std::string obstacle;  ///< Why it cannot be read at the site; empty if it can.
 };
 
 /// One instruction that a definition matches.

@@ -16,8 +16,9 @@
 
 namespace sideband::detail {
 
-/// A program cannot read a page that is not resident, as that of a literal often is. Read-only
-/// parts of files do not change, so those can be read now.
+/// Reads a string that a BPF program could not, because its page was not resident. That is common
+/// for literals. It reads only from read-only file mappings, which cannot have changed since the
+/// hit.
 inline std::optional<std::string> read_constant_string(std::uint64_t address, std::size_t size) {
   const auto maps = address >= 4096 ? open_for_reading("/proc/thread-self/maps") : Error{};
   bool constant = false;
@@ -75,11 +76,11 @@ class HitValues {
     return concat("[unavailable: ", reason, "]");
   }
 
-  /// A label cannot be empty.
+  /// An empty string is shown as `""`, since a label's value cannot be empty.
   std::string string_text(Bytes copy, std::uint64_t address, const Fetch& fetch, bool failed) {
     constexpr std::size_t kMaxRemembered = 64;
     if (failed) {
-      // Each look costs a reading of the mappings.
+      // Each read goes through all the mappings, so the results are cached for a second.
       if (now() >= forget_at_) {
         late_reads_.clear();
         forget_at_ = now() + std::chrono::seconds{1};
