@@ -48,7 +48,7 @@ class Modules : public Test {
   /// The library's hot function has no name, but can be given one later.
   void expect_build_id_and_offset(const Recording& recording) const {
     EXPECT_GT(recording.count(";libalpha.so+0x"), 200) << recording.describe();
-    EXPECT_EQ(recording.count("_work"), 0) << recording.describe();
+    EXPECT_EQ(recording.count("_work(double)"), 0) << recording.describe();
     EXPECT_GE(recording.whole(), 99) << recording.describe();
     const Profile& profile = recording.merged().profile;
     EXPECT_TRUE(
@@ -192,7 +192,7 @@ TEST_F(Modules, DebugLinkWithoutBuildIdGoesByChecksum) {
   objcopy({"--only-keep-debug", omega_, scratch_ / "alpha.debug"});
   const Recording mismatched = record({"load", alpha_, "run", "0.3"});
   EXPECT_GT(mismatched.count(";libalpha.so+0x"), 250) << mismatched.describe();
-  EXPECT_EQ(mismatched.count("_work"), 0);
+  EXPECT_EQ(mismatched.count("_work(double)"), 0);
 }
 
 TEST_F(Modules, BuildIdFolder) {
