@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "sideband/detail/format/stored_batches.hpp"
+#include "sideband/detail/sinks/upload/network_environment.hpp"
 #include "sideband/detail/sinks/upload/upload_scheduler.hpp"
 
 namespace {
@@ -45,13 +46,14 @@ std::uint64_t send_all(const Destination& destination, std::vector<StoredBatch> 
   Resolver resolver{destination.route().first_hop()};
   Log log{Config{}};
   IoBackend io{IoMode::automatic, DescriptorTable::own, log, "plain sockets"};
-  UploadScheduler scheduler{destination, resolver, io, patience};
+  NetworkEnvironment network{destination.route(), resolver, io, patience};
+  UploadScheduler scheduler{destination, network};
   std::uint64_t failures = 0;
   for (StoredBatch& batch : batches) {
     std::this_thread::sleep_until(std::exchange(due, due + period));
     for (scheduler.add(std::move(batch), Origin::own); !scheduler.idle();) {
       std::this_thread::sleep_until(scheduler.due());
-      if (scheduler.step().verdict->kind != UploadResult::Kind::accepted && ++failures > 5)
+      if (scheduler.step().result->kind != UploadResult::Kind::accepted && ++failures > 5)
         return failures;
     }
   }

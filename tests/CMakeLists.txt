@@ -22,6 +22,7 @@ target_link_libraries(sideband_test_support PUBLIC
 file(GLOB system_sources CONFIGURE_DEPENDS packaging/*_test.cpp system/*_test.cpp upload/*_test.cpp)
 add_executable(system_tests ${system_sources})
 target_link_libraries(system_tests PRIVATE sideband_test_support)
+add_subdirectory(http/mixed_build)
 
 # Workloads go by their own CPU clocks, so most tests can share the machine. These need all of its
 # CPUs or BPF programs to themselves.

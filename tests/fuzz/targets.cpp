@@ -15,7 +15,7 @@
 #include "sideband/detail/format/stored_batches.hpp"
 #include "sideband/detail/perf/ring.hpp"
 #include "sideband/detail/sinks/upload/progress.hpp"
-#include "sideband/detail/sinks/upload/upload_requests.hpp"
+#include "sideband/detail/sinks/upload/upload_result.hpp"
 #include "sideband/detail/sources/bpf/shared_cache.hpp"
 #include "sideband/detail/sources/probe/function_pattern.hpp"
 #include "sideband/detail/sources/probe/parser.hpp"
@@ -49,12 +49,16 @@ void fuzz_recording(Bytes bytes) {
   const std::string again = encode(*batch);
   const auto second = decode<Profile>(again);
   must(second && encode(*second) == again);
-  const ForeignBatch foreign{*batch};
-  for (const bool host : {false, true}) {
-    Profile profile = foreign.profile(foreign.all(host), 1);
-    must(!OtlpRequest::encode(foreign, foreign.all(host), profile).empty());
-    name_labels_for_pyroscope(profile, {});
-    must(!pyroscope_request(foreign, foreign.all(host), "").empty());
+  const ProfileKind* const kind = find_kind(batch->extension->kind);
+  if (kind == nullptr) return;
+  const BatchConverter converter{*batch, *kind, /*send_probe_arguments=*/false};
+  for (const Protocol* protocol : kProtocols) {
+    if (!protocol->encoding) continue;
+    for (const SampleRange& range : {converter.all(false), converter.all(true)}) {
+      std::string encoded =
+          protocol->encoding->encode(converter, range, converter.profile(range, 1));
+      must(!protocol->encoding->make_body(converter, range, std::move(encoded), false).empty());
+    }
   }
 }
 

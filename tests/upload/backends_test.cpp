@@ -71,6 +71,8 @@ TEST_P(Backends, GetBpfLinesUnderAServiceOfTheirOwnAndNoKernelAddress) {
     bytes += frame_of(batch);
   }
   write_whole(input_, bytes);
+  ASSERT_GT(samples[false], 0);
+  ASSERT_GT(samples[true], 0);
   expect_uploaded();
   EXPECT_EQ(server_.sum("shop"), samples[false]);
   EXPECT_EQ(server_.sum("bpf-programs"), samples[true]);
@@ -140,6 +142,7 @@ TEST_P(Backends, AreRetriedByTheirOwnRulesWithTheSameBytes) {
   EXPECT_THAT(outcome.err, HasSubstr(otlp_ ? "uploaded 4 batches" : "uploaded 5 batches"));
   EXPECT_EQ(server_.sum("fake"), otlp_ ? 40 : 50);
   const Json requests = server_.requests();
+  ASSERT_EQ(requests.size(), otlp_ ? 9U : 10U);
   EXPECT_EQ(requests[0]["body"], requests[1]["body"]);
   EXPECT_EQ(requests[0]["body"], requests[2]["body"]);
   EXPECT_NE(requests[5]["body"], requests[6]["body"]);
@@ -165,7 +168,9 @@ TEST_F(OneBackend, WebPageIsNoAcknowledgement) {
   StandIn server;
   write_batches(1);
   server.tell("script page");
-  EXPECT_THAT(upload(server.url()).err, HasSubstr("a web page"));
+  const Outcome outcome = upload(server.url());
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.err, HasSubstr("a web page"));
 }
 
 TEST_F(OneBackend, PartialSuccessIsCountedAndNotRetried) {

@@ -64,7 +64,7 @@ TEST_F(Outage, CollectorEndsWithExactlyTheBatchesOnDiskButTheRefusedOne) {
   await_more_batches(5);
   ::kill(shop->pid(), SIGKILL);
   const Outcome killed = shop->finish();
-  EXPECT_LE(upload_lines(killed.err).size(), 7U) << killed.err;
+  EXPECT_THAT(upload_lines(killed.err), SizeIs(AllOf(Ge(2U), Le(7U)))) << killed.err;
   relay.tell("always ok");
   shop.emplace(launch);
   await_more_batches(2);
@@ -90,6 +90,7 @@ TEST_F(Outage, OrphanIsAdoptedOnceAndOnlyForItsServiceUrlAndTenant) {
   await_more_batches(5);
   first.finish();
   const std::size_t orphaned = batches_below(out_).size();
+  ASSERT_GE(orphaned, 5U);
   server.tell("up");
 
   // These write one batch, at their exit, and look for orphans then.
@@ -132,13 +133,17 @@ TEST_F(Outage, BatchesThatTheDiskCapDeletesAreCounted) {
   RunningCollector collector{collected_};
   StandIn relay{{"--relay", collector.url()}};
   relay.tell("down");
-  Process first{service(relay.url(), {{"SIDEBAND_MAX_DISK", "4K"}, {"SIDEBAND_INTERVAL", "10ms"}})};
+  // With many samples a batch could be larger than the cap, and never be written at all.
+  Process first{
+      service(relay.url(),
+              {{"SIDEBAND_MAX_DISK", "4K"}, {"SIDEBAND_INTERVAL", "10ms"}, {"SIDEBAND_HZ", "1"}})};
   ASSERT_TRUE(eventually([&] {
     const auto batches = batches_below(out_);
     return !batches.empty() && batches.begin()->second > 3;
   }));
   first.finish();
   const auto kept = batches_below(out_);
+  ASSERT_THAT(kept, Not(IsEmpty()));
   relay.tell("up");
   Process second{service(relay.url())};
   ASSERT_TRUE(eventually([&] { return batches_below(collected_).contains(*kept.rbegin()); }));

@@ -1,4 +1,4 @@
-// HTTP, TLS and proxies, and what a bad network may not do to the host.
+// HTTP, TLS and proxies, and what a bad network may not do to the application.
 
 #include <sys/syscall.h>
 
@@ -76,6 +76,7 @@ TEST_F(Transport, SurvivesResetsInALargeBodyStallsAndGarbage) {
         upload(server.url(), {{"SIDEBAND_IO", io}, {"SIDEBAND_UPLOAD_TIMEOUT", "500ms"}});
     EXPECT_EQ(outcome.status, 0) << outcome.err;
     EXPECT_THAT(outcome.err, AllOf(HasSubstr("timed out"), HasSubstr("not valid HTTP")));
+    EXPECT_THAT(server.statuses(), ElementsAre(0, 0, 0, 200));
   }
 }
 
@@ -96,6 +97,7 @@ TEST_F(Transport, RefusesWrongExpiredAndUntrustedCertificates) {
   EXPECT_EQ(upload(good.url()).status, 1) << "the system does not trust our CA";
   EXPECT_EQ(upload(good.url(), trust).status, 0);
   EXPECT_EQ(upload(with_host(good.url(), "localhost"), trust).status, 0);
+  EXPECT_THAT(good.statuses(), AllOf(SizeIs(6), Each(200)));
 
   StandIn plain;
   EXPECT_EQ(upload("https" + plain.url().substr(4), trust, {"--retry-for", "0"}).status, 1);
@@ -112,7 +114,7 @@ TEST_F(Transport, AgentPresentsAClientCertificateUntilItsExit) {
   EXPECT_THAT(upload(server.url(), tls).err, HasSubstr("good.key: key values mismatch"));
   tls["SIDEBAND_TLS_KEY"] = certificate("client.key");
 
-  // This host uses OpenSSL itself, and forks.
+  // This application uses OpenSSL itself, and forks.
   Launch launch = service(server.url(), tls);
   launch.command = {"/usr/bin/python3", "-c",
                     "import os, ssl\nfor _ in range(30):\n"
@@ -121,6 +123,27 @@ TEST_F(Transport, AgentPresentsAClientCertificateUntilItsExit) {
   const Outcome outcome = run(launch);
   EXPECT_EQ(outcome.status, 0) << outcome.err;
   EXPECT_THAT(server.statuses(), ElementsAre(200)) << outcome.err;
+}
+
+TEST_F(Transport, HttpsWorksIfAnyObjectOfTheProgramHasOpenSsl) {
+  StandIn secure{{"--cert", certificate("good.pem")}};
+  StandIn plain;
+  const auto post = [&](const std::string& program, const StandIn& server) {
+    const Outcome outcome = run(
+        {{build_path("tests/http/mixed_build/" + program), server.url(), certificate("ca.pem")}});
+    EXPECT_EQ(outcome.status, 0) << program << outcome.err;
+    return outcome.out;
+  };
+  const std::string success = post("openssl_absent", plain);
+  ASSERT_THAT(success, MatchesRegex("[0-9]+ 200\n"));
+  EXPECT_THAT(post("openssl_absent", secure), HasSubstr("https needs OpenSSL"));
+  // Both objects succeed, and give the client the same size.
+  for (const char* const program : {"openssl_first", "openssl_last"}) {
+    EXPECT_EQ(post(program, secure), success + success) << program;
+    EXPECT_EQ(post(program, plain), success + success) << program;
+  }
+  EXPECT_EQ(secure.requests().size(), 4U);
+  EXPECT_EQ(plain.requests().size(), 5U);
 }
 
 TEST_F(Transport, GoesThroughProxiesUnlessExempt) {
@@ -138,6 +161,7 @@ TEST_F(Transport, GoesThroughProxiesUnlessExempt) {
   const Json tunnel = proxy.requests().back();
   EXPECT_EQ(tunnel["method"], "CONNECT");
   EXPECT_FALSE(tunnel["headers"].contains("authorization"));
+  EXPECT_EQ(server.requests().at(0)["headers"]["authorization"], "Bearer t");
   EXPECT_FALSE(server.requests()[0]["headers"].contains("proxy-authorization"));
 
   environment["NO_PROXY"] = "elsewhere.invalid, 127.0.0.0/8";
@@ -165,6 +189,7 @@ TEST_F(Transport, SecretsReachNeitherLogNorDiskAndMayBeReplaced) {
               AllOf(HasSubstr("status 401: scripted, for Bearer ***"), Not(HasSubstr("s3cret"))));
   const Outcome stored =
       run({.command = {"sh", "-ec", "zstd -dc *.sband; cat .spool/*"}, .folder = out_});
+  EXPECT_EQ(stored.status, 0) << stored.err;
   EXPECT_THAT(stored.out, AllOf(HasSubstr("sideband-spool"), Not(HasSubstr("s3cret"))));
 }
 

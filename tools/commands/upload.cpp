@@ -13,6 +13,7 @@
 #include "sideband/config.hpp"
 #include "sideband/detail/format/encode.hpp"
 #include "sideband/detail/format/stored_batches.hpp"
+#include "sideband/detail/sinks/upload/network_environment.hpp"
 #include "sideband/detail/sinks/upload/upload_scheduler.hpp"
 #include "util/numbers.hpp"
 #include "util/progress.hpp"
@@ -129,7 +130,7 @@ class UploadRun {
       std::this_thread::sleep_until(scheduler_->due());
       const UploadScheduler::Step step = scheduler_->step();
       supply();  // With a batch to compare a failing one with, the next try is due at once.
-      if (auto going = step.verdict ? weigh(*step.verdict) : Result<void>{}; !going) return going;
+      if (auto going = step.result ? weigh(*step.result) : Result<void>{}; !going) return going;
       if (step.finished) count(*step.finished);
       progress_->show(concat(fixed(batches_->percent(), 0),
                              "%: ", counted(delivered_, "batch", "batches"), " uploaded"));
@@ -191,7 +192,8 @@ ExitStatus upload_files(const Config& config, const Destination& destination,
   Resolver resolver{destination.route().first_hop()};
   Log unheard{config};
   IoBackend io{config.io, DescriptorTable::own, unheard, "plain sockets"};
-  UploadScheduler scheduler{destination, resolver, io, patience};
+  NetworkEnvironment network{destination.route(), resolver, io, patience};
+  UploadScheduler scheduler{destination, network};
   if (const auto ready = scheduler.prepare(); !ready) return fail(ready.error());
 
   Progress progress;

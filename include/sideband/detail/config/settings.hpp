@@ -48,10 +48,11 @@ enum class SymbolMode : std::uint8_t {
 
 enum class IoMode : std::uint8_t { automatic, uring, plain };
 
+/// Spools on disk hold these numbers.
 enum class UploadProtocol : std::uint8_t {
-  sideband,   ///< To `sideband collect`.
-  pyroscope,  ///< Pyroscope's Push API.
-  otlp,       ///< OpenTelemetry's profiles, over HTTP.
+  sideband = 0,   ///< To `sideband collect`.
+  pyroscope = 1,  ///< Pyroscope's Push API.
+  otlp = 2,       ///< OpenTelemetry's profiles, over HTTP.
 };
 
 enum class LogLevel : std::uint8_t { off, warn, info, debug };

@@ -12,7 +12,7 @@
 
 namespace sideband::detail {
 
-/// The waits of one thread, which another can cut short.
+/// Lets one thread wait for descriptors, and another thread put a deadline on all those waits.
 class CancellableWait {
  public:
   explicit CancellableWait(Wakeup wakeup) noexcept : wakeup_{std::move(wakeup)} {}
@@ -23,6 +23,7 @@ class CancellableWait {
     wakeup_.signal();
   }
 
+  /// The earlier of `deadline` and the time given to `end_at`.
   [[nodiscard]] Instant limit(Instant deadline) const noexcept {
     return std::min(deadline, end_.load());
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
@@ -9,38 +10,38 @@
 #include "sideband/detail/http/reply.hpp"
 #include "sideband/detail/http/route.hpp"
 #include "sideband/detail/http/socket.hpp"
-#include "sideband/detail/http/tls.hpp"
+#include "sideband/detail/http/tls_factory.hpp"
 
 namespace sideband::detail {
 
 /// Posts to one URL, over a connection that it keeps. It follows no redirect. For one thread.
 class HttpClient {
  public:
-  HttpClient(Route route, Resolver& resolver, IoBackend& io, const CancellableWait& patience)
-      : route_{std::move(route)},
-        resolver_{&resolver},
-        io_{&io},
-        patience_{&patience},
-        tls_{route_.tls} {}
+  HttpClient(Route route, Resolver& resolver, IoBackend& io, const CancellableWait& wait)
+      : route_{std::move(route)}, resolver_{&resolver}, io_{&io}, wait_{&wait} {}
 
   /// Reads the certificates, which otherwise happens at the first request.
-  Result<void> prepare() { return route_.server.secure ? tls_.refresh() : Result<void>{}; }
+  Result<void> prepare() {
+    if (!route_.server.secure) return {};
+    if (const auto created = create_tls_context(); !created) return created.error();
+    return tls_->refresh();
+  }
 
-  /// The headers have been checked. Any status is a success here.
+  /// The caller has validated `headers`. It fails only if no reply arrives, whatever its status.
   Result<Reply> post(const Headers& headers, Bytes body) {
-    if (link_ && !link_->socket.quiet()) link_.reset();
-    for (bool reused = link_.has_value();; reused = false) {
+    if (connection_ && !connection_->socket.is_idle()) connection_.reset();
+    for (bool reused = connection_.has_value();; reused = false) {
       connected_ = false;
       if (const auto opened = reused ? Result<void>{} : open(); !opened) return opened.error();
       connected_ = true;
       ReplyParser parser;
       const Result<void> outcome = exchange(head_for(headers, body.size()), body, parser);
-      if (parser.answered()) {
+      if (parser.has_headers()) {
         Reply reply = std::move(parser).take();
-        if (!outcome || !reply.reusable) link_.reset();
+        if (!outcome || !reply.reusable) connection_.reset();
         return reply;
       }
-      link_.reset();
+      connection_.reset();
       // The server may have closed an idle connection just as we used it.
       if (!reused || parser.started() || outcome.error().code == ETIMEDOUT) return outcome.error();
     }
@@ -50,9 +51,9 @@ class HttpClient {
   [[nodiscard]] bool connected() const noexcept { return connected_; }
 
  private:
-  struct Link {
+  struct Connection {
     Socket socket;
-    std::optional<TlsSession> tls = {};
+    std::unique_ptr<TlsSession> tls = {};  ///< Null for plain http.
 
     Result<void> send(Bytes bytes, Instant deadline) {
       return tls ? tls->send(socket, bytes, deadline) : socket.send(bytes, deadline);
@@ -79,14 +80,14 @@ class HttpClient {
 
   [[nodiscard]] std::string head_for(const Headers& headers, std::size_t length) const {
     const Url& server = route_.server;
-    const bool relayed = route_.proxy && !server.secure;
+    const bool via_proxy = route_.proxy && !server.secure;
     std::string head =
-        concat("POST ", relayed ? concat("http://", server.authority()) : "",
+        concat("POST ", via_proxy ? concat("http://", server.authority()) : "",
                server.path.empty() ? "/" : server.path, server.query, " HTTP/1.1\r\n");
     if (find_header(headers, "host").empty()) head += concat("Host: ", server.authority(), "\r\n");
     if (find_header(headers, "user-agent").empty())
       head += concat("User-Agent: sideband/", kVersion, "\r\n");
-    if (relayed) head += proxy_authorization();
+    if (via_proxy) head += proxy_authorization();
     for (const auto& [name, value] : headers) head += concat(name, ": ", value, "\r\n");
     return concat(head, "Content-Length: ", std::to_string(length), "\r\n\r\n");
   }
@@ -96,62 +97,78 @@ class HttpClient {
     const Instant limit =
         deadline() + std::chrono::seconds{static_cast<std::int64_t>(body.size() >> 16U)};
     const Bytes start = body.substr(0, 32768);
-    Result<void> sent = link_->send(concat(head, start), limit);
-    if (sent) sent = link_->send(body.substr(start.size()), limit);
-    if (sent) return link_->receive(parser, deadline());
+    Result<void> sent = connection_->send(concat(head, start), limit);
+    if (sent) sent = connection_->send(body.substr(start.size()), limit);
+    if (sent) return connection_->receive(parser, deadline());
     // A server that refuses a request may say so, and stop reading it.
-    const Result<void> heard = link_->receive(parser, now() + std::chrono::milliseconds{100});
-    return heard.error().code == EPROTO ? heard : sent;
+    const Result<void> received =
+        connection_->receive(parser, now() + std::chrono::milliseconds{100});
+    return received.error().code == EPROTO ? received : sent;
   }
 
   Result<Socket> connect() {
-    const auto addresses = resolver_->resolve(*patience_, deadline());
+    const auto addresses = resolver_->resolve(*wait_, deadline());
     if (!addresses) return addresses.error();
     Error failure{"the name has no address", EHOSTUNREACH};
-    const Nanos share = route_.timeout / std::clamp(static_cast<int>(addresses->size()), 1, 3);
+    const Nanos time_each = route_.timeout / std::clamp(static_cast<int>(addresses->size()), 1, 3);
     for (const SocketAddress& address : *addresses) {
-      auto socket = Socket::connect(address, *io_, *patience_, now() + share);
+      auto socket = Socket::connect(address, *io_, *wait_, now() + time_each);
       if (socket) return socket;
-      // That IPv6 is not set up says less than what another address answered.
+      // A refused connection tells the user more than another address being unreachable, which
+      // often means only that IPv6 is not set up.
       if (failure.code != ECONNREFUSED) failure = socket.error();
     }
     return failure;
   }
 
-  Result<void> open_tunnel(Link& link) const {
+  Result<void> open_tunnel(Connection& connection) const {
     const std::string target = route_.server.host_and_port();
-    ReplyParser parser{ReplyParser::To::tunnel};
-    Result<void> outcome = link.send(concat("CONNECT ", target, " HTTP/1.1\r\nHost: ", target,
-                                            "\r\n", proxy_authorization(), "\r\n"),
-                                     deadline());
-    if (outcome) outcome = link.receive(parser, deadline());
+    ReplyParser parser{ReplyParser::Method::connect};
+    Result<void> outcome = connection.send(concat("CONNECT ", target, " HTTP/1.1\r\nHost: ", target,
+                                                  "\r\n", proxy_authorization(), "\r\n"),
+                                           deadline());
+    if (outcome) outcome = connection.receive(parser, deadline());
     if (!outcome) return outcome;
     const Reply reply = std::move(parser).take();
     if (reply.successful()) return {};
     return Error{concat("the proxy answered ", std::to_string(reply.status)), ECONNREFUSED};
   }
 
+  Result<void> create_tls_context() {
+    if (tls_) return {};
+    auto context = make_tls_context(route_.tls);
+    if (!context) return context.error();
+    tls_ = std::move(*context);
+    return {};
+  }
+
+  Result<void> start_tls(Connection& connection) {
+    if (const auto created = create_tls_context(); !created) return created.error();
+    auto session = tls_->open(route_.server.host);
+    if (!session) return session.error();
+    connection.tls = std::move(*session);
+    return connection.tls->handshake(connection.socket, deadline());
+  }
+
   Result<void> open() {
     auto socket = connect();
     if (!socket) return socket.error();
-    Link link{std::move(*socket)};
+    Connection connection{std::move(*socket)};
     if (route_.server.secure) {
-      if (auto tunnel = route_.proxy ? open_tunnel(link) : Result<void>{}; !tunnel) return tunnel;
-      auto session = tls_.open(route_.server.host);
-      if (!session) return session.error();
-      if (auto agreed = session->handshake(link.socket, deadline()); !agreed) return agreed;
-      link.tls = std::move(*session);
+      if (auto tunnel = route_.proxy ? open_tunnel(connection) : Result<void>{}; !tunnel)
+        return tunnel;
+      if (auto started = start_tls(connection); !started) return started;
     }
-    link_ = std::move(link);
+    connection_ = std::move(connection);
     return {};
   }
 
   Route route_;
   Resolver* resolver_;
   IoBackend* io_;
-  const CancellableWait* patience_;
-  TlsContext tls_;
-  std::optional<Link> link_;
+  const CancellableWait* wait_;
+  std::unique_ptr<TlsContext> tls_;  ///< Null until https needs it.
+  std::optional<Connection> connection_;
   bool connected_ = false;
 };
 

@@ -24,7 +24,8 @@ struct Reply {
   [[nodiscard]] bool successful() const noexcept { return status >= 200 && status < 300; }
 };
 
-/// A date such as `Sun, 06 Nov 1994 08:49:37 GMT`, in seconds since 1970.
+/// A date such as `Sun, 06 Nov 1994 08:49:37 GMT`, in seconds since 1970. `strptime` would read the
+/// month in the application's locale, and `timegm` takes a lock that a forked child could inherit.
 inline std::optional<std::chrono::seconds> parse_http_date(std::string_view text) {
   namespace chrono = std::chrono;
   const std::vector<std::string_view> words = split(text, ' ');
@@ -49,28 +50,29 @@ inline std::optional<std::chrono::seconds> parse_http_date(std::string_view text
          chrono::seconds{static_cast<std::int64_t>(seconds)};
 }
 
-/// How long the server asks us to stay away, up to an hour.
+/// The delay that the `Retry-After` header asks for, capped at an hour.
 inline std::optional<Nanos> retry_after(const Reply& reply) {
   using std::chrono::seconds;
-  constexpr seconds kMaxLength{3600};
+  constexpr seconds kMaxDelay{3600};
   const std::string_view text = find_header(reply.headers, "retry-after");
   if (const auto number = parse_unsigned(text)) {
-    return seconds{static_cast<std::int64_t>(std::min<std::uint64_t>(*number, kMaxLength.count()))};
+    return seconds{static_cast<std::int64_t>(std::min<std::uint64_t>(*number, kMaxDelay.count()))};
   }
   const auto date = parse_http_date(text);
   if (!date) return std::nullopt;
-  // The server's own clock, where it tells it, since ours may differ.
-  const seconds present = parse_http_date(find_header(reply.headers, "date"))
-                              .value_or(std::chrono::floor<seconds>(wall_now().time_since_epoch()));
-  return std::clamp(*date - present, seconds{}, kMaxLength);
+  // Our clock may differ from the server's, so count from its `Date` header if there is one.
+  const seconds server_time =
+      parse_http_date(find_header(reply.headers, "date"))
+          .value_or(std::chrono::floor<seconds>(wall_now().time_since_epoch()));
+  return std::clamp(*date - server_time, seconds{}, kMaxDelay);
 }
 
 /// Reads one HTTP/1.1 reply from pieces of any size.
 class ReplyParser {
  public:
-  enum class To : std::uint8_t { post, tunnel };
+  enum class Method : std::uint8_t { post, connect };
 
-  explicit ReplyParser(To request = To::post) noexcept : request_{request} {}
+  explicit ReplyParser(Method method = Method::post) noexcept : method_{method} {}
 
   Result<void> feed(Bytes bytes) {
     received_ += bytes.size();
@@ -89,8 +91,8 @@ class ReplyParser {
   [[nodiscard]] bool done() const noexcept { return state_ == State::done; }
   [[nodiscard]] bool started() const noexcept { return received_ != 0; }
 
-  /// Whether the status and headers are whole. They are the answer, even if the rest never comes.
-  [[nodiscard]] bool answered() const noexcept { return state_ > State::headers; }
+  /// Whether the status and all headers have arrived. They count even if the body never does.
+  [[nodiscard]] bool has_headers() const noexcept { return state_ > State::headers; }
 
   Reply take() && { return std::move(reply_); }
 
@@ -121,10 +123,10 @@ class ReplyParser {
   bool take_line(Bytes& bytes) {
     const bool whole = bytes.find('\n') != Bytes::npos;
     line_ += take_until(bytes, '\n');
-    // A server that speaks something else is found out by its first bytes.
-    const bool foreign =
+    // Fail at the first bytes of another protocol, which may never send a line break.
+    const bool not_http =
         state_ == State::status && !Bytes{"HTTP/1."}.starts_with(Bytes{line_}.substr(0, 7));
-    if (foreign || line_.size() > kMaxLineLength) return false;
+    if (not_http || line_.size() > kMaxLineLength) return false;
     return !whole || read_line(trim(std::exchange(line_, {})));
   }
 
@@ -167,7 +169,7 @@ class ReplyParser {
     keep_alive_ = keep_alive_ && !has("connection", "close");
     if (reply_.status < 200) {
       state_ = State::status;
-    } else if (request_ == To::tunnel || reply_.status == 204 || reply_.status == 304) {
+    } else if (method_ == Method::connect || reply_.status == 204 || reply_.status == 304) {
       state_ = State::done;
     } else if (has("transfer-encoding", "chunked")) {
       state_ = State::chunk_size;
@@ -181,7 +183,7 @@ class ReplyParser {
     return true;
   }
 
-  To request_;
+  Method method_;
   State state_ = State::status;
   Reply reply_;
   std::string line_;

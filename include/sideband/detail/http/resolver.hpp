@@ -45,13 +45,14 @@ struct SocketAddress {
 
 using Addresses = std::vector<SocketAddress>;
 
-/// Finds the addresses of one server. `getaddrinfo` cannot be interrupted, and its plug-ins keep
-/// descriptors, so a name gets a thread of its own. Create this with the host's descriptor table.
+/// Finds the addresses of one server. A name is looked up on a thread of its own, because
+/// `getaddrinfo` cannot be interrupted. Its NSS modules keep descriptors open between calls, so
+/// create this on a thread that has the application's descriptor table.
 class Resolver {
  public:
   explicit Resolver(const Url& server) : state_{std::make_shared<State>()} {
     if (const std::string bytes = address_bytes(server.host); !bytes.empty()) {
-      state_->known = {SocketAddress::of(bytes, server.port)};
+      state_->addresses = {SocketAddress::of(bytes, server.port)};
       return;
     }
     auto thread = Thread::start(
@@ -72,20 +73,21 @@ class Resolver {
     thread_.join_or_abandon(now() + std::chrono::milliseconds{20});
   }
 
-  /// Asks afresh. If that fails or is slow, the last answer is used.
-  Result<Addresses> resolve(const CancellableWait& patience, Instant deadline) {
+  /// Looks the name up again. If that fails or is slow, it returns the last addresses found.
+  Result<Addresses> resolve(const CancellableWait& wait, Instant deadline) {
     using std::chrono::milliseconds;
     State& state = *state_;
     std::unique_lock lock{state.mutex};
-    state.asked = static_cast<bool>(thread_);
+    state.pending = static_cast<bool>(thread_);
     state.changed.notify_all();
-    if (!state.known.empty()) deadline = std::min(deadline, now() + milliseconds{250});
-    // CancellableWait wakes only those who poll.
-    while (state.asked && now() < patience.limit(deadline)) {
+    if (!state.addresses.empty()) deadline = std::min(deadline, now() + milliseconds{250});
+    // Cancellation uses an eventfd, which cannot wake this condition variable, so check every 20
+    // ms.
+    while (state.pending && now() < wait.limit(deadline)) {
       state.changed.wait_for(lock, milliseconds{20});
     }
-    if (!state.known.empty()) return state.known;
-    return state.asked ? Error{"looking up the name takes too long", ETIMEDOUT} : state.failure;
+    if (!state.addresses.empty()) return state.addresses;
+    return state.pending ? Error{"looking up the name takes too long", ETIMEDOUT} : state.failure;
   }
 
  private:
@@ -94,9 +96,9 @@ class Resolver {
   struct State {
     std::mutex mutex;
     std::condition_variable changed;
-    bool asked = false;
+    bool pending = false;
     bool closed = false;
-    Addresses known;
+    Addresses addresses;  ///< From the last lookup that succeeded.
     Error failure;
   };
 
@@ -121,14 +123,14 @@ class Resolver {
   static void serve(State& state, const std::string& host, Port port) {
     std::unique_lock lock{state.mutex};
     for (;;) {
-      state.changed.wait(lock, [&] { return state.asked || state.closed; });
+      state.changed.wait(lock, [&] { return state.pending || state.closed; });
       if (state.closed) return;
       lock.unlock();
       auto found = look_up(host, port);
       lock.lock();
       state.failure = found.error();
-      if (found) state.known = std::move(*found);
-      state.asked = false;
+      if (found) state.addresses = std::move(*found);
+      state.pending = false;
       state.changed.notify_all();
     }
   }

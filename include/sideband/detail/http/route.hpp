@@ -26,7 +26,7 @@ struct Route {
   [[nodiscard]] const Url& first_hop() const noexcept { return proxy ? *proxy : server; }
 };
 
-/// Whether `network`, such as `10.0.0.0/8` or a lone address, holds the numeric `host`.
+/// Whether `network`, such as `10.0.0.0/8` or a lone address, contains the IP address `host`.
 inline bool in_network(const std::string& host, std::string_view network) {
   const std::string address = address_bytes(host);
   const std::string base = address_bytes(std::string{take_until(network, '/')});

@@ -19,22 +19,22 @@ namespace sideband::detail {
 class Socket {
  public:
   static Result<Socket> connect(const SocketAddress& address, IoBackend& io,
-                                const CancellableWait& patience, Instant deadline) {
-    // io_uring waits for a blocking socket without blocking anyone; older ones refuse the other
-    // kind.
+                                const CancellableWait& wait, Instant deadline) {
+    // Through io_uring a blocking socket blocks no thread, and older kernels would answer EAGAIN
+    // for a non-blocking one.
     const int flags = SOCK_STREAM | SOCK_CLOEXEC | (io.uring() != nullptr ? 0 : SOCK_NONBLOCK);
     auto fd = Descriptor::adopt(::socket(address.storage.ss_family, flags, 0), "socket");
     if (!fd) return fd.error();
     const int on = 1;
     ::setsockopt(fd->get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
 
-    Socket socket{std::move(*fd), io, patience};
+    Socket socket{std::move(*fd), io, wait};
     const long outcome = socket.perform(
         POLLOUT, deadline,
         [&](io_uring_sqe* request, int number) {
           ::io_uring_prep_connect(request, number, address.get(), address.size);
         },
-        // Asking again gives the outcome of the first call.
+        // On a non-blocking socket, a second `connect` reports how the first one ended.
         [&](int number) { return ::connect(number, address.get(), address.size); });
     if (outcome < 0 && outcome != -EISCONN) return failure("connect", outcome);
     return socket;
@@ -68,28 +68,29 @@ class Socket {
     return Bytes{buffer_.data(), static_cast<std::size_t>(got)};
   }
 
-  /// False if the other side has closed, or has sent something unasked.
-  [[nodiscard]] bool quiet() const noexcept {
+  /// False if the other side has closed, or has sent bytes that no request asked for.
+  [[nodiscard]] bool is_idle() const noexcept {
     pollfd watched{fd_.get(), POLLIN, 0};
     return watched.fd >= 0 && ::poll(&watched, 1, 0) == 0;
   }
 
  private:
-  Socket(Descriptor fd, IoBackend& io, const CancellableWait& patience)
-      : fd_{std::move(fd)}, io_{&io}, patience_{&patience} {}
+  Socket(Descriptor fd, IoBackend& io, const CancellableWait& wait)
+      : fd_{std::move(fd)}, io_{&io}, wait_{&wait} {}
 
   static Error failure(std::string_view what, long outcome) {
     return system_error(what, static_cast<int>(-outcome));
   }
 
-  /// A count, or a negated `errno`.
+  /// Does one operation: with `prepare` if there is an io_uring, and otherwise with `call`. Returns
+  /// a count, or a negated `errno`.
   template <class Prepare, class Call>
   long perform(short events, Instant deadline, Prepare prepare, Call call) {
-    if (now() >= patience_->limit(deadline)) return -ETIMEDOUT;
+    if (now() >= wait_->limit(deadline)) return -ETIMEDOUT;
     if (Uring* const uring = io_->uring()) {
       const auto result =
           uring->perform([&](io_uring_sqe* request) { prepare(request, fd_.get()); },
-                         [&](int ring) { return patience_->wait(ring, POLLIN, deadline); });
+                         [&](int ring) { return wait_->wait(ring, POLLIN, deadline); });
       if (result) return *result;
       ::shutdown(fd_.get(), SHUT_RDWR);  // Ends the request, if it is still in flight.
       io_->fall_back(result.error());
@@ -100,13 +101,13 @@ class Socket {
       if (outcome >= 0) return outcome;
       if (errno != EAGAIN && errno != EINPROGRESS && errno != EALREADY && errno != EINTR)
         return -errno;
-      if (!patience_->wait(fd_.get(), events, deadline)) return -ETIMEDOUT;
+      if (!wait_->wait(fd_.get(), events, deadline)) return -ETIMEDOUT;
     }
   }
 
   Descriptor fd_;
   IoBackend* io_;
-  const CancellableWait* patience_;
+  const CancellableWait* wait_;
   std::string buffer_ = std::string(16384, '\0');
 };
 

@@ -15,10 +15,10 @@ class FileWriter {
   FileWriter(IoMode mode, DescriptorTable table, Log& log)
       : io_{mode, table, log, "plain writes"} {}
 
-  /// As `Health::io` says it.
+  /// `uring` or `plain`, for `Health::io`.
   [[nodiscard]] std::string_view name() const noexcept { return io_.name(); }
 
-  /// Writes all of `bytes`, or some of them and fails.
+  /// After a failure, some of `bytes` may have been written.
   Result<void> write(const Descriptor& file, Bytes bytes, std::uint64_t offset) {
     while (!bytes.empty()) {
       const long written = write_some(file.get(), bytes, offset);

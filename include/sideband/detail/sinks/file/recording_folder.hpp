@@ -6,15 +6,12 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <chrono>
 #include <cstdint>
 #include <ctime>
 #include <optional>
 #include <set>
 #include <string>
-#include <thread>
-#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -24,8 +21,8 @@
 
 namespace sideband::detail {
 
-/// A form of `name` that is safe in a path. Names that had to be changed get a hash, so that two
-/// never share one.
+/// A form of `name` that is safe in a path. A name that had to be changed gets a hash, so that
+/// different names stay different.
 inline std::string safe_file_name(std::string_view name) {
   constexpr std::size_t kMaxLength = 64;
   std::string safe{name.substr(0, kMaxLength)};
@@ -42,7 +39,8 @@ inline std::string recording_prefix(std::string_view service) {
   return safe_file_name(service) + "@";
 }
 
-/// The middle of `PREFIXTIME-WRITER-NUMBER.sband`; empty for any other name.
+/// The WRITER in `SERVICE@TIME-WRITER-NUMBER.sband`, where `prefix` is `SERVICE@`. It identifies
+/// the process that wrote the file. Empty for any other name.
 inline std::string_view writer_of(std::string_view name, std::string_view prefix) noexcept {
   if (!name.starts_with(prefix) || !name.ends_with(kRecordingSuffix)) return {};
   name.remove_prefix(prefix.size());
@@ -50,7 +48,7 @@ inline std::string_view writer_of(std::string_view name, std::string_view prefix
   return name.substr(0, name.rfind('-'));
 }
 
-/// Empty if the folder cannot be read.
+/// The writers of a service's recordings. No value if the folder cannot be read.
 inline std::optional<std::set<std::string>> writers_of_recordings(const std::string& dir,
                                                                   std::string_view service) {
   const auto names = list_folder(dir);
@@ -75,10 +73,12 @@ inline std::string compact_utc(WallTime time) {
 /// One service's files in a folder that other processes and services may share.
 class RecordingFolder {
  public:
-  /// Each write looks at all of them, and short-lived processes leave one each.
+  /// Each write examines all files, and each short-lived process leaves one, so their number is
+  /// capped too.
   static constexpr std::size_t kMaxFiles = 10'000;
 
-  /// `writer` tells this process's files from the others'.
+  /// `writer` identifies this process in its files' names. `cap` is in bytes, for the whole
+  /// service.
   RecordingFolder(std::string path, std::string_view service, std::string writer, std::uint64_t cap)
       : path_{std::move(path)},
         prefix_{recording_prefix(service)},
@@ -88,8 +88,8 @@ class RecordingFolder {
   [[nodiscard]] const std::string& path() const noexcept { return path_; }
   [[nodiscard]] std::uint64_t cap() const noexcept { return cap_; }
 
-  /// Creates the folder if it is missing, and holds other writers off until the result is dropped.
-  /// A writer that has been stopped while holding the lock is not waited for long.
+  /// Creates the folder if it is missing, and locks it until the result is destroyed. After 200 ms
+  /// it goes on without the lock, since the process that holds it may have been stopped.
   [[nodiscard]] Result<Descriptor> lock() const {
     if (::access(path_.c_str(), F_OK) != 0) {
       if (const auto made = make_folders(path_, 0750); !made) return made.error();
@@ -98,7 +98,7 @@ class RecordingFolder {
         Descriptor::adopt(::open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC), "open");
     for (int attempt = 0; folder && attempt < 100; ++attempt) {
       if (::flock(folder->get(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) break;
-      std::this_thread::sleep_for(std::chrono::milliseconds{2});
+      ::usleep(2000);
     }
     return folder;
   }
@@ -107,15 +107,16 @@ class RecordingFolder {
   Result<void> make_room(std::uint64_t bytes) const {
     const auto names = list_folder(path_);
     if (!names) return names.error();
-    std::vector<std::tuple<Nanos, std::string, std::uint64_t>> files;
+    std::vector<ExistingFile> files;
     std::uint64_t used = 0;
     for (const std::string& name : *names) {
       if (!name.starts_with(prefix_) || !name.ends_with(kRecordingSuffix)) continue;
       std::string file = concat(path_, "/", name);
       struct stat status {};
       if (::lstat(file.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) continue;
-      files.emplace_back(to_nanos(status.st_mtim), std::move(file), status.st_size);
-      used += static_cast<std::uint64_t>(status.st_size);
+      const auto size = static_cast<std::uint64_t>(status.st_size);
+      files.push_back({to_nanos(status.st_mtim), std::move(file), size});
+      used += size;
     }
     std::size_t count = files.size();
     const auto fits = [&] { return used + bytes <= cap_ && count < kMaxFiles; };
@@ -153,6 +154,16 @@ class RecordingFolder {
   }
 
  private:
+  struct ExistingFile {
+    Nanos modified;
+    std::string path;
+    std::uint64_t size;
+
+    bool operator<(const ExistingFile& other) const noexcept {
+      return modified != other.modified ? modified < other.modified : path < other.path;
+    }
+  };
+
   std::string path_;
   std::string prefix_;
   std::string writer_;

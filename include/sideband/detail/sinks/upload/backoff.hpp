@@ -4,36 +4,37 @@
 #include <chrono>
 #include <optional>
 
-#include "sideband/detail/os/clock.hpp"
-#include "sideband/detail/os/random.hpp"
+#include "sideband/detail/sinks/upload/upload_environment.hpp"
 
 namespace sideband::detail {
 
-/// When to try a failing server again.
+/// Decides when to try a failing server again: exponential backoff, with jitter.
 class Backoff {
  public:
-  void failed(std::optional<Nanos> retry_after) {
-    // Those who were told the same time would all come back at once.
+  void failed(std::optional<Nanos> retry_after, UploadEnvironment& environment) {
+    const Instant time = environment.now();
     const Nanos asked = retry_after.value_or(Nanos{});
-    allowed_ = now() + asked;
-    due_ = now() +
-           std::max(random_between(step_ / 2, step_), random_between(asked, asked + asked / 4));
-    step_ = std::min(step_ * 2, kMaxLength);
+    const Nanos own_wait = environment.random_between(delay_ / 2, delay_);
+    // Retry-After gets jitter too, or all agents that were told one time would return together.
+    const Nanos asked_wait = environment.random_between(asked, asked + asked / 4);
+    earliest_ = time + asked;
+    due_ = time + std::max(own_wait, asked_wait);
+    delay_ = std::min(delay_ * 2, kMaxDelay);
   }
 
   void succeeded() noexcept { *this = {}; }
 
-  /// Lets the next try come as soon as the server allows.
-  void hurry() noexcept { due_ = allowed_; }
+  /// Ends the current wait, except for the part that `Retry-After` asked for.
+  void skip() noexcept { due_ = earliest_; }
 
   [[nodiscard]] Instant due() const noexcept { return due_; }
 
  private:
-  static constexpr Nanos kMaxLength = std::chrono::seconds{60};
+  static constexpr Nanos kMaxDelay = std::chrono::seconds{60};
 
-  Nanos step_ = std::chrono::milliseconds{500};
+  Nanos delay_ = std::chrono::milliseconds{500};
   Instant due_;
-  Instant allowed_;
+  Instant earliest_;
 };
 
 }  // namespace sideband::detail

@@ -8,22 +8,24 @@
 
 #include "sideband/detail/config/headers.hpp"
 #include "sideband/detail/config/settings.hpp"
-#include "sideband/detail/http/tls.hpp"
-#include "sideband/detail/sinks/upload/protocols/sideband.hpp"
+#include "sideband/detail/http/tls_factory.hpp"
+#include "sideband/detail/os/file.hpp"
+#include "sideband/detail/sinks/upload/protocol_list.hpp"
 
 namespace sideband::detail {
 
-/// Where uploads go, and what they identify themselves with.
+/// Where uploads go, by which protocol, and with which credentials.
 class Destination {
  public:
   /// Checks all that can be checked without the network. `config` is valid, and has a URL.
-  /// Call it on a thread of the host's.
+  /// Call it on one of the application's threads, since https initializes OpenSSL.
   static Result<Destination> from(const Config& config) {
     Destination destination;
-    destination.protocol_ = config.protocol;
-    destination.gzip_ = config.gzip;
+    destination.protocol_ = find_protocol(config.protocol);
+    if (destination.protocol_ == nullptr) return Error{"SIDEBAND_PROTOCOL is not valid", EINVAL};
+    destination.uses_gzip_ = config.gzip;
     destination.takes_probe_arguments_ = config.upload_probe_arguments;
-    destination.given_headers_ = config.headers;
+    destination.configured_headers_ = config.headers;
     destination.route_ = {*Url::parse(config.url), {}, {}, config.upload_timeout};
     if (!config.url_is_endpoint) destination.add_protocol_path();
     if (!config.headers_file.empty())
@@ -33,41 +35,42 @@ class Destination {
     }
     if (const auto chosen = destination.choose_proxy(config); !chosen) return chosen.error();
     if (const auto found = destination.find_tls_files(config); !found) return found.error();
-    if (const auto usable =
-            destination.route_.server.secure ? TlsContext::prepare() : Result<void>{};
-        !usable)
-      return usable.error();
+    if (destination.route_.server.secure) {
+      if (const auto tls = make_tls_context(destination.route_.tls); !tls) return tls.error();
+    }
     return destination;
   }
 
   [[nodiscard]] const Route& route() const noexcept { return route_; }
-  [[nodiscard]] UploadProtocol protocol() const noexcept { return protocol_; }
+  [[nodiscard]] const Protocol& protocol() const noexcept { return *protocol_; }
   [[nodiscard]] bool takes_probe_arguments() const noexcept { return takes_probe_arguments_; }
-  [[nodiscard]] bool gzip() const noexcept { return gzip_; }
+  [[nodiscard]] bool uses_gzip() const noexcept { return uses_gzip_; }
   [[nodiscard]] const Headers& headers() const noexcept { return headers_; }
 
-  /// For messages.
+  /// The server and the proxy, without secrets, for messages.
   [[nodiscard]] std::string shown() const {
     return concat(route_.server.shown(), route_.proxy ? " through " + route_.proxy->shown() : "");
   }
 
-  /// Equal for two destinations if a batch for one belongs at the other. It holds no secret.
+  /// A process adopts a spool only if this text is the one in it, so it must stay the same between
+  /// releases. It covers the protocol, the URL and the tenant, and holds no secret.
   [[nodiscard]] std::string identity() const {
     std::string_view authorization = find_header(headers_, "authorization");
     const bool basic = lowercase(take_until(authorization, ' ')) == "basic";
     const std::string credentials = basic ? base64_decoded(trim(authorization)) : "";
-    // The user and the query may name a tenant or be a secret: 24 bits tell the one and keep the
-    // other.
+    // The user and the query may name a tenant, but may also be secret. A 24-bit hash separates
+    // tenants without revealing the secret.
     const std::string account =
         concat(credentials.substr(0, credentials.find(':')), ":", route_.server.query);
-    return concat(std::to_string(raw(protocol_)), " ", route_.server.shown(), " ",
+    return concat(std::to_string(raw(protocol_->id)), " ", route_.server.shown(), " ",
                   hex_bytes(content_key(content_key(account)).substr(13)), " ",
                   find_header(headers_, "x-scope-orgid"));
   }
 
-  /// Picks up a token that has been replaced. After a failure the last headers stay.
+  /// Reads the file of headers again, so that tokens can be rotated. If that fails, the previous
+  /// headers stay in use.
   Result<void> read_headers() {
-    Headers headers = given_headers_;
+    Headers headers = configured_headers_;
     if (!headers_file_.empty()) {
       const auto read = read_headers_file(headers_file_);
       if (!read) return read.error();
@@ -81,8 +84,8 @@ class Destination {
     return {};
   }
 
-  /// A server's words, without any secret of ours that it repeats.
-  [[nodiscard]] std::string scrubbed(std::string text) const {
+  /// A server's message, with `***` in place of each of our secrets that it repeats.
+  [[nodiscard]] std::string without_secrets(std::string text) const {
     for (const std::string& secret : secrets()) {
       if (secret.size() < 4) continue;
       for (std::size_t at = 0; (at = text.find(secret, at)) != std::string::npos; at += 3) {
@@ -96,12 +99,9 @@ class Destination {
   Destination() = default;
 
   void add_protocol_path() {
-    std::string_view ending = kCollectorPath;
-    if (protocol_ == UploadProtocol::pyroscope) ending = "/push.v1.PusherService/Push";
-    if (protocol_ == UploadProtocol::otlp) ending = "/v1development/profiles";
     std::string& path = route_.server.path;
     while (path.ends_with('/')) path.pop_back();
-    if (!path.ends_with(ending)) path += ending;
+    if (!path.ends_with(protocol_->path)) path += protocol_->path;
   }
 
   Result<void> choose_proxy(const Config& config) {
@@ -150,17 +150,17 @@ class Destination {
         found.emplace_back(pair.substr(pair.find('=') + 1));
       }
     }
-    // One secret may be part of another.
+    // Longest first, since one secret may be part of another.
     std::sort(found.begin(), found.end(),
               [](const auto& left, const auto& right) { return left.size() > right.size(); });
     return found;
   }
 
   Route route_;
-  UploadProtocol protocol_ = UploadProtocol::sideband;
-  bool gzip_ = true;
+  const Protocol* protocol_ = nullptr;
+  bool uses_gzip_ = true;
   bool takes_probe_arguments_ = false;
-  Headers given_headers_;
+  Headers configured_headers_;
   std::string headers_file_;
   Headers headers_;
 };

@@ -11,22 +11,24 @@
 
 namespace sideband::detail {
 
+/// How many batches may be started and unfinished at a time.
 inline constexpr std::size_t kMaxInTransit = 8;
 
-/// A batch that has been begun, and is not done with.
+/// A batch whose upload has started, and that is neither delivered nor dropped yet.
 struct InTransit {
   std::uint64_t sequence = 0;
-  std::uint32_t requests = 0;  ///< How many of them are done with.
-  std::uint32_t failures = 0;  ///< Of the next one.
-  std::uint32_t strikes = 0;   ///< Failures right after which another batch arrived.
+  std::uint32_t requests = 0;  ///< How many of its requests are finished.
+  std::uint32_t failures = 0;  ///< How often its current request has failed.
+  /// How many of those failures were directly followed by another batch's success.
+  std::uint32_t isolated_failures = 0;
 
   bool operator==(const InTransit&) const = default;
 };
 
 /// How far one process's batches have been uploaded.
 struct UploadProgress {
-  std::uint64_t next = 0;  ///< The first that has not been begun.
-  std::uint64_t end = 0;   ///< At least this many were made.
+  std::uint64_t next = 0;  ///< The first batch whose upload has not started.
+  std::uint64_t end = 0;   ///< The process made at least this many batches.
   std::vector<InTransit> in_transit = {};
 
   bool operator==(const UploadProgress&) const = default;
@@ -35,12 +37,12 @@ struct UploadProgress {
     return in_transit.size() + std::max(end, next) - next;
   }
 
-  /// `NEXT END`, and ` SEQUENCE:REQUESTS:FAILURES:STRIKES` for each in transit.
+  /// `NEXT END`, and ` SEQUENCE:REQUESTS:FAILURES:ISOLATED_FAILURES` for each in transit.
   [[nodiscard]] std::string text() const {
     std::string line = concat(std::to_string(next), " ", std::to_string(end));
     for (const InTransit& batch : in_transit) {
       line += concat(" ", std::to_string(batch.sequence), ":", std::to_string(batch.requests), ":",
-                     std::to_string(batch.failures), ":", std::to_string(batch.strikes));
+                     std::to_string(batch.failures), ":", std::to_string(batch.isolated_failures));
     }
     return line;
   }

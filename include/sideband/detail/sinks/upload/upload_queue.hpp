@@ -2,8 +2,8 @@
 
 #include <condition_variable>
 #include <cstdint>
-#include <deque>
 #include <functional>
+#include <list>
 #include <mutex>
 #include <optional>
 #include <utility>
@@ -22,39 +22,41 @@ class UploadQueue {
 
   struct Entry {
     StoredBatch batch;
-    /// The drops that its health reports, which another batch must report if this one is lost.
+    /// The dropped uploads that this batch's health counts. If the batch is evicted, a later one
+    /// has to count them.
     std::vector<ReasonCount> reports = {};
   };
 
-  /// Someone who waits for the batches up to `sequence`.
+  /// A flush that waits until the batches up to `sequence` are uploaded.
   struct Waiter {
     std::uint64_t sequence;
-    std::function<void(Result<void>)> tell;
+    std::function<void(Result<void>)> on_done;
   };
 
-  struct News {
+  /// What has happened since the last `await`.
+  struct Events {
     std::vector<Waiter> waiters;
     bool closed = false;
   };
 
-  /// Returns the entries that had to make room.
+  /// Returns the entries that were evicted to make room.
   std::vector<Entry> push(Entry entry, std::optional<Waiter> waiter) {
     const std::lock_guard lock{mutex_};
-    if (waiter) news_.waiters.push_back(std::move(*waiter));
+    if (waiter) events_.waiters.push_back(std::move(*waiter));
     end_ = entry.batch.sequence + 1;
     bytes_ += entry.batch.weight();
     entries_.push_back(std::move(entry));
     std::vector<Entry> evicted;
     while (bytes_ > kMaxBytes && entries_.size() > 1) evicted.push_back(take_front());
-    ring();
+    notify();
     return evicted;
   }
 
   /// Nothing more will be pushed.
   void close() {
     const std::lock_guard lock{mutex_};
-    news_.closed = true;
-    ring();
+    events_.closed = true;
+    notify();
   }
 
   /// The number of the oldest batch.
@@ -64,10 +66,10 @@ class UploadQueue {
     return entries_.front().batch.sequence;
   }
 
-  /// The oldest batch, unless its number is above `most`.
-  std::optional<StoredBatch> pop(std::uint64_t most = UINT64_MAX) {
+  /// The oldest batch, unless its number is above `max_sequence`.
+  std::optional<StoredBatch> pop(std::uint64_t max_sequence = UINT64_MAX) {
     const std::lock_guard lock{mutex_};
-    if (entries_.empty() || entries_.front().batch.sequence > most) return std::nullopt;
+    if (entries_.empty() || entries_.front().batch.sequence > max_sequence) return std::nullopt;
     return take_front().batch;
   }
 
@@ -83,16 +85,16 @@ class UploadQueue {
   }
 
   /// Sleeps until `deadline`, unless something has happened since the last call.
-  News await(Instant deadline) {
+  Events await(Instant deadline) {
     std::unique_lock lock{mutex_};
-    if (now() < deadline) changed_.wait_until(lock, deadline, [&] { return rung_; });
-    rung_ = false;
-    return {std::exchange(news_.waiters, {}), news_.closed};
+    if (now() < deadline) changed_.wait_until(lock, deadline, [&] { return notified_; });
+    notified_ = false;
+    return {std::exchange(events_.waiters, {}), events_.closed};
   }
 
  private:
-  void ring() {
-    rung_ = true;
+  void notify() {
+    notified_ = true;
     changed_.notify_one();
   }
 
@@ -105,11 +107,11 @@ class UploadQueue {
 
   mutable std::mutex mutex_;
   std::condition_variable changed_;
-  std::deque<Entry> entries_;
+  std::list<Entry> entries_;
   std::size_t bytes_ = 0;
   std::uint64_t end_ = 0;
-  News news_;
-  bool rung_ = false;
+  Events events_;
+  bool notified_ = false;
 };
 
 }  // namespace sideband::detail

@@ -6,72 +6,80 @@
 #include <list>
 #include <optional>
 #include <string_view>
-#include <tuple>
 #include <utility>
 #include <vector>
 
-#include "sideband/detail/http/client.hpp"
 #include "sideband/detail/sinks/upload/backoff.hpp"
 #include "sideband/detail/sinks/upload/progress.hpp"
+#include "sideband/detail/sinks/upload/upload_environment.hpp"
 #include "sideband/detail/sinks/upload/upload_requests.hpp"
+#include "sideband/detail/sinks/upload/upload_result.hpp"
 
 namespace sideband::detail {
 
-/// Whose batch it is: this process's, or one that has ended.
+/// Whether a batch is this process's own, or was adopted from a process that has ended.
 enum class Origin : std::uint8_t { own, adopted };
 
-/// Delivers batches, one try at a time. For one thread.
+/// Decides which batch to send next and when, and when to give one up. The caller adds a batch
+/// whenever `wants_more`, and calls `step` at the time that `due` gives. For one thread.
 ///
-/// An error does not say whether the server is in trouble or will never take this batch. So after
-/// three failures a batch is suspect, and the next one is sent right after each of its tries. Only
-/// if that one succeeds does the failure count as a strike against the batch.
+/// An outage must drop nothing, and a batch that the server will never take must not block the
+/// others. But one failure does not show which of the two it is. So a batch that has failed three
+/// times becomes a suspect: each time it fails again, another batch is sent at once for comparison.
+/// If that one arrives, the server works, and the suspect's failure counts as an isolated one.
+/// A few isolated failures make the scheduler give the suspect up.
 class UploadScheduler {
  public:
-  /// A batch that the scheduler is done with.
+  /// A batch that was delivered or dropped.
   struct Finished {
     Origin origin;
     std::uint64_t sequence;
-    std::string_view dropped;  ///< The reason in health; empty if all of it arrived.
+    std::string_view dropped;  ///< The reason, as health names it; empty if all of it arrived.
     Error cause;
   };
 
   struct Step {
-    std::optional<UploadResult> verdict = {};  ///< Empty if nothing had to be sent.
+    std::optional<UploadResult> result = {};  ///< Empty if nothing had to be sent.
     std::optional<Finished> finished = {};
   };
 
-  UploadScheduler(Destination destination, Resolver& resolver, IoBackend& io,
-                  const CancellableWait& patience)
-      : destination_{std::move(destination)},
-        client_{destination_.route(), resolver, io, patience} {}
+  /// `environment` outlives this object.
+  UploadScheduler(Destination destination, UploadEnvironment& environment)
+      : destination_{std::move(destination)}, environment_{&environment} {}
 
-  Result<void> prepare() { return client_.prepare(); }
+  /// Reads the certificates, which otherwise happens at the first request.
+  Result<void> prepare() { return environment_->prepare(); }
 
   [[nodiscard]] const Destination& destination() const noexcept { return destination_; }
   [[nodiscard]] bool idle() const noexcept { return jobs_.empty(); }
 
-  /// Whether the last answer said that the URL or the credentials are wrong.
+  /// Whether the last reply said that the URL or the credentials are wrong.
   [[nodiscard]] bool settings_refused() const noexcept { return settings_refused_; }
 
+  /// Batches go one at a time. Another is needed only to compare the suspects with.
   [[nodiscard]] bool wants_more() const noexcept {
-    return jobs_.size() < kMaxInTransit &&
-           std::all_of(jobs_.begin(), jobs_.end(), &UploadScheduler::suspect);
+    for (const Job& job : jobs_) {
+      if (!job.is_suspect()) return false;
+    }
+    return jobs_.size() < kMaxInTransit;
   }
 
-  /// When the next step should be.
-  [[nodiscard]] Instant due() const noexcept { return comparing() ? Instant{} : backoff_.due(); }
+  /// When to call `step` next. The time may have passed.
+  [[nodiscard]] Instant due() const noexcept {
+    return comparison_is_due() ? Instant{} : backoff_.due();
+  }
 
-  /// Lets it come as soon as the server allows.
-  void hurry() noexcept { backoff_.hurry(); }
+  /// Makes the next step due as soon as the server's `Retry-After` allows.
+  void skip_backoff() noexcept { backoff_.skip(); }
 
-  /// `history` is what another process had done with the batch.
+  /// For an adopted batch, `history` is how far its last process had come with it.
   void add(StoredBatch batch, Origin origin, InTransit history = {}) {
     history.sequence = batch.sequence;
-    jobs_.push_back(
-        {UploadRequests::wrap(std::move(batch), destination_, history.requests), origin, history});
+    jobs_.push_back({UploadRequests::create(std::move(batch), destination_, history.requests),
+                     origin, history});
   }
 
-  /// Its batches from `origin`, in order.
+  /// The unfinished batches from `origin`, in the order in which they were added.
   [[nodiscard]] std::vector<InTransit> in_transit(Origin origin) const {
     std::vector<InTransit> found;
     for (const Job& job : jobs_) {
@@ -80,15 +88,15 @@ class UploadScheduler {
     return found;
   }
 
-  /// Makes one request, whether it is due or not. There is a batch.
+  /// Sends at most one request, whether it is due or not. The scheduler must not be idle.
   Step step() {
-    Job* const compared = comparing() ? just_failed_ : nullptr;
+    Job* const suspect = comparison_is_due() ? just_failed_ : nullptr;
     just_failed_ = nullptr;
-    const auto job = choose(compared);
-    if (!job->parcel) job->spoil("unreadable", job->parcel.error());
+    const auto job = choose(suspect);
+    if (!job->requests) job->mark_dropped("unreadable", job->requests.error());
     Step step;
-    if (!job->finished()) step.verdict = attempt(*job, compared);
-    if (job->parcel) job->state.requests = job->parcel->done();
+    if (!job->finished()) step.result = attempt(*job, suspect);
+    if (job->requests) job->state.requests = job->requests->finished_count();
     if (job->finished()) {
       step.finished = {job->origin, job->state.sequence, job->dropped, job->cause};
       jobs_.erase(job);
@@ -97,117 +105,135 @@ class UploadScheduler {
   }
 
  private:
+  static constexpr unsigned kFailuresOfASuspect = 3;
+  static constexpr unsigned kMaxIsolatedFailures = 5;
+  /// Higher, because a server at its rate limit takes small batches while it refuses a large one.
+  static constexpr unsigned kMaxIsolatedRateLimits = 12;
+  /// For a batch that cannot be compared, because each failure comes with `Retry-After`.
+  static constexpr unsigned kMaxFailuresAfterSuccess = 200;
+  /// For when all `kMaxInTransit` batches are suspects, so that none is left to compare with.
+  static constexpr unsigned kMaxFailuresWhenFull = 120;
+  /// The spool's line has a fixed width.
+  static constexpr unsigned kMaxCountedFailures = 999;
+
   struct Job {
-    Result<UploadRequests> parcel;
+    Result<UploadRequests> requests;
     Origin origin;
     InTransit state;
-    Instant tried = {};
-    Instant rested = {};     ///< When a suspect may hold the others up again.
-    unsigned overtaken = 0;  ///< How often it failed though the try before had succeeded.
+    Instant last_try = {};
+    Instant priority_at = {};             ///< From when a suspect goes before other batches again.
+    unsigned failures_after_success = 0;  ///< Those where the request just before was accepted.
     std::string_view dropped = {};
     Error cause = {};
 
-    [[nodiscard]] bool finished() const noexcept { return !parcel || parcel->empty(); }
+    [[nodiscard]] bool finished() const noexcept { return !requests || requests->empty(); }
+    [[nodiscard]] bool is_suspect() const noexcept { return state.failures >= kFailuresOfASuspect; }
 
-    void spoil(std::string_view reason, const Error& error) {
+    void mark_dropped(std::string_view reason, const Error& error) {
       dropped = reason;
       cause = error;
     }
 
-    void start_afresh() noexcept { state.failures = state.strikes = overtaken = 0; }
+    void reset_failures() noexcept {
+      state.failures = state.isolated_failures = failures_after_success = 0;
+    }
   };
 
-  static bool suspect(const Job& job) noexcept { return job.state.failures >= 3; }
-
-  /// Whether a suspect has only just failed, and there is another batch to compare it with.
-  [[nodiscard]] bool comparing() const noexcept {
+  /// Whether a suspect failed within the last second, and there is a batch to compare it with.
+  [[nodiscard]] bool comparison_is_due() const noexcept {
     return just_failed_ != nullptr && jobs_.size() > 1 &&
-           now() < just_failed_->tried + std::chrono::seconds{1};
+           environment_->now() < just_failed_->last_try + std::chrono::seconds{1};
   }
 
-  /// After a wait the oldest suspect goes first, so that a rate limit does not always hit the same
-  /// batch. Where the server names the wait, nothing can be compared, and batches take turns.
-  std::list<Job>::iterator choose(const Job* compared) {
-    if (compared == nullptr && !told_to_wait_) {
-      const auto rested = std::find_if(jobs_.begin(), jobs_.end(), [](const Job& job) {
-        return suspect(job) && job.rested <= now();
-      });
-      if (rested != jobs_.end()) return rested;
+  /// The batch to send now. If that is for a comparison, `suspect` is the one that has just failed.
+  std::list<Job>::iterator choose(const Job* suspect) {
+    // After a wait the oldest suspect goes first. Otherwise it would always come second, and a rate
+    // limit would always hit it. But Retry-After rules out a comparison, so then all take turns.
+    if (suspect == nullptr && !last_had_retry_after_) {
+      for (auto job = jobs_.begin(); job != jobs_.end(); ++job) {
+        if (job->is_suspect() && job->priority_at <= environment_->now()) return job;
+      }
     }
-    const auto rank = [&](const Job& job) {
-      return std::tuple{&job == compared, suspect(job), job.tried};
-    };
-    return std::min_element(jobs_.begin(), jobs_.end(), [&](const Job& left, const Job& right) {
-      return rank(left) < rank(right);
-    });
+    auto best = jobs_.end();
+    for (auto job = jobs_.begin(); job != jobs_.end(); ++job) {
+      if (&*job != suspect && (best == jobs_.end() || goes_before(*job, *best))) best = job;
+    }
+    return best;
   }
 
-  UploadResult attempt(Job& job, Job* compared) {
-    UploadRequests& parcel = *job.parcel;
+  static bool goes_before(const Job& left, const Job& right) noexcept {
+    if (left.is_suspect() != right.is_suspect()) return right.is_suspect();
+    return left.last_try < right.last_try;
+  }
+
+  UploadResult attempt(Job& job, Job* suspect) {
+    UploadRequests& requests = *job.requests;
     static_cast<void>(destination_.read_headers());
     Headers headers = destination_.headers();
-    for (auto& header : parcel.headers()) headers.push_back(std::move(header));
-    const auto reply = client_.post(headers, parcel.body());
-    UploadResult verdict = reply ? classify(destination_, *reply)
-                                 : UploadResult{.kind = UploadResult::Kind::retry,
-                                                .cause = reply.error(),
-                                                .sent = client_.connected(),
-                                                .wrong_settings = reply.error().code == EPROTO};
-    job.tried = now();
-    told_to_wait_ = verdict.retry_after.has_value();
-    settings_refused_ = verdict.wrong_settings;
-    if (verdict.kind == UploadResult::Kind::accepted) {
-      parcel.accept(*reply);
-      job.start_afresh();
+    for (auto& header : requests.headers()) headers.push_back(std::move(header));
+    const auto reply = environment_->post(headers, requests.body());
+    UploadResult result = reply ? classify(destination_, *reply)
+                                : UploadResult{.kind = UploadResult::Kind::retry,
+                                               .cause = reply.error(),
+                                               .sent = environment_->connected(),
+                                               .wrong_settings = reply.error().code == EPROTO};
+    job.last_try = environment_->now();
+    last_had_retry_after_ = result.retry_after.has_value();
+    settings_refused_ = result.wrong_settings;
+    if (result.kind == UploadResult::Kind::accepted) {
+      requests.accept(*reply);
+      job.reset_failures();
       backoff_.succeeded();
-      if (compared != nullptr) ++compared->state.strikes;
-    } else if (verdict.kind == UploadResult::Kind::refused) {
-      refuse(job, verdict);
+      if (suspect != nullptr) ++suspect->state.isolated_failures;
+    } else if (result.kind == UploadResult::Kind::refused) {
+      handle_refusal(job, result);
     } else {
-      postpone(job, verdict, compared != nullptr);
+      handle_failure(job, result, suspect != nullptr);
     }
-    last_accepted_ = verdict.kind == UploadResult::Kind::accepted;
-    return verdict;
+    last_accepted_ = result.kind == UploadResult::Kind::accepted;
+    return result;
   }
 
-  void refuse(Job& job, const UploadResult& verdict) {
-    // A wrong token must not empty a long backlog in a moment.
-    if (verdict.wrong_settings) backoff_.failed(verdict.retry_after);
-    if (verdict.status != 413 || !job.parcel->halve()) drop_request(job, "refused", verdict.cause);
+  void handle_refusal(Job& job, const UploadResult& result) {
+    // Without a wait, a wrong token would drop a long backlog within moments.
+    if (result.wrong_settings) backoff_.failed(result.retry_after, *environment_);
+    if (result.status != 413 || !job.requests->halve()) drop_request(job, "refused", result.cause);
   }
 
-  void postpone(Job& job, const UploadResult& verdict, bool is_comparison) {
-    if (!is_comparison || verdict.retry_after) backoff_.failed(verdict.retry_after);
-    if (!verdict.sent || verdict.wrong_settings) return;
-    job.state.failures = std::min(job.state.failures + 1, 999U);
-    if (last_accepted_) ++job.overtaken;
-    if (hopeless(job, verdict)) return drop_request(job, "gave_up", verdict.cause);
-    job.rested = now() + std::chrono::milliseconds{125 << std::min(job.state.strikes, 8U)};
-    if (suspect(job) && !is_comparison && !verdict.retry_after) just_failed_ = &job;
+  void handle_failure(Job& job, const UploadResult& result, bool is_comparison) {
+    // A suspect's failure and that of its comparison lengthen the backoff only once.
+    if (!is_comparison || result.retry_after) backoff_.failed(result.retry_after, *environment_);
+    if (!result.sent || result.wrong_settings) return;  // The batch cannot be the cause.
+    job.state.failures = std::min(job.state.failures + 1, kMaxCountedFailures);
+    if (last_accepted_) ++job.failures_after_success;
+    if (should_give_up(job, result)) return drop_request(job, "gave_up", result.cause);
+    job.priority_at =
+        job.last_try + std::chrono::milliseconds{125 << std::min(job.state.isolated_failures, 8U)};
+    if (job.is_suspect() && !is_comparison && !result.retry_after) just_failed_ = &job;
   }
 
-  [[nodiscard]] bool hopeless(const Job& job, const UploadResult& verdict) const noexcept {
-    // A server that is short of capacity does take small batches before large ones.
-    if (job.state.strikes >= (verdict.status == 429 ? 12U : 5U) || job.overtaken >= 200)
-      return true;
-    // With every place taken, no batch is left to compare with.
-    const bool may_be_about_batch =
-        !verdict.retry_after && (verdict.status == 429 || verdict.status == 500);
-    return may_be_about_batch && jobs_.size() == kMaxInTransit && job.state.failures >= 120;
+  [[nodiscard]] bool should_give_up(const Job& job, const UploadResult& result) const noexcept {
+    const unsigned limit = result.status == 429 ? kMaxIsolatedRateLimits : kMaxIsolatedFailures;
+    if (job.state.isolated_failures >= limit) return true;
+    if (job.failures_after_success >= kMaxFailuresAfterSuccess) return true;
+    const bool batch_may_be_cause =
+        !result.retry_after && (result.status == 429 || result.status == 500);
+    return batch_may_be_cause && jobs_.size() == kMaxInTransit &&
+           job.state.failures >= kMaxFailuresWhenFull;
   }
 
   static void drop_request(Job& job, std::string_view reason, const Error& cause) {
-    job.spoil(job.parcel->only_parts_left() ? "parts_refused" : reason, cause);
-    job.parcel->skip();
-    job.start_afresh();
+    job.mark_dropped(job.requests->only_parts_left() ? "parts_refused" : reason, cause);
+    job.requests->pop();
+    job.reset_failures();
   }
 
   Destination destination_;
-  HttpClient client_;
+  UploadEnvironment* environment_;
   Backoff backoff_;
   std::list<Job> jobs_;
-  Job* just_failed_ = nullptr;
-  bool told_to_wait_ = false;
+  Job* just_failed_ = nullptr;  ///< The suspect whose request was the last one sent.
+  bool last_had_retry_after_ = false;
   bool last_accepted_ = false;
   bool settings_refused_ = false;
 };

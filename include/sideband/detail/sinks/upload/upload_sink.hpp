@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "sideband/detail/output/sink.hpp"
+#include "sideband/detail/sinks/upload/network_environment.hpp"
 #include "sideband/detail/sinks/upload/uploader.hpp"
 
 namespace sideband::detail {
@@ -72,10 +73,9 @@ class UploadThread {
  private:
   static constexpr Nanos kGrace = std::chrono::milliseconds{800};
 
-  static std::optional<Spool::Place> place_for(const Config& config,
-                                               const Destination& destination) {
+  static std::optional<Spool::Key> place_for(const Config& config, const Destination& destination) {
     if (config.dir.empty()) return std::nullopt;
-    return Spool::Place{config.dir, config.service, destination.identity()};
+    return Spool::Key{config.dir, config.service, destination.identity()};
   }
 
   UploadThread(Control& control, const Destination& destination, Wakeup wakeup,
@@ -93,7 +93,8 @@ class UploadThread {
     CpuMeter meter{*control_};
     IoBackend io{control_->config().io, table, control_->log(), "plain sockets"};
     uses_uring_.store(io.uring() != nullptr);
-    UploadScheduler scheduler{uplink.destination, uplink.resolver, io, patience_};
+    NetworkEnvironment network{uplink.destination.route(), uplink.resolver, io, patience_};
+    UploadScheduler scheduler{uplink.destination, network};
     Uploader{outbox_, supply_, scheduler, tally_, patience_}.run([&] {
       meter.update();
       uses_uring_.store(io.uring() != nullptr);
@@ -105,7 +106,7 @@ class UploadThread {
   CancellableWait patience_;
   UploadQueue outbox_;
   UploadStats tally_;
-  BatchSupply supply_;
+  PendingBatches supply_;
   std::atomic<bool> uses_uring_{false};
   Thread thread_;
 };

@@ -15,15 +15,16 @@
 
 namespace sideband::detail {
 
-/// Counts what becomes of uploads, and logs a little of it. For any thread.
+/// Counts delivered, failed and dropped uploads, and logs them at a limited rate. For any thread.
 class UploadStats {
  public:
-  /// `publish` gets each change at once. `place` names the server, and `refuge` where batches wait.
-  UploadStats(Log& log, std::string place, std::string refuge,
+  /// `publish` gets each change at once. `server` and `storage` are for messages: the second says
+  /// where batches wait during an outage, such as "in memory".
+  UploadStats(Log& log, std::string server, std::string storage,
               std::function<void(const UploadHealth&)> publish)
       : log_{&log},
-        place_{std::move(place)},
-        refuge_{std::move(refuge)},
+        server_{std::move(server)},
+        storage_{std::move(storage)},
         publish_{std::move(publish)} {}
 
   void delivered() { count({.delivered = 1}); }
@@ -32,35 +33,36 @@ class UploadStats {
     count({.failed_tries = 1});
     const std::lock_guard lock{mutex_};
     // An outage gets a line at its start, and then one every ten minutes.
-    if ((outage_logged_ && now() < remind_at_) || !outage_lines_.take()) return;
+    if ((outage_logged_ && now() < remind_at_) || !outage_lines_.allow()) return;
     outage_logged_ = true;
-    remind_at_ = now() + kQuietTime;
-    log_->write(LogLevel::warn, concat("cannot upload to ", place_, " (", cause.message,
-                                       "); batches wait ", refuge_));
+    remind_at_ = now() + kLogInterval;
+    log_->write(LogLevel::warn, concat("cannot upload to ", server_, " (", cause.message,
+                                       "); batches wait ", storage_));
   }
 
-  void answered() {
+  /// A request was accepted, so any outage is over.
+  void accepted() {
     const std::lock_guard lock{mutex_};
     if (std::exchange(outage_logged_, false))
-      log_->write(LogLevel::warn, concat("uploading to ", place_, " again"));
+      log_->write(LogLevel::warn, concat("uploading to ", server_, " again"));
   }
 
   void dropped(std::string_view reason, std::uint64_t batches, std::string_view why) {
     if (batches == 0) return;
     count({.dropped = {{std::string{reason}, batches}}});
     const std::lock_guard lock{mutex_};
-    if (!drop_lines_.take()) return;
+    if (!drop_lines_.allow()) return;
     log_->write(
         LogLevel::warn,
-        concat(counted(batches, "batch", "batches"), " did not reach ", place_,
+        concat(counted(batches, "batch", "batches"), " did not reach ", server_,
                reason == "parts_refused" ? " with its programs' code" : "", " (", why, ")"));
   }
 
   /// Batches that are still unsent at exit.
-  void left(std::uint64_t batches, bool spooled) {
+  void left_at_exit(std::uint64_t batches, bool spooled) {
     if (batches == 0) return;
     log_->write(LogLevel::warn, concat(counted(batches, "batch was", "batches were"),
-                                       " not uploaded to ", place_, " before exit",
+                                       " not uploaded to ", server_, " before exit",
                                        spooled ? "; the service's next process will do that"
                                                : "; a writable SIDEBAND_DIR would keep them"));
   }
@@ -71,27 +73,27 @@ class UploadStats {
     return std::exchange(unreported_, {});
   }
 
-  /// Takes back drops whose batch was lost.
+  /// Makes the next `take` include these drops, because the batch that counted them was lost.
   void report_again(const std::vector<ReasonCount>& dropped) {
     const std::lock_guard lock{mutex_};
     accumulate(unreported_, UploadHealth{.dropped = dropped});
   }
 
  private:
-  static constexpr Nanos kQuietTime = std::chrono::minutes{10};
+  static constexpr Nanos kLogInterval = std::chrono::minutes{10};
 
-  /// Three lines at once, and after that one in each quiet time.
-  class LineBudget {
+  /// Allows a burst of three lines, and after that one in each `kLogInterval`.
+  class LogRateLimit {
    public:
-    bool take() noexcept {
-      const Instant repaid = std::max(repaid_at_, now()) + kQuietTime;
-      if (repaid > now() + 3 * kQuietTime) return false;
-      repaid_at_ = repaid;
+    bool allow() noexcept {
+      const Instant refilled = std::max(refilled_at_, now()) + kLogInterval;
+      if (refilled > now() + 3 * kLogInterval) return false;
+      refilled_at_ = refilled;
       return true;
     }
 
    private:
-    Instant repaid_at_;
+    Instant refilled_at_;
   };
 
   void count(const UploadHealth& change) {
@@ -101,14 +103,14 @@ class UploadStats {
   }
 
   Log* log_;
-  std::string place_;
-  std::string refuge_;
+  std::string server_;
+  std::string storage_;
   std::function<void(const UploadHealth&)> publish_;
 
   std::mutex mutex_;
   UploadHealth unreported_;
-  LineBudget outage_lines_;
-  LineBudget drop_lines_;
+  LogRateLimit outage_lines_;
+  LogRateLimit drop_lines_;
   bool outage_logged_ = false;
   Instant remind_at_;
 };

@@ -15,22 +15,22 @@
 
 namespace sideband::detail {
 
-/// The folder that a host's agents share. Its group is who may read it. It is opened and checked
-/// anew for each use, so any thread may hold a copy, and it may be deleted and made again.
+/// The folder that the agents on a host share. Members of its group may read it. Each use opens and
+/// checks it again, so any thread may hold a copy, and the folder may be deleted and made again.
 class CacheFolder {
  public:
-  /// The code of an error that says "someone else could have written this".
+  /// The error code for a folder or file that another user could have written.
   static constexpr int kUntrusted = EKEYREJECTED;
 
   explicit CacheFolder(std::string path) : path_{std::move(path)} {
-    while (path_.size() > 1 && path_.ends_with('/')) path_.pop_back();  // It would follow a link.
+    // With a slash at the end, the kernel would follow a symbolic link despite O_NOFOLLOW.
+    while (path_.size() > 1 && path_.ends_with('/')) path_.pop_back();
   }
 
   [[nodiscard]] const std::string& path() const noexcept { return path_; }
 
-  /// Makes the folder if it is missing and we may.
+  /// Makes the folder if it is missing. A failure shows when the folder is opened.
   void create() const {
-    if (::access(path_.c_str(), F_OK) == 0) return;
     static_cast<void>(make_folders(path_.substr(0, path_.rfind('/') + 1), 0755));
     if (::mkdir(path_.c_str(), 0700) != 0) return;
     if (const auto folder = open()) ::fchmod(folder->get(), 02750);
@@ -41,33 +41,34 @@ class CacheFolder {
     if (::lstat(path_.c_str(), &status) == 0 && S_ISLNK(status.st_mode)) {
       return Error{concat(path_, " is a symbolic link"), kUntrusted};
     }
-    return trusted(::open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC), path_);
+    return adopt_if_trusted(::open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC),
+                            path_);
   }
 
   [[nodiscard]] Result<Descriptor> open_file(const std::string& name, int flags = O_RDONLY) const {
     const auto folder = open();
     if (!folder) return folder.error();
-    auto file = trusted(
+    auto file = adopt_if_trusted(
         ::openat(folder->get(), name.c_str(), flags | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0640),
         concat(path_, "/", name));
     if (file && (flags & O_CREAT) != 0) ::fchmod(file->get(), 0640);  // Whatever the umask.
     return file;
   }
 
-  /// Readers see all of the file or none of it. It is locked for as long as the result is held.
+  /// Writes a file atomically. It stays locked until the result is destroyed.
   Result<Descriptor> publish(const std::string& name, Bytes bytes) const {
-    const std::string draft = concat(
+    const std::string temporary = concat(
         name, ".", hex(static_cast<std::uint64_t>(now().time_since_epoch().count())), ".part");
-    auto file = open_file(draft, O_WRONLY | O_CREAT | O_EXCL);
+    auto file = open_file(temporary, O_WRONLY | O_CREAT | O_EXCL);
     if (!file) return file;
     ::flock(file->get(), LOCK_EX | LOCK_NB);
-    errno = ENOSPC;  // What a short write means.
+    errno = ENOSPC;  // A short write sets no errno, and means that the disk is full.
     if (::write(file->get(), bytes.data(), bytes.size()) == static_cast<ssize_t>(bytes.size()) &&
-        rename(draft, name)) {
+        rename(temporary, name)) {
       return file;
     }
     const Error error = system_error(concat(path_, "/", name), errno);
-    remove(draft);
+    remove(temporary);
     return error;
   }
 
@@ -86,7 +87,7 @@ class CacheFolder {
   }
 
  private:
-  static Result<Descriptor> trusted(int fd, const std::string& path) {
+  static Result<Descriptor> adopt_if_trusted(int fd, const std::string& path) {
     auto file = Descriptor::adopt(fd, path);
     struct stat status {};
     if (!file || ::fstat(fd, &status) != 0) return file;

@@ -38,7 +38,7 @@ class HostRole {
 
   /// Why this agent samples the host without having been elected; empty if there is no such cause.
   [[nodiscard]] std::string obstacle() const {
-    return election_ && rank_ != kForcedRank ? election_->obstacle() : "";
+    return election_ && rank_ != kForcedRank ? election_->failure() : "";
   }
 
   /// For `Health::host_sampler`.

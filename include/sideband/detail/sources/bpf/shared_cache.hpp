@@ -32,7 +32,7 @@ class SharedCache {
 
   [[nodiscard]] const CacheFolder& folder() const noexcept { return folder_; }
 
-  /// Without a publisher, nobody marks unloaded programs, and their addresses mean nothing.
+  /// Without a publisher nobody marks unloaded programs, so an entry's addresses may be stale.
   [[nodiscard]] bool has_publisher() const {
     return !Election{folder_, kPublisherRole, DescriptorTable::own}.holder().empty();
   }
@@ -46,7 +46,7 @@ class SharedCache {
     const auto frame = scanner ? scanner->next() : std::nullopt;
     auto entry = frame ? decode<CacheEntry>(frame->content) : Error{};
     if (!entry || entry->boot_id != boot_id_ || entry->info.id != id ||
-        !is_laid_end_to_end(entry->info)) {
+        !has_contiguous_functions(entry->info)) {
       return Error{concat(folder_.path(), " has a damaged entry"), EBADMSG};
     }
     auto program = std::make_shared<Program>();
@@ -58,7 +58,7 @@ class SharedCache {
     return SharedProgram{std::move(program), std::move(entry->loader)};
   }
 
-  /// Who loaded the program, if the cache has this very one.
+  /// Who loaded the program, if the cache has an entry with its id and its tag.
   [[nodiscard]] std::optional<ProcessRef> loader_of(const ProgramInfo& info) const {
     const auto shared = read(info.id);
     return shared && shared->program->info.tag == info.tag ? shared->loader : std::nullopt;
@@ -86,13 +86,14 @@ class SharedCache {
   void mark_gone(ProgramId id) const { folder_.rename(name_of(id, kLoaded), name_of(id, kGone)); }
   void remove_gone(ProgramId id) const { folder_.remove(name_of(id, kGone)); }
 
-  /// Removes other boots' entries, and drafts that a killed publisher left.
+  /// Removes other boots' entries, and the unfinished files that a killed publisher left.
   void remove_leftovers() const {
     for (const std::string& name : folder_.names()) {
       const bool entry = name.ends_with(kLoaded) || name.ends_with(kGone);
-      const bool draft = name.ends_with(".part") && name.find(kLoaded) != std::string::npos;
+      const bool unfinished = name.ends_with(".part") && name.find(kLoaded) != std::string::npos;
       const bool named_by_boot = name.size() > boot_id_.size() && name[boot_id_.size()] == '-';
-      if (named_by_boot && (draft || (entry && !name.starts_with(boot_id_)))) folder_.remove(name);
+      if (named_by_boot && (unfinished || (entry && !name.starts_with(boot_id_))))
+        folder_.remove(name);
     }
   }
 
@@ -100,7 +101,7 @@ class SharedCache {
   static constexpr std::string_view kLoaded = ".prog";
   static constexpr std::string_view kGone = ".gone";
 
-  static bool is_laid_end_to_end(const ProgramInfo& info) noexcept {
+  static bool has_contiguous_functions(const ProgramInfo& info) noexcept {
     std::uint64_t end = 0;
     for (const BpfFunction& function : info.functions) {
       if (raw(function.code_offset) != end) return false;

@@ -4,7 +4,6 @@
 #include <protozero/pbf_reader.hpp>
 #include <protozero/pbf_writer.hpp>
 
-#include <array>
 #include <cstdint>
 #include <initializer_list>
 #include <map>
@@ -14,24 +13,29 @@
 #include <utility>
 #include <vector>
 
-#include "sideband/detail/sinks/upload/foreign_profile.hpp"
+#include "sideband/detail/config/label_keys.hpp"
+#include "sideband/detail/config/values.hpp"
+#include "sideband/detail/format/gzip.hpp"
+#include "sideband/detail/sinks/upload/batch_converter.hpp"
+#include "sideband/detail/sinks/upload/protocol.hpp"
 
-// OpenTelemetry's profiles, as opentelemetry-proto 1.10 and 1.11 lay them out.
+// OTLP over HTTP: OpenTelemetry's profiles, as opentelemetry-proto 1.10 and 1.11 lay them out.
 
 namespace sideband::detail {
 
 /// Encodes an `ExportProfilesServiceRequest`.
 class OtlpRequest {
  public:
-  /// `profile` is the batch's for this slice.
-  static std::string encode(const ForeignBatch& batch, const Slice& slice, const Profile& profile) {
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): the signature is `ProfileEncoding`'s.
+  static std::string encode(const BatchConverter& batch, const SampleRange& range,
+                            Profile profile) {
     OtlpRequest request{profile};
     request.add_code();
     const std::string scope =
         field(1,
               field(1, "sideband") + field(2, valid_utf8(batch.source().process.agent_version))) +
-        field(2, request.profile_message(batch, slice));
-    return field(1, field(1, resource(batch, slice)) + field(2, scope)) +
+        field(2, request.profile_message(batch, range));
+    return field(1, field(1, resource(batch, range)) + field(2, scope)) +
            field(2, request.dictionary());
   }
 
@@ -46,22 +50,26 @@ class OtlpRequest {
     }
 
     std::uint32_t index(const std::string& entry) {
-      const auto [at, is_new] = indexes_.emplace(entry, indexes_.size());
-      if (is_new) bytes_ += field(number_, entry);
-      return at->second;
+      const std::size_t count = indexes_.size();
+      std::int64_t& position = indexes_[entry];
+      if (indexes_.size() > count) {
+        position = static_cast<std::int64_t>(count);
+        bytes_ += field(number_, entry);
+      }
+      return static_cast<std::uint32_t>(position);
     }
 
     [[nodiscard]] const std::string& bytes() const noexcept { return bytes_; }
 
    private:
     std::uint32_t number_;
-    std::map<std::string, std::uint32_t> indexes_;
+    std::map<std::string, std::int64_t> indexes_;
     std::string bytes_;
   };
 
   explicit OtlpRequest(const Profile& profile) : profile_{&profile} {}
 
-  /// It is written even if it is empty.
+  /// A length-delimited field. It is written even if `content` is empty.
   static std::string field(std::uint32_t number, Bytes content) {
     std::string bytes;
     protozero::pbf_writer{bytes}.add_bytes(number, content.empty() ? "" : content.data(),
@@ -69,6 +77,7 @@ class OtlpRequest {
     return bytes;
   }
 
+  /// Varint fields, without those that are zero.
   static std::string numbers(std::initializer_list<Number> fields) {
     std::string bytes;
     for (const auto& [number, value] : fields) {
@@ -83,24 +92,24 @@ class OtlpRequest {
     return bytes;
   }
 
-  /// An `AnyValue`. Pyroscope reads text only where it is written inline.
+  /// An `AnyValue`. The text is inline, because Pyroscope does not look it up in the dictionary.
   static std::string text_value(std::string_view text) {
     return field(1, utf8_prefix(text, kMaxExportedLabelLength));
   }
 
-  static std::string resource(const ForeignBatch& batch, const Slice& slice) {
+  static std::string resource(const BatchConverter& batch, const SampleRange& range) {
     const Extension& source = batch.source();
     std::map<std::string, std::string> values{
-        {"service.name", text_value(batch.service(slice))},
+        {"service.name", text_value(batch.service(range))},
         {"sideband.instance", text_value(source.instance)},
-        {"sideband.scope", text_value(slice.host ? key::kHost : key::kSelf)}};
-    if (slice.host) values["sideband.sampled_by"] = text_value(source.process.service);
+        {"sideband.scope", text_value(range.host_scope ? key::kHost : key::kSelf)}};
+    if (range.host_scope) values["sideband.sampled_by"] = text_value(source.process.service);
     for (const ServiceLabel& label : source.process.labels) {
       values.emplace(valid_utf8(label.key), text_value(label.value));
     }
     values.emplace("service.instance.id", text_value(source.instance));
     values.emplace("host.name", text_value(source.host.hostname));
-    if (!slice.host) values.emplace("process.pid", numbers({{3, source.process.pid}}));
+    if (!range.host_scope) values.emplace("process.pid", numbers({{3, source.process.pid}}));
     std::string bytes;
     for (const auto& [name, value] : values) bytes += field(1, field(1, name) + field(2, value));
     return bytes;
@@ -154,7 +163,8 @@ class OtlpRequest {
     }
   }
 
-  /// A thread's own label must not pass for one of the resource's, or for the thread's name.
+  /// Renames a sample's label that would be mistaken for the thread's name or for an attribute of
+  /// the resource.
   static std::string attribute_name(const std::string& name) {
     if (name == key::kThreadName) return "thread.name";
     const bool taken =
@@ -181,8 +191,8 @@ class OtlpRequest {
         link(profile_->label(sample, key::kTraceId), profile_->label(sample, key::kSpanId)));
   }
 
-  /// Readers multiply the count by the period, so it is the CPU time in periods, with what rounding
-  /// leaves carried on to the next sample.
+  /// Readers multiply each value by the period, so the value is the sample's weight in periods.
+  /// What rounding leaves over is carried to the next sample, which keeps the total right.
   std::string samples() {
     const auto period = static_cast<std::uint64_t>(std::max<std::int64_t>(profile_->period, 1));
     std::uint64_t carried = period / 2;
@@ -207,7 +217,7 @@ class OtlpRequest {
     return bytes;
   }
 
-  std::string profile_message(const ForeignBatch& batch, const Slice& slice) {
+  std::string profile_message(const BatchConverter& batch, const SampleRange& range) {
     const Profile& profile = *profile_;
     std::string bytes = field(1, value_type(profile.sample_types.front()));
     bytes += samples();
@@ -215,10 +225,11 @@ class OtlpRequest {
     bytes += numbers({{4, static_cast<std::uint64_t>(profile.duration.count())}});
     if (profile.period != 0) bytes += field(5, value_type(profile.period_type));
     bytes += numbers({{6, static_cast<std::uint64_t>(profile.period)}});
-    // The same on every try, so that a receiver can tell a repeat.
+    // The profile's id is the same on every try, so that a receiver can recognize a repeat.
     const Extension& source = batch.source();
-    return bytes + field(7, content_key(concat(source.instance, bytes_of(source.sequence),
-                                               bytes_of(slice.host), bytes_of(profile.time))));
+    return bytes +
+           field(7, content_key(concat(source.instance, bytes_of(source.sequence),
+                                       bytes_of(range.host_scope), bytes_of(profile.time))));
   }
 
   [[nodiscard]] std::string dictionary() const {
@@ -247,11 +258,16 @@ inline std::string otlp_message(Bytes message) {
   }
 }
 
-/// The server's words, if a successful reply says that it rejected the profile all the same.
-inline std::optional<std::string> otlp_rejection(Bytes response) {
+inline std::string otlp_error_message(const Reply& reply) {
+  const bool binary = find_header(reply.headers, "content-type").ends_with("protobuf");
+  return binary ? otlp_message(reply.body) : reply.body;
+}
+
+/// OTLP's "partial success" has status 200, and counts the profiles that were rejected.
+inline std::optional<std::string> otlp_rejection(const Reply& reply) {
   using Wire = protozero::pbf_wire_type;
   try {
-    protozero::pbf_reader reader{response.data(), response.size()};
+    protozero::pbf_reader reader{reply.body};
     if (!reader.next(1, Wire::length_delimited)) return std::nullopt;
     const std::string partial = reader.get_bytes();
     protozero::pbf_reader fields{partial};
@@ -261,5 +277,36 @@ inline std::optional<std::string> otlp_rejection(Bytes response) {
     return std::nullopt;
   }
 }
+
+inline Headers otlp_headers(bool use_gzip) {
+  Headers headers{{"Content-Type", "application/x-protobuf"}};
+  if (use_gzip) headers.emplace_back("Content-Encoding", "gzip");
+  return headers;
+}
+
+inline std::string otlp_body(const BatchConverter& /*batch*/, const SampleRange& /*range*/,
+                             std::string encoded, bool use_gzip) {
+  return use_gzip ? gzip(std::move(encoded)) : std::move(encoded);
+}
+
+/// OTLP's specification allows a retry after these statuses only.
+constexpr bool otlp_is_retried(int status) noexcept {
+  return status == 429 || (status >= 502 && status <= 504);
+}
+
+inline constexpr Protocol kOtlpProtocol{
+    .id = UploadProtocol::otlp,
+    .path = "/v1development/profiles",
+    .headers = &otlp_headers,
+    // Pyroscope applies its limits after converting from OTLP, which makes a profile several times
+    // larger. So these are lower than for its own protocol.
+    .encoding = ProfileEncoding{.max_samples = 2'000,
+                                .max_bytes = std::size_t{1} << 19U,
+                                .encode = &OtlpRequest::encode,
+                                .make_body = &otlp_body},
+    .is_retried = &otlp_is_retried,
+    .rejection = &otlp_rejection,
+    .error_message = &otlp_error_message,
+};
 
 }  // namespace sideband::detail

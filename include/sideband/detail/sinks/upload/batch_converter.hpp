@@ -3,20 +3,22 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdint>
-#include <map>
 #include <span>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "sideband/detail/config/label_keys.hpp"
+#include "sideband/detail/config/values.hpp"
+#include "sideband/detail/format/kinds.hpp"
 #include "sideband/detail/format/profile_builder.hpp"
 #include "sideband/detail/os/text.hpp"
-#include "sideband/detail/sinks/upload/foreign_labels.hpp"
+#include "sideband/detail/sinks/upload/series_labels.hpp"
 
 namespace sideband::detail {
 
-/// The service that the host's samples are filed under, so that they stay out of a real one's
-/// total.
+/// Samples of scope `host` come from other processes. They are filed under this service, so that
+/// they do not add to the total of the service that sampled them.
 inline constexpr std::string_view kHostService = "bpf-programs";
 
 /// Pyroscope refuses longer label values, by either protocol.
@@ -30,68 +32,66 @@ inline std::string utf8_prefix(std::string_view text, std::size_t size) {
   return valid.substr(0, size);
 }
 
-/// Some of a batch's samples, all of one scope.
-struct Slice {
-  bool host = false;
+/// Consecutive samples among those of one scope in a batch.
+struct SampleRange {
+  bool host_scope = false;
   std::size_t begin = 0;
   std::size_t end = 0;
+
+  [[nodiscard]] std::size_t size() const noexcept { return end - begin; }
+  [[nodiscard]] SampleRange first_half() const noexcept {
+    return {host_scope, begin, begin + size() / 2};
+  }
+  [[nodiscard]] SampleRange second_half() const noexcept {
+    return {host_scope, begin + size() / 2, end};
+  }
 };
 
-/// A batch as other back ends get it: one scope at a time, without kernel addresses, and with few
-/// distinct labels, since each makes a series there.
-class ForeignBatch {
+/// Converts a batch into profiles for back ends other than our collector. Each profile has one
+/// scope, no kernel addresses, and few distinct labels, since each combination is a series there.
+class BatchConverter {
  public:
-  /// The batch is a checked one, and outlives this object.
-  explicit ForeignBatch(const Profile& batch, bool probe_arguments = false)
-      : batch_{&batch}, labels_{batch, probe_arguments} {
-    std::map<std::string, std::int64_t> weights;
+  /// The batch is of this `kind`, has passed `BatchChecker`, and outlives this object.
+  BatchConverter(const Profile& batch, const ProfileKind& kind, bool send_probe_arguments)
+      : batch_{&batch}, kind_{&kind}, labels_{batch, send_probe_arguments} {
     for (const Sample& sample : batch.samples) {
-      const bool host = batch.label(sample, key::kScope) == key::kHost;
-      (host ? host_ : own_).push_back(&sample);
-      if (host) continue;
-      std::int64_t& weight = weights[thread_group(sample)];
-      weight = saturating_sum(weight, sample.values.back());
+      const bool host_scope = batch.label(sample, key::kScope) == key::kHost;
+      (host_scope ? host_samples_ : own_samples_).push_back(&sample);
+      if (!host_scope) thread_groups_.add(thread_group(sample), sample.values.back());
     }
-    std::multimap<std::int64_t, std::string, std::greater<>> heaviest;
-    for (const auto& [name, weight] : weights) heaviest.emplace(weight, name);
-    for (const auto& [weight, name] : heaviest) {
-      if (named_groups_.size() < kMaxThreadGroups) named_groups_.push_back(name);
-    }
+    thread_groups_.keep_heaviest(kMaxThreadGroups);
   }
 
   [[nodiscard]] const Extension& source() const noexcept { return *batch_->extension; }
+  [[nodiscard]] const ProfileKind& kind() const noexcept { return *kind_; }
 
-  [[nodiscard]] Slice all(bool host) const noexcept {
-    return {host, 0, (host ? host_ : own_).size()};
+  [[nodiscard]] SampleRange all(bool host_scope) const noexcept {
+    return {host_scope, 0, samples(host_scope).size()};
   }
 
-  [[nodiscard]] std::string service(const Slice& slice) const {
-    return slice.host ? std::string{kHostService} : source().process.service;
+  [[nodiscard]] std::string service(const SampleRange& range) const {
+    return range.host_scope ? std::string{kHostService} : source().process.service;
   }
 
-  /// Back ends take equal labels at an equal time for one profile, so each `slot` is a millisecond
-  /// later.
-  [[nodiscard]] Profile profile(const Slice& slice, std::uint32_t slot) const {
+  /// `index` counts the profiles made for this scope, and is added to the time in milliseconds.
+  /// Back ends would take profiles with equal labels and an equal time for duplicates.
+  [[nodiscard]] Profile profile(const SampleRange& range, std::uint32_t index) const {
     ProfileBuilder builder;
     Profile& profile = builder.profile();
-    const BatchKind kind = builder.extension().kind = source().kind;
-    if (kind == BatchKind::cpu) {
-      profile.period_type = {builder.string("cpu"), builder.string("nanoseconds")};
-      profile.sample_types = {{builder.string("samples"), builder.string("count")},
-                              profile.period_type};
+    if (kind_->periodic) {
+      builder.set_kind(*kind_);
       profile.period = std::max<std::int64_t>(batch_->period, 1);
-    } else if (kind == BatchKind::off_cpu) {
-      profile.sample_types = {{builder.string("off_cpu"), builder.string("nanoseconds")}};
     } else {
-      profile.sample_types = {{builder.string("hits"), builder.string("count")}};
+      const SampleType weight = kind_->weight();
+      profile.sample_types = {{builder.string(weight.name), builder.string(weight.unit)}};
     }
-    profile.time = batch_->time + std::chrono::milliseconds{slot};
+    profile.time = batch_->time + std::chrono::milliseconds{index};
     profile.duration = batch_->duration;
 
     std::vector<LocationId> copies(batch_->locations.size() + 1);
     std::vector<LocationId> stack;
     for (const Sample* sample :
-         std::span{slice.host ? host_ : own_}.subspan(slice.begin, slice.end - slice.begin)) {
+         std::span{samples(range.host_scope)}.subspan(range.begin, range.size())) {
       stack.clear();
       for (const LocationId id : sample->locations) {
         LocationId& copy = copies[raw(id)];
@@ -99,16 +99,16 @@ class ForeignBatch {
         stack.push_back(copy);
       }
       std::vector<SampleLabel> labels;
-      if (!slice.host)
+      if (!range.host_scope)
         labels.push_back({builder.string(key::kThreadName), builder.string(thread_label(*sample))});
       for (const auto& [name, value] : labels_.of(*sample)) {
         const bool link = is_trace_link(name, value);
-        labels.push_back({builder.string(own_key(name)),
+        labels.push_back({builder.string(sample_key(name)),
                           builder.string(link ? lowercase(value)
                                               : utf8_prefix(value, kMaxExportedLabelLength))});
       }
-      const std::uint32_t index = builder.sample(stack, labels);
-      std::vector<std::int64_t>& values = profile.samples[index].values;
+      const std::uint32_t merged = builder.sample(stack, labels);
+      std::vector<std::int64_t>& values = profile.samples[merged].values;
       values.back() = saturating_sum(values.back(), sample->values.back());
       if (values.size() > 1)
         values.front() = saturating_sum(values.front(), sample->values.front());
@@ -119,12 +119,17 @@ class ForeignBatch {
  private:
   static constexpr std::size_t kMaxThreadGroups = 16;
 
-  /// A sample cannot have another value for a label of its whole request.
-  [[nodiscard]] std::string own_key(std::string_view name) const {
-    const std::vector<ServiceLabel>& shared = source().process.labels;
-    const bool taken = std::any_of(shared.begin(), shared.end(),
-                                   [&](const ServiceLabel& at) { return at.key == name; });
-    return concat(taken && !is_one_of(name, "span_id trace_id") ? "label_" : "", name);
+  [[nodiscard]] const std::vector<const Sample*>& samples(bool host_scope) const noexcept {
+    return host_scope ? host_samples_ : own_samples_;
+  }
+
+  /// The process's labels apply to the whole request, so a sample's label that has the key of one
+  /// of them is renamed.
+  [[nodiscard]] std::string sample_key(std::string_view name) const {
+    for (const ServiceLabel& label : source().process.labels) {
+      if (label.key == name && !is_trace_key(name)) return concat("label_", name);
+    }
+    return std::string{name};
   }
 
   /// `worker-7` and `worker-12` are both `worker-*`.
@@ -139,9 +144,7 @@ class ForeignBatch {
 
   [[nodiscard]] std::string thread_label(const Sample& sample) const {
     const std::string group = thread_group(sample);
-    const bool named =
-        std::find(named_groups_.begin(), named_groups_.end(), group) != named_groups_.end();
-    return named ? group : "[other]";
+    return thread_groups_.contains(group) ? group : "[other]";
   }
 
   LocationId copy_location(ProfileBuilder& builder, const Location& location) const {
@@ -160,19 +163,20 @@ class ForeignBatch {
     std::vector<Line> lines = location.lines;
     for (Line& line : lines) {
       const Function& function = batch.at(line.function);
-      // Such a name is a kernel address in all but form.
-      const bool unplaced = batch.at(function.name).starts_with("[kernel]+0x");
-      line.function = builder.function(unplaced ? "[kernel]" : batch.at(function.name),
+      // An unnamed kernel frame's name would reveal its address.
+      const bool is_address = batch.at(function.name).starts_with("[kernel]+0x");
+      line.function = builder.function(is_address ? "[kernel]" : batch.at(function.name),
                                        batch.at(function.system_name), batch.at(function.file));
     }
     return builder.location(copy, kernel ? 0 : location.address, lines, {});
   }
 
   const Profile* batch_;
-  ForeignLabels labels_;
-  std::vector<const Sample*> own_;
-  std::vector<const Sample*> host_;
-  std::vector<std::string> named_groups_;
+  const ProfileKind* kind_;
+  SeriesLabels labels_;
+  std::vector<const Sample*> own_samples_;
+  std::vector<const Sample*> host_samples_;
+  WeightedKeys thread_groups_;  ///< Those that keep their names.
 };
 
 }  // namespace sideband::detail

@@ -1,7 +1,5 @@
 #pragma once
 
-#ifdef SIDEBAND_WITH_OPENSSL
-
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 #include <pthread.h>
@@ -17,39 +15,43 @@
 
 namespace sideband::detail {
 
-/// Held around each use of OpenSSL, which the host may use too. A `fork` waits for it, so that no
-/// child inherits OpenSSL's locks from our thread. So does the clean-up that a host may run at
-/// exit, after which this tests false. Nothing waits for the network while holding it.
-class OpenSslUse {
+/// Held around each of our calls into OpenSSL, which the application may use too. Never wait for
+/// the network while holding it.
+///
+/// `fork` waits for this lock, so that no child inherits one of OpenSSL's own locks from our
+/// thread. The clean-up that an application may run at exit waits for it too. After that clean-up,
+/// or if the lock cannot be had in time, the object tests false and OpenSSL must not be called.
+class OpenSslLock {
  public:
-  /// Call it on a thread of the host's. If ours is the first use, OpenSSL will not clean up at
-  /// exit, where the last batch still needs it.
-  static void prepare() {
-    [[maybe_unused]] static const bool prepared = [] {
+  /// Call it on one of the application's threads. If we initialize OpenSSL first, we tell it not to
+  /// clean up at exit, because the last batch is uploaded then.
+  static void initialize() {
+    [[maybe_unused]] static const bool initialized = [] {
       shared().usable = ::OPENSSL_init_ssl(OPENSSL_INIT_NO_ATEXIT, nullptr) == 1;
       if (!shared().usable) return false;
       ::pthread_atfork(&before_fork, &in_parent, &in_child);
       return ::OPENSSL_atexit([] {
-               const OpenSslUse last;
+               const OpenSslLock last;
                shared().usable = false;
              }) == 1;
     }();
   }
 
-  OpenSslUse() : lock_{shared().mutex, kTimeout} {
+  OpenSslLock() : lock_{shared().mutex, kTimeout} {
     if (*this) ::ERR_clear_error();
   }
 
   explicit operator bool() const noexcept { return lock_.owns_lock() && shared().usable; }
 
-  /// "`what`: OpenSSL's first complaint".
+  /// Why a call under this lock failed, or could not be made.
   [[nodiscard]] Error failure(std::string_view what) const {
     if (!*this) return {concat(what, ": OpenSSL is shut down or stuck"), ESHUTDOWN};
     return openssl_error(what);
   }
 
  private:
-  /// Our thread may be stuck on a lock of OpenSSL's that this process inherited from the host's.
+  /// In a forked child our thread can block for good, on a lock of OpenSSL's that another of the
+  /// parent's threads held. So nobody waits for our lock without a limit.
   static constexpr std::chrono::seconds kTimeout{2};
 
   struct Shared {
@@ -87,5 +89,3 @@ class OpenSslUse {
 };
 
 }  // namespace sideband::detail
-
-#endif

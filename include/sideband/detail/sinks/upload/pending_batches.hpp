@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "sideband/detail/os/random.hpp"
-#include "sideband/detail/sinks/upload/backlog.hpp"
+#include "sideband/detail/sinks/upload/backlog_reader.hpp"
 #include "sideband/detail/sinks/upload/spool.hpp"
 #include "sideband/detail/sinks/upload/upload_queue.hpp"
 #include "sideband/detail/sinks/upload/upload_scheduler.hpp"
@@ -17,36 +17,38 @@
 
 namespace sideband::detail {
 
-/// Finds the next batch to upload: this process's own, from memory or else from its recordings, and
-/// when there are none, those of ended processes. It keeps the spools up to date. For one thread.
-class BatchSupply {
+/// Finds the next batch to upload, and keeps the spools up to date. This process's own batches come
+/// first, from the queue or, if they were evicted from it, from its recordings. When there are
+/// none, it adopts the spools of processes that have ended. For one thread.
+class PendingBatches {
  public:
-  /// Without a `place` there is only memory. Orphans are first looked for within `interval`.
-  BatchSupply(UploadQueue& outbox, UploadStats& tally, std::optional<Spool::Place> place,
-              std::string writer, Nanos interval)
-      : outbox_{&outbox},
-        tally_{&tally},
-        place_{std::move(place)},
+  /// Without a `spool_key` nothing is on disk, and batches come from the queue alone. It looks for
+  /// orphaned spools once an `interval`, but at least every 10 s and at most twice a second.
+  PendingBatches(UploadQueue& queue, UploadStats& stats, std::optional<Spool::Key> spool_key,
+                 std::string writer, Nanos interval)
+      : queue_{&queue},
+        stats_{&stats},
+        spool_key_{std::move(spool_key)},
         writer_{std::move(writer)},
         search_interval_{
             std::clamp<Nanos>(interval, std::chrono::milliseconds{500}, std::chrono::seconds{10})},
-        search_at_{place_ ? now() + random_between(search_interval_ / 2, search_interval_)
-                          : Instant::max()} {
-    if (place_) backlog_.emplace(place_->dir, place_->service, writer_);
-    keep_spool();
+        search_at_{spool_key_ ? now() + random_between(search_interval_ / 2, search_interval_)
+                              : Instant::max()} {
+    if (spool_key_) backlog_.emplace(spool_key_->dir, spool_key_->service, writer_);
+    ensure_spool();
   }
 
-  /// When `feed` may have something even though the outbox has not.
+  /// When `feed` will next look for orphaned spools.
   [[nodiscard]] Instant due() const noexcept { return search_at_; }
 
-  /// Looks for orphans at the next chance.
-  void hurry() noexcept {
-    if (place_) search_at_ = now();
+  /// Makes the next `feed` look for orphaned spools.
+  void search_now() noexcept {
+    if (spool_key_) search_at_ = now();
   }
 
   /// The next of this process's batches, if there is one.
   std::optional<StoredBatch> next_own(const ShouldStop& should_stop) {
-    auto batch = backlog_ ? from_memory_or_disk(should_stop) : outbox_->pop();
+    auto batch = backlog_ ? from_memory_or_disk(should_stop) : queue_->pop();
     if (batch) next_ = batch->sequence + 1;
     return batch;
   }
@@ -62,29 +64,29 @@ class BatchSupply {
     }
   }
 
-  /// All of this process's batches before this one are done with.
-  [[nodiscard]] std::uint64_t done_until(const UploadScheduler& scheduler) const {
-    const std::vector<InTransit> begun = scheduler.in_transit(Origin::own);
-    return begun.empty() ? next_ : begun.front().sequence;
+  /// All of this process's batches before this one were delivered or dropped.
+  [[nodiscard]] std::uint64_t first_unfinished(const UploadScheduler& scheduler) const {
+    const std::vector<InTransit> started = scheduler.in_transit(Origin::own);
+    return started.empty() ? next_ : started.front().sequence;
   }
 
-  /// Writes down how far the scheduler has come.
+  /// Writes the scheduler's progress to the spools.
   void save(const UploadScheduler& scheduler) {
-    keep_spool();
-    if (spool_) spool_->advance({next_, outbox_->end(), scheduler.in_transit(Origin::own)});
+    ensure_spool();
+    if (spool_) spool_->save({next_, queue_->end(), scheduler.in_transit(Origin::own)});
     if (!orphan_) return;
-    UploadProgress progress = orphan_->untaken;
+    UploadProgress progress = orphan_->remaining;
     const std::vector<InTransit> taken = scheduler.in_transit(Origin::adopted);
     progress.in_transit.insert(progress.in_transit.begin(), taken.begin(), taken.end());
-    orphan_->spool.advance(progress);
+    orphan_->spool.save(progress);
   }
 
-  /// Call it last, once the outbox is closed.
+  /// Call it last, once the queue is closed.
   void finish(const UploadScheduler& scheduler) {
     save(scheduler);
-    const std::uint64_t waiting = backlog_ ? outbox_->end() - next_ : outbox_->size();
+    const std::uint64_t waiting = backlog_ ? queue_->end() - next_ : queue_->size();
     const std::uint64_t left = scheduler.in_transit(Origin::own).size() + waiting;
-    tally_->left(left, spool_.has_value());
+    stats_->left_at_exit(left, spool_.has_value());
     if (spool_ && left == 0) spool_->remove();
   }
 
@@ -93,37 +95,38 @@ class BatchSupply {
 
   struct Orphan {
     Spool spool;
-    Backlog backlog;
-    UploadProgress untaken;  ///< Without what the scheduler has.
+    BacklogReader backlog;
+    UploadProgress remaining;  ///< What has not been given to the scheduler yet.
   };
 
-  /// A folder that cannot be written is the file sink's to report.
-  void keep_spool() {
-    if (!place_ || (spool_ && spool_->exists())) return;
+  /// Creates our spool if it is missing. A failure is not logged, since the file sink reports a
+  /// folder that cannot be written.
+  void ensure_spool() {
+    if (!spool_key_ || (spool_ && spool_->exists())) return;
     spool_.reset();
-    if (auto spool = Spool::create(*place_, writer_)) spool_ = std::move(*spool);
+    if (auto spool = Spool::create(*spool_key_, writer_)) spool_ = std::move(*spool);
   }
 
   void count_deleted(std::uint64_t batches) {
-    tally_->dropped("deleted", batches,
+    stats_->dropped("deleted", batches,
                     "gone from SIDEBAND_DIR; a higher SIDEBAND_MAX_DISK outlasts a longer outage");
   }
 
   std::optional<StoredBatch> from_memory_or_disk(const ShouldStop& should_stop) {
     for (;;) {
-      if (auto batch = outbox_->pop(next_)) {
+      if (auto batch = queue_->pop(next_)) {
         backlog_->close();
         return batch;
       }
-      const auto in_memory = outbox_->oldest();
+      const auto in_memory = queue_->oldest();
       if (!in_memory) return std::nullopt;
       if (*in_memory == next_) continue;
       auto found = backlog_->from(next_, should_stop);
       const int code = found.error().code;
-      const bool passing = code == EMFILE || code == ENFILE || code == ENOMEM || code == EIO;
-      read_failures_ = passing ? read_failures_ + 1 : 0;
-      // The next batch brings another try.
-      if (should_stop() || (passing && read_failures_ <= kMaxReadFailures)) return std::nullopt;
+      const bool temporary = code == EMFILE || code == ENFILE || code == ENOMEM || code == EIO;
+      read_failures_ = temporary ? read_failures_ + 1 : 0;
+      // Try again when the next batch arrives.
+      if (should_stop() || (temporary && read_failures_ <= kMaxReadFailures)) return std::nullopt;
       const bool stored = found && *found && (*found)->sequence < *in_memory;
       const std::uint64_t resumed = stored ? (*found)->sequence : *in_memory;
       count_deleted(resumed - std::exchange(next_, resumed));
@@ -132,10 +135,10 @@ class BatchSupply {
     }
   }
 
-  /// Whether the orphan had another batch to give. An error means that it may have one later.
+  /// Gives the scheduler the orphan's next batch. False if none is left; after an error, try later.
   Result<bool> feed_from(Orphan& orphan, UploadScheduler& scheduler,
                          const ShouldStop& should_stop) {
-    UploadProgress& left = orphan.untaken;
+    UploadProgress& left = orphan.remaining;
     auto found = orphan.backlog.from(
         left.in_transit.empty() ? left.next : left.in_transit.front().sequence, should_stop);
     if (!found) return found.error();
@@ -157,7 +160,8 @@ class BatchSupply {
     return true;
   }
 
-  /// Sets when to come back, unless there may be more at once.
+  /// Makes one attempt to feed an adopted batch. Unless another attempt could succeed right away,
+  /// it postpones the next search.
   void feed_adopted(UploadScheduler& scheduler, const ShouldStop& should_stop) {
     if (!orphan_) adopt();
     const Result<bool> more = orphan_ ? feed_from(*orphan_, scheduler, should_stop) : Error{};
@@ -170,24 +174,24 @@ class BatchSupply {
 
   void adopt() {
     std::uint64_t lost = 0;
-    auto spool = Spool::adopt(*place_, lost);
+    auto spool = Spool::adopt(*spool_key_, lost);
     count_deleted(lost);
     if (!spool) return;
-    Backlog backlog{place_->dir, place_->service, spool->writer()};
+    BacklogReader backlog{spool_key_->dir, spool_key_->service, spool->writer()};
     UploadProgress progress = spool->progress();
     orphan_ = {std::move(*spool), std::move(backlog), std::move(progress)};
   }
 
-  UploadQueue* outbox_;
-  UploadStats* tally_;
-  std::optional<Spool::Place> place_;
+  UploadQueue* queue_;
+  UploadStats* stats_;
+  std::optional<Spool::Key> spool_key_;
   std::string writer_;
   Nanos search_interval_;
   Instant search_at_;
 
   std::uint64_t next_ = 0;
   unsigned read_failures_ = 0;
-  std::optional<Backlog> backlog_;
+  std::optional<BacklogReader> backlog_;
   std::optional<Spool> spool_;
   std::optional<Orphan> orphan_;
 };

@@ -12,17 +12,17 @@
 
 namespace sideband::detail {
 
-/// Reads one process's batches back from its recordings, in order. They may grow, and the oldest
-/// may be deleted, meanwhile.
-class Backlog {
+/// Reads one process's batches back from its recordings, in order. Meanwhile the files may grow,
+/// and the oldest may be deleted.
+class BacklogReader {
  public:
-  Backlog(std::string dir, std::string service, std::string writer)
+  BacklogReader(std::string dir, std::string service, std::string writer)
       : dir_{std::move(dir)}, service_{std::move(service)}, writer_{std::move(writer)} {}
 
-  /// The first batch with at least this number; empty if there is none. Numbers only grow from call
-  /// to call. An error means that there may be one.
+  /// The first batch with at least this number; empty if there is none. `sequence` must not fall
+  /// from call to call. After an error it is unknown whether there is such a batch.
   Result<std::optional<StoredBatch>> from(std::uint64_t sequence, const ShouldStop& should_stop) {
-    if (auto batch = read_on(sequence, should_stop)) return batch;
+    if (auto batch = read_from_open_file(sequence, should_stop)) return batch;
     const auto files = files_by_first_batch();
     if (!files) return files.error();
     auto file = files->upper_bound(sequence);
@@ -30,26 +30,27 @@ class Backlog {
     for (; file != files->end() && !should_stop(); ++file) {
       auto opened = StoredBatches::open(file->second);
       if (!opened && opened.error().code != ENOENT) return opened.error();
-      if (opened) open_ = std::move(*opened);
-      if (auto batch = read_on(sequence, should_stop)) return batch;
+      if (opened) file_ = std::move(*opened);
+      if (auto batch = read_from_open_file(sequence, should_stop)) return batch;
     }
     if (should_stop()) return Error{"there is no time left", ETIMEDOUT};
     return std::optional<StoredBatch>{};
   }
 
-  /// Lets go of the file and its buffers.
-  void close() noexcept { open_.reset(); }
+  /// Closes the file, and frees its buffers.
+  void close() noexcept { file_.reset(); }
 
  private:
-  std::optional<StoredBatch> read_on(std::uint64_t sequence, const ShouldStop& should_stop) {
-    while (open_ && open_->advance() && !should_stop()) {
-      if (open_->sequence() >= sequence) return open_->take();
+  std::optional<StoredBatch> read_from_open_file(std::uint64_t sequence,
+                                                 const ShouldStop& should_stop) {
+    while (file_ && file_->advance() && !should_stop()) {
+      if (file_->sequence() >= sequence) return file_->take();
     }
     close();
     return std::nullopt;
   }
 
-  /// Names would not do, since the clock may be set back.
+  /// The times in the files' names do not give their order, since the clock may have been set back.
   [[nodiscard]] Result<std::map<std::uint64_t, std::string>> files_by_first_batch() const {
     const auto names = list_folder(dir_);
     if (!names && names.error().code != ENOENT) return names.error();
@@ -69,7 +70,7 @@ class Backlog {
   std::string dir_;
   std::string service_;
   std::string writer_;
-  std::optional<StoredBatches> open_;
+  std::optional<StoredBatches> file_;
 };
 
 }  // namespace sideband::detail
