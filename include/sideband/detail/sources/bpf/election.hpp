@@ -26,6 +26,7 @@ class Election {
   /// Takes the role if it is free, or keeps it. The others get `name` from `holder`. Call this
   /// regularly: only here does a holder notice that the folder was deleted, and its lock with it.
   Outcome stand(std::string_view name) {
+    failure_.clear();
     if (!is_linked(lock_)) {
       resign();
       auto lock = open_lock(lock_file_name());
