@@ -102,6 +102,7 @@ class UploadSimulation {
 
   [[nodiscard]] std::vector<std::string> bodies() const {
     std::vector<std::string> found;
+    found.reserve(server.requests.size());
     for (const auto& request : server.requests) found.push_back(request.body);
     return found;
   }
@@ -318,6 +319,9 @@ TEST(UploadSchedulerProperty, BatchThatAlwaysFailsIsGivenUpAndBlocksNoOther) {
     std::vector<std::string> expected(upload.endings.size(), "delivered");
     expected[poisoned] = "gave_up";
     ASSERT_EQ(upload.outcomes(), expected);
+    // With Retry-After no comparison is possible, and giving up takes 200 other batches.
+    const bool comparable = seed % failures.size() != failures.size() - 1;
+    ASSERT_TRUE(!comparable || upload.endings[poisoned].delay < std::chrono::minutes{15});
     for (const UploadSimulation::Ending& ending : upload.endings)
       ASSERT_TRUE(!ending.dropped.empty() || ending.delay < std::chrono::minutes{1});
   }

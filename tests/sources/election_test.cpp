@@ -166,6 +166,7 @@ TEST_F(Elections, HostRoleSettlesOnTheHighestRankAfterAnySequenceOfEvents) {
     const auto random_rank = [&] { return static_cast<unsigned>(random() % (1 + seed % 3)); };
     std::array<unsigned, kAgents> ranks{};
     std::vector<HostRole> agents;
+    agents.reserve(kAgents);
     for (unsigned& rank : ranks) agents.push_back(agent(rank = random_rank()));
     for (int event = 0; event < 20; ++event) {
       const std::size_t index = random() % kAgents;

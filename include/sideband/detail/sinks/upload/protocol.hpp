@@ -22,7 +22,7 @@ struct ProfileEncoding {
   std::size_t max_samples;
   std::size_t max_bytes;  ///< Of what `encode` returns.
   /// Encodes the profile that `batch` made for `range`, without compressing it.
-  std::string (*encode)(const BatchConverter& batch, const SampleRange& range, Profile profile);
+  std::string (*encode)(const BatchConverter& batch, const SampleRange& range, Profile&& profile);
   /// Makes the request's body from what `encode` returned.
   std::string (*make_body)(const BatchConverter& batch, const SampleRange& range,
                            std::string encoded, bool use_gzip);

@@ -26,9 +26,8 @@ namespace sideband::detail {
 /// Encodes an `ExportProfilesServiceRequest`.
 class OtlpRequest {
  public:
-  // NOLINTNEXTLINE(performance-unnecessary-value-param): the signature is `ProfileEncoding`'s.
   static std::string encode(const BatchConverter& batch, const SampleRange& range,
-                            Profile profile) {
+                            Profile&& profile) {
     OtlpRequest request{profile};
     request.add_code();
     const std::string scope =

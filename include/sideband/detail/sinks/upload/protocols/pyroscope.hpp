@@ -79,7 +79,7 @@ inline std::map<std::string, std::string> pyroscope_labels(const BatchConverter&
 }
 
 inline std::string pyroscope_pprof(const BatchConverter& batch, const SampleRange& range,
-                                   Profile profile) {
+                                   Profile&& profile) {
   name_labels_for_pyroscope(profile, pyroscope_labels(batch, range));
   profile.extension.reset();
   return encode(profile);
