@@ -20,6 +20,7 @@ target_link_libraries(sideband_collector PRIVATE sideband::compiled sideband::de
 # All that a command does for each batch or sample.
 add_library(sideband_reading OBJECT
   load/merge.cpp
+  load/merger.cpp
   model/compact.cpp
   reading/recordings.cpp
   load/timeline.cpp
@@ -28,6 +29,7 @@ add_library(sideband_reading OBJECT
   filter/matcher.cpp
   filter/time_argument.cpp
   filter/selection.cpp
+  views/breakdown.cpp
   views/frames.cpp
   views/summary.cpp)
 target_include_directories(sideband_reading PRIVATE .)
@@ -73,6 +75,7 @@ add_library(sideband_tool_parts STATIC
   views/warnings.cpp
   views/report/grouping.cpp
   views/headings.cpp
+  views/kind_words.cpp
   views/report/probe_views.cpp
   views/program_views.cpp
   views/report/report_json.cpp

@@ -14,7 +14,7 @@ namespace sideband::test {
 Recording::Recording(const std::string& path) {
   const auto files = tool::find_recordings({path});
   if (!files) throw std::runtime_error{files.error().message};
-  merged_ = tool::merge_recordings(*files, BatchKind::cpu);
+  merged_ = tool::merge_recordings(*files, tool::kCpuKind);
   const Profile& profile = merged_.profile;
   for (const Sample& sample : profile.samples) {
     std::string text = ";";
@@ -76,9 +76,7 @@ Profile FakeBatch::profile() const {
   constexpr Nanos kPeriod = std::chrono::milliseconds{10};
   ProfileBuilder builder;
   Profile& profile = builder.profile();
-  profile.period_type = {builder.string("cpu"), builder.string("nanoseconds")};
-  profile.sample_types = {{builder.string("samples"), builder.string("count")},
-                          profile.period_type};
+  builder.set_kind(tool::kCpuKind);
   profile.period = kPeriod.count();
   profile.time = std::chrono::seconds{1'700'000'000 + start_second};
   profile.duration = std::chrono::seconds{10};

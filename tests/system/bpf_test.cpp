@@ -34,7 +34,7 @@ class Bpf : public BpfFixture {
             return std::to_string(raw(at.program->info.id)) == id && at.line == line_with(comment);
           });
       ASSERT_NE(row, summary.lines.end()) << comment << recording.describe();
-      const double measured = tool::percent(row->total.cpu, row->program->total.cpu);
+      const double measured = tool::percent(row->total.weight, row->program->total.weight);
       std::cout << comment << ": " << measured << "%\n";
       EXPECT_NEAR(measured, share, 5);
       EXPECT_EQ(row->function, concat(kProgram, "/", function));
@@ -71,7 +71,7 @@ TEST_F(Bpf, ProgramLoadedBeforeTheAgent) {
   }
   // The kernel finds no caller from the few instructions that make and leave a program's frame.
   EXPECT_GT(recording.share(";entry_SYSCALL_64", kProgram), 99);
-  EXPECT_LT(tool::summarize(recording.merged()).service.cpu, std::chrono::seconds{1});
+  EXPECT_LT(tool::summarize(recording.merged()).service.time(), std::chrono::seconds{1});
   EXPECT_GT(recording.count(concat(";", kProgram, ";", kProgram, "/first_part;")), 500);
 }
 

@@ -4,6 +4,7 @@ target_sources(unit_tests PRIVATE
   diff_test.cpp
   filter_test.cpp
   help_test.cpp
+  kinds_test.cpp
   listing_test.cpp
   page_test.cpp
   progress_test.cpp

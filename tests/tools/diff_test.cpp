@@ -66,7 +66,7 @@ TEST_F(Diffs, WaitCountsForTheFunctionThatCalledTheKernel) {
   const auto waits = [&](std::int64_t locks, const std::string& name) {
     return record({{.entries = {{{"main", "lock", "k:schedule"}, locks},
                                 {{"main", "nap", "k:schedule"}, 100}},
-                    .kind = BatchKind::off_cpu}},
+                    .kind = kOffCpuKind}},
                   name);
   };
   auto diff = json_of({"diff", "--type", "off_cpu", waits(100, "a.sband"), waits(300, "b.sband")});
@@ -79,7 +79,7 @@ TEST_F(Diffs, NoiseOfWaitsGoesByHowManyWereSampled) {
         {{.entries =
               {{.frames = {"main", "measured"}, .count = 10, .millis = millis},
                {.frames = {"main", "sampled"}, .count = 2, .millis = millis, .waits_each = 500}},
-          .kind = BatchKind::off_cpu}},
+          .kind = kOffCpuKind}},
         name);
   };
   const auto rows = json_of({"diff", "--type", "off_cpu", "--normalize", "none",

@@ -1,4 +1,4 @@
-"""Uses the pages that page_test.cpp made, in headless Chromium.
+"""Uses the pages that page_test.cpp and kinds_test.cpp made, in headless Chromium.
 
     drive_page.py FOLDER [CLASS]
 """
@@ -148,6 +148,17 @@ class Use(PageTest):
         self.open("demo")
         self.shows("#programs", "request_firewall", "filters.bpf.c:25")
         self.shows("#health", "of stacks whole")
+
+
+class Sizes(PageTest):
+    def test_sum_and_snapshot(self):
+        self.open("alloc")
+        self.shows("h1", "allocated memory")
+        self.shows("#frame-facts", "10.0 MiB")
+        self.shows("#range", "MiB a second")
+        self.open("heap")
+        self.shows("#frame-facts", "3.0 MiB")
+        self.assertFalse(self.find("#time-section").is_displayed())
 
 
 class Speed(PageTest):

@@ -86,9 +86,9 @@ TEST_F(Selecting, RangeTakesTheOverlappingPartOfAWait) {
   const std::string path =
       record({{.entries = {{.frames = {"lock"}, .until = 6, .millis = 4000},
                            {.frames = {"sleep"}, .millis = 7000, .counted = false}},
-               .kind = BatchKind::off_cpu},
+               .kind = kOffCpuKind},
               {.entries = {{.frames = {"weighted"}, .until = 1, .millis = 6500}},
-               .kind = BatchKind::off_cpu,
+               .kind = kOffCpuKind,
                .sequence = 1,
                .start_second = 10}},
              "waits.sband");
@@ -99,14 +99,14 @@ TEST_F(Selecting, RangeTakesTheOverlappingPartOfAWait) {
 }
 
 TEST_F(Selecting, CutBatchIsValid) {
-  for (const BatchKind kind : {BatchKind::cpu, BatchKind::off_cpu, BatchKind::probe}) {
+  for (const ProfileKind& kind : {kCpuKind, kOffCpuKind, kProbeKind}) {
     first_.kind = kind;
     Profile batch = first_.profile();
     tool::BatchFilter filter{{},
                              {tool::parse_time_argument("1700000002.0000005"),
                               tool::parse_time_argument("1700000007.005"),
                               {{tool::Filter::Field::function, "pay"}}}};
-    ASSERT_EQ(filter.select(batch), tool::FilterResult::changed);
+    ASSERT_EQ(filter.select(batch, kind.aggregation), tool::FilterResult::changed);
     batch = tool::without_unused(std::move(batch));
     EXPECT_TRUE(BatchChecker::check(batch));
     EXPECT_EQ(batch.duration, Nanos{5'004'999'500});

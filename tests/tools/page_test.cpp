@@ -26,9 +26,9 @@ TEST_F(Page, IsUsableInABrowser) {
                   {{"k:recv", "bpf:filter"}, 300, {{"scope", "host"}, {"thread_name", kHostile}}}},
       .bpf = "host"};
   const Scene waits{.entries = {{.frames = {"lock"}, .until = 6, .millis = 4000}},
-                    .kind = BatchKind::off_cpu,
+                    .kind = kOffCpuKind,
                     .sequence = 1};
-  const Scene hits{.entries = {{{"open"}, 7}}, .kind = BatchKind::probe, .sequence = 2};
+  const Scene hits{.entries = {{{"open"}, 7}}, .kind = kProbeKind, .sequence = 2};
   const std::string path = record({shop, waits, hits});
   const std::string later = record(
       {{.entries = {{{"main", "pay", "+add"}, 900}, {{kHostile}, 100}}, .service = kHostile}},

@@ -15,11 +15,11 @@ class Reports : public SceneTest {
         .bpf = "host"},
        {.entries = {{{"main", "lock"}, 3, {{"wait", "blocked"}}, 0, 10, 1000},
                     {{"[no stack]"}, 1, {{"wait", "preempted"}}, 0, 10, 1000, false}},
-        .kind = BatchKind::off_cpu,
+        .kind = kOffCpuKind,
         .sequence = 1},
        {.entries = {{{"main", "open"}, 30, {{"probe", "opens"}, {"mode", "2"}}},
                     {{"main", "open"}, 10, {{"probe", "opens"}, {"mode", "0"}}}},
-        .kind = BatchKind::probe,
+        .kind = kProbeKind,
         .sequence = 2}});
 };
 
@@ -172,7 +172,7 @@ TEST_F(MixedScenes, RateOfAProbeThatPausedIsOverItsCoveredTimeOrUnknown) {
   probe.paused = std::chrono::seconds{8};
   const std::string path =
       record({{.entries = {{{"main", "open"}, 100, {{"probe", "opens"}}, 0, 2}},
-               .kind = BatchKind::probe,
+               .kind = kProbeKind,
                .probes = {probe}}});
   EXPECT_EQ(json_of({"report", "--type", "probe", path})["probes"][0]["hits_per_second"], 50);
   EXPECT_THAT(output_of({"report", "--type", "probe", path}),
@@ -194,7 +194,7 @@ TEST_F(MixedScenes, FoldedStacksOfDifferentRatesWeighByTime) {
 
 TEST_F(MixedScenes, WaitIsTheOwnTimeOfTheFunctionThatCalledTheKernel) {
   const std::string path =
-      record({{.entries = {{{"main", "nap", "k:schedule"}, 5}}, .kind = BatchKind::off_cpu}});
+      record({{.entries = {{{"main", "nap", "k:schedule"}, 5}}, .kind = kOffCpuKind}});
   auto calls = json_of({"report", "--type", "off_cpu", "--function", "nap", path})["calls"][0];
   EXPECT_EQ(calls["self"]["waits"], 5) << calls;
   EXPECT_THAT(run_tool({"report", "--type", "off_cpu", "--function", "none", path}).err,

@@ -50,22 +50,14 @@ std::vector<LocationId> add_scene_stack(ProfileBuilder& builder, const Scene& sc
 
 void describe_scene(ProfileBuilder& builder, const Scene& scene) {
   Profile& profile = builder.profile();
-  const auto type = [&](const char* name, const char* unit) {
-    return ValueType{builder.string(name), builder.string(unit)};
-  };
-  profile.sample_types = {type("hits", "count")};
-  if (scene.kind == BatchKind::off_cpu)
-    profile.sample_types = {type("waits", "count"), type("off_cpu", "nanoseconds")};
-  if (scene.kind == BatchKind::cpu) {
-    profile.sample_types = {type("samples", "count"), type("cpu", "nanoseconds")};
-    profile.period = scene.period_millis * 1'000'000;
-  }
+  builder.set_kind(scene.kind);
+  if (scene.kind.periodic) profile.period = scene.period_millis * 1'000'000;
   profile.period_type = profile.sample_types.back();
   profile.time = std::chrono::seconds{1'700'000'000 + scene.start_second};
   profile.duration = std::chrono::seconds{10};
 
   Extension& extension = builder.extension();
-  extension.kind = scene.kind;
+
   extension.probes = scene.probes;
   extension.boot_id = "boot";
   extension.instance = std::to_string(scene.pid);
@@ -94,12 +86,14 @@ Profile Scene::profile() const {
         builder.sample(add_scene_stack(builder, *this, entry.frames), labels);
     std::vector<std::int64_t>& values = builder.profile().samples[index].values;
     values.front() += entry.counted ? entry.count * entry.waits_each : 0;
-    if (kind != BatchKind::probe) values.back() += entry.count * entry.millis * 1'000'000;
+    if (kind.value)
+      values.back() +=
+          entry.count * (tool::measures_bytes(kind) ? entry.bytes : entry.millis * 1'000'000);
     builder.extension().health.samples += static_cast<std::uint64_t>(entry.count);
     const double gap = (entry.until - entry.from) / static_cast<double>(entry.count);
     for (std::int64_t hit = 1; hit <= entry.count; ++hit) {
       // A range that ends at a sample's time does not hold it, but holds all of a wait.
-      const std::int64_t early = kind == BatchKind::off_cpu ? 0 : 1;
+      const std::int64_t early = kind.stores_durations ? 0 : 1;
       const double second = entry.from + gap * static_cast<double>(hit);
       hits.emplace_back(std::llround(1e6 * second) - early, index, entry.millis * 1000);
     }
@@ -111,7 +105,7 @@ Profile Scene::profile() const {
     times.samples.push_back(index);
     times.gaps_micros.push_back(
         static_cast<std::uint64_t>(micros - std::exchange(previous, micros)));
-    if (kind == BatchKind::off_cpu) times.waits_micros.push_back(static_cast<std::uint64_t>(wait));
+    if (kind.stores_durations) times.waits_micros.push_back(static_cast<std::uint64_t>(wait));
   }
   return std::move(builder.profile());
 }

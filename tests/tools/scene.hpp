@@ -13,6 +13,10 @@ namespace sideband::test {
 /// Text that would break out of a page, a folded line or a terminal.
 inline const std::string kHostile = "</script><img src=x onerror=alert(1)>;\n\x1B[2J";
 
+using tool::kCpuKind;
+using tool::kProbeKind;
+inline constexpr const ProfileKind& kOffCpuKind = *find_kind(BatchKind::off_cpu);
+
 /// A made-up batch of any kind, with labels, lines and times. It lasts ten seconds.
 struct Scene {
   struct Entry {
@@ -26,10 +30,11 @@ struct Scene {
     std::int64_t millis = 10;     ///< What each stands for, unless it is a hit.
     bool counted = true;          ///< False for a wait that is still going on.
     std::int64_t waits_each = 1;  ///< That each entry stands for.
+    std::int64_t bytes = 0;       ///< What each stands for, in a kind that measures bytes.
   };
 
   std::vector<Entry> entries;
-  BatchKind kind = BatchKind::cpu;
+  ProfileKind kind = kCpuKind;
   std::uint64_t sequence = 0;
   std::int64_t start_second = 0;  ///< After 2023-11-14 22:13:20 UTC.
   std::string service = "shop";

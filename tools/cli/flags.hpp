@@ -53,18 +53,22 @@ inline void add_rows(CLI::App& command, std::optional<std::size_t>& rows) {
       ->type_name("N");
 }
 
-inline void add_type(CLI::App& command, BatchKind& type) {
+inline void add_type(CLI::App& command, ProfileKind& type) {
+  std::vector<std::string> names;
+  names.reserve(kProfileKinds.size());
+  for (const ProfileKind& kind : kProfileKinds) names.emplace_back(kind.name);
   const auto store = [&type](const std::string& value) {
-    for (const BatchKind kind : {BatchKind::cpu, BatchKind::off_cpu, BatchKind::probe}) {
-      if (type_name(kind) == value) type = kind;
+    for (const ProfileKind& kind : kProfileKinds) {
+      if (kind.name == value) type = kind;
     }
   };
   const auto without_hyphens = [](std::string value) {
     std::replace(value.begin(), value.end(), '-', '_');
     return value;
   };
-  command.add_option_function<std::string>("--type", store, "Which samples [cpu]")
-      ->transform(CLI::IsMember({"cpu", "off_cpu", "probe"}, CLI::ignore_case, without_hyphens));
+  command
+      .add_option_function<std::string>("--type", store, concat("Which samples [", type.name, "]"))
+      ->transform(CLI::IsMember(names, CLI::ignore_case, without_hyphens));
 }
 
 /// A flag that takes one value each time, and passes each to `store`. A list option of CLI11

@@ -2,6 +2,7 @@
 #include <filesystem>
 
 #include "commands/commands.hpp"
+#include "load/merge.hpp"
 #include "sideband/detail/config/values.hpp"
 #include "util/numbers.hpp"
 #include "util/output_file.hpp"
@@ -28,10 +29,11 @@ void list_choices(const std::vector<const MergedProgram*>& choices) {
   });
   for (std::size_t index = 0; index < std::min(choices.size(), kMaxListed); ++index) {
     const MergedProgram& program = *choices[index];
-    print_message(concat(
-        "  ", std::to_string(raw(program.info.id)), one_boot ? "" : concat("@", program.boot_id),
-        "  ", program.info.name, "  tag ", program.info.tag, "  ", format_time(program.total.cpu),
-        program.loader ? concat("  loaded by ", process_label(*program.loader)) : ""));
+    print_message(
+        concat("  ", std::to_string(raw(program.info.id)),
+               one_boot ? "" : concat("@", program.boot_id), "  ", program.info.name, "  tag ",
+               program.info.tag, "  ", format_time(program.total.time()),
+               program.loader ? concat("  loaded by ", process_label(*program.loader)) : ""));
   }
   if (choices.size() > kMaxListed) print_message("  and more: see sideband progs");
 }

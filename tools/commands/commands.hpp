@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "filter/selection.hpp"
+#include "model/kinds.hpp"
 #include "sideband/detail/config/settings.hpp"
-#include "sideband/detail/format/model.hpp"
 #include "sideband/detail/os/clock.hpp"
 #include "util/console.hpp"
 
@@ -34,7 +34,7 @@ int run_record(const RecordOptions& options);
 struct ReportOptions {
   std::vector<std::string> paths;
   Selection selection;
-  BatchKind type = BatchKind::cpu;
+  ProfileKind type = kCpuKind;
   std::vector<std::string> by;
   std::optional<std::size_t> top;
   bool full_names = false;
@@ -47,7 +47,7 @@ struct ExportOptions {
   std::vector<std::string> paths;
   std::string format;  ///< Empty to go by the output's name.
   Selection selection;
-  BatchKind type = BatchKind::cpu;
+  ProfileKind type = kCpuKind;
   std::string output;
 };
 
@@ -59,7 +59,7 @@ struct DiffOptions {
   Selection selection;
   std::optional<Selection> before_times;  ///< They replace those of `selection`.
   std::optional<Selection> after_times;
-  BatchKind type = BatchKind::cpu;
+  ProfileKind type = kCpuKind;
   std::string normalize = "share";
   std::optional<std::size_t> top;
   std::string html;

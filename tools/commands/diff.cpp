@@ -1,4 +1,5 @@
 #include "commands/commands.hpp"
+#include "load/merge.hpp"
 #include "util/output_file.hpp"
 #include "views/diff/diff_views.hpp"
 #include "views/headings.hpp"
@@ -38,6 +39,11 @@ Result<void> write_comparison(const Comparison& comparison, const DiffOptions& o
 ExitStatus run_diff(const DiffOptions& options) {
   if (options.after.empty() && !(options.before_times && options.after_times)) {
     return fail({"diff needs two recordings, or one with --before FROM..TO and --after FROM..TO"},
+                ExitStatus::wrong_usage);
+  }
+  if (is_snapshot(options.type) && normalize_named(options.normalize) == Normalize::time) {
+    return fail({concat("--type ", options.type.name,
+                        " is a snapshot and has no rate; use --normalize share or none")},
                 ExitStatus::wrong_usage);
   }
   const auto earlier = find_recordings({options.before});

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "commands/commands.hpp"
+#include "load/merge.hpp"
 #include "util/output_file.hpp"
 #include "views/export_views.hpp"
 #include "views/headings.hpp"
@@ -19,7 +20,7 @@ std::string format_of(const ExportOptions& options) {
   return name.ends_with(".folded") || name.ends_with(".txt") ? "folded" : "pprof";
 }
 
-MergeOptions merging_for(std::string_view format, BatchKind kind) {
+MergeOptions merging_for(std::string_view format, const ProfileKind& kind) {
   if (format == "html") return page_merging(kind);
   MergeOptions options{kind};
   if (format == "pprof")

@@ -24,7 +24,7 @@ Result<MergedProfile> sample_host(Nanos time) {
   if (const auto flushed = (*agent)->flush(); !flushed) return flushed.error();
   const auto files = find_recordings({(*agent)->folder()});
   if (!files) return files.error();
-  return merge_recordings(*files, BatchKind::cpu);
+  return merge_recordings(*files, kCpuKind);
 }
 
 ExitStatus show_loaded(const ProgsOptions& options) {

@@ -1,4 +1,5 @@
 #include "commands/commands.hpp"
+#include "load/merge.hpp"
 #include "util/output_file.hpp"
 #include "views/headings.hpp"
 #include "views/report/report_views.hpp"
@@ -31,10 +32,11 @@ ExitStatus run_report(const ReportOptions& options) {
     report.groups.push_back(std::move(*groups));
   }
   report.probes = summarize_probes(merged);
-  // A second reading would repeat the warnings about damage, and about filters.
-  if (merged.kind == BatchKind::cpu && merged.other_kinds.contains(BatchKind::probe) &&
+  // A CPU report also shows the probes, which takes a second pass over the files. That is skipped
+  // where it would repeat warnings about damage or filters.
+  if (is_cpu(merged.kind.id) && merged.other_kinds.contains(kProbeKind.id) &&
       options.selection.empty() && merged.read.damaged_files + merged.read.unreadable_files == 0) {
-    if (const auto hits = merge_selected(*files, options.selection, {BatchKind::probe}))
+    if (const auto hits = merge_selected(*files, options.selection, {kProbeKind}))
       report.probes = summarize_probes(*hits);
   }
   const auto written = write_standard_output(

@@ -48,24 +48,36 @@ BatchFilter::BatchFilter(const std::vector<RecordingPath>& files, const Selectio
   }
 }
 
-FilterResult BatchFilter::select(Profile& batch) {
-  met_any_ = true;
-  const Nanos end = batch.time + batch.duration;
-  time_met_.add(static_cast<std::uint64_t>(batch.time.count()),
-                static_cast<std::uint64_t>(end.count()));
+bool BatchFilter::includes_snapshot(const Profile& batch) const noexcept {
+  return range_.from < end_of(batch) && end_of(batch) <= range_.to;
+}
+
+void BatchFilter::add_to_whole(const Profile& batch) {
   for (const Sample& sample : batch.samples) {
     (is_of_host(batch, sample) ? summary_.whole_host : summary_.whole_service) += amount_of(sample);
   }
-  range_matched_ = range_matched_ || std::max(batch.time, range_.from) < std::min(end, range_.to);
+}
+
+FilterResult BatchFilter::select(Profile& batch, Aggregation aggregation) {
+  met_any_ = true;
+  const Nanos end = end_of(batch);
+  time_met_.add(static_cast<std::uint64_t>(batch.time.count()),
+                static_cast<std::uint64_t>(end.count()));
+  const bool snapshot = aggregation == Aggregation::snapshot;
+  const bool in_range = snapshot ? includes_snapshot(batch)
+                                 : std::max(batch.time, range_.from) < std::min(end, range_.to);
+  range_matched_ = range_matched_ || in_range;
+  if (!snapshot || in_range) add_to_whole(batch);
 
   std::vector<bool> wanted(batch.samples.size(), true);
-  if (!match(batch, wanted) || range_.from >= range_.to) return FilterResult::dropped;
+  if (!match(batch, wanted) || range_.from >= range_.to || (snapshot && !in_range))
+    return FilterResult::dropped;
   const Nanos inside = std::min(end, range_.to) - std::max(batch.time, range_.from);
   for (const ProbeRecord& probe : batch.extension->probes) {
     const Nanos doubt = std::min({probe.covered, probe.paused, inside, batch.duration - inside});
     if (doubt > Nanos{}) add_time(summary_.doubtful_coverage[probe.name], doubt);
   }
-  const FilterResult kept = slice_batch(batch, wanted, range_);
+  const FilterResult kept = slice_batch(batch, wanted, snapshot ? TimeRange{} : range_);
   if (kept == FilterResult::dropped) return kept;
   selected_any_ = selected_any_ || !summary_.picks_samples || !batch.samples.empty();
   if (!summary_.picks_samples) return kept;

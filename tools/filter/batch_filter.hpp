@@ -28,20 +28,26 @@ class BatchFilter {
   /// Looks through `files` if a time is relative to their start or end.
   BatchFilter(const std::vector<RecordingPath>& files, const Selection& selection);
 
-  /// Removes what is not selected from the batch.
-  FilterResult select(Profile& batch);
+  /// Removes what is not selected from the batch. A time range takes its part of a sum, but takes a
+  /// snapshot whole or not at all.
+  FilterResult select(Profile& batch, Aggregation aggregation);
+
+  /// Whether the batch ends in the selected time: after `--from`, and no later than `--to`.
+  [[nodiscard]] bool includes_snapshot(const Profile& batch) const noexcept;
 
   /// Fails if there were batches and nothing of them was selected. It warns of an alternative that
   /// matched nothing.
   Result<void> check() const;
 
-  [[nodiscard]] const SelectionSummary& selection() const noexcept { return summary_; }
+  [[nodiscard]] const SelectionSummary& summary() const noexcept { return summary_; }
 
   /// Equal for selections that cut equally, however their times were typed.
   [[nodiscard]] std::string identity() const;
 
  private:
-  /// False if the batch's process is not wanted.
+  void add_to_whole(const Profile& batch);
+  /// Clears `wanted` for the samples that fail a filter. False if the batch's process is not
+  /// wanted.
   bool match(const Profile& batch, std::vector<bool>& wanted);
 
   Selection selection_;

@@ -17,9 +17,10 @@ class BatchPreparer {
         wants_symbols_{!selection.symbols.empty()},
         wants_filtering_{!selection.empty()} {}
 
-  FilterResult prepare(Profile& batch) {
+  FilterResult prepare(Profile& batch, Aggregation aggregation) {
     const bool renamed = symbolizer_.complete(batch) && wants_symbols_;
-    const FilterResult result = wants_filtering_ ? filter_.select(batch) : FilterResult::unchanged;
+    const FilterResult result =
+        wants_filtering_ ? filter_.select(batch, aggregation) : FilterResult::unchanged;
     return renamed && result == FilterResult::unchanged ? FilterResult::changed : result;
   }
 

@@ -6,6 +6,7 @@
 #include <chrono>
 #include <utility>
 
+#include "model/samples.hpp"
 #include "reading/recording_reader.hpp"
 
 namespace sideband::tool {
@@ -14,8 +15,6 @@ namespace {
 constexpr Nanos kWindow = std::chrono::seconds{5};
 /// Agents list all loaded programs every ten minutes, so older files have nothing to add.
 constexpr Nanos kLookBack = std::chrono::minutes{11};
-
-Nanos end_of(const Profile& batch) { return batch.time + batch.duration; }
 
 std::vector<RecordingPath> recordings_so_far(const std::string& path) {
   auto files = find_recordings({path});
@@ -61,8 +60,8 @@ void RecordingFollower::read_file(const std::string& path, std::uint64_t& positi
   reader->seek(position);
   while (auto batch = reader->next()) {
     position = reader->position();  // What follows may be half written.
-    if (batch->extension->kind != BatchKind::cpu ||
-        preparer_.prepare(*batch) == FilterResult::dropped)
+    if (!is_cpu(batch->extension->kind) ||
+        preparer_.prepare(*batch, Aggregation::sum) == FilterResult::dropped)
       continue;
     for (const ProgramRecord& record : batch->extension->programs)
       earlier_.learn(*batch->extension, record);

@@ -8,27 +8,12 @@
 #include <tuple>
 #include <vector>
 
+#include "model/amount.hpp"
 #include "sideband/detail/bpf/own_names.hpp"
 #include "sideband/detail/format/model.hpp"
 #include "util/console.hpp"
 
 namespace sideband::tool {
-
-/// A number of samples, and the CPU time that they stand for. Off-CPU, they are waits and their
-/// length; for probes, both count hits.
-struct Amount {
-  std::int64_t samples = 0;
-  Nanos cpu{};
-
-  Amount& operator+=(const Amount& other) noexcept {
-    samples = saturating_sum(samples, other.samples);
-    add_time(cpu, other.cpu);
-    return *this;
-  }
-
-  /// A wait that is still going on has a length, and is not counted yet.
-  [[nodiscard]] bool empty() const noexcept { return samples == 0 && cpu == Nanos{}; }
-};
 
 /// All that the batches say of one program.
 struct MergedProgram {
@@ -46,7 +31,7 @@ struct MergedProgram {
 
   /// The better of the two estimates: samples miss time with interrupts off.
   [[nodiscard]] Nanos cost() const {
-    return std::max(total.cpu, counters ? counters->time : Nanos{});
+    return std::max(total.time(), counters ? counters->time : Nanos{});
   }
 };
 

@@ -6,7 +6,8 @@
 #include <optional>
 #include <string>
 
-#include "model/program_list.hpp"
+#include "model/amount.hpp"
+#include "model/kinds.hpp"
 
 // Questions about the samples of a batch or a merged profile.
 
@@ -16,9 +17,8 @@ namespace sideband::tool {
 inline constexpr std::string_view kNoStackName = "[no stack]";
 inline constexpr std::string_view kUnsampledName = "[unsampled]";
 
-inline Amount amount_of(const Sample& sample) noexcept {
-  return {sample.values.front(), Nanos{sample.values.back()}};
-}
+/// Since 1970.
+inline Nanos end_of(const Profile& batch) noexcept { return batch.time + batch.duration; }
 
 inline bool is_of_host(const Profile& profile, const Sample& sample) {
   return profile.label(sample, key::kScope) == key::kHost;
@@ -30,11 +30,11 @@ inline CodeKind code_kind(const Profile& profile, LocationId id) {
                                 : profile.extension->mapping_kinds[raw(mapping) - 1];
 }
 
-/// The depth of the frame that a sample counts for in itself. Every wait ends in the scheduler, so
-/// there it is the function that called the kernel.
+/// The depth of the frame that gets a sample's self weight. That is the leaf, except off the CPU:
+/// every wait ends in the scheduler, so the function that called the kernel is more useful.
 template <class Stack, class KindOf>
 std::size_t self_depth(const Stack& stack, BatchKind kind, KindOf kind_of) {
-  for (std::size_t depth = 0; kind == BatchKind::off_cpu && depth < stack.size(); ++depth) {
+  for (std::size_t depth = 0; is_off_cpu(kind) && depth < stack.size(); ++depth) {
     if (kind_of(stack[depth]) == CodeKind::user) return depth;
   }
   return 0;

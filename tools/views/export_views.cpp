@@ -1,11 +1,11 @@
 #include "views/export_views.hpp"
-#include "sideband/detail/format/gzip.hpp"
 
 #include <algorithm>
 #include <map>
 #include <utility>
 
 #include "sideband/detail/format/encode.hpp"
+#include "sideband/detail/format/gzip.hpp"
 #include "views/warnings.hpp"
 
 namespace sideband::tool {
@@ -18,9 +18,10 @@ std::string folded_name(std::string_view name) {
   return text;
 }
 
-/// Nanoseconds for waits, so that short ones add up before they are rounded.
+/// The number of periods for a periodic kind, and otherwise the weight. Times stay in nanoseconds
+/// here, so that short ones add up before they are rounded.
 std::int64_t folded_count(const MergedProfile& merged, const Sample& sample) {
-  if (merged.kind != BatchKind::cpu) return sample.values.back();
+  if (!merged.kind.periodic) return sample.values.back();
   // A timer's sample may stand for several periods, and batches may differ in theirs.
   const std::int64_t period = merged.profile.period;
   if (period <= 0) return sample.values.front();
@@ -62,7 +63,7 @@ std::string export_folded(const MergedProfile& merged) {
     std::int64_t& count = stacks[stack];
     count = saturating_sum(count, folded_count(merged, sample));
   }
-  const std::int64_t unit = merged.kind == BatchKind::off_cpu ? 1000 : 1;
+  const std::int64_t unit = measures_time(merged.kind) && !merged.kind.periodic ? 1000 : 1;
   std::string text;
   for (const auto& [stack, count] : stacks) {
     text += concat(stack, " ", std::to_string(saturating_sum(count, unit / 2) / unit), "\n");

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "load/merge.hpp"
+#include "load/merged_profile.hpp"
 
 namespace sideband::tool {
 
@@ -10,7 +10,8 @@ namespace sideband::tool {
 Result<std::string> export_pprof(MergedProfile merged);
 
 /// One `root;...;leaf count` line for each stack, sorted. Other processes' stacks start with
-/// `[host];NAME`. Waits count in microseconds.
+/// `[host];NAME`. The count is in periods for a periodic kind, in microseconds for other times, and
+/// otherwise in the unit of the weight.
 std::string export_folded(const MergedProfile& merged);
 
 }  // namespace sideband::tool

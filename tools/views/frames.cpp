@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "sideband/detail/elf/demangle.hpp"
-#include "views/kind_words.hpp"
 
 namespace sideband::tool {
 namespace {
@@ -58,7 +57,7 @@ std::uint32_t FrameTable::add_frame(const MergedProfile& merged, const Location&
   const std::string& name = profile.at(function.name);
   const CodeKind kind = code_kind(profile, location.id);
   const bool by_module = match_ == Match::same_module;
-  const auto [entry, is_new] = indexes_.try_emplace({name, by_module ? path : kind_name(kind)},
+  const auto [entry, is_new] = indexes_.try_emplace({name, by_module ? path : code_kind_name(kind)},
                                                     static_cast<std::uint32_t>(frames_.size()));
   if (is_new) {
     frames_.push_back(

@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "load/merge.hpp"
+#include "load/merged_profile.hpp"
 #include "model/samples.hpp"
 
 namespace sideband::tool {
@@ -47,13 +47,13 @@ class FrameTable {
   [[nodiscard]] const std::vector<NamedFrame>& all() const noexcept { return frames_; }
 
   [[nodiscard]] std::size_t depth_of_self(const std::vector<std::uint32_t>& stack,
-                                          BatchKind kind) const {
-    return self_depth(stack, kind, [this](std::uint32_t frame) { return frames_[frame].kind; });
+                                          const ProfileKind& kind) const {
+    return self_depth(stack, kind.id, [this](std::uint32_t frame) { return frames_[frame].kind; });
   }
 
   /// The frame that a sample counts for in itself. `stack` is not empty.
   [[nodiscard]] std::uint32_t self_of(const std::vector<std::uint32_t>& stack,
-                                      BatchKind kind) const {
+                                      const ProfileKind& kind) const {
     return stack[depth_of_self(stack, kind)];
   }
 
@@ -64,6 +64,11 @@ class FrameTable {
   std::vector<NamedFrame> frames_;
   std::map<std::pair<std::string, std::string>, std::uint32_t> indexes_;
 };
+
+inline const char* code_kind_name(CodeKind kind) {
+  if (kind == CodeKind::bpf) return "bpf";
+  return kind == CodeKind::kernel ? "kernel" : "user";
+}
 
 /// For a table's column `in`.
 inline std::string place_of(const NamedFrame& frame) {

@@ -1,7 +1,6 @@
 #include "views/headings.hpp"
 
 #include <algorithm>
-#include <array>
 #include <set>
 
 #include "model/kinds.hpp"
@@ -18,19 +17,17 @@ std::string list_names(const std::set<std::string>& names, std::string_view plur
   return list;
 }
 
-std::string describe_parts(const MergedProfile& merged, const Breakdown& parts) {
-  const auto share = [&](const Amount& part) {
-    return format_percent(percent(part.cpu, parts.total.cpu));
-  };
-  if (merged.kind == BatchKind::probe) return "";
-  if (merged.kind == BatchKind::off_cpu)
-    return concat(": ", share(parts.blocked), " blocked, ", share(parts.preempted), " preempted");
-  if (merged.all_kernel_sampled || !parts.kernel.empty()) {
-    return concat(": ", share(parts.user), " user, ", share(parts.kernel), " kernel, ",
-                  share(parts.bpf), " BPF");
+std::string describe_breakdown(const MergedProfile& merged, const Breakdown& breakdown) {
+  if (is_cpu(merged.kind.id) && !merged.all_kernel_sampled && breakdown.kernel.empty()) {
+    return merged.health.sampler == "timer" ? ": time in the kernel counts as its caller's"
+                                            : ": user code only";
   }
-  return merged.health.sampler == "timer" ? ": time in the kernel counts as its caller's"
-                                          : ": user code only";
+  std::string text;
+  for (const BreakdownColumn& column : breakdown_columns(merged.kind)) {
+    const double share = percent((breakdown.*column.member).weight, breakdown.total.weight);
+    text += concat(text.empty() ? ": " : ", ", format_percent(share), " ", column.title);
+  }
+  return text;
 }
 
 }  // namespace
@@ -57,41 +54,32 @@ std::string describe_recording(const MergedProfile& merged) {
 }
 
 std::string describe_amount(const MergedProfile& merged, const Amount& amount) {
-  const Nanos duration = merged.profile.duration;
-  const auto count = static_cast<std::uint64_t>(amount.samples);
-  if (merged.kind == BatchKind::probe) {
-    return concat(counted(count, "probe hit", "probe hits"),
-                  has_paused(merged)
-                      ? " between pauses"
-                      : concat(", ", fixed(rate_over(count, duration), 1), " a second"));
-  }
-  if (merged.kind == BatchKind::off_cpu) {
-    return concat("Off-CPU time ", format_time(amount.cpu), " in ", counted(count, "wait", "waits"),
-                  ", ", fixed(percent(amount.cpu, duration) / 100, 2), " threads on average");
-  }
-  return concat("CPU time ", format_time(amount.cpu), ", ",
-                format_percent(percent(amount.cpu, duration)), " of a core");
+  std::string text = format_amount(merged.kind, amount);
+  if (is_snapshot(merged.kind)) return text;
+  if (has_paused(merged)) return concat(text, " between pauses");
+  return concat(text, ", ", format_rate(merged.kind, amount, merged.profile.duration));
 }
 
 std::string describe_total(const MergedProfile& merged, const Summary& summary) {
   if (summary.scope == Scope::host)
     return concat("Other processes: ", describe_amount(merged, summary.host));
   if (!summary.service.empty())
-    return concat(describe_amount(merged, summary.service), describe_parts(merged, summary.parts));
-  constexpr std::array<const char*, 3> kNothing{
-      "No samples of the service: it was idle, or ran too briefly.",
-      "No thread of the service waited.", "The service hit no probe."};
+    return concat(describe_amount(merged, summary.service),
+                  describe_breakdown(merged, summary.breakdown));
   return merged.selection ? "No samples of the service are selected."
-                          : kNothing.at(raw(merged.kind));
+                          : words_for(merged.kind).no_samples;
 }
 
 std::string describe_selection(const MergedProfile& merged, const Summary& summary) {
   const bool host = summary.scope == Scope::host;
-  const Nanos whole = (host ? merged.selection->whole_host : merged.selection->whole_service).cpu;
+  const std::int64_t whole =
+      (host ? merged.selection->whole_host : merged.selection->whole_service).weight;
+  const std::string_view owner =
+      is_snapshot(merged.kind) ? "the last snapshots' " : "the recording's ";
   return concat("Selected by ", merged.selection->flags, ": ",
-                format_percent(percent(summary.parts.total.cpu, whole)), " of ",
-                host ? "other processes' " : "the recording's ", format_weight(merged.kind, whole),
-                merged.kind == BatchKind::probe ? " " : " of ", measure_name(merged.kind));
+                format_percent(percent(summary.breakdown.total.weight, whole)), " of ",
+                host ? "other processes' " : owner, format_weight(merged.kind, whole),
+                merged.kind.value ? " of " : " ", merged.kind.title);
 }
 
 std::string describe_choices(const MergedProfile& merged) {
@@ -105,7 +93,7 @@ std::string describe_choices(const MergedProfile& merged) {
 
 std::vector<std::string> describe_health(const MergedProfile& merged, const Summary& summary) {
   const Health& health = merged.health;
-  const bool cpu = merged.kind == BatchKind::cpu;
+  const bool cpu = is_cpu(merged.kind.id);
   std::string sampling = counted(health.samples, "sample", "samples");
   if (cpu) {
     sampling += concat(" by ", health.sampler, " at ", fixed(health.rate_achieved, 0),
@@ -114,7 +102,7 @@ std::vector<std::string> describe_health(const MergedProfile& merged, const Summ
   sampling += concat(", ", std::to_string(total(health.samples_lost)), " lost");
   if (!summary.service.empty() && summary.scope == Scope::service) {
     // Rounded down, so that 100% means all.
-    const double whole = 100 - percent(summary.truncated.cpu, summary.service.cpu);
+    const double whole = 100 - percent(summary.truncated.weight, summary.service.weight);
     sampling +=
         concat(", ", format_percent(static_cast<int>(whole * 10) / 10.0), " of stacks whole");
   }
@@ -133,10 +121,9 @@ std::vector<std::string> describe_health(const MergedProfile& merged, const Summ
 
 Error lacks_kind(const MergedProfile& merged) {
   const std::string others = list_types(merged.other_kinds);
-  constexpr std::array<std::string_view, 3> kHowToGet{"", ". record --off-cpu makes them",
-                                                      ". record --probe makes them"};
-  return {concat("the recordings have no ", type_name(merged.kind), " samples",
-                 others.empty() ? "" : "; they have ", others, kHowToGet.at(raw(merged.kind)))};
+  const std::string hint = words_for(merged.kind).how_to_record;
+  return {concat("the recordings have no ", merged.kind.name, " samples",
+                 others.empty() ? "" : "; they have ", others, hint.empty() ? "" : ". ", hint)};
 }
 
 }  // namespace sideband::tool

@@ -4,21 +4,27 @@
 #include <optional>
 #include <string>
 
+#include "model/kinds.hpp"
 #include "model/program_list.hpp"
 
 namespace sideband::tool {
 
 using Json = nlohmann::ordered_json;
 
-inline Json amount_json(const Amount& amount) {
-  return {{"samples", amount.samples}, {"cpu_ns", amount.cpu.count()}};
+/// A sample type's name, with its unit unless that is a count: `waits`, `cpu_ns`,
+/// `alloc_space_bytes`.
+inline std::string json_key(const SampleType& type) {
+  if (type.unit == "count") return std::string{type.name};
+  return concat(type.name, "_", type.unit == "nanoseconds" ? "ns" : type.unit);
 }
 
-inline Json amount_json(const Amount& amount, BatchKind kind) {
-  if (kind == BatchKind::cpu) return amount_json(amount);
-  if (kind == BatchKind::probe) return {{"hits", amount.samples}};
-  return {{"waits", amount.samples}, {"off_cpu_ns", amount.cpu.count()}};
+inline Json amount_json(const Amount& amount, const ProfileKind& kind) {
+  Json object{{json_key(kind.count), amount.samples}};
+  if (kind.value) object[json_key(*kind.value)] = amount.weight;
+  return object;
 }
+
+inline Json cpu_json(const Amount& amount) { return amount_json(amount, kCpuKind); }
 
 /// The first `most` rows, or all.
 template <class Rows, class Convert>

@@ -52,7 +52,7 @@ std::string describe_program(const MergedProgram& program, std::optional<Nanos> 
     return concat(format_time(time), ", ", format_percent(percent(time, sampled.value_or(Nanos{}))),
                   " of a core");
   };
-  if (sampled) add("sampled", share(program.total.cpu));
+  if (sampled) add("sampled", share(program.total.time()));
   if (program.counters) {
     add("counted", concat(share(program.counters->time), ", ",
                           counted(program.counters->count, "run", "runs")));
@@ -111,8 +111,8 @@ Json full_program_json(const MergedProgram& program, std::optional<Nanos> sample
   }
   object["hostname"] = program.host.hostname;
   if (sampled) {
-    object["total"] = amount_json(program.total);
-    object["percent_of_core"] = percent(program.total.cpu, *sampled);
+    object["total"] = cpu_json(program.total);
+    object["percent_of_core"] = percent(program.total.time(), *sampled);
   }
   add_counters_json(object, program);
   return object;

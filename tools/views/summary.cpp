@@ -46,7 +46,7 @@ class Summarizer {
 
   void add_sample_in_scope(const Sample& sample, std::size_t index) {
     const Amount amount = amount_of(sample);
-    summary_.parts.add(merged_, sample);
+    summary_.breakdown.add(merged_, sample);
     if (sample.locations.empty()) return;
     const std::string& root = profile_.name(sample.locations.back());
     if (root == kTruncatedName || root == kNoStackName || root == kUnsampledName)
@@ -107,11 +107,11 @@ class Summarizer {
       if (row.total.samples != 0) summary_.lines.push_back(row);
     }
     sort_rows(summary_.functions, [](const auto& row) {
-      return std::tuple{row.self.cpu, row.total.cpu, row.own_code};
+      return std::tuple{row.self.weight, row.total.weight, row.own_code};
     });
-    sort_rows(summary_.own_code, [](const auto& row) { return row.charged.cpu; });
-    sort_rows(summary_.source_lines, [](const auto& row) { return row.charged.cpu; });
-    sort_rows(summary_.lines, [](const auto& row) { return row.total.cpu; });
+    sort_rows(summary_.own_code, [](const auto& row) { return row.charged.weight; });
+    sort_rows(summary_.source_lines, [](const auto& row) { return row.charged.weight; });
+    sort_rows(summary_.lines, [](const auto& row) { return row.total.weight; });
   }
 
   const MergedProfile& merged_;
@@ -126,20 +126,6 @@ class Summarizer {
 };
 
 }  // namespace
-
-void Breakdown::add(const MergedProfile& merged, const Sample& sample) {
-  const Amount amount = amount_of(sample);
-  total += amount;
-  if (merged.kind == BatchKind::off_cpu)
-    (merged.profile.label(sample, key::kWait) == "preempted" ? preempted : blocked) += amount;
-  if (sample.locations.empty()) return;
-  if (innermost_bpf_frame(merged, sample).program != nullptr) {
-    bpf += amount;
-  } else {
-    (code_kind(merged.profile, sample.locations.front()) == CodeKind::kernel ? kernel : user) +=
-        amount;
-  }
-}
 
 Summary summarize(const MergedProfile& merged, Scope scope) {
   return Summarizer{merged, scope}.run();

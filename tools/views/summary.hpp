@@ -6,8 +6,10 @@
 #include <utility>
 #include <vector>
 
-#include "load/merge.hpp"
+#include "load/merged_profile.hpp"
 #include "model/samples.hpp"
+#include "util/numbers.hpp"
+#include "views/breakdown.hpp"
 #include "views/frames.hpp"
 
 namespace sideband::tool {
@@ -33,18 +35,6 @@ struct OncePerSample {
   void add(std::size_t sample, const Amount& amount) noexcept {
     if (std::exchange(last_sample, sample) != sample) sum += amount;
   }
-};
-
-/// An amount, by where it was spent. Helpers count as BPF.
-struct Breakdown {
-  Amount total;
-  Amount user;
-  Amount kernel;
-  Amount bpf;
-  Amount blocked;  ///< Off-CPU only, as is `preempted`.
-  Amount preempted;
-
-  void add(const MergedProfile& merged, const Sample& sample);
 };
 
 struct FunctionRow : NamedFrame {
@@ -76,8 +66,8 @@ struct Summary {
   Amount service;
   Amount host;
   Scope scope = Scope::service;
-  Breakdown parts;   ///< The subject's.
-  Amount truncated;  ///< Also the waits that have no stack.
+  Breakdown breakdown;  ///< The subject's.
+  Amount truncated;     ///< Also the waits that have no stack.
 
   std::vector<FunctionRow> functions;          ///< By self time.
   std::vector<FunctionRow> own_code;           ///< By charged time.
@@ -99,12 +89,6 @@ void sort_rows(std::vector<Row>& rows, Weight weight) {
 inline std::string line_label(std::string_view file, std::int64_t line) {
   if (file.empty()) return "(no line info)";
   return concat(base_name(file), ":", line == 0 ? "?" : std::to_string(line));
-}
-
-/// `part` as a percentage of `whole`; 0 if that is empty.
-inline double percent(Nanos part, Nanos whole) noexcept {
-  if (whole.count() <= 0) return 0;
-  return 100.0 * static_cast<double>(part.count()) / static_cast<double>(whole.count());
 }
 
 }  // namespace sideband::tool

@@ -102,7 +102,7 @@ void add_symbol_warnings(const Profile& profile, std::vector<std::string>& found
       unnamed[name.substr(0, mark)] += amount_of(sample);
   }
   for (const auto& [module, amount] : unnamed) {
-    const double share = percent(amount.cpu, total.cpu);
+    const double share = percent(amount.weight, total.weight);
     if (share < kNotablePercent) continue;
     found.push_back(concat(format_percent(share), " of the samples are in code of ", module,
                            " that has no symbols; --debug-dir names it from a debug file"));
@@ -128,7 +128,7 @@ void add_wait_warnings(const Profile& profile, std::vector<std::string>& found) 
 bool samples_disagree(const MergedProfile& merged, const MergedProgram& program) {
   if (!program.counters || !merged.any_host_sampled) return false;
   // A factor of two is more than four standard errors once the gap is worth twenty samples.
-  const auto [low, high] = std::minmax(program.total.cpu, program.counters->time);
+  const auto [low, high] = std::minmax({program.total.time(), program.counters->time});
   return low < high / 2 && (high - low) / 20 > Nanos{merged.profile.period};
 }
 
@@ -141,10 +141,10 @@ std::vector<std::string> program_warnings(const MergedProfile& merged) {
     const std::string name =
         concat(program->info.name, " (id ", std::to_string(raw(program->info.id)), ")");
     if (samples_disagree(merged, *program) && found.size() < kMaxNamed) {
-      const bool missed = program->counters->time > program->total.cpu;
+      const bool missed = program->counters->time > program->total.time();
       found.push_back(
           concat(name, ": the kernel counted ", format_time(program->counters->time),
-                 " and the samples show ", format_time(program->total.cpu), "; ",
+                 " and the samples show ", format_time(program->total.time()), "; ",
                  missed ? "they miss time with interrupts off, and the count includes tail calls"
                         : "the counters ran for only part of the time, or it is tail-called"));
     }
@@ -188,9 +188,9 @@ std::vector<std::string> health_warnings(const MergedProfile& merged) {
     if (gap.reason == "programs_unread" && !sampled_unread) continue;
     found.push_back(concat(std::to_string(gap.count), " ", explain(gap.reason)));
   }
-  if (merged.kind == BatchKind::cpu) add_cpu_warnings(merged, found);
-  if (merged.kind == BatchKind::cpu) add_symbol_warnings(merged.profile, found);
-  if (merged.kind == BatchKind::off_cpu) add_wait_warnings(merged.profile, found);
+  if (is_cpu(merged.kind.id)) add_cpu_warnings(merged, found);
+  if (is_cpu(merged.kind.id)) add_symbol_warnings(merged.profile, found);
+  if (is_off_cpu(merged.kind.id)) add_wait_warnings(merged.profile, found);
   for (const auto& [name, probe] : merged.probes) {
     if (probe.paused == Nanos{}) continue;
     found.push_back(concat("probe ", name, " was past its budget for ", format_time(probe.paused),

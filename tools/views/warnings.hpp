@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "load/merge.hpp"
+#include "load/merged_profile.hpp"
 
 namespace sideband::tool {
 

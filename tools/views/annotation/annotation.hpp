@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "load/merge.hpp"
+#include "load/merged_profile.hpp"
 #include "views/annotation/listing.hpp"
 
 namespace sideband::tool {
@@ -21,7 +21,7 @@ struct Cost {
   }
 
   [[nodiscard]] Nanos cpu() const noexcept {
-    return Nanos{saturating_sum(self.cpu.count(), helpers.cpu.count())};
+    return Nanos{saturating_sum(self.weight, helpers.weight)};
   }
 };
 

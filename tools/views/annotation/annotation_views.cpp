@@ -31,7 +31,7 @@ std::string right_aligned(const std::string& text, std::size_t width) {
 /// Zeros stay blank, so that the eye finds the rest.
 std::string cost_row(const Cost& cost, Nanos whole, const std::string& text) {
   const auto share = [&](const Amount& amount) {
-    return amount.samples == 0 ? "" : format_percent(percent(amount.cpu, whole));
+    return amount.samples == 0 ? "" : format_percent(percent(amount.time(), whole));
   };
   const std::int64_t samples = saturating_sum(cost.self.samples, cost.helpers.samples);
   return concat(right_aligned(samples == 0 ? "" : std::to_string(samples), 8),
@@ -44,8 +44,8 @@ std::string source_label(const AnnotatedLine& line) {
 }
 
 Json cost_json(Json object, const Cost& cost) {
-  object["self"] = amount_json(cost.self);
-  object["helpers"] = amount_json(cost.helpers);
+  object["self"] = cpu_json(cost.self);
+  object["helpers"] = cpu_json(cost.helpers);
   return object;
 }
 
@@ -59,7 +59,7 @@ std::string annotation_text(const Annotation& annotation) {
   constexpr std::size_t kHottest = 5;
   constexpr std::string_view kColumns = " samples    self  helpers\n";
   const MergedProgram& program = *annotation.program;
-  const Nanos whole = program.total.cpu;
+  const Nanos whole = program.total.time();
   std::string text = printable(concat(
       program.info.name, " (id ", std::to_string(raw(program.info.id)), ", tag ", program.info.tag,
       "): ", counted(static_cast<std::uint64_t>(program.total.samples), "sample", "samples"), ", ",
@@ -90,7 +90,7 @@ std::string annotation_text(const Annotation& annotation) {
 std::string annotation_json(const Annotation& annotation) {
   const MergedProgram& program = *annotation.program;
   Json result{{"id", raw(program.info.id)},     {"name", program.info.name},
-              {"tag", program.info.tag},        {"total", amount_json(program.total)},
+              {"tag", program.info.tag},        {"total", cpu_json(program.total)},
               {"hottest_lines", Json::array()}, {"functions", Json::array()}};
   for (const auto& [function, line] : hottest_lines(annotation)) {
     result["hottest_lines"].push_back(annotated_line_json(*line));

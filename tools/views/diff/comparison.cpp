@@ -12,7 +12,7 @@ namespace {
 
 /// If its samples came by chance, and weigh the same.
 double variance_by_chance(const Amount& amount) noexcept {
-  const auto weight = static_cast<double>(amount.cpu.count());
+  const auto weight = static_cast<double>(amount.weight);
   return weight * weight / static_cast<double>(std::max<std::int64_t>(amount.samples, 1));
 }
 
@@ -29,7 +29,7 @@ struct Estimate {
     variance += its_variance;
   }
 
-  [[nodiscard]] double weight() const { return static_cast<double>(amount.cpu.count()); }
+  [[nodiscard]] double weight() const { return static_cast<double>(amount.weight); }
 };
 
 using Estimates = std::array<Estimate, 2>;
@@ -62,7 +62,7 @@ class Comparer {
       const BpfFrame bpf = innermost_bpf_frame(merged, sample);
       const Amount amount = amount_of(sample);
       everything_[side].add(index, bpf.program != nullptr ? merged.for_programs[index] : amount);
-      if (bpf.program != nullptr && merged.kind == BatchKind::cpu)
+      if (bpf.program != nullptr && is_cpu(merged.kind.id))
         add_bpf(side, index, bpf, merged.profile.at(texts[bpf.location]));
       if (scope_of(merged.profile, sample) != result_.scope) continue;
       const double variance = variance_of(merged, index);
@@ -150,7 +150,7 @@ class Comparer {
 }  // namespace
 
 double variance_of(const MergedProfile& merged, std::size_t sample) noexcept {
-  return merged.kind == BatchKind::off_cpu
+  return merged.kind.stores_durations
              ? merged.wait_variances[sample]
              : variance_by_chance(amount_of(merged.profile.samples[sample]));
 }

@@ -1,12 +1,11 @@
 #include "model/kinds.hpp"
 #include "views/diff/diff_views.hpp"
 #include "views/json.hpp"
-#include "views/kind_words.hpp"
 
 namespace sideband::tool {
 
 std::string diff_json(const Comparison& comparison, std::optional<std::size_t> rows) {
-  const BatchKind kind = comparison.sides[0]->kind;
+  const ProfileKind& kind = comparison.sides[0]->kind;
   const auto side = [&](std::size_t index) -> Json {
     const MergedProfile& merged = *comparison.sides[index];
     return {{"start_unix_ns", merged.profile.time.count()},
@@ -26,7 +25,7 @@ std::string diff_json(const Comparison& comparison, std::optional<std::size_t> r
   const auto function = [&](const FunctionChange& row) -> Json {
     return {{"name", row.function.name},
             {"module", row.function.module},
-            {"kind", kind_name(row.function.kind)},
+            {"kind", code_kind_name(row.function.kind)},
             {"inlined", row.function.inlined},
             {"self", change(row.self)},
             {"total", change(row.total)}};
@@ -41,7 +40,7 @@ std::string diff_json(const Comparison& comparison, std::optional<std::size_t> r
             {"source", row.text},
             {"total", change(row.total)}};
   };
-  return dump({{"type", type_name(kind)},
+  return dump({{"type", kind.name},
                {"normalize", normalize_name(comparison.normalize)},
                {"before", side(0)},
                {"after", side(1)},

@@ -15,9 +15,7 @@ constexpr std::array<std::string_view, 2> kSideNames{"Before", "After"};
 std::string format_normalized(const Comparison& comparison, double value) {
   if (comparison.normalize == Normalize::share) return format_percent(100 * value);
   const std::string_view rate = comparison.normalize == Normalize::time ? "/s" : "";
-  if (comparison.sides[0]->kind == BatchKind::probe)
-    return concat(fixed(value, rate.empty() ? 0 : 1), rate);
-  return concat(format_time(Nanos{std::llround(std::min(value, 0x1p62))}), rate);
+  return concat(format_weight(comparison.sides[0]->kind, value, rate.empty() ? 0 : 1), rate);
 }
 
 std::vector<std::string> change_cells(const Comparison& comparison, const Change& change) {
@@ -84,14 +82,16 @@ std::vector<std::string> diff_heading(const Comparison& comparison) {
                merged.selection ? concat(", selected by ", merged.selection->flags) : "", ". ",
                describe_amount(merged, comparison.totals[side])));
   }
-  lines.push_back(concat(kCompared.at(raw(comparison.normalize)),
-                         measure_name(comparison.sides[0]->kind), " are compared. ",
+  lines.push_back(concat(kCompared.at(raw(comparison.normalize)), comparison.sides[0]->kind.title,
+                         " are compared. ",
                          any_change_beyond_noise(comparison)
                              ? "A change under three standard errors is marked as noise."
                              : "Every change is within sampling noise."));
   if (comparison.normalize == Normalize::share && comparison.sides[0]->selection &&
       comparison.sides[0]->selection->picks_samples)
-    lines.emplace_back("Shares are of the selection; --normalize time shows whether that grew.");
+    lines.push_back(concat("Shares are of the selection; --normalize ",
+                           is_snapshot(comparison.sides[0]->kind) ? "none" : "time",
+                           " shows whether that grew."));
   if (has_paused(*comparison.sides[0]) || has_paused(*comparison.sides[1]))
     lines.emplace_back(
         "A probe paused, and its hits in that time are missing: a change may be only that.");

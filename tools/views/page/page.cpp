@@ -57,8 +57,8 @@ Json source_data(const AnnotatedFunction& function) {
   const auto line = [](const AnnotatedLine& at) -> Json {
     return {{"place", printable(line_label(at.file, at.line))},
             {"text", printable(at.text)},
-            {"self", at.cost.self.cpu.count()},
-            {"helpers", at.cost.helpers.cpu.count()}};
+            {"self", at.cost.self.weight},
+            {"helpers", at.cost.helpers.weight}};
   };
   return {{"name", printable(function.name)},
           {"lines", rows_json(function.lines, std::nullopt, line)}};
@@ -85,8 +85,8 @@ Json programs_data(const MergedProfile& merged, const Summary& summary,
          {"id", raw(info.id)},
          {"type", info.info_read ? printable(info.type_name) : "?"},
          {"loader", printable(origin_text(*program))},
-         {"weight", program->total.cpu.count()},
-         {"inService", program->in_service.cpu.count()},
+         {"weight", program->total.weight},
+         {"inService", program->in_service.weight},
          {"counted", program->counters ? Json(program->counters->time.count()) : Json{}},
          {"functions", rows_json(source.functions, std::nullopt, source_data)}});
   }
@@ -112,8 +112,11 @@ Json table_data(const ChangeTable& table) {
 Json page_data(std::span<const MergedProfile* const> sides) {
   Json data = stack_data(sides);
   data["title"] = printable(service_names(*sides.back()));
-  data["type"] = type_name(sides.back()->kind);
-  data["measure"] = measure_name(sides.back()->kind);
+  const ProfileKind& kind = sides.back()->kind;
+  data["measure"] = kind.title;
+  data["unit"] = kind.weight().unit;
+  data["noun"] = noun_of(kind.weight());
+  data["isCpu"] = is_cpu(kind.id);
   data["programs"] = data["tables"] = data["health"] = Json::array();
   for (const MergedProfile* merged : sides) {
     data["sides"].push_back(
@@ -125,8 +128,9 @@ Json page_data(std::span<const MergedProfile* const> sides) {
 
 }  // namespace
 
-MergeOptions page_merging(BatchKind kind) {
-  return {.kind = kind, .extra_labels = {std::string{kServiceLabel}}, .timeline = true};
+MergeOptions page_merging(const ProfileKind& kind) {
+  return {
+      .kind = kind, .extra_labels = {std::string{kServiceLabel}}, .timeline = !is_snapshot(kind)};
 }
 
 std::string profile_page(const MergedProfile& merged, const std::vector<RecordingPath>& files,
@@ -137,7 +141,7 @@ std::string profile_page(const MergedProfile& merged, const std::vector<Recordin
   Json data = page_data(std::array{&merged});
   data["heading"] = text_lines(heading);
   data["timeline"] = timeline_data(merged.timeline);
-  if (merged.kind == BatchKind::cpu) data["programs"] = programs_data(merged, summary, files);
+  if (is_cpu(merged.kind.id)) data["programs"] = programs_data(merged, summary, files);
   data["health"] = text_lines(describe_health(merged, summary));
   data["warnings"] = text_lines(health_warnings(merged));
   return page_with(data);

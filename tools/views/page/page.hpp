@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "load/merge.hpp"
+#include "load/merger.hpp"
 #include "views/diff/comparison.hpp"
 
 // Flame graphs, as HTML that needs no other file.
@@ -11,7 +11,7 @@
 namespace sideband::tool {
 
 /// How to merge for `profile_page`.
-MergeOptions page_merging(BatchKind kind);
+MergeOptions page_merging(const ProfileKind& kind);
 
 /// The BPF programs' source is read from `files`.
 std::string profile_page(const MergedProfile& merged, const std::vector<RecordingPath>& files,

@@ -7,7 +7,6 @@
 #include "sideband/detail/elf/demangle.hpp"
 #include "views/diff/comparison.hpp"
 #include "views/headings.hpp"
-#include "views/kind_words.hpp"
 
 namespace sideband::tool {
 namespace {
@@ -19,7 +18,7 @@ class StackData {
     for (const MergedProfile* merged : sides) stacks.push_back(frames_.add(*merged));
     for (const NamedFrame& frame : frames_.all()) {
       frame_rows_.push_back({printable(frame.name), printable(brief_name(frame.name)),
-                             printable(frame.module), kind_name(frame.kind), frame.inlined});
+                             printable(frame.module), code_kind_name(frame.kind), frame.inlined});
     }
     node(kNoParent, add_title(service_names(*sides.back())));
     node(kNoParent, add_title("[host]"));

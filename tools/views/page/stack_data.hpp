@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "load/merge.hpp"
+#include "load/merged_profile.hpp"
 #include "views/json.hpp"
 
 namespace sideband::tool {

@@ -34,7 +34,7 @@ struct CallTally {
 std::vector<CallRow> call_rows(const CallTally::Edges& edges, const FrameTable& frames) {
   std::vector<CallRow> rows;
   for (const auto& [frame, tally] : edges) rows.push_back({frames.all()[frame], tally.sum});
-  sort_rows(rows, [](const CallRow& row) { return row.total.cpu; });
+  sort_rows(rows, [](const CallRow& row) { return row.total.weight; });
   return rows;
 }
 
@@ -68,7 +68,7 @@ std::vector<Calls> find_calls(const MergedProfile& merged, const std::vector<std
     found.push_back({frames.all()[frame], tally.self, tally.total.sum,
                      call_rows(tally.callers, frames), call_rows(tally.callees, frames)});
   }
-  sort_rows(found, [](const Calls& calls) { return calls.total.cpu; });
+  sort_rows(found, [](const Calls& calls) { return calls.total.weight; });
   return found;
 }
 

@@ -54,9 +54,9 @@ Result<GroupTable> group_samples(const MergedProfile& merged, const Grouping& gr
   }
   if (!always && !merged.label_keys.contains(label) && groups.size() == groups.count(std::nullopt))
     return no_such_label(merged, label);
-  for (const auto& [value, parts] : groups) table.rows.push_back({value, parts});
+  for (const auto& [value, breakdown] : groups) table.rows.push_back({value, breakdown});
   sort_rows(table.rows, [](const GroupRow& row) {
-    return std::pair{row.value.has_value(), row.parts.total.cpu};
+    return std::pair{row.value.has_value(), row.breakdown.total.weight};
   });
   return table;
 }

@@ -19,7 +19,7 @@ struct Grouping {
 
 struct GroupRow {
   std::optional<std::string> value;  ///< None for the samples without one.
-  Breakdown parts;
+  Breakdown breakdown;
 };
 
 struct GroupTable {

@@ -1,10 +1,8 @@
 #include "views/report/probe_views.hpp"
-#include "sideband/detail/elf/demangle.hpp"
-
-#include <charconv>
-#include <cmath>
 
 #include <algorithm>
+#include <charconv>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <map>
@@ -13,6 +11,7 @@
 #include <vector>
 
 #include "model/samples.hpp"
+#include "sideband/detail/elf/demangle.hpp"
 #include "util/numbers.hpp"
 #include "views/frames.hpp"
 #include "views/summary.hpp"
@@ -72,8 +71,7 @@ std::string probe_details(const ProbeSummary& probe, const TextLayout& layout) {
                {"value", layout.fit(Table::Fit::text)}}};
   const auto add = [&](const std::string& what, const ProbeSummary::Tally& tally, bool functions) {
     const auto add_row = [&](const std::string& value, std::int64_t hits) {
-      table.add({std::to_string(hits), format_percent(percent(Nanos{hits}, Nanos{probe.hits})),
-                 what, value});
+      table.add({std::to_string(hits), format_percent(percent(hits, probe.hits)), what, value});
     };
     std::int64_t others = 0;
     for (std::size_t index = 0; index < tally.size(); ++index) {

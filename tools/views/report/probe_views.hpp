@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "load/merge.hpp"
+#include "load/merged_profile.hpp"
 #include "views/table.hpp"
 
 namespace sideband::tool {

@@ -1,6 +1,5 @@
 #include "model/kinds.hpp"
 #include "views/json.hpp"
-#include "views/kind_words.hpp"
 #include "views/report/report_views.hpp"
 #include "views/warnings.hpp"
 
@@ -16,7 +15,7 @@ Json counts_json(const std::vector<ReasonCount>& counts) {
 Json frame_json(const NamedFrame& frame) {
   return {{"name", frame.name},
           {"module", frame.module},
-          {"kind", kind_name(frame.kind)},
+          {"kind", code_kind_name(frame.kind)},
           {"inlined", frame.inlined}};
 }
 
@@ -25,8 +24,8 @@ Json program_json(const MergedProgram* program) {
   Json object{{"id", raw(info.id)}, {"name", info.name}, {"tag", info.tag}};
   if (info.info_read) object["type"] = info.type_name;
   object["hostname"] = program->host.hostname;
-  object["total"] = amount_json(program->total);
-  object["in_service"] = amount_json(program->in_service);
+  object["total"] = cpu_json(program->total);
+  object["in_service"] = cpu_json(program->in_service);
   add_counters_json(object, *program);
   return object;
 }
@@ -37,7 +36,7 @@ Json line_json(const LineRow& row) {
           {"file", row.file},
           {"line", row.line},
           {"source", row.text},
-          {"total", amount_json(row.total)}};
+          {"total", cpu_json(row.total)}};
 }
 
 Json process_json(const ProcessName& process) {
@@ -75,10 +74,10 @@ Json health_json(const MergedProfile& merged) {
           {"warnings", health_warnings(merged)}};
 }
 
-/// The parts whose amounts are named after the kind of batch.
+/// Converts the rows of a report. The keys of their amounts come from the kind's sample types.
 class JsonReport {
  public:
-  JsonReport(BatchKind kind, std::optional<std::size_t> rows) : kind_{kind}, rows_{rows} {}
+  JsonReport(const ProfileKind& kind, std::optional<std::size_t> rows) : kind_{kind}, rows_{rows} {}
 
   template <class Row>
   [[nodiscard]] Json table(const std::vector<Row>& rows) const {
@@ -87,17 +86,11 @@ class JsonReport {
 
   [[nodiscard]] Json of(const Amount& amount) const { return amount_json(amount, kind_); }
 
-  [[nodiscard]] Json of(const Breakdown& parts) const {
-    if (kind_ == BatchKind::probe) return {{"total", of(parts.total)}};
-    if (kind_ == BatchKind::off_cpu) {
-      return {{"total", of(parts.total)},
-              {"blocked", of(parts.blocked)},
-              {"preempted", of(parts.preempted)}};
-    }
-    return {{"total", of(parts.total)},
-            {"user", of(parts.user)},
-            {"kernel", of(parts.kernel)},
-            {"bpf", of(parts.bpf)}};
+  [[nodiscard]] Json of(const Breakdown& breakdown) const {
+    Json object{{"total", of(breakdown.total)}};
+    for (const BreakdownColumn& column : breakdown_columns(kind_))
+      object[column.json_key] = of(breakdown.*column.member);
+    return object;
   }
 
   [[nodiscard]] Json of(const FunctionRow& row) const {
@@ -141,14 +134,14 @@ class JsonReport {
     for (const GroupRow& row : groups.rows) {
       if (row.value && rows.size() == rows_) continue;
       rows.push_back({{"value", row.value ? Json(*row.value) : Json{}},
-                      {"percent", percent(row.parts.total.cpu, groups.whole.cpu)}});
-      rows.back().update(of(row.parts));
+                      {"percent", percent(row.breakdown.total.weight, groups.whole.weight)}});
+      rows.back().update(of(row.breakdown));
     }
     return {{"by", groups.grouping.title}, {"rows", rows}};
   }
 
  private:
-  BatchKind kind_;
+  const ProfileKind& kind_;
   std::optional<std::size_t> rows_;
 };
 
@@ -180,17 +173,17 @@ std::string report_json(const MergedProfile& merged, const Report& report,
   const JsonReport json{merged.kind, rows};
   const Summary& summary = report.summary;
   const bool of_service = summary.scope == Scope::service;
-  Json service = json.of(of_service ? summary.parts : Breakdown{});
+  Json service = json.of(of_service ? summary.breakdown : Breakdown{});
   service["truncated"] = json.of(of_service ? summary.truncated : Amount{});
   const auto all = std::nullopt;
   Json result{{"processes", rows_json(merged.processes, all, process_json)},
               {"start_unix_ns", merged.profile.time.count()},
               {"duration_ns", merged.profile.duration.count()},
               {"batches", merged.batches},
-              {"type", type_name(merged.kind)},
+              {"type", merged.kind.name},
               {"other_types", rows_json(merged.other_kinds, all, type_name)},
               {"label_keys", merged.label_keys},
-              {std::string{type_name(merged.kind)}, service},
+              {std::string{merged.kind.name}, service},
               {"host", json.of(summary.host)}};
   if (merged.selection) {
     result["selection"] = {{"flags", merged.selection->flags},
@@ -202,7 +195,7 @@ std::string report_json(const MergedProfile& merged, const Report& report,
   result["functions"] = json.table(summary.functions);
   result["own_code"] = json.own_code(summary.own_code);
   result["lines"] = json.table(summary.source_lines);
-  if (merged.kind == BatchKind::cpu) {
+  if (is_cpu(merged.kind.id)) {
     result["bpf_programs"] = rows_json(summary.programs, rows, program_json);
     result["bpf_lines"] = rows_json(summary.lines, rows, line_json);
   }

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <array>
 #include <span>
 
 #include "sideband/detail/elf/demangle.hpp"
@@ -23,17 +22,17 @@ class TextReport {
 
   std::string render() && {
     add_heading();
-    if (merged_.kind == BatchKind::probe) text_ += probes_text(report_.probes, layout_);
+    if (is_probe(merged_.kind.id)) text_ += probes_text(report_.probes, layout_);
     for (const GroupTable& groups : report_.groups) add_groups(groups);
     add_calls();
     add_functions();
     add_own_code();
     add_source_lines();
-    if (merged_.kind == BatchKind::cpu) {
+    if (is_cpu(merged_.kind.id)) {
       add_programs();
       add_lines();
     }
-    if (merged_.kind != BatchKind::probe) text_ += probes_text(report_.probes, layout_);
+    if (!is_probe(merged_.kind.id)) text_ += probes_text(report_.probes, layout_);
     add_health();
     return std::move(text_);
   }
@@ -60,15 +59,15 @@ class TextReport {
   }
 
   [[nodiscard]] std::string share(const Amount& amount) const {
-    return format_percent(percent(amount.cpu, summary_.parts.total.cpu));
+    return format_percent(percent(amount.weight, summary_.breakdown.total.weight));
   }
 
   [[nodiscard]] std::string weight(const Amount& amount) const {
-    return format_weight(merged_.kind, amount.cpu);
+    return format_weight(merged_.kind, amount.weight);
   }
 
   [[nodiscard]] std::string of_a_core(const Amount& amount) const {
-    return format_percent(percent(amount.cpu, merged_.profile.duration));
+    return format_percent(percent(amount.time(), merged_.profile.duration));
   }
 
   void add_heading() {
@@ -80,24 +79,20 @@ class TextReport {
   }
 
   void add_groups(const GroupTable& groups) {
-    std::vector<std::pair<const char*, Amount Breakdown::*>> parts;
-    if (merged_.kind == BatchKind::cpu)
-      parts = {
-          {"user", &Breakdown::user}, {"kernel", &Breakdown::kernel}, {"BPF", &Breakdown::bpf}};
-    if (merged_.kind == BatchKind::off_cpu)
-      parts = {{"blocked", &Breakdown::blocked}, {"preempted", &Breakdown::preempted}};
+    const std::vector<BreakdownColumn> parts = breakdown_columns(merged_.kind);
     std::vector<Table::Column> columns{{"share", Fit::number},
                                        {weight_title(merged_.kind), Fit::number}};
-    for (const auto& [title, part] : parts) columns.push_back({title, Fit::number});
+    for (const BreakdownColumn& part : parts) columns.push_back({part.title, Fit::number});
     columns.push_back({printable(groups.grouping.title), layout_.fit(Fit::text)});
     Table table{columns};
     std::size_t shown = 0;
     for (const GroupRow& row : groups.rows) {
       // The samples without a value are shown however many rows there are.
       if (row.value && shown >= layout_.rows.value_or(kLongTable)) continue;
-      std::vector<std::string> cells{format_percent(percent(row.parts.total.cpu, groups.whole.cpu)),
-                                     weight(row.parts.total)};
-      for (const auto& [title, part] : parts) cells.push_back(weight(row.parts.*part));
+      std::vector<std::string> cells{
+          format_percent(percent(row.breakdown.total.weight, groups.whole.weight)),
+          weight(row.breakdown.total)};
+      for (const BreakdownColumn& part : parts) cells.push_back(weight(row.breakdown.*part.member));
       cells.push_back(row.value.value_or("(none)"));
       table.add(cells);
       ++shown;
@@ -135,8 +130,6 @@ class TextReport {
   }
 
   void add_functions() {
-    constexpr std::array<std::string_view, 3> kTitles{
-        "Hottest functions", "Functions that wait longest", "Functions with the most hits"};
     if (summary_.functions.empty()) return;
     Table table{
         {{"self", Fit::number}, {"total", Fit::number}, {"function", names_}, {"in", Fit::text}}};
@@ -144,20 +137,18 @@ class TextReport {
     for (const FunctionRow& row : rows) {
       table.add({share(row.self), share(row.total), row.name, place_of(row)});
     }
-    add_table(kTitles.at(raw(merged_.kind)), rows.size(), summary_.functions.size(), table);
+    add_table(words_.functions_title, rows.size(), summary_.functions.size(), table);
   }
 
   void add_own_code() {
-    constexpr std::array<std::string_view, 3> kCaused{"library, kernel and BPF time", "waiting",
-                                                      "hits"};
     if (summary_.own_code.empty()) return;
     Table table{
         {{"share", Fit::number}, {weight_title(merged_.kind), Fit::number}, {"function", names_}}};
     const auto rows = top(summary_.own_code, kShortTable);
     for (const FunctionRow& row : rows)
       table.add({share(row.charged), weight(row.charged), row.name});
-    add_table(concat("Your code, with the ", kCaused.at(raw(merged_.kind)), " that it causes"),
-              rows.size(), summary_.own_code.size(), table);
+    add_table(concat("Your code, with the ", words_.caused, " that it causes"), rows.size(),
+              summary_.own_code.size(), table);
   }
 
   void add_source_lines() {
@@ -171,9 +162,8 @@ class TextReport {
       table.add(
           {share(row.charged), share(row.self), line_label(row.file, row.line), row.function});
     }
-    add_table(concat(merged_.kind == BatchKind::cpu ? "Hottest source lines" : "Source lines",
-                     ", with callees that have no lines"),
-              rows.size(), summary_.source_lines.size(), table);
+    add_table(concat(words_.source_lines_title, ", with callees that have no lines"), rows.size(),
+              summary_.source_lines.size(), table);
   }
 
   void add_programs() {
@@ -196,9 +186,9 @@ class TextReport {
     for (const MergedProgram* program : rows) {
       const ProgramInfo& info = program->info;
       std::vector<std::string> cells{
-          format_time(program->total.cpu),       of_a_core(program->total),
-          format_time(program->in_service.cpu),  std::to_string(raw(info.id)),
-          info.info_read ? info.type_name : "?", info.name};
+          format_time(program->total.time()),      of_a_core(program->total),
+          format_time(program->in_service.time()), std::to_string(raw(info.id)),
+          info.info_read ? info.type_name : "?",   info.name};
       const RunCounters runs = program->counters.value_or(RunCounters{});
       const std::string time =
           concat(samples_disagree(merged_, *program) ? "! " : "", format_time(runs.time));
@@ -220,8 +210,8 @@ class TextReport {
                  {"line", Fit::text},
                  {has_text ? "source" : "", Fit::text}}};
     for (const LineRow& row : rows) {
-      table.add({format_time(row.total.cpu),
-                 format_percent(percent(row.total.cpu, row.program->total.cpu)),
+      table.add({format_time(row.total.time()),
+                 format_percent(percent(row.total.weight, row.program->total.weight)),
                  std::to_string(raw(row.program->info.id)), row.function,
                  line_label(row.file, row.line), row.text});
     }
@@ -241,6 +231,7 @@ class TextReport {
   const Report& report_;
   TextLayout layout_;
   Fit names_;
+  KindWords words_ = words_for(merged_.kind);
   std::string text_;
 };
 

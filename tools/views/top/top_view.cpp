@@ -47,7 +47,7 @@ std::vector<TopView::Row> TopView::program_rows() const {
          program.cost(),
          runs.count,
          raw(info.id),
-         {share(program.total.cpu),
+         {share(program.total.time()),
           counting ? concat(samples_disagree(merged_, program) ? "! " : "", share(runs.time)) : "-",
           counting ? fixed(rate_over(runs.count, merged_.profile.duration), 0) : "-",
           std::to_string(raw(info.id)), info.info_read ? info.type_name : "?",
@@ -67,9 +67,10 @@ std::vector<TopView::Row> TopView::code_rows() const {
     const std::string name = of_lines ? line_label(line.file, line.line) : line.function;
     Row& row = rows[name];
     row.key = row.name = name;
-    row.cpu += line.total.cpu;
+    row.cpu += line.total.time();
     row.number = of_lines ? static_cast<std::uint64_t>(line.line) : 0;
-    row.cells = {share(row.cpu), format_percent(percent(row.cpu, line.program->total.cpu)), name};
+    row.cells = {share(row.cpu), format_percent(percent(row.cpu, line.program->total.time())),
+                 name};
     if (of_lines) row.cells.push_back(line.text);
   }
   std::vector<Row> listed;

@@ -132,18 +132,12 @@ class TimelineView {
   /** A range is given as the flags that select it. */
   describe(peak) {
     const {start, stepSeconds} = data.timeline;
-    const rate = peak / stepSeconds;
-    const most = {
-      cpu: `${formatShare(rate, 1e9)} of a core`,
-      off_cpu: `${(rate / 1e9).toFixed(1)} threads waiting`,
-      probe: `${formatWeight(rate)} a second`,
-    }[data.type];
     const date = (step) => new Date((start + step * stepSeconds) * 1000).toISOString();
     const {range} = this;
     byId("all-time").hidden = !range;
     byId("range").textContent = range ?
       `${Number(((range[1] - range[0] + 1) * stepSeconds).toFixed(2))} s selected: ` +
         `--from ${date(range[0])} --to ${date(range[1] + 1)}` :
-      `Drag to select a time. The highest bar is ${most}.`;
+      `Drag to select a time. The highest bar is ${formatRate(peak / stepSeconds)}.`;
   }
 }

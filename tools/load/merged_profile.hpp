@@ -1,0 +1,80 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "filter/batch_filter.hpp"
+#include "load/timeline.hpp"
+#include "model/kinds.hpp"
+#include "model/program_list.hpp"
+#include "reading/recordings.hpp"
+#include "util/range_set.hpp"
+
+namespace sideband::tool {
+
+struct ProcessName {
+  std::string service;
+  std::string hostname;
+  std::uint32_t pid = 0;
+
+  static ProcessName of(const Profile& batch) {
+    const Extension& extension = *batch.extension;
+    return {extension.process.service, extension.host.hostname, extension.process.pid};
+  }
+
+  auto operator<=>(const ProcessName&) const = default;
+};
+
+/// Many batches as one profile, whose size follows the distinct stacks and not the files.
+struct MergedProfile {
+  ProfileKind kind = kCpuKind;
+  Profile profile;
+  /// For each sample, the part that counts towards BPF programs' totals. It is less than the
+  /// sample's value where another agent's samples of the host cover the same time.
+  std::vector<Amount> for_programs;
+  std::vector<double> wait_variances;  ///< Off-CPU, of each sample's weight.
+  ProgramList programs;
+  std::map<MappingId, std::size_t> program_of_mapping;
+
+  std::map<std::string, ProbeRecord> probes;  ///< By name, with their times summed.
+  std::set<ProcessName> processes;
+  std::set<std::string> executables;
+  RangeSet time;  ///< In nanoseconds since 1970.
+  std::uint64_t batches = 0;
+  Health health;
+  Nanos visible_cpu{};  ///< The CPU time that the samplers were allowed to see.
+  bool all_kernel_sampled = true;
+  bool any_host_sampled = false;
+  ReadTotals read;
+
+  std::set<BatchKind> other_kinds;   ///< In the files, and not merged.
+  std::set<std::string> label_keys;  ///< But for the built-in ones; also those that were dropped.
+  std::optional<SelectionSummary> selection;  ///< If there was a selection.
+  std::string unmatched;  ///< Why the selection is empty, where that was allowed.
+  Timeline timeline;      ///< Empty unless it was asked for.
+};
+
+/// Labels that a merge can add, to tell processes apart.
+inline constexpr std::string_view kServiceLabel = "[service]";
+inline constexpr std::string_view kPidLabel = "[pid]";
+
+struct BpfFrame {
+  const MergedProgram* program = nullptr;  ///< Null if the stack has no BPF frame.
+  LocationId location{};
+};
+
+/// The frame that a sample is charged to: a program that interrupts another pays alone.
+inline BpfFrame innermost_bpf_frame(const MergedProfile& merged, const Sample& sample) {
+  for (const LocationId id : sample.locations) {
+    const auto program = merged.program_of_mapping.find(merged.profile.at(id).mapping);
+    if (program != merged.program_of_mapping.end())
+      return {&merged.programs.all()[program->second], id};
+  }
+  return {};
+}
+
+}  // namespace sideband::tool

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <memory>
+#include <set>
+#include <string>
+
+#include "load/merged_profile.hpp"
+
+namespace sideband::tool {
+
+/// Which programs a merge keeps. A host may load millions that never cost anything.
+enum class ProgramListing : std::uint8_t { notable_programs, all_programs };
+
+struct MergeOptions {
+  ProfileKind kind = kCpuKind;
+  ProgramListing listing = ProgramListing::notable_programs;
+  /// Which to keep of the labels that would make the result grow without end: the ids of threads,
+  /// spans and traces, and `kServiceLabel` and `kPidLabel`.
+  std::set<std::string, std::less<>> extra_labels = {};
+  bool timeline = false;
+  bool may_pick_nothing = false;  ///< Of batches that are selected by their time and process.
+};
+
+/// Adds batches of one kind to a `MergedProfile`.
+class Merger {
+ public:
+  explicit Merger(MergeOptions options);
+  Merger(const Merger&) = delete;
+  Merger& operator=(const Merger&) = delete;
+  ~Merger();
+
+  /// Whether a batch must be added after all those for which this is false. A service's own BPF
+  /// samples count only where no other agent sampled the host, which is known only by then.
+  static bool must_come_late(const Profile& batch);
+
+  void add(const Profile& batch);
+  MergedProfile finish() &&;
+
+ private:
+  class Tables;
+
+  std::unique_ptr<Tables> tables_;
+};
+
+}  // namespace sideband::tool

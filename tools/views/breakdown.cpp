@@ -1,0 +1,34 @@
+#include "views/breakdown.hpp"
+
+#include "model/samples.hpp"
+
+namespace sideband::tool {
+
+void Breakdown::add(const MergedProfile& merged, const Sample& sample) {
+  const Amount amount = amount_of(sample);
+  total += amount;
+  if (is_off_cpu(merged.kind.id))
+    (merged.profile.label(sample, key::kWait) == "preempted" ? preempted : blocked) += amount;
+  if (sample.locations.empty()) return;
+  if (innermost_bpf_frame(merged, sample).program != nullptr) {
+    bpf += amount;
+  } else {
+    (code_kind(merged.profile, sample.locations.front()) == CodeKind::kernel ? kernel : user) +=
+        amount;
+  }
+}
+
+std::vector<BreakdownColumn> breakdown_columns(const ProfileKind& kind) {
+  if (is_cpu(kind.id)) {
+    return {{"user", "user", &Breakdown::user},
+            {"kernel", "kernel", &Breakdown::kernel},
+            {"BPF", "bpf", &Breakdown::bpf}};
+  }
+  if (is_off_cpu(kind.id)) {
+    return {{"blocked", "blocked", &Breakdown::blocked},
+            {"preempted", "preempted", &Breakdown::preempted}};
+  }
+  return {};
+}
+
+}  // namespace sideband::tool

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <vector>
+
+#include "load/merged_profile.hpp"
+
+namespace sideband::tool {
+
+/// An amount, split by where it was spent. Time in BPF helpers counts as BPF.
+struct Breakdown {
+  Amount total;
+  Amount user;
+  Amount kernel;
+  Amount bpf;
+  Amount blocked;  ///< Off-CPU only, as is `preempted`.
+  Amount preempted;
+
+  void add(const MergedProfile& merged, const Sample& sample);
+};
+
+struct BreakdownColumn {
+  const char* title;
+  const char* json_key;
+  Amount Breakdown::*member;
+};
+
+/// The parts that are shown beside the total. Most kinds have none.
+std::vector<BreakdownColumn> breakdown_columns(const ProfileKind& kind);
+
+}  // namespace sideband::tool
