@@ -1,21 +1,25 @@
-find_package(CLI11 REQUIRED)
-find_package(nlohmann_json REQUIRED)
+# The minimum versions are Debian 12's, rounded down. No older ones are tested.
+find_package(CLI11 2.1 REQUIRED)
+find_package(nlohmann_json 3.11 REQUIRED)
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(capstone REQUIRED IMPORTED_TARGET capstone)
-pkg_check_modules(ncurses REQUIRED IMPORTED_TARGET ncursesw)
-pkg_check_modules(httplib REQUIRED IMPORTED_TARGET cpp-httplib libssl libcrypto)
+pkg_check_modules(capstone REQUIRED IMPORTED_TARGET capstone>=4.0)
+pkg_check_modules(ncurses REQUIRED IMPORTED_TARGET ncursesw>=6.0)
+pkg_check_modules(server_tls REQUIRED IMPORTED_TARGET libssl>=3.0 libcrypto>=3.0)
 
-add_library(sideband_collector OBJECT
+add_library(sideband_collector STATIC
   collector/agent_files.cpp
   collector/connection.cpp
   collector/disk_budget.cpp
-  collector/listener.cpp
+  collector/http_message.cpp
+  collector/http_server.cpp
+  collector/http_session.cpp
   collector/routes.cpp
   collector/store.cpp
+  collector/tls_context.cpp
   collector/upload_body.cpp
   commands/collect.cpp)
 target_include_directories(sideband_collector PRIVATE .)
-target_link_libraries(sideband_collector PRIVATE sideband::compiled sideband::dependencies PkgConfig::httplib sideband_warnings)
+target_link_libraries(sideband_collector PRIVATE sideband::compiled sideband::dependencies PkgConfig::server_tls sideband_warnings)
 
 # All that a command does for each batch or sample.
 add_library(sideband_reading OBJECT

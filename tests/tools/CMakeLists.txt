@@ -4,6 +4,7 @@ target_sources(unit_tests PRIVATE
   diff_test.cpp
   filter_test.cpp
   help_test.cpp
+  http_message_test.cpp
   kinds_test.cpp
   listing_test.cpp
   page_test.cpp
@@ -11,3 +12,4 @@ target_sources(unit_tests PRIVATE
   report_test.cpp
   scene.cpp
   views_test.cpp)
+target_link_libraries(unit_tests PRIVATE sideband_collector)

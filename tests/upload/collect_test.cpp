@@ -1,6 +1,12 @@
 // `sideband collect`, fed by curl and by `sideband upload`.
 
+#include <arpa/inet.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <chrono>
 #include <csignal>
+#include <list>
 
 #include "sideband/detail/format/container.hpp"
 #include "sideband/detail/format/encode.hpp"
@@ -8,6 +14,48 @@
 
 namespace sideband::test {
 namespace {
+
+/// A client of a collector on loopback that sends exactly the bytes that it is given.
+class RawClient {
+ public:
+  RawClient(const RunningCollector& collector, const std::string& bytes) {
+    const auto port = static_cast<std::uint16_t>(
+        std::stoi(collector.url().substr(collector.url().rfind(':') + 1)));
+    const sockaddr_in address{AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}, {}};
+    const timeval timeout{15, 0};
+    ::setsockopt(fd_, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout);
+    EXPECT_EQ(::connect(fd_, reinterpret_cast<const sockaddr*>(&address), sizeof address), 0);
+    send(bytes);
+  }
+  RawClient(const RawClient&) = delete;
+  RawClient& operator=(const RawClient&) = delete;
+  ~RawClient() { ::close(fd_); }
+
+  void send(const std::string& bytes) const {
+    EXPECT_EQ(::send(fd_, bytes.data(), bytes.size(), MSG_NOSIGNAL), std::ssize(bytes));
+  }
+
+  /// Reads until the text ends with `end`, or the collector closes the connection.
+  [[nodiscard]] std::string receive(const std::string& end = "") const {
+    std::string text;
+    for (char next = 0; (end.empty() || !text.ends_with(end)) && ::recv(fd_, &next, 1, 0) == 1;)
+      text += next;
+    return text;
+  }
+
+  [[nodiscard]] bool is_closed() const {
+    char next = 0;
+    return ::recv(fd_, &next, 1, MSG_DONTWAIT | MSG_PEEK) == 0;
+  }
+
+ private:
+  int fd_ = ::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+};
+
+std::string upload_head(std::size_t length, const std::string& headers = "") {
+  return concat("POST /v1/batches HTTP/1.1\r\n", headers,
+                "Content-Length: ", std::to_string(length), "\r\n\r\n");
+}
 
 class Collect : public UploadFixture {
  protected:
@@ -47,9 +95,11 @@ TEST_F(Collect, StoresRecordingsThatReportAndAnnotateAlike) {
                                           original.batches[0].extension->host.hostname + "/"));
   EXPECT_EQ(fs::file_size(files()[0].path), fs::file_size(input_));
   EXPECT_EQ(fs::status(files()[0].path).permissions() & fs::perms::others_all, fs::perms::none);
-  EXPECT_EQ(run_tool({"report", collected_}).out, run_tool({"report", input_}).out);
+  EXPECT_THAT(run_tool({"report", collected_}).out,
+              AllOf(HasSubstr("shop::find_matches"), Eq(run_tool({"report", input_}).out)));
   const Outcome annotated = run_tool({"annotate", "request_firewall", collected_});
   EXPECT_EQ(annotated.status, 0) << annotated.err;
+  EXPECT_THAT(annotated.out, HasSubstr("imul"));
   EXPECT_EQ(annotated.out, run_tool({"annotate", "request_firewall", input_}).out);
 
   EXPECT_EQ(health(collector.url())["batches_stored"], original.batches.size());
@@ -82,6 +132,7 @@ TEST_F(Collect, SyncsBeforeItAcknowledges) {
   collector.stop(SIGTERM);
   tracer.finish();
   const std::string trace = read_whole(scratch_ / "trace");
+  ASSERT_THAT(trace, HasSubstr("HTTP/1.1 200"));
   EXPECT_THAT(trace.substr(0, trace.find("HTTP/1.1 200")),
               AllOf(ContainsRegex("fdatasync[^\n]*sband>"), HasSubstr("collected>")));
 }
@@ -167,6 +218,54 @@ TEST_F(Collect, RefusesMalformedAndOversizedBodies) {
 
   EXPECT_EQ(health(url)["batches_stored"], 0);
   EXPECT_EQ(post(url, good, {"-H", "Range: bytes=" + std::string(7900, '0') + "-"}), "stored\n200");
+}
+
+TEST_F(Collect, HalfSentRequestsDelayNoOneAndEndAfterTenSeconds) {
+  RunningCollector collector{collected_};
+  const std::string frame = recent().frame();
+  std::list<RawClient> slow;
+  for (int pair = 0; pair < 150; ++pair) {
+    slow.emplace_back(collector, "POST /v1/batches HTTP/1.1\r\nHost:");
+    slow.emplace_back(collector, upload_head(frame.size()) + frame.substr(0, 10));
+  }
+  const Instant start = now();
+  EXPECT_EQ(health(collector.url())["status"], "ok");
+  EXPECT_EQ(post(collector.url(), frame), "stored\n200");
+  EXPECT_LT(now() - start, std::chrono::seconds{3});
+  EXPECT_FALSE(slow.front().is_closed());
+
+  EXPECT_THAT(slow.back().receive(), StartsWith("HTTP/1.1 408"));
+  EXPECT_GT(now() - start, std::chrono::seconds{9});
+  EXPECT_TRUE(eventually([&] { return slow.front().is_closed(); }));
+}
+
+TEST_F(Collect, QuietestConnectionMakesRoomForANewOne) {
+  RunningCollector collector{collected_};
+  std::list<RawClient> idle;
+  for (int count = 0; count < 900; ++count) {
+    ASSERT_THAT(idle.emplace_back(collector, "HEAD /health HTTP/1.1\r\n\r\n").receive("\r\n\r\n"),
+                StartsWith("HTTP/1.1 200"));
+  }
+  EXPECT_EQ(post(collector.url(), recent().frame()), "stored\n200");
+  EXPECT_TRUE(idle.front().is_closed());
+  EXPECT_FALSE(idle.back().is_closed());
+
+  const Instant start = now();
+  EXPECT_EQ(collector.stop(SIGTERM).status, 0);
+  EXPECT_LT(now() - start, std::chrono::seconds{5});
+}
+
+TEST_F(Collect, TakesSeveralRequestsOnAConnectionButNoneFromARefusedBody) {
+  RunningCollector collector{collected_};
+  const std::string frame = recent().frame();
+  const RawClient client{collector, upload_head(frame.size(), "Expect: 100-continue\r\n")};
+  EXPECT_EQ(client.receive("\r\n\r\n"), "HTTP/1.1 100 Continue\r\n\r\n");
+  const std::string hidden = "GET /health HTTP/1.1\r\n\r\n";
+  client.send(concat(frame, upload_head(frame.size()), frame,
+                     upload_head(hidden.size(), "Content-Encoding: gzip\r\n"), hidden));
+  EXPECT_THAT(client.receive(),
+              AllOf(ContainsRegex("stored\nHTTP.*stored before\nHTTP/1.1 415"),
+                    HasSubstr("Connection: close"), EndsWith("no further encoding\n")));
 }
 
 TEST_F(Collect, RequiresItsTokenAndAClientCertificate) {

@@ -1,61 +1,60 @@
 #pragma once
 
-#include <httplib.h>
 #include <openssl/ssl.h>
 
+#include <array>
+#include <atomic>
 #include <cstddef>
 #include <functional>
 #include <memory>
-#include <string>
 
 #include "sideband/detail/os/bytes.hpp"
 #include "sideband/detail/os/clock.hpp"
+#include "sideband/detail/os/descriptor.hpp"
 #include "util/console.hpp"
 
 namespace sideband::tool {
 
-/// A client's connection, as cpp-httplib reads it. The library's own would read headers without
-/// end, and wait for ever on a client that sends a byte now and then.
-class Connection final : public httplib::Stream {
+/// A client's connection, plain or over TLS. Every wait has a deadline.
+///
+/// One thread reads and writes. Any other may call `interrupt` and `waiting_since`.
+class Connection {
  public:
-  /// It closes `fd`. `tls` may be null. Every wait ends early once `stopping` is true.
-  Connection(int fd, SSL_CTX* tls, std::function<bool()> stopping);
-  Connection(const Connection&) = delete;
-  Connection& operator=(const Connection&) = delete;
-  ~Connection() override;
+  /// `socket` does not block. `tls` is null for a plain connection.
+  Connection(Descriptor socket, SSL_CTX* tls);
 
-  /// Waits for the first byte of a request, until `leave` is true or for half a minute.
-  bool await_request(const std::function<bool()>& leave);
+  /// Waits for bytes, and returns them without consuming them. The result is empty at the end of
+  /// the stream, on an error, at the deadline, or after `interrupt`.
+  Bytes peek(Instant deadline);
+  void consume(std::size_t count) noexcept { unread_.remove_prefix(count); }
 
-  /// Limits what is read from now on.
-  void allow(std::size_t bytes, Nanos time);
+  /// Waits until the client sends something, without starting a TLS handshake.
+  bool wait_for_data(Instant deadline);
 
-  /// Whether exactly the allowed bytes were read.
-  [[nodiscard]] bool consumed() const noexcept { return allowance_ == 0; }
+  bool write(Bytes bytes, Instant deadline);
 
-  /// Lets a client that is still sending read our answer, which closing at once would destroy.
-  void linger();
+  /// Ends our side, and then discards input for a short time. Closing a socket with unread input
+  /// resets it, and a client that is still sending would lose our response.
+  void close_gracefully();
 
-  [[nodiscard]] bool is_readable() const override { return true; }
-  [[nodiscard]] bool is_writable() const override { return true; }
-  ssize_t read(char* into, std::size_t size) override;
-  ssize_t write(const char* bytes, std::size_t size) override;
-  void get_remote_ip_and_port(std::string& /*ip*/, int& /*port*/) const override {}
-  void get_local_ip_and_port(std::string& /*ip*/, int& /*port*/) const override {}
-  [[nodiscard]] socket_t socket() const override { return fd_; }
+  /// Makes the current read and all later ones fail. Writing still works.
+  void interrupt() noexcept;
+
+  /// When the current wait for the client began; `Instant::max()` if there is none.
+  [[nodiscard]] Instant waiting_since() const noexcept { return waiting_since_; }
 
  private:
-  [[nodiscard]] bool wait(short events, Instant deadline, const std::function<bool()>& leave) const;
-  ssize_t transfer(short events, Instant deadline, const std::function<ssize_t()>& call);
+  bool wait(short events, Instant deadline);
+  /// Repeats `call` until it moves some bytes, and returns their number; 0 on failure.
+  std::size_t transfer(short events, Instant deadline, const std::function<ssize_t()>& call);
 
+  Descriptor socket_;
   int fd_;
   std::unique_ptr<SSL, void (*)(SSL*)> tls_;
-  bool wants_tls_;
-  std::function<bool()> stopping_;
-  std::string buffer_ = std::string(16384, '\0');
-  Bytes unread_;
-  std::size_t allowance_ = 0;
-  Instant deadline_;
+  std::atomic<bool> interrupted_{false};
+  std::atomic<Instant> waiting_since_{Instant::max()};
+  std::array<char, 16384> buffer_{};
+  Bytes unread_;  ///< In `buffer_`.
 };
 
 }  // namespace sideband::tool

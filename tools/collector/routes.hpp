@@ -1,7 +1,5 @@
 #pragma once
 
-#include <httplib.h>
-
 #include <array>
 #include <atomic>
 #include <cstdint>
@@ -9,6 +7,7 @@
 #include <optional>
 #include <string>
 
+#include "collector/http_session.hpp"
 #include "collector/store.hpp"
 
 namespace sideband::tool {
@@ -19,26 +18,22 @@ class Routes {
   /// An empty `token` lets everyone upload.
   Routes(Store& store, std::string token) : store_{&store}, token_{std::move(token)} {}
 
-  /// The server must stop before this object goes.
-  void add_to(httplib::Server& server);
+  /// For any thread.
+  HttpResponse handle(const HttpRequest& request, const BodyReader& read_body);
 
-  /// One line on all that has happened.
+  /// How many batches were stored and how many requests refused, as one line.
   [[nodiscard]] std::string summary() const;
 
  private:
-  struct Refusal {
-    int status;
-    std::string message;
-  };
-
-  [[nodiscard]] std::size_t largest_body() const noexcept;
-  [[nodiscard]] std::optional<Refusal> screen(const httplib::Request& request) const;
-  std::optional<Refusal> receive(const httplib::Request& request,
-                                 const httplib::ContentReader& reader, httplib::Response& response);
-  std::optional<Refusal> accept(Bytes body, httplib::Response& response);
-  void refuse(const Refusal& refusal, httplib::Response& response);
-  void note_disk(const std::string& failure);
-  void health(httplib::Response& response) const;
+  [[nodiscard]] std::size_t max_body_size() const noexcept;
+  /// The refusal, if the request's line or headers call for one.
+  std::optional<HttpResponse> check_head(const HttpRequest& request);
+  HttpResponse receive(const HttpRequest& request, const BodyReader& read_body);
+  HttpResponse store(Bytes body);
+  /// Counts and logs a refused request, and returns its response.
+  HttpResponse refuse(int status, const std::string& message);
+  void record_disk_result(const std::string& failure);
+  [[nodiscard]] HttpResponse health() const;
 
   Store* store_;
   std::string token_;

@@ -1,11 +1,11 @@
 #include <malloc.h>
 #include <sys/resource.h>
 
-#include <atomic>
-#include <chrono>
-#include <thread>
+#include <algorithm>
+#include <functional>
+#include <utility>
 
-#include "collector/listener.hpp"
+#include "collector/http_server.hpp"
 #include "collector/routes.hpp"
 #include "commands/commands.hpp"
 #include "sideband/detail/os/file.hpp"
@@ -50,28 +50,11 @@ void prepare_to_serve() {
   ::getrlimit(RLIMIT_NOFILE, &descriptors);
   descriptors.rlim_cur = descriptors.rlim_max;
   ::setrlimit(RLIMIT_NOFILE, &descriptors);
-  // Otherwise each of malloc's arenas would keep the memory of the largest batch that it has met.
+  // Otherwise each of malloc's arenas would keep the memory of the largest batch that it has held.
   ::mallopt(M_MMAP_THRESHOLD, 1 << 20);
   ::mallopt(M_TRIM_THRESHOLD, 2 << 20);
   static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
   static_cast<void>(std::signal(SIGXFSZ, SIG_IGN));
-}
-
-/// False if the listener failed by itself.
-bool serve_until_signal(Listener& listener, const StopSignals& signals) {
-  std::atomic<bool> ended{false};
-  std::thread server{[&] {
-    listener.listen_after_bind();
-    ended = true;
-  }};
-  bool asked = false;
-  while (!ended) {
-    asked = signals.wait(std::chrono::milliseconds{asked ? 10 : 500}) || asked;
-    // It does nothing until the server has begun to run.
-    if (asked) listener.shut_down();
-  }
-  server.join();
-  return asked;
 }
 
 }  // namespace
@@ -84,21 +67,17 @@ ExitStatus run_collect(const CollectOptions& options) {
   const StopSignals signals{SIGHUP, SIGINT, SIGTERM};
   prepare_to_serve();
 
-  Listener listener;
   address->secure = !options.tls_cert.empty();
-  if (address->secure) {
-    const std::string& key = options.tls_key.empty() ? options.tls_cert : options.tls_key;
-    if (const auto loaded = listener.use_tls({options.tls_client_ca, options.tls_cert, key});
-        !loaded)
-      return fail(loaded.error());
-  }
-  const auto port = listener.bind(address->host, address->port);
-  if (!port) return fail(port.error());
-  address->port = *port;
+  const std::string& key = options.tls_key.empty() ? options.tls_cert : options.tls_key;
+  auto tls = address->secure ? load_server_tls({options.tls_client_ca, options.tls_cert, key})
+                             : ServerTlsContext{};
+  if (!tls) return fail(tls.error());
+  auto server = HttpServer::listen(address->host, address->port, std::move(*tls));
+  if (!server) return fail(server.error());
+  address->port = server->port();
   const auto store = Store::open(options.dir, options.max_disk);
   if (!store) return fail(store.error());
   Routes routes{**store, *token};
-  routes.add_to(listener);
 
   const bool loopback = address->host == "localhost" || in_network(address->host, "127.0.0.0/8") ||
                         in_network(address->host, "::1");
@@ -107,7 +86,7 @@ ExitStatus run_collect(const CollectOptions& options) {
         "warning: anyone who can reach this address can fill the folder; see --token-file");
   }
   print_message(concat("listening on ", address->shown(), " and storing in ", options.dir));
-  if (!serve_until_signal(listener, signals)) return fail({"accepting connections failed"});
+  server->run(std::bind_front(&Routes::handle, &routes), signals);
   print_message(routes.summary());
   return ExitStatus::done;
 }
