@@ -9,7 +9,7 @@ set -euo pipefail
 agent=(g++ make cmake pkg-config libbpf-dev liburing-dev libconcurrentqueue-dev libzstd-dev
   zlib1g-dev libdw-dev libelf-dev libprotozero-dev libssl-dev)
 tools=("${agent[@]}" ninja-build libcli11-dev nlohmann-json3-dev libcapstone-dev libncurses-dev
-  libdebuginfod1)
+  libdebuginfod-dev)
 examples=("${tools[@]}" clang)
 tests=("${examples[@]}" libgtest-dev libgmock-dev libbenchmark-dev git lld mold zstd golang-go
   protobuf-compiler redis-server redis-tools libxdp1 libc6-dbg bpftool tmux iproute2 util-linux

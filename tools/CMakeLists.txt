@@ -3,6 +3,7 @@ find_package(CLI11 2.1 REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(capstone REQUIRED IMPORTED_TARGET capstone>=4.0)
+pkg_check_modules(debuginfod REQUIRED IMPORTED_TARGET libdebuginfod>=0.188)
 pkg_check_modules(ncurses REQUIRED IMPORTED_TARGET ncursesw>=6.0)
 pkg_check_modules(server_tls REQUIRED IMPORTED_TARGET libssl>=3.0 libcrypto>=3.0)
 
@@ -21,18 +22,18 @@ add_library(sideband_collector STATIC
 target_include_directories(sideband_collector PRIVATE .)
 target_link_libraries(sideband_collector PRIVATE sideband::compiled sideband::dependencies PkgConfig::server_tls sideband_warnings)
 
-# All that a command does for each batch or sample.
+# The code that runs for each batch or sample, and so is fully optimized.
 add_library(sideband_reading OBJECT
-  load/merge.cpp
-  load/merger.cpp
-  model/compact.cpp
-  reading/recordings.cpp
-  load/timeline.cpp
-  filter/slice.cpp
   filter/batch_filter.cpp
   filter/matcher.cpp
-  filter/time_argument.cpp
   filter/selection.cpp
+  filter/slice.cpp
+  filter/time_argument.cpp
+  load/merge.cpp
+  load/merger.cpp
+  load/timeline.cpp
+  model/compact.cpp
+  reading/recordings.cpp
   views/breakdown.cpp
   views/frames.cpp
   views/summary.cpp)
@@ -42,12 +43,6 @@ target_link_libraries(sideband_reading PRIVATE sideband::compiled sideband::depe
 include(views/page/assets.cmake)
 
 add_library(sideband_tool_parts STATIC
-  util/child_process.cpp
-  util/output_file.cpp
-  views/annotation/annotation.cpp
-  views/annotation/annotation_views.cpp
-  views/annotation/bpf_instructions.cpp
-  views/annotation/machine_code.cpp
   cli/completion.cpp
   cli/manual.cpp
   cli/unknown_words.cpp
@@ -63,40 +58,47 @@ add_library(sideband_tool_parts STATIC
   commands/top.cpp
   commands/upload.cpp
   commands/variables.cpp
+  live/live_agent.cpp
+  live/machine_checks.cpp
+  load/recording_follower.cpp
+  symbols/batch_symbolizer.cpp
+  util/child_process.cpp
+  util/output_file.cpp
+  util/text_width.cpp
+  views/annotation/annotation.cpp
+  views/annotation/annotation_views.cpp
+  views/annotation/bpf_instructions.cpp
+  views/annotation/machine_code.cpp
   views/diff/comparison.cpp
   views/diff/diff_json.cpp
   views/diff/diff_text.cpp
-  live/machine_checks.cpp
-  load/recording_follower.cpp
-  live/live_agent.cpp
-  views/top/terminal.cpp
-  views/top/top_view.cpp
-  views/page/page.cpp
-  views/page/stack_data.cpp
-  symbols/batch_symbolizer.cpp
-  views/report/calls.cpp
   views/export_views.cpp
-  views/warnings.cpp
-  views/report/grouping.cpp
   views/headings.cpp
   views/kind_words.cpp
-  views/report/probe_views.cpp
+  views/page/page.cpp
+  views/page/stack_data.cpp
   views/program_views.cpp
+  views/report/calls.cpp
+  views/report/grouping.cpp
+  views/report/probe_views.cpp
   views/report/report_json.cpp
   views/report/report_text.cpp
   views/table.cpp
+  views/top/terminal.cpp
+  views/top/top_view.cpp
+  views/warnings.cpp
   "${page_assets}")
 # These have headers whose names and macros clash with others'.
 set_source_files_properties(views/annotation/machine_code.cpp views/top/terminal.cpp
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(sideband_tool_parts PUBLIC .)
-# More would add a minute to the build, and nothing that a user could notice.
+# Optimizing more would add a minute to the build, and no speed that a user could notice.
 target_compile_options(sideband_tool_parts PRIVATE $<$<CONFIG:Release>:-O1>)
 target_compile_definitions(sideband_tool_parts PRIVATE SIDEBAND_BIN_TO_LIB="${SIDEBAND_BIN_TO_LIB}")
 target_link_libraries(sideband_tool_parts
   PUBLIC sideband::compiled sideband::dependencies
-  PRIVATE sideband_reading nlohmann_json::nlohmann_json PkgConfig::capstone PkgConfig::ncurses
-    sideband_warnings)
+  PRIVATE sideband_reading nlohmann_json::nlohmann_json PkgConfig::capstone PkgConfig::debuginfod
+    PkgConfig::ncurses sideband_warnings)
 
 add_executable(sideband_tool main.cpp)
 # It only parses arguments, and CLI11 is slow to optimize.

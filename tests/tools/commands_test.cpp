@@ -147,14 +147,16 @@ TEST_F(Commands, WrongUsageIsStatus2) {
   EXPECT_EQ(run_tool({"--help"}).status, 0);
 }
 
-TEST_F(Commands, SlipsGetASuggestion) {
+TEST_F(Commands, TyposGetASuggestion) {
   EXPECT_THAT(run_tool({"reprot", golden_}).err,
               HasSubstr("reprot was not expected; did you mean report?"));
   EXPECT_THAT(run_tool({"report", golden_, "--lable=a=b"}).err, HasSubstr("did you mean --label?"));
   EXPECT_THAT(run_tool({"record", "--offcpu", "--", "true"}).err,
               HasSubstr("did you mean --off-cpu?"));
-  EXPECT_THAT(run_tool({"frobnicate"}).err, Not(HasSubstr("did you mean")));
-  EXPECT_EQ(run_tool({"help", "report"}).out, run_tool({"report", "--help"}).out);
+  EXPECT_THAT(run_tool({"frobnicate"}).err,
+              AllOf(HasSubstr("frobnicate was not expected"), Not(HasSubstr("did you mean"))));
+  EXPECT_THAT(run_tool({"help", "report"}).out,
+              AllOf(HasSubstr("--full-names"), Eq(run_tool({"report", "--help"}).out)));
   EXPECT_THAT(run_tool({"export", "-o", scratch_ / "x.svg", golden_}).err, HasSubstr("*.html"));
 }
 

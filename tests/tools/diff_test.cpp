@@ -11,6 +11,7 @@ class Diffs : public SceneTest {
     for (const auto& row : rows) {
       if (row["name"] == name) return row;
     }
+    ADD_FAILURE() << "no row is named " << name;
     return {};
   }
 
@@ -100,13 +101,15 @@ TEST_F(Diffs, FilterMayMatchOnOneSideOnly) {
 TEST_F(Diffs, LinesOnOneSideOnlyAreWarnedOf) {
   const std::string lined = record({{{{{"main@3", "+hash@9"}, 300}}}}, "lined.sband");
   EXPECT_THAT(output_of({"diff", first_, lined}), HasSubstr("only one side has lines for shop"));
-  EXPECT_THAT(output_of({"diff", lined, lined}), Not(HasSubstr("only one side")));
+  EXPECT_THAT(output_of({"diff", lined, lined}),
+              AllOf(HasSubstr("hash"), Not(HasSubstr("only one side"))));
 }
 
 TEST_F(Diffs, SharesOfASelectionSayThatTheyAre) {
   EXPECT_THAT(output_of({"diff", first_, second_, "--function", "parse"}),
               HasSubstr("--normalize time"));
-  EXPECT_THAT(output_of({"diff", first_, second_}), Not(HasSubstr("--normalize time")));
+  EXPECT_THAT(output_of({"diff", first_, second_}),
+              AllOf(HasSubstr("Shares of each side"), Not(HasSubstr("--normalize time"))));
 }
 
 TEST_F(Diffs, ChanceAloneIsNoise) {

@@ -121,7 +121,7 @@ TEST_F(Selecting, WhatMatchesNothingFailsAndShowsWhatExists) {
       {{"--pid", "9"}, "pids: 1, 2"},
       {{"--thread", "x"}, "threads: worker, timer-1"},
       {{"--label", "route=x"}, "values: /pay, [overflow]"},
-      {{"--label", "rout"}, "route"},
+      {{"--label", "rout"}, "label keys: scope, thread_id, thread_name, route"},
       {{"--scope", "host"}, "scopes: self"},
       {{"--function", "x"}, "hottest functions: bpf:filter, scan"},
       {{"--from", "1h"}, "from 2023-11-14 22:13:20 UTC to 2023-11-14 22:13:40 UTC"},
@@ -146,7 +146,9 @@ TEST_F(Selecting, EveryReadingCommandTakesTheFilters) {
                                                     {"top", "--once"},
                                                     {"diff", path_}}) {
     arguments.insert(arguments.end(), {path_, "--to", "5s", "--service", "shop"});
-    output_of(arguments);
+    const std::string output = output_of(arguments);
+    EXPECT_THAT(arguments[0] == "export" ? read_whole(arguments[2]) : output, HasSubstr("filter"))
+        << arguments[0];
     arguments.back() = "shoe";
     EXPECT_THAT(run_tool(arguments).err, HasSubstr("--service shoe matches nothing"));
   }

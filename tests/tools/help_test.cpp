@@ -1,5 +1,7 @@
 // The manual page and the completions, in the programs that use them.
 
+#include "sideband/detail/format/kinds.hpp"
+#include "sideband/detail/os/text.hpp"
 #include "support/testing.hpp"
 
 namespace sideband::test {
@@ -27,6 +29,10 @@ TEST_F(Help, BashCompletesCommandsFlagsChoicesAndFiles) {
   EXPECT_EQ(offers("report --fu"), "--full-names --function\n");
   EXPECT_EQ(offers("export --format ''"), "pprof folded html\n");
   EXPECT_EQ(offers("export --type = off"), "off_cpu\n");
+  std::string types;
+  for (const ProfileKind& kind : kProfileKinds)
+    types += concat(types.empty() ? "" : " ", kind.name);
+  EXPECT_EQ(offers("report --type ''"), types + "\n");
   EXPECT_EQ(offers("report --by ''"), "thread program service pid scope\n");
   EXPECT_EQ(offers("report --json sh"), "shop.sband\n");
   EXPECT_EQ(offers("report --pid ''"), "\n");
@@ -52,9 +58,12 @@ TEST_F(Help, ManualRendersCleanlyAndHasEveryFlag) {
   const Outcome manual =
       run({{"man", "--warnings=w", "-l", scratch_ / "sideband.1"}, {{"LC_ALL", "C"}}});
   EXPECT_EQ(manual.err, "");
+  EXPECT_THAT(manual.out, HasSubstr("--full-names"));
+  EXPECT_THAT(manual.out, Not(ContainsRegex("options under (Options|OPTIONS)")));
   for (const char* command : {"record", "report", "diff", "collect", "upload"}) {
     EXPECT_THAT(manual.out, HasSubstr(concat("sideband ", command, " [OPTIONS]")));
     const std::string help = run_tool({command, "--help"}).out;
+    EXPECT_THAT(help, HasSubstr(" --")) << command;
     for (const std::string_view word : split(help, ' ')) {
       if (!word.starts_with("--") || word.find('\n') != std::string_view::npos) continue;
       EXPECT_THAT(manual.out, HasSubstr(std::string{word}));

@@ -38,8 +38,9 @@ TEST_F(Reports, WarnOfWholeCpusOnlyWhereAProgramCouldBeMissed) {
   const auto warns = [&](const char* type, const char* arrangement) {
     const Scene scene{
         .entries = {{{"main", "bpf:filter"}}}, .program_type = type, .arrangement = arrangement};
-    return output_of({"report", record({scene}, "b.sband")}).find("on whole CPUs") !=
-           std::string::npos;
+    const std::string report = output_of({"report", record({scene}, "b.sband")});
+    EXPECT_THAT(report, HasSubstr("BPF programs under"));
+    return report.find("on whole CPUs") != std::string::npos;
   };
   EXPECT_TRUE(warns("kprobe", "cpus"));
   EXPECT_FALSE(warns("kprobe", "threads"));
@@ -53,7 +54,7 @@ TEST_F(Reports, PointToDebugFilesWhereMuchHasNoSymbols) {
   };
   EXPECT_THAT(report(300),
               HasSubstr("75.0% of the samples are in code of shop that has no symbols"));
-  EXPECT_THAT(report(10), Not(HasSubstr("no symbols")));
+  EXPECT_THAT(report(10), AllOf(HasSubstr("shop+0x18"), Not(HasSubstr("no symbols"))));
 }
 
 TEST_F(Reports, FilterThatMatchesNothingPointsToTheOtherTypes) {

@@ -30,6 +30,17 @@ TEST(Table, FitsItsWidthWithoutSplittingACharacter) {
   EXPECT_EQ(table.render(20), "    n  name\n  100  éééééééééé...\n");
 }
 
+TEST(Table, AlignsWideAndCombiningCharacters) {
+  using Fit = tool::Table::Fit;
+  tool::Table table{{{"name", Fit::text}, {"n", Fit::number}}};
+  table.add({"日本語", "1"});
+  table.add({"e\u0301", "2"});
+  EXPECT_EQ(table.render(80), "  name    n\n  日本語  1\n  e\u0301       2\n");
+  tool::Table narrow{{{"name", Fit::text}}};
+  narrow.add({"日本語日本語日本語"});
+  EXPECT_EQ(narrow.render(14), "  name\n  日本語日...\n");
+}
+
 TEST(Table, NameThatIsLongEvenInBriefKeepsItsStart) {
   tool::Table table{{{"function", tool::Table::Fit::function}}};
   table.add({"workload::matching(double)::{lambda()#1}::operator()() const [clone .constprop.0]"});
@@ -40,6 +51,7 @@ TEST(RangeSet, JoinsWhatTouches) {
   tool::RangeSet set;
   for (const std::uint64_t value : {5U, 1U, 3U, 2U, 3U}) set.add(value, value + 1);
   EXPECT_EQ(std::tuple(set.start(), set.end(), set.size()), std::tuple(1U, 6U, 4U));
+  EXPECT_TRUE(set.contains(3));
   EXPECT_FALSE(set.contains(4));
 }
 
@@ -87,7 +99,7 @@ TEST_F(Merging, ServiceUnderAHostSamplerKeepsItsCpuButIsNotCountedAgain) {
   EXPECT_EQ(service_samples_, 100);
 }
 
-TEST_F(Merging, BatchMetTwiceCountsOnce) {
+TEST_F(Merging, BatchReadTwiceCountsOnce) {
   EXPECT_EQ(program_samples({runner_, runner_}), 100);
   EXPECT_EQ(service_samples_, 100);
 }

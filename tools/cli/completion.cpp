@@ -4,8 +4,8 @@
 namespace sideband::tool {
 namespace {
 
-/// What a shell can offer for a value, in its own words.
-struct Offers {
+/// How a shell spells each way to complete a value.
+struct CompletionSyntax {
   std::string_view words_before;
   std::string_view words_after;
   std::string_view files;
@@ -13,17 +13,17 @@ struct Offers {
   std::string_view commands;
 };
 
-constexpr Offers kBashOffers{"-W '", "'", "-f", "-d", "-c"};
-constexpr Offers kZshOffers{"(", ")", "_files", "_files -/", "_normal"};
+constexpr CompletionSyntax kBashSyntax{"-W '", "'", "-f", "-d", "-c"};
+constexpr CompletionSyntax kZshSyntax{"(", ")", "_files", "_files -/", "_normal"};
 
-std::string offer_for(const ArgumentUsage& argument, const Offers& offers) {
+std::string completion_for(const ArgumentUsage& argument, const CompletionSyntax& syntax) {
   std::vector<std::string> words = argument.choices;
-  // Such as `label:KEY`, which is no word to type.
+  // Leave out placeholders, such as `label:KEY`.
   std::erase_if(words, [](const std::string& word) { return word != lowercase(word); });
-  if (!words.empty()) return concat(offers.words_before, joined(words, " "), offers.words_after);
-  if (is_one_of(argument.value, "FILE PATH BEFORE AFTER")) return std::string{offers.files};
-  if (argument.value == "DIR") return std::string{offers.folders};
-  return std::string{argument.value == "COMMAND" ? offers.commands : ""};
+  if (!words.empty()) return concat(syntax.words_before, joined(words, " "), syntax.words_after);
+  if (is_one_of(argument.value, "FILE PATH BEFORE AFTER")) return std::string{syntax.files};
+  if (argument.value == "DIR") return std::string{syntax.folders};
+  return std::string{argument.value == "COMMAND" ? syntax.commands : ""};
 }
 
 std::string bash_case(const CommandUsage& command) {
@@ -31,7 +31,7 @@ std::string bash_case(const CommandUsage& command) {
   std::string values;
   std::string positional;
   for (const ArgumentUsage& argument : command.arguments) {
-    const std::string offer = offer_for(argument, kBashOffers);
+    const std::string offer = completion_for(argument, kBashSyntax);
     if (argument.flags.empty()) {
       positional = offer;
       continue;
@@ -58,7 +58,7 @@ std::string zsh_quoted(std::string_view text) {
 std::string zsh_specs(const ArgumentUsage& argument) {
   const std::string value = argument.value.empty() ? ""
                                                    : concat(":", zsh_quoted(argument.value), ":",
-                                                            offer_for(argument, kZshOffers));
+                                                            completion_for(argument, kZshSyntax));
   const std::string_view repeats = argument.repeats ? "*" : "";
   if (argument.flags.empty())
     return concat(" \\\n      '", repeats, argument.value == "COMMAND" ? ":" : "", value, "'");

@@ -71,8 +71,8 @@ inline void add_type(CLI::App& command, ProfileKind& type) {
       ->transform(CLI::IsMember(names, CLI::ignore_case, without_hyphens));
 }
 
-/// A flag that takes one value each time, and passes each to `store`. A list option of CLI11
-/// would take `[unknown]` apart.
+/// A flag that may be repeated, with one value each time, which is passed to `store`. CLI11's own
+/// list options would parse a value such as `[unknown]` as a list.
 inline CLI::Option* add_repeatable(CLI::App& command, const std::string& flag, const char* type,
                                    const std::function<void(const std::string&)>& store,
                                    const char* help) {

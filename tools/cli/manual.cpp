@@ -7,7 +7,7 @@
 namespace sideband::tool {
 namespace {
 
-/// Text that roff prints as it is, also at the start of a line.
+/// Escapes text so that roff prints it literally, even at the start of a line.
 std::string roff(std::string_view text) {
   const std::map<char, std::string_view> escapes{{'-', "\\-"}, {'\\', "\\e"}, {'\'', "\\(aq"}};
   std::string escaped = text.starts_with('.') ? "\\&" : "";

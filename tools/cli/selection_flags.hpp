@@ -54,7 +54,8 @@ inline std::vector<CLI::Option*> add_debug_files(CLI::App& command, SymbolOption
           ->check(CLI::ExistingFile.description(""))};
 }
 
-/// The flags of every command that reads recordings. `path` is given where that is optional.
+/// Adds the flags of every command that reads recordings. If the command's PATH is optional, pass
+/// it as `path`: the filters then require it.
 inline void add_selection(CLI::App& command, Selection& selection, CLI::Option* path = nullptr) {
   using Field = Filter::Field;
   const auto time = [&](const std::string& flag, std::optional<TimeArgument>& argument,

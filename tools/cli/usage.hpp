@@ -5,7 +5,8 @@
 
 #include "util/console.hpp"
 
-// The command line as plain data, and what is made from it.
+// A description of the command line, and the completions, manual and messages that are made from
+// it.
 
 namespace sideband::tool {
 
@@ -34,7 +35,7 @@ struct Usage {
 std::string bash_completion(const Usage& usage);
 std::string zsh_completion(const Usage& usage);
 
-/// What to say of words that `command` does not know; that is empty before any command.
+/// The message for words that `command` does not know. `command` is empty if none was given yet.
 std::string explain_unknown(const Usage& usage, std::string_view command,
                             const std::vector<std::string>& words);
 

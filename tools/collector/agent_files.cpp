@@ -32,7 +32,7 @@ struct CollectedName {
   }
 };
 
-/// An agent's own id is fit for a name. Anything else is hashed.
+/// The ids that agents generate are safe in a file name. Any other text is hashed.
 std::string instance_tag(const std::string& instance) {
   const bool plain =
       instance.size() == 32 && instance.find_first_not_of("0123456789abcdef") == std::string::npos;
@@ -65,7 +65,8 @@ Result<void> AgentFiles::list(const std::string& tag) {
   return {};
 }
 
-/// A collector that was killed may have left half a batch, or a whole one that is not yet durable.
+/// Reads what a file holds. A killed collector may have left half a batch, which is cut off, or a
+/// whole one that is not on disk yet, which is synced.
 Result<void> AgentFiles::load(const std::string& path) {
   current_.reset();
   auto batches = StoredBatches::open(path);
@@ -119,7 +120,7 @@ Result<Descriptor> AgentFiles::open_for(const UploadBody& upload) {
                        current_->size == static_cast<std::uint64_t>(status.st_size);
     if (const auto loaded = known ? Result<void>{} : load(path); !loaded) return loaded.error();
 
-    // A sixteenth of the cap, so that deleting a file keeps most of the history.
+    // A file holds at most a sixteenth of the cap, so that deleting one keeps most of the history.
     const bool full = current_->size >= std::min(budget_->cap() / 16, kMaxCollectedFileSize);
     if (full && upload.sequence >= current_->batches.end()) return create_for(upload, tag);
     return file;

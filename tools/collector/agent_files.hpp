@@ -14,7 +14,7 @@
 
 namespace sideband::tool {
 
-/// What a submission came to. All of it is on the disk.
+/// The result of storing an upload. The batch is on disk by then.
 struct StoreResult {
   bool is_new = false;
   std::vector<std::string> missing_parts;
@@ -22,8 +22,8 @@ struct StoreResult {
 
 /// The files of one agent instance, in its host's folder. For one thread at a time.
 ///
-/// A file's name ends with a sequence number, and it takes all batches from that number up to the
-/// next file's. So a repeat is found by reading one file, and a restart needs no index.
+/// A file's name ends with a sequence number, and the file holds all batches from that number up to
+/// the next file's. So one file is enough to detect a repeated batch, and a restart needs no index.
 class AgentFiles {
  public:
   AgentFiles(std::string folder, DiskBudget& budget)

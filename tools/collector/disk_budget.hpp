@@ -21,7 +21,7 @@ class DiskBudget {
   [[nodiscard]] std::uint64_t cap() const noexcept { return cap_; }
   [[nodiscard]] std::uint64_t used() const;
 
-  /// Makes room for `path` to have `size` bytes, and takes it for the newest file.
+  /// Deletes old files until `path` may have `size` bytes, and marks it as the newest file.
   Result<void> claim(const std::string& path, std::uint64_t size);
 
  private:

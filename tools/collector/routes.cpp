@@ -15,12 +15,12 @@ namespace sideband::tool {
 namespace {
 
 constexpr std::size_t kMaxBuffered = std::size_t{48} << 20U;
-constexpr std::size_t kMaxPartsAsked = 200;
+constexpr std::size_t kMaxMissingPartsListed = 200;
 
 /// Limits a message to once a minute.
-bool may_log(Instant& quiet_until) {
-  if (now() < quiet_until) return false;
-  quiet_until = now() + std::chrono::minutes{1};
+bool may_log(Instant& next_log) {
+  if (now() < next_log) return false;
+  next_log = now() + std::chrono::minutes{1};
   return true;
 }
 
@@ -106,8 +106,8 @@ HttpResponse Routes::store(Bytes body) {
     return refuse(503, system_error("the batch cannot be stored", result.error().code).message);
   ++(result->is_new ? stored_ : repeated_);
   std::string missing;
-  for (std::size_t index = 0; index < std::min(result->missing_parts.size(), kMaxPartsAsked);
-       ++index) {
+  for (std::size_t index = 0;
+       index < std::min(result->missing_parts.size(), kMaxMissingPartsListed); ++index) {
     missing += concat(index == 0 ? "" : ",", hex_bytes(result->missing_parts[index]));
   }
   HttpResponse response{200, result->is_new ? "stored\n" : "stored before\n"};
@@ -121,7 +121,7 @@ HttpResponse Routes::refuse(int status, const std::string& message) {
   if (status == 401) response.headers.emplace("WWW-Authenticate", "Bearer");
   if (status == 405) response.headers.emplace("Allow", "POST");
   const std::lock_guard lock{mutex_};
-  if (may_log(quiet_until_))
+  if (may_log(next_refusal_log_))
     print_message(
         concat("refused a request: ", message, "; /health counts any others in the next minute"));
   return response;
@@ -130,7 +130,7 @@ HttpResponse Routes::refuse(int status, const std::string& message) {
 void Routes::record_disk_result(const std::string& failure) {
   const std::lock_guard lock{mutex_};
   disk_failing_ = !failure.empty();
-  if (disk_failing_ && may_log(disk_quiet_until_)) print_message(concat("cannot store: ", failure));
+  if (disk_failing_ && may_log(next_disk_log_)) print_message(concat("cannot store: ", failure));
 }
 
 /// The status is 200 even while the disk fails. A load balancer would otherwise stop the uploads,

@@ -38,7 +38,7 @@ class Routes {
   Store* store_;
   std::string token_;
   std::atomic<std::size_t> buffered_{0};
-  /// A small body may expand a thousandfold, so few are decoded at once.
+  /// A small body can decompress to a thousand times its size, so only two are decoded at once.
   std::array<std::mutex, 2> decoders_;
   std::atomic<std::size_t> next_decoder_{0};
   std::atomic<std::uint64_t> stored_{0};
@@ -47,8 +47,8 @@ class Routes {
 
   mutable std::mutex mutex_;
   bool disk_failing_ = false;
-  Instant disk_quiet_until_;
-  Instant quiet_until_;
+  Instant next_disk_log_;
+  Instant next_refusal_log_;
 };
 
 }  // namespace sideband::tool

@@ -14,10 +14,11 @@
 namespace sideband::tool {
 namespace {
 
-/// Past this, the half that has been quiet for longest is forgotten, and read again if it returns.
+/// At this limit, the least recently used half of the agents is dropped from memory. Their files
+/// are read again if they upload again.
 constexpr std::size_t kMaxAgents = 16384;
 
-/// Links are not followed. One that cannot be read counts as empty.
+/// A link, or a folder that cannot be read, counts as empty.
 std::vector<std::filesystem::directory_entry> folder_entries(
     const std::filesystem::directory_entry& folder) {
   std::error_code problem;
@@ -40,12 +41,12 @@ Result<std::unique_ptr<Store>> Store::open(const std::string& dir, std::uint64_t
   if (::flock(lock->get(), LOCK_EX | LOCK_NB) != 0)
     return Error{concat("another collector is using ", dir), EBUSY};
   auto store = std::make_unique<Store>(root, cap, std::move(*lock));
-  if (const auto counted = store->count_files(); !counted) return counted.error();
+  if (const auto counted = store->add_existing_files(); !counted) return counted.error();
   return store;
 }
 
-/// Only files that a collector named count, and only those are ever deleted.
-Result<void> Store::count_files() {
+/// Only files with a collector's form of name count towards the cap, so no others are ever deleted.
+Result<void> Store::add_existing_files() {
   std::vector<std::tuple<Nanos, std::string, std::uint64_t>> files;
   for (const auto& service : folder_entries(std::filesystem::directory_entry{dir_})) {
     for (const auto& host : folder_entries(service)) {

@@ -30,7 +30,7 @@ class Store {
     Instant used;
   };
 
-  Result<void> count_files();
+  Result<void> add_existing_files();
   std::shared_ptr<Agent> agent(const std::string& key);
 
   std::string dir_;

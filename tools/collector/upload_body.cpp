@@ -9,7 +9,8 @@
 namespace sideband::tool {
 namespace {
 
-/// Removes a side record from the start of `body`. `room` is how far all of them may still expand.
+/// Removes a side record from the start of `body`. `room` is how many more bytes the side records
+/// may decompress to.
 Result<void> take_part(Bytes& body, std::size_t& room, UploadBody& upload) {
   ByteReader reader{body};
   const bool is_side_record = reader.take(kSideRecordMagic.size()) == kSideRecordMagic;

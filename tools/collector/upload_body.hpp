@@ -11,8 +11,8 @@
 
 namespace sideband::tool {
 
-/// The body of an upload, checked: a batch, and perhaps parts of its programs. It refers to the
-/// body.
+/// The validated body of an upload: a batch, and perhaps parts of its BPF programs. Its `Bytes`
+/// point into the body.
 struct UploadBody {
   std::string service;
   std::string hostname;

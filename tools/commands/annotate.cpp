@@ -21,7 +21,7 @@ bool is_named(const MergedProgram& program, std::string_view wanted) {
           lowercase(wanted) == info.tag || wanted == concat(id, "@", program.boot_id));
 }
 
-/// Ids repeat across hosts and boots, and then get the boot's id too.
+/// Program ids are unique only within one boot, so the boot's id is added if there are several.
 void list_choices(const std::vector<const MergedProgram*>& choices) {
   constexpr std::size_t kMaxListed = 20;
   const bool one_boot = std::all_of(choices.begin(), choices.end(), [&](const auto* at) {
@@ -76,14 +76,14 @@ ExitStatus run_annotate(const AnnotateOptions& options) {
     return fail({concat(program->info.name, " has no samples under ", merged.selection->flags)});
   }
   if (program->total.samples == 0) {
-    return fail(
-        {concat(program->info.name, " was never sampled, so the recording does not hold its code",
-                may_be_unseen(program->info) ? "; it may run with interrupts off" : "")});
+    return fail({concat(
+        program->info.name, " was never sampled, so the recording does not hold its code",
+        may_run_with_interrupts_off(program->info) ? "; it may run with interrupts off" : "")});
   }
 
-  const Code listed = options.xlated ? Code::xlated : Code::machine;
-  const Annotation annotation =
-      annotate(merged, *program, *files, options.source ? Code::none : listed, options.source_dirs);
+  const CodeListing listed = options.xlated ? CodeListing::xlated : CodeListing::machine;
+  const Annotation annotation = annotate(
+      merged, *program, *files, options.source ? CodeListing::none : listed, options.source_dirs);
   for (const std::string& warning : annotation.warnings)
     print_message(concat("warning: ", warning));
   const auto written = write_standard_output(options.json ? annotation_json(annotation)

@@ -20,7 +20,7 @@ namespace sideband::tool {
 /// `SIDEBAND_*` variables and their values.
 using Variables = std::map<std::string, std::string>;
 
-/// Flags win over the environment, and that over a command's own defaults.
+/// Sets the environment. Flags override it, and `defaults` fill in only what it lacks.
 void set_variables(const Variables& flags, const Variables& defaults);
 
 struct RecordOptions {
@@ -113,7 +113,7 @@ struct ProbeOptions {
 
 ExitStatus run_probe(const ProbeOptions& options);
 
-/// Says what is wrong with their syntax, and where. False if anything is.
+/// Prints each syntax error with its position. False if there is any.
 bool check_probe_syntax(const std::string& definitions);
 
 struct DoctorOptions {

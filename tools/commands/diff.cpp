@@ -19,9 +19,9 @@ Result<MergedProfile> merge_side(std::string_view side, const std::vector<Record
   const Selection& timed = times ? *times : options.selection;
   auto merged = merge_selected(
       files, {timed.from, timed.to, options.selection.filters, options.selection.symbols},
-      {.kind = options.type, .may_pick_nothing = true});
+      {.kind = options.type, .allow_no_samples = true});
   if (merged && merged->batches != 0) return merged;
-  return Error{concat(side, ": ", (merged ? lacks_kind(*merged) : merged.error()).message)};
+  return Error{concat(side, ": ", (merged ? missing_kind_error(*merged) : merged.error()).message)};
 }
 
 Result<void> write_comparison(const Comparison& comparison, const DiffOptions& options) {

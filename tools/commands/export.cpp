@@ -61,7 +61,7 @@ ExitStatus run_export(const ExportOptions& options) {
   const ExitStatus status = read.unreadable_files == 0 ? ExitStatus::done : ExitStatus::failed;
   if (merged.batches == 0) {
     if (status == ExitStatus::failed) return status;
-    if (read.batches != 0) return fail(lacks_kind(merged));
+    if (read.batches != 0) return fail(missing_kind_error(merged));
     print_message("there is no intact batch, so the export is empty");
   }
   for (const std::string& warning : health_warnings(merged))

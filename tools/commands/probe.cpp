@@ -8,6 +8,7 @@
 #include "sideband/detail/sources/probe/handler.hpp"
 #include "sideband/detail/sources/probe/plan.hpp"
 #include "util/output_file.hpp"
+#include "util/text_width.hpp"
 #include "views/json.hpp"
 #include "views/table.hpp"
 
@@ -24,7 +25,8 @@ bool report_syntax(const ProbeDefinitions& definitions) {
                          std::to_string(error.column), ": ", error.message));
     print_message(concat("  ", error.text));
     print_message(concat(
-        "  ", std::string(printable(error.text.substr(0, error.column - 1)).size(), ' '), "^"));
+        "  ", std::string(display_width(printable(error.text.substr(0, error.column - 1))), ' '),
+        "^"));
   }
   return definitions.errors.empty();
 }
@@ -102,7 +104,7 @@ Json plan_json(const ProbePlan& plan, const std::string& handler) {
           {"sites", sites}};
 }
 
-/// Empty for a probe without one.
+/// The name of the probe's BPF handler; empty if it has none.
 Result<std::string> handler_of(const ChosenProbe& probe, const ProbePlan& plan) {
   std::size_t arguments = 0;
   for (const ProbePlan::Group& group : plan.groups)
@@ -129,21 +131,21 @@ ExitStatus run_probe(const ProbeOptions& options) {
                        options.symbols.vmlinux.empty() ? config.vmlinux : options.symbols.vmlinux};
   context.debug_dirs.insert(context.debug_dirs.end(), config.debug_dirs.begin(),
                             config.debug_dirs.end());
-  const auto complain = [&](std::string_view name, std::string_view cause) {
+  const auto report_problem = [&](std::string_view name, std::string_view cause) {
     print_message(concat("probe ", name, ": ", cause));
     status = std::max(status, ExitStatus::failed);
   };
   std::string text;
   Json json = Json::array();
-  for (const ChosenProbe& probe : choose_probes(definitions.valid, complain)) {
+  for (const ChosenProbe& probe : choose_probes(definitions.valid, report_problem)) {
     const ProbeDefinition& definition = probe.definition;
-    const bool homeless =
+    const bool lacks_executable =
         definition.exec.empty() && definition.module.empty() && context.program.empty();
-    const auto plan = homeless ? Error{"name the service's executable with --exec"}
-                               : plan_probe(definition, context);
+    const auto plan = lacks_executable ? Error{"name the service's executable with --exec"}
+                                       : plan_probe(definition, context);
     const auto handler = plan ? handler_of(probe, *plan) : plan.error();
     if (!handler) {
-      complain(definition.name, handler.error().message);
+      report_problem(definition.name, handler.error().message);
       continue;
     }
     if (!plan->left_out.empty())

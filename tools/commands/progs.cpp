@@ -40,8 +40,8 @@ ExitStatus show_loaded(const ProgsOptions& options) {
     return print_programs(*programs, std::nullopt, options.json);
   }
   for (const MergedProgram& sampled : merged->programs.all()) {
-    if (programs->knows(sampled.boot_id, sampled.info))
-      (*programs)[programs->learn(sampled)].total = sampled.total;
+    if (programs->contains(sampled.boot_id, sampled.info))
+      (*programs)[programs->add(sampled)].total = sampled.total;
   }
   return print_programs(*programs, merged->profile.duration, options.json);
 }

@@ -27,7 +27,7 @@ void prepend(const char* name, const std::string& entry) {
 }
 
 /// The library is found relative to this program, so an installation can be moved.
-Result<void> arrange_preload() {
+Result<void> set_up_preload() {
   std::error_code problem;
   const fs::path bin = fs::read_symlink("/proc/self/exe", problem).parent_path();
   fs::path library = (bin / SIDEBAND_BIN_TO_LIB / "libsideband-preload.so").lexically_normal();
@@ -89,13 +89,13 @@ int run_record(const RecordOptions& options) {
     return raw(ExitStatus::wrong_usage);
   if (const auto ready = config.url.empty() ? Result<void>{} : check_destination(config); !ready)
     return raw(fail(ready.error()));
-  if (const auto ready = arrange_preload(); !ready) return raw(fail(ready.error()));
+  if (const auto ready = set_up_preload(); !ready) return raw(fail(ready.error()));
   if (const auto ready = prepare_folder(config.dir); !ready) return raw(fail(ready.error()));
   // The program's children may start in other folders.
   ::setenv("SIDEBAND_DIR", absolute_path(config.dir).c_str(), 1);
 
   const std::vector<RecordingPath> before = recordings_in(config.dir);
-  const auto status = run_to_end(options.command);
+  const auto status = run_and_wait(options.command);
   if (!status) {
     print_message(status.error().message);
     return status.error().code == ENOENT ? kNotFound : kCannotExecute;

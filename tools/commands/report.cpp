@@ -18,7 +18,7 @@ ExitStatus run_report(const ReportOptions& options) {
   const ExitStatus status =
       merged.read.unreadable_files == 0 ? ExitStatus::done : ExitStatus::failed;
   if (merged.batches == 0 && status == ExitStatus::failed) return status;
-  if (merged.batches == 0 && !merged.other_kinds.empty()) return fail(lacks_kind(merged));
+  if (merged.batches == 0 && !merged.other_kinds.empty()) return fail(missing_kind_error(merged));
   if (merged.batches == 0) print_message("there is no intact batch to report");
   if (merged.batches == 0 && !options.json) return status;
 

@@ -14,7 +14,7 @@ namespace {
 
 class Top {
  public:
-  /// Without an agent, it follows the options' path.
+  /// If `agent` is null, the recordings at `options.path` are followed.
   Top(const TopOptions& options, const StopSignals& stop, LiveAgent* agent)
       : options_{options},
         stop_{stop},

@@ -15,18 +15,20 @@
 namespace sideband::tool {
 namespace {
 
-/// Runs a scheduler until all batches are done with, or trying is hopeless.
+/// Runs a scheduler until every batch is delivered or dropped, or until retrying has failed for too
+/// long.
 class UploadRun {
  public:
   UploadRun(UploadScheduler& scheduler, UploadBatches& batches, Progress& progress, Nanos retry_for)
       : scheduler_{&scheduler}, batches_{&batches}, progress_{&progress}, retry_for_{retry_for} {}
 
   Result<void> run() {
-    for (supply(); !scheduler_->idle();) {
+    for (refill(); !scheduler_->idle();) {
       std::this_thread::sleep_until(scheduler_->due());
       const UploadScheduler::Step step = scheduler_->step();
-      supply();  // With a batch to compare a failing one with, the next try is due at once.
-      if (auto going = step.result ? weigh(*step.result) : Result<void>{}; !going) return going;
+      refill();  // A failed batch is retried sooner if another one is queued.
+      if (auto going = step.result ? check_result(*step.result) : Result<void>{}; !going)
+        return going;
       if (step.finished) count(*step.finished);
       progress_->show(concat(fixed(batches_->percent(), 0),
                              "%: ", counted(delivered_, "batch", "batches"), " uploaded"));
@@ -40,12 +42,12 @@ class UploadRun {
  private:
   static constexpr std::size_t kMaxCauses = 10;
 
-  void supply() {
+  void refill() {
     if (auto batch = scheduler_->wants_more() ? batches_->next() : std::nullopt)
       scheduler_->add(std::move(*batch), Origin::own);
   }
 
-  Result<void> weigh(const UploadResult& verdict) {
+  Result<void> check_result(const UploadResult& verdict) {
     if (verdict.wrong_settings) return verdict.cause;
     if (verdict.kind != UploadResult::Kind::retry) {
       give_up_at_.reset();
@@ -84,11 +86,11 @@ ExitStatus upload_files(const Config& config, const Destination& destination,
                         std::vector<RecordingPath> files, const UploadOptions& options) {
   auto wakeup = Wakeup::create();
   if (!wakeup) return fail(wakeup.error());
-  const CancellableWait patience{std::move(*wakeup)};
+  const CancellableWait waiter{std::move(*wakeup)};
   Resolver resolver{destination.route().first_hop()};
-  Log unheard{config};
-  IoBackend io{config.io, DescriptorTable::own, unheard, "plain sockets"};
-  NetworkEnvironment network{destination.route(), resolver, io, patience};
+  Log unused_log{config};
+  IoBackend io{config.io, DescriptorTable::own, unused_log, "plain sockets"};
+  NetworkEnvironment network{destination.route(), resolver, io, waiter};
   UploadScheduler scheduler{destination, network};
   if (const auto ready = scheduler.prepare(); !ready) return fail(ready.error());
 
@@ -113,7 +115,8 @@ ExitStatus upload_files(const Config& config, const Destination& destination,
 }  // namespace
 
 ExitStatus run_upload(const UploadOptions& options) {
-  // A folder lets OTEL_EXPORTER_OTLP_ENDPOINT count, and is not used.
+  // OTEL_EXPORTER_OTLP_ENDPOINT is ignored unless the agent is switched on. Naming a folder does
+  // that; nothing is written to it.
   set_variables(options.variables, {{"SIDEBAND_DIR", "."}});
   const Config config = Config::from_env();
   if (!config.error.empty()) return fail({config.error}, ExitStatus::wrong_usage);

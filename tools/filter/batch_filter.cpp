@@ -20,8 +20,10 @@ TimeRange resolve_range(const std::vector<RecordingPath>& files, const Selection
   return range;
 }
 
-/// Once samples were picked, a batch no longer stands for all that the host's programs did.
-void disown_host(Profile& batch) {
+/// After some samples are removed, a batch no longer describes everything that the host's BPF
+/// programs did. So it loses its run counters and, without host samples, its role as the host's
+/// sampler.
+void forget_host_totals(Profile& batch) {
   Extension& extension = *batch.extension;
   for (ProgramRecord& program : extension.programs) program.counters.reset();
   extension.health.bpf_counters = false;
@@ -39,12 +41,12 @@ BatchFilter::BatchFilter(const std::vector<RecordingPath>& files, const Selectio
       range_{resolve_range(files, selection)},
       summary_{flag_text(selection), {}, {}} {
   for (const Filter& filter : selection.filters) {
-    const auto same = std::find_if(demands_.begin(), demands_.end(), [&](const auto& demand) {
-      const Filter& known = demand.front().filter();
+    const auto same = std::find_if(groups_.begin(), groups_.end(), [&](const auto& alternatives) {
+      const Filter& known = alternatives.front().filter();
       return known.field == filter.field && known.key == filter.key;
     });
-    (same == demands_.end() ? demands_.emplace_back() : *same).emplace_back(filter);
-    summary_.picks_samples = summary_.picks_samples || !filter.names_process();
+    (same == groups_.end() ? groups_.emplace_back() : *same).emplace_back(filter);
+    summary_.filters_samples = summary_.filters_samples || !filter.selects_process();
   }
 }
 
@@ -59,10 +61,10 @@ void BatchFilter::add_to_whole(const Profile& batch) {
 }
 
 FilterResult BatchFilter::select(Profile& batch, Aggregation aggregation) {
-  met_any_ = true;
+  saw_batch_ = true;
   const Nanos end = end_of(batch);
-  time_met_.add(static_cast<std::uint64_t>(batch.time.count()),
-                static_cast<std::uint64_t>(end.count()));
+  time_seen_.add(static_cast<std::uint64_t>(batch.time.count()),
+                 static_cast<std::uint64_t>(end.count()));
   const bool snapshot = aggregation == Aggregation::snapshot;
   const bool in_range = snapshot ? includes_snapshot(batch)
                                  : std::max(batch.time, range_.from) < std::min(end, range_.to);
@@ -74,24 +76,25 @@ FilterResult BatchFilter::select(Profile& batch, Aggregation aggregation) {
     return FilterResult::dropped;
   const Nanos inside = std::min(end, range_.to) - std::max(batch.time, range_.from);
   for (const ProbeRecord& probe : batch.extension->probes) {
-    const Nanos doubt = std::min({probe.covered, probe.paused, inside, batch.duration - inside});
-    if (doubt > Nanos{}) add_time(summary_.doubtful_coverage[probe.name], doubt);
+    const Nanos error = std::min({probe.covered, probe.paused, inside, batch.duration - inside});
+    if (error > Nanos{}) add_time(summary_.coverage_error[probe.name], error);
   }
-  const FilterResult kept = slice_batch(batch, wanted, snapshot ? TimeRange{} : range_);
-  if (kept == FilterResult::dropped) return kept;
-  selected_any_ = selected_any_ || !summary_.picks_samples || !batch.samples.empty();
-  if (!summary_.picks_samples) return kept;
-  disown_host(batch);
-  return batch.samples.empty() ? FilterResult::changed : kept;
+  const FilterResult result = slice_batch(batch, wanted, snapshot ? TimeRange{} : range_);
+  if (result == FilterResult::dropped) return result;
+  selected_any_ = selected_any_ || !summary_.filters_samples || !batch.samples.empty();
+  if (!summary_.filters_samples) return result;
+  forget_host_totals(batch);
+  return batch.samples.empty() ? FilterResult::changed : result;
 }
 
-/// Every filter sees every batch, so that each can say whether it is the one that matches nothing.
+/// Every filter is tried on every batch, so that the message can name the one that matches nothing.
 bool BatchFilter::match(const Profile& batch, std::vector<bool>& wanted) {
   bool process_wanted = true;
-  for (std::vector<Matcher>& demand : demands_) {
-    std::vector<bool> passed(wanted.size(), demand.front().filter().names_process());
+  for (std::vector<Matcher>& alternatives : groups_) {
+    std::vector<bool> passed(wanted.size(), alternatives.front().filter().selects_process());
     bool batch_passed = false;
-    for (Matcher& matcher : demand) batch_passed = matcher.mark(batch, passed) || batch_passed;
+    for (Matcher& matcher : alternatives)
+      batch_passed = matcher.mark(batch, passed) || batch_passed;
     process_wanted = process_wanted && batch_passed;
     for (std::size_t index = 0; index < wanted.size(); ++index) {
       if (!passed[index]) wanted[index] = false;
@@ -101,26 +104,26 @@ bool BatchFilter::match(const Profile& batch, std::vector<bool>& wanted) {
 }
 
 Result<void> BatchFilter::check() const {
-  if (!met_any_) return {};
-  std::vector<std::string> complaints;
-  for (const std::vector<Matcher>& demand : demands_) {
-    for (const Matcher& matcher : demand) {
-      if (!matcher.has_matched()) complaints.push_back(matcher.complaint());
+  if (!saw_batch_) return {};
+  std::vector<std::string> messages;
+  for (const std::vector<Matcher>& alternatives : groups_) {
+    for (const Matcher& matcher : alternatives) {
+      if (!matcher.has_matched()) messages.push_back(matcher.no_match_message());
     }
   }
   if (selected_any_) {
-    for (const std::string& complaint : complaints) print_message(concat("warning: ", complaint));
+    for (const std::string& text : messages) print_message(concat("warning: ", text));
     return {};
   }
   if ((selection_.from || selection_.to) && !range_matched_) {
-    complaints.push_back(concat(
+    messages.push_back(concat(
         flag_text(Selection{selection_.from, selection_.to, {}}),
-        " matches nothing; the recording has ", format_time(Nanos{time_met_.size()}), " from ",
-        format_utc(Nanos{time_met_.start()}), " to ", format_utc(Nanos{time_met_.end()})));
+        " matches nothing; the recording has ", format_time(Nanos{time_seen_.size()}), " from ",
+        format_utc(Nanos{time_seen_.start()}), " to ", format_utc(Nanos{time_seen_.end()})));
   }
   std::string message;
-  for (const std::string& complaint : complaints) {
-    message += concat(message.empty() ? "" : ". ", complaint);
+  for (const std::string& text : messages) {
+    message += concat(message.empty() ? "" : ". ", text);
   }
   if (!message.empty()) return Error{message};
   return Error{concat("each of ", summary_.flags, " matches something, but nothing matches all")};

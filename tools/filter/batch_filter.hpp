@@ -12,14 +12,15 @@
 
 namespace sideband::tool {
 
-/// What a selection was taken from.
+/// A selection, and the totals before it was applied.
 struct SelectionSummary {
   std::string flags;
   Amount whole_service;
   Amount whole_host;
-  bool picks_samples = false;  ///< And not only times and processes.
-  /// By probe, how far its covered time may be off, since a range cut batches in which it paused.
-  std::map<std::string, Nanos> doubtful_coverage = {};
+  bool filters_samples = false;  ///< False if it only selects times and processes.
+  /// By probe, the largest possible error of its covered time. Pauses have no timestamps, so it is
+  /// unknown on which side of `--from` or `--to` they were.
+  std::map<std::string, Nanos> coverage_error = {};
 };
 
 /// Applies a selection to batches, and remembers enough to explain one that matches nothing.
@@ -41,7 +42,7 @@ class BatchFilter {
 
   [[nodiscard]] const SelectionSummary& summary() const noexcept { return summary_; }
 
-  /// Equal for selections that cut equally, however their times were typed.
+  /// The same for any two selections with the same effect, however their times were typed.
   [[nodiscard]] std::string identity() const;
 
  private:
@@ -53,10 +54,10 @@ class BatchFilter {
   Selection selection_;
 
   TimeRange range_;
-  std::vector<std::vector<Matcher>> demands_;  ///< Each is a list of alternatives.
+  std::vector<std::vector<Matcher>> groups_;  ///< A sample must match one of each group.
   SelectionSummary summary_;
-  RangeSet time_met_;
-  bool met_any_ = false;
+  RangeSet time_seen_;
+  bool saw_batch_ = false;
   bool range_matched_ = false;
   bool selected_any_ = false;
 };

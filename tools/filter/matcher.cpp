@@ -9,34 +9,34 @@
 namespace sideband::tool {
 namespace {
 
-std::string list_commonest(const std::map<std::string, std::int64_t>& met) {
+std::string list_most_common(const std::map<std::string, std::int64_t>& seen) {
   constexpr std::size_t kMaxListed = 10;
-  std::vector<std::pair<std::string, std::int64_t>> sorted{met.begin(), met.end()};
+  std::vector<std::pair<std::string, std::int64_t>> sorted{seen.begin(), seen.end()};
   std::stable_sort(sorted.begin(), sorted.end(),
                    [](const auto& left, const auto& right) { return left.second > right.second; });
   std::string list;
   for (std::size_t index = 0; index < std::min(sorted.size(), kMaxListed); ++index) {
     list += concat(index == 0 ? "" : ", ", sorted[index].first);
   }
-  return met.empty() ? "none" : concat(list, met.size() > kMaxListed ? " and more" : "");
+  return seen.empty() ? "none" : concat(list, seen.size() > kMaxListed ? " and more" : "");
 }
 
 }  // namespace
 
-void Matcher::note(WeightByValue& met, const std::string& value, std::int64_t weight) const {
+void Matcher::remember(WeightByValue& seen, const std::string& value, std::int64_t weight) const {
   constexpr std::size_t kMaxRemembered = 4096;
   constexpr std::size_t kMaxLength = 100;
   if (matched_) return;
   const std::string shown = value.size() > kMaxLength ? value.substr(0, kMaxLength) + "..." : value;
-  if (met.size() >= kMaxRemembered && !met.contains(shown)) return;
-  std::int64_t& sum = met[shown];
+  if (seen.size() >= kMaxRemembered && !seen.contains(shown)) return;
+  std::int64_t& sum = seen[shown];
   sum = saturating_sum(sum, weight);
 }
 
 bool Matcher::test(const std::string& value, std::int64_t weight) {
   const bool passes = matches_glob(filter_.pattern, value);
   matched_ = matched_ || passes;
-  note(values_, value, weight);
+  remember(values_, value, weight);
   return passes;
 }
 
@@ -51,7 +51,7 @@ bool Matcher::test_labels(const Profile& batch, const Sample& sample) {
   }
   for (const SampleLabel& label : sample.labels) {
     if (batch.at(label.key) == filter_.key) return test(label_text(batch, label), weight);
-    note(keys_, batch.at(label.key), weight);
+    remember(keys_, batch.at(label.key), weight);
   }
   return false;
 }
@@ -74,7 +74,7 @@ void Matcher::mark_functions(const Profile& batch, std::vector<bool>& passed) {
     } else if (!matched_ && !sample.locations.empty()) {
       const std::size_t depth = self_depth(sample.locations, batch.extension->kind,
                                            [&](LocationId id) { return code_kind(batch, id); });
-      note(values_, brief_name(batch.name(sample.locations[depth])), sample.values.back());
+      remember(values_, brief_name(batch.name(sample.locations[depth])), sample.values.back());
     }
   }
 }
@@ -93,13 +93,13 @@ bool Matcher::mark(const Profile& batch, std::vector<bool>& passed) {
   return true;
 }
 
-std::string Matcher::complaint() const {
+std::string Matcher::no_match_message() const {
   constexpr std::array<std::string_view, 6> kPlurals{"services", "pids",   "threads",
                                                      "values",   "scopes", "hottest functions"};
   const bool unknown_key = filter_.field == Filter::Field::label && values_.empty();
   return concat(flag_text(filter_), " matches nothing; ",
                 unknown_key ? "label keys" : kPlurals[raw(filter_.field)], ": ",
-                list_commonest(unknown_key ? keys_ : values_));
+                list_most_common(unknown_key ? keys_ : values_));
 }
 
 }  // namespace sideband::tool

@@ -11,7 +11,8 @@
 
 namespace sideband::tool {
 
-/// Tries one filter on batches. Until it matches, it remembers what it met instead.
+/// Applies one filter to batches. Until it matches, it remembers the values that it saw, for
+/// `no_match_message`.
 class Matcher {
  public:
   explicit Matcher(Filter filter) : filter_{std::move(filter)} {}
@@ -23,13 +24,13 @@ class Matcher {
   [[nodiscard]] const Filter& filter() const noexcept { return filter_; }
   [[nodiscard]] bool has_matched() const noexcept { return matched_; }
 
-  /// That it matches nothing, and the commonest of what there is.
-  [[nodiscard]] std::string complaint() const;
+  /// Says that the filter matches nothing, and lists the most common values.
+  [[nodiscard]] std::string no_match_message() const;
 
  private:
-  using WeightByValue = std::map<std::string, std::int64_t>;  ///< With weights.
+  using WeightByValue = std::map<std::string, std::int64_t>;
 
-  void note(WeightByValue& met, const std::string& value, std::int64_t weight) const;
+  void remember(WeightByValue& seen, const std::string& value, std::int64_t weight) const;
   bool test(const std::string& value, std::int64_t weight);
   bool test_labels(const Profile& batch, const Sample& sample);
   void mark_functions(const Profile& batch, std::vector<bool>& passed);

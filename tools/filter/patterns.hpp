@@ -32,8 +32,8 @@ inline bool matches_glob(std::string_view pattern, std::string_view text) noexce
   return pattern.find_first_not_of('*', at) == std::string_view::npos;
 }
 
-/// A part of the whole or the brief name, or a glob for either. The first is tried even with a `*`,
-/// which may be a pointer's.
+/// Matches a substring of the full or the brief name, or a glob for either. A pattern with `*` is
+/// also tried as a substring, since it may name a pointer type.
 inline bool matches_function(std::string_view pattern, std::string_view name) {
   const auto matches = [&](std::string_view text) {
     return text.find(pattern) != std::string_view::npos || matches_glob(pattern, text);

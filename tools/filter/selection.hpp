@@ -18,14 +18,14 @@ struct Filter {
   std::string pattern;
   std::string key = {};  ///< Of a label.
 
-  /// Whether it takes or leaves whole batches.
-  [[nodiscard]] bool names_process() const noexcept {
+  /// Whether it keeps or drops whole batches, and not single samples.
+  [[nodiscard]] bool selects_process() const noexcept {
     return field == Field::service || field == Field::pid;
   }
 };
 
-/// What a command reads of its recordings. Filters of one field and key are alternatives; all else
-/// must hold together.
+/// Which part of its recordings a command reads. Filters with the same field and key are
+/// alternatives. Otherwise all filters must match.
 struct Selection {
   std::optional<TimeArgument> from;
   std::optional<TimeArgument> to;

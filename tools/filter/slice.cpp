@@ -42,7 +42,7 @@ class BatchSlicer {
   FilterResult run(const std::vector<bool>& wanted) && {
     const bool outside = start_ == end_ && (start_ != batch_.time || batch_.duration != Nanos{});
     const bool same_time = start_ == batch_.time && end_ - start_ == batch_.duration;
-    std::vector<std::uint32_t> places(batch_.samples.size(), kGone);
+    std::vector<std::uint32_t> places(batch_.samples.size(), kRemoved);
     std::vector<Sample> samples;
     for (std::size_t index = 0; index < places.size(); ++index) {
       if (!wanted[index] || !scale_values(index)) continue;
@@ -62,9 +62,10 @@ class BatchSlicer {
   }
 
  private:
-  static constexpr std::uint32_t kGone = UINT32_MAX;
+  static constexpr std::uint32_t kRemoved = UINT32_MAX;
 
-  /// An entry at the very end of its batch belongs to that batch's time.
+  /// An entry at exactly the end of its batch counts as inside the batch, although ranges are
+  /// half-open.
   [[nodiscard]] bool is_inside(const TimedEntry& entry) const {
     const Nanos last = batch_.time + std::max(batch_.duration - Nanos{1}, Nanos{});
     const Nanos time = std::min(entry.time, last);
@@ -95,7 +96,8 @@ class BatchSlicer {
     SampleTimes times;
     std::uint64_t previous = 0;
     for_each_entry(batch_, [&](const TimedEntry& entry) {
-      if (places[entry.sample] == kGone || (!is_inside(entry) && overlap(entry) == Nanos{})) return;
+      if (places[entry.sample] == kRemoved || (!is_inside(entry) && overlap(entry) == Nanos{}))
+        return;
       const std::uint64_t time = micros(std::clamp(entry.time, start_, end_) - start_);
       times.samples.push_back(places[entry.sample]);
       times.gaps_micros.push_back(time - std::exchange(previous, time));
@@ -104,7 +106,8 @@ class BatchSlicer {
     return times;
   }
 
-  /// The kernel's counters and probes' pauses have no times, so they are taken as even.
+  /// The kernel's counters and probes' pauses have no timestamps, so they are assumed to be spread
+  /// evenly over the batch.
   void scale_counters() {
     for (ProbeRecord& probe : batch_.extension->probes) {
       for (Nanos* time : {&probe.covered, &probe.paused}) *time = Nanos{length_.of(time->count())};

@@ -11,8 +11,8 @@ namespace sideband::tool {
 /// What a filter did to a batch. A dropped batch must not be used any further.
 enum class FilterResult : std::uint8_t { dropped, changed, unchanged };
 
-/// Leaves the wanted samples, as far as they fall in `range`, which is not empty. The batch stays
-/// valid. Its health still describes all that the agent saw.
+/// Keeps only the wanted samples, and of those only the part that falls in `range`, which is not
+/// empty. The batch stays valid. Its health is not reduced.
 FilterResult slice_batch(Profile& batch, const std::vector<bool>& wanted, const TimeRange& range);
 
 }  // namespace sideband::tool

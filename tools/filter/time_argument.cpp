@@ -10,7 +10,7 @@ namespace {
 
 /// Up to the year 2255, nanoseconds fit.
 constexpr std::chrono::seconds kLatestSecond{9'000'000'000};
-/// A smaller number is no date that a recording could have.
+/// A smaller number is taken for a duration, and not for a Unix time.
 constexpr std::chrono::seconds kEarliestSecond{100'000'000};
 
 bool skip_one_of(std::string_view& text, std::string_view letters) {
@@ -19,9 +19,9 @@ bool skip_one_of(std::string_view& text, std::string_view letters) {
   return true;
 }
 
-std::optional<unsigned> take_digits(std::string_view& text, std::size_t count, unsigned most) {
+std::optional<unsigned> take_digits(std::string_view& text, std::size_t count, unsigned limit) {
   const auto number = parse_unsigned(text.substr(0, count));
-  if (text.size() < count || !number || *number > most) return std::nullopt;
+  if (text.size() < count || !number || *number > limit) return std::nullopt;
   text.remove_prefix(count);
   return static_cast<unsigned>(*number);
 }

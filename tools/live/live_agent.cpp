@@ -4,7 +4,6 @@
 #include <filesystem>
 #include <utility>
 
-#include "sideband/agent.hpp"
 #include "sideband/config.hpp"
 #include "sideband/detail/bpf/processes.hpp"
 #include "sideband/detail/bpf/program_reader.hpp"
@@ -12,45 +11,26 @@
 #include "sideband/detail/sources/bpf/shared_cache.hpp"
 
 namespace sideband::tool {
-namespace {
 
-class StartedAgent final : public LiveAgent {
- public:
-  StartedAgent(std::string folder, bool temporary)
-      : folder_{std::move(folder)}, temporary_{temporary} {}
-  StartedAgent(const StartedAgent&) = delete;
-  StartedAgent& operator=(const StartedAgent&) = delete;
+LiveAgent::~LiveAgent() {
+  agent_.reset();
+  std::error_code ignored;
+  if (temporary_) std::filesystem::remove_all(folder_, ignored);
+}
 
-  ~StartedAgent() override {
-    agent_.reset();
-    std::error_code ignored;
-    if (temporary_) std::filesystem::remove_all(folder_, ignored);
+Result<std::unique_ptr<LiveAgent>> LiveAgent::launch(const Config& config, bool temporary) {
+  auto running = std::make_unique<LiveAgent>(config.dir, temporary);
+  auto agent = Agent::start(config);
+  if (!agent) return agent.error();
+  if (agent->health().bpf == "off") {
+    return Error{"sampling the host's BPF programs needs root, or CAP_PERFMON", EPERM};
   }
-
-  static Result<std::unique_ptr<LiveAgent>> launch(const Config& config, bool temporary) {
-    auto running = std::make_unique<StartedAgent>(config.dir, temporary);
-    auto agent = Agent::start(config);
-    if (!agent) return agent.error();
-    if (agent->health().bpf == "off") {
-      return Error{"sampling the host's BPF programs needs root, or CAP_PERFMON", EPERM};
-    }
-    running->agent_ = std::move(*agent);
-    return std::unique_ptr<LiveAgent>{std::move(running)};
-  }
-
-  Result<void> flush() override { return agent_->flush(); }
-  [[nodiscard]] const std::string& folder() const override { return folder_; }
-
- private:
-  std::string folder_;
-  bool temporary_;
-  std::optional<Agent> agent_;
-};
-
-}  // namespace
+  running->agent_ = std::move(*agent);
+  return running;
+}
 
 Result<std::unique_ptr<LiveAgent>> LiveAgent::start(const Config& config) {
-  return StartedAgent::launch(config, false);
+  return launch(config, false);
 }
 
 Result<std::unique_ptr<LiveAgent>> LiveAgent::start_temporary(bool counters) {
@@ -66,7 +46,7 @@ Result<std::unique_ptr<LiveAgent>> LiveAgent::start_temporary(bool counters) {
   config.sampler = SamplerMode::perf;
   config.cache_dir.clear();
   config.log = LogLevel::off;  // The views show the notes in health.
-  return StartedAgent::launch(config, true);
+  return launch(config, true);
 }
 
 Result<ProgramList> list_loaded_programs() {
@@ -91,7 +71,7 @@ Result<ProgramList> list_loaded_programs() {
     if (!program) continue;
     facts.info = (*program)->info;
     facts.holders = holders[id];
-    programs.learn(facts);
+    programs.add(facts);
   }
   return programs;
 }

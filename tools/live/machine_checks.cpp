@@ -54,18 +54,17 @@ class MachineChecker {
   }
 
  private:
-  /// It works if there is no `obstacle`.
-  void add(const char* name, const char* title, const std::string& obstacle,
+  /// The check passes if `problem` is empty.
+  void add(const char* name, const char* title, const std::string& problem,
            Check::Outcome otherwise = Check::Outcome::fails) {
-    checks_.push_back(
-        {name, title, obstacle.empty() ? Check::Outcome::works : otherwise, obstacle});
+    checks_.push_back({name, title, problem.empty() ? Check::Outcome::works : otherwise, problem});
   }
 
-  [[nodiscard]] std::string unless_perf_fails(const std::string& obstacle) const {
-    return perf_works_ ? obstacle : "it needs perf events";
+  [[nodiscard]] std::string unless_perf_fails(const std::string& problem) const {
+    return perf_works_ ? problem : "it needs perf events";
   }
 
-  [[nodiscard]] std::string folder_obstacle() const {
+  [[nodiscard]] std::string folder_problem() const {
     if (config_->dir.empty()) return {};
     std::filesystem::path existing = absolute_path(config_->dir);
     while (::access(existing.c_str(), F_OK) != 0 && errno == ENOENT)
@@ -75,14 +74,14 @@ class MachineChecker {
   }
 
   void check_settings() {
-    std::string obstacle = config_->error.empty() ? folder_obstacle() : config_->error;
-    if (obstacle.empty() && !config_->url.empty())
-      obstacle = check_destination(*config_).error().message;
+    std::string problem = config_->error.empty() ? folder_problem() : config_->error;
+    if (problem.empty() && !config_->url.empty())
+      problem = check_destination(*config_).error().message;
     const Check::Outcome outcome =
-        obstacle.empty() ? Check::Outcome::limited : Check::Outcome::fails;
+        problem.empty() ? Check::Outcome::limited : Check::Outcome::fails;
     for (const std::string& warning : config_->warnings)
-      obstacle += concat(obstacle.empty() ? "" : "; ", warning);
-    add("settings", "The SIDEBAND_* variables", obstacle, outcome);
+      problem += concat(problem.empty() ? "" : "; ", warning);
+    add("settings", "The SIDEBAND_* variables", problem, outcome);
   }
 
   void check_own_sampling() {
@@ -120,8 +119,8 @@ class MachineChecker {
                                   : timers.error().message);
   }
 
-  /// With a program of two instructions, which is attached to nothing.
-  static std::string program_obstacle(bool addresses) {
+  /// Loads a program of two instructions and reads it back. It is not attached to anything.
+  static std::string program_problem(bool addresses) {
     if (const auto listed = ProgramReader::list(); !listed) return why_no_bpf_call(listed.error());
     if (!addresses) return why_no_kernel_addresses();
     const std::array<bpf_insn, 2> code{
@@ -138,14 +137,14 @@ class MachineChecker {
   }
 
   void check_program_info(bool addresses) {
-    std::string obstacle = program_obstacle(addresses);
+    std::string problem = program_problem(addresses);
     const bool shared =
         !config_->cache_dir.empty() && SharedCache{config_->cache_dir}.has_publisher();
-    if (!obstacle.empty())
-      obstacle = shared ? "" : obstacle + "; or run `sideband host` where that is allowed";
+    if (!problem.empty())
+      problem = shared ? "" : problem + "; or run `sideband host` where that is allowed";
     const std::string hardening = read_line("/proc/sys/net/core/bpf_jit_harden");
-    if (!obstacle.empty() || hardening.empty() || hardening == "0")
-      return add("bpf_lines", "BPF source lines", obstacle);
+    if (!problem.empty() || hardening.empty() || hardening == "0")
+      return add("bpf_lines", "BPF source lines", problem);
     add("bpf_lines", "BPF source lines",
         concat("net.core.bpf_jit_harden is ", hardening,
                ", which hides the trampolines that were made before the agent; set it to 0"),
@@ -153,41 +152,43 @@ class MachineChecker {
   }
 
   void check_cache() {
-    std::string obstacle = "SIDEBAND_CACHE_DIR is off, so each agent samples the host";
+    std::string problem = "SIDEBAND_CACHE_DIR is off, so each agent samples the host";
     if (const std::string& path = config_->cache_dir; !path.empty()) {
       const auto folder = CacheFolder{path}.open();
       const bool creatable = folder.error().code == ENOENT &&
                              ::access(std::filesystem::path{path}.parent_path().c_str(), W_OK) == 0;
-      obstacle = folder || creatable ? ""
-                                     : concat(folder.error().message,
-                                              "; run `sideband host`, and join the folder's group");
+      problem = folder || creatable ? ""
+                                    : concat(folder.error().message,
+                                             "; run `sideband host`, and join the folder's group");
     }
-    add("shared_cache", "One sampler for the host", obstacle);
+    add("shared_cache", "One sampler for the host", problem);
   }
 
   void check_waits() {
     const auto filter = load_switch_filter();
-    std::string obstacle =
+    std::string problem =
         filter ? ""
                : concat("rare waits may have no stack: ", why_no_switch_filter(filter.error()));
     if (!sees_kernel_)
-      obstacle = unless_perf_fails(concat("waits have no stacks, because ", why_no_kernel_time()));
-    add("off_cpu", "SIDEBAND_OFF_CPU", obstacle,
+      problem = unless_perf_fails(concat("waits have no stacks, because ", why_no_kernel_time()));
+    add("off_cpu", "SIDEBAND_OFF_CPU", problem,
         perf_works_ ? Check::Outcome::limited : Check::Outcome::fails);
   }
 
   /// It attaches nothing.
   void check_probes() {
     const auto output = HitOutput::open(arch::kPerfRegisterMask, config_->stack_size);
-    const auto offers = [](const char* kind) {
+    const auto has_event_source = [](const char* kind) {
       return ::access(concat("/sys/bus/event_source/devices/", kind).c_str(), F_OK) == 0;
     };
-    if (!output || !offers("uprobe"))
+    if (!output || !has_event_source("uprobe"))
       return add("probes", "SIDEBAND_PROBES",
                  output ? "this kernel has no uprobe events"
                         : unless_perf_fails(why_no_probes(output.error())));
     add("probes", "SIDEBAND_PROBES",
-        offers("kprobe") ? "" : "this kernel has no kprobe events, so only user code can be probed",
+        has_event_source("kprobe")
+            ? ""
+            : "this kernel has no kprobe events, so only user code can be probed",
         Check::Outcome::limited);
   }
 

@@ -9,11 +9,11 @@
 
 namespace sideband::tool {
 
-/// What came of trying one thing that an agent uses.
+/// The result of trying one feature that an agent uses.
 struct Check {
   enum class Outcome : std::uint8_t { works, limited, fails };
 
-  std::string name;   ///< A key that stays the same.
+  std::string name;   ///< A stable key, for JSON.
   std::string title;  ///< What it gives the user.
   Outcome outcome = Outcome::works;
   std::string detail = {};  ///< The cause and the remedy.
@@ -22,7 +22,7 @@ struct Check {
 /// Fails if an agent would refuse the settings for uploads. `config` has a URL.
 Result<void> check_destination(const Config& config);
 
-/// Tries each for real, and leaves nothing behind.
+/// Runs each check against the real kernel, and leaves nothing behind.
 std::vector<Check> check_machine(const Config& config);
 
 }  // namespace sideband::tool

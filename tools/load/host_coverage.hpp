@@ -11,8 +11,8 @@
 
 namespace sideband::tool {
 
-/// Which agent's samples stand for one boot's BPF programs at each time. Several agents may have
-/// sampled the same host; the first to claim a period keeps it, so nothing is counted twice.
+/// Decides which agent's samples count for a host's BPF programs at each time. Several agents may
+/// have sampled the same host. The first to claim a period keeps it, so nothing is counted twice.
 class HostCoverage {
  public:
   /// Gives `agent` the parts of the period that are still free. Returns the fraction of it that is
@@ -30,7 +30,7 @@ class HostCoverage {
       }
       const Nanos free_until = next == claims_.end() ? end : std::min(end, next->first);
       if (previous != claims_.end() && previous->second.agent == agent &&
-          start - previous->second.end < kSeam) {
+          start - previous->second.end < kMaxGap) {
         previous->second.end = free_until;
       } else {
         claims_.emplace(start, Claim{free_until, agent});
@@ -48,8 +48,9 @@ class HostCoverage {
   }
 
  private:
-  /// An agent's batches meet exactly on its own clock, and nearly on the calendar.
-  static constexpr Nanos kSeam = std::chrono::milliseconds{1};
+  /// Consecutive batches touch on the monotonic clock, but their wall-clock times can leave a small
+  /// gap.
+  static constexpr Nanos kMaxGap = std::chrono::milliseconds{1};
 
   struct Claim {
     Nanos end;

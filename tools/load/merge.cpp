@@ -38,7 +38,7 @@ Result<MergedProfile> merge_selected(const std::vector<RecordingPath>& files,
     if (preparer.prepare(batch, kind.aggregation) != FilterResult::dropped) merger.add(batch);
   };
   const auto postpone = [&](const Profile& batch) {
-    return batch.extension->kind == kind.id && Merger::must_come_late(batch);
+    return batch.extension->kind == kind.id && Merger::must_be_added_last(batch);
   };
   const auto visit = [&](Profile& batch) {
     if (const BatchKind id = batch.extension->kind; id != kind.id) {
@@ -55,7 +55,7 @@ Result<MergedProfile> merge_selected(const std::vector<RecordingPath>& files,
 
   const Result<void> matched = preparer.check();
   MergedProfile merged = std::move(merger).finish();
-  if (!matched && (!options.may_pick_nothing || merged.batches == 0)) {
+  if (!matched && (!options.allow_no_samples || merged.batches == 0)) {
     return Error{concat(matched.error().message, other_kinds.empty() ? "" : "; there is also ",
                         list_types(other_kinds))};
   }
@@ -75,7 +75,7 @@ MergedProfile merge_batches(const std::vector<Profile>& batches) {
   Merger merger{{.listing = ProgramListing::all_programs}};
   for (const bool late : {false, true}) {
     for (const Profile& batch : batches) {
-      if (Merger::must_come_late(batch) == late) merger.add(batch);
+      if (Merger::must_be_added_last(batch) == late) merger.add(batch);
     }
   }
   return std::move(merger).finish();

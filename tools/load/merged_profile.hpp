@@ -29,14 +29,15 @@ struct ProcessName {
   auto operator<=>(const ProcessName&) const = default;
 };
 
-/// Many batches as one profile, whose size follows the distinct stacks and not the files.
+/// Many batches as one profile. Its size depends on the number of distinct stacks, and not on the
+/// size of the files.
 struct MergedProfile {
   ProfileKind kind = kCpuKind;
   Profile profile;
   /// For each sample, the part that counts towards BPF programs' totals. It is less than the
   /// sample's value where another agent's samples of the host cover the same time.
   std::vector<Amount> for_programs;
-  std::vector<double> wait_variances;  ///< Off-CPU, of each sample's weight.
+  std::vector<double> wait_variances;  ///< By sample, for a kind that stores durations.
   ProgramList programs;
   std::map<MappingId, std::size_t> program_of_mapping;
 
@@ -51,11 +52,12 @@ struct MergedProfile {
   bool any_host_sampled = false;
   ReadTotals read;
 
-  std::set<BatchKind> other_kinds;   ///< In the files, and not merged.
-  std::set<std::string> label_keys;  ///< But for the built-in ones; also those that were dropped.
+  std::set<BatchKind> other_kinds;  ///< In the files, and not merged.
+  std::set<std::string>
+      label_keys;  ///< Without the built-in keys, but with those that merging dropped.
   std::optional<SelectionSummary> selection;  ///< If there was a selection.
-  std::string unmatched;  ///< Why the selection is empty, where that was allowed.
-  Timeline timeline;      ///< Empty unless it was asked for.
+  std::string unmatched;                      ///< Why nothing matched, under `allow_no_samples`.
+  Timeline timeline;                          ///< Empty unless it was asked for.
 };
 
 /// Labels that a merge can add, to tell processes apart.
@@ -67,7 +69,8 @@ struct BpfFrame {
   LocationId location{};
 };
 
-/// The frame that a sample is charged to: a program that interrupts another pays alone.
+/// The BPF frame that a sample is charged to. If one program interrupts another, only the inner one
+/// is charged.
 inline BpfFrame innermost_bpf_frame(const MergedProfile& merged, const Sample& sample) {
   for (const LocationId id : sample.locations) {
     const auto program = merged.program_of_mapping.find(merged.profile.at(id).mapping);

@@ -21,8 +21,8 @@ std::int64_t portion(std::int64_t value, std::int64_t part, std::int64_t whole) 
   return value / whole * part;
 }
 
-/// By sample. An entry stands for the waits since the one before, so with an entry for each wait
-/// nothing was left to chance.
+/// The variance of each sample's weight. A timed entry stands for all waits since the previous one,
+/// so the variance is 0 if every wait has an entry of its own.
 std::vector<double> wait_variances(const Profile& batch) {
   std::vector<double> variances(batch.samples.size());
   std::vector<double> entries(batch.samples.size());
@@ -48,15 +48,15 @@ class Merger::Tables {
   }
 
   void add(const Profile& batch) {
-    copies_.assign(batch.strings.size(), StringId{});
-    admitted_.assign(batch.strings.size(), std::nullopt);
+    string_ids_.assign(batch.strings.size(), StringId{});
+    kept_keys_.assign(batch.strings.size(), std::nullopt);
     if (merged_.batches++ == 0) copy_period(batch);
     if (std::int64_t& shortest = builder_.profile().period; batch.period > 0)
       shortest = std::min(shortest, batch.period);
-    add_facts(batch);
+    add_metadata(batch);
     const std::vector<MappingId> mappings = add_mappings(batch, add_programs(batch));
     const std::vector<LocationId> locations = add_locations(batch, mappings);
-    add_samples(batch, locations, covered_elsewhere(batch));
+    add_samples(batch, locations, count_covered_by_other_agents(batch));
   }
 
   MergedProfile finish() && {
@@ -70,7 +70,7 @@ class Merger::Tables {
 
  private:
   StringId copy(const Profile& batch, StringId id) {
-    StringId& known = copies_[raw(id)];
+    StringId& known = string_ids_[raw(id)];
     if (known == StringId{} && id != StringId{}) known = builder_.string(batch.at(id));
     return known;
   }
@@ -96,7 +96,7 @@ class Merger::Tables {
     }
   }
 
-  void add_facts(const Profile& batch) {
+  void add_metadata(const Profile& batch) {
     const Extension& extension = *batch.extension;
     merged_.processes.insert(ProcessName::of(batch));
     merged_.executables.insert(extension.process.executable);
@@ -121,11 +121,12 @@ class Merger::Tables {
                              : 0;
     std::map<MappingId, std::size_t> sampled;
     for (const ProgramRecord& record : extension.programs) {
-      const bool notable = record.mapping != MappingId{} || record.counters ||
-                           (may_be_unseen(record.info) && record.unload_time == Nanos{}) ||
-                           merged_.programs.knows(extension.boot_id, record.info);
+      const bool notable =
+          record.mapping != MappingId{} || record.counters ||
+          (may_run_with_interrupts_off(record.info) && record.unload_time == Nanos{}) ||
+          merged_.programs.contains(extension.boot_id, record.info);
       if (!notable && options_.listing != ProgramListing::all_programs) continue;
-      const std::size_t index = merged_.programs.learn(extension, record);
+      const std::size_t index = merged_.programs.add(extension, record);
       if (record.mapping != MappingId{}) sampled[record.mapping] = index;
       if (!record.counters) continue;
       auto& counters = merged_.programs[index].counters;
@@ -192,8 +193,9 @@ class Merger::Tables {
     return ids;
   }
 
-  /// For each sample, how many of its hits fall where another agent stands for the host.
-  std::vector<std::int64_t> covered_elsewhere(const Profile& batch) {
+  /// For each sample, how much of its count falls in times for which another agent's samples of the
+  /// host are used.
+  std::vector<std::int64_t> count_covered_by_other_agents(const Profile& batch) {
     const Extension& extension = *batch.extension;
     std::vector<std::int64_t> covered(batch.samples.size());
     if (!is_cpu(extension.kind)) return covered;
@@ -210,12 +212,12 @@ class Merger::Tables {
   }
 
   /// Whether labels with this key are kept.
-  bool admit_label(const std::string& name) {
+  bool keeps_label(const std::string& name) {
     constexpr std::size_t kMaxKeys = 256;
     if (!is_built_in_label(name) && merged_.label_keys.size() < kMaxKeys)
       merged_.label_keys.insert(name);
-    const bool endless = name == key::kThreadId || name == key::kSpanId || name == key::kTraceId;
-    return !endless || options_.extra_labels.contains(name);
+    const bool unbounded = name == key::kThreadId || name == key::kSpanId || name == key::kTraceId;
+    return !unbounded || options_.extra_labels.contains(name);
   }
 
   std::vector<SampleLabel> process_labels(const ProcessInfo& process) {
@@ -249,9 +251,9 @@ class Merger::Tables {
       for (const LocationId id : sample.locations) stack.push_back(locations[raw(id)]);
       labels = shared;
       for (const SampleLabel& label : sample.labels) {
-        std::optional<bool>& admitted = admitted_[raw(label.key)];
-        if (!admitted) admitted = admit_label(batch.at(label.key));
-        if (!*admitted) continue;
+        std::optional<bool>& keep = kept_keys_[raw(label.key)];
+        if (!keep) keep = keeps_label(batch.at(label.key));
+        if (!*keep) continue;
         labels.push_back({copy(batch, label.key), copy(batch, label.text), label.number,
                           copy(batch, label.unit)});
       }
@@ -274,8 +276,9 @@ class Merger::Tables {
   }
 
   ProfileBuilder builder_;
-  std::vector<StringId> copies_;  ///< By the batch's string, as is the next; 0 until it is needed.
-  std::vector<std::optional<bool>> admitted_;
+  /// These two are indexed by the current batch's string ids, and filled when first needed.
+  std::vector<StringId> string_ids_;
+  std::vector<std::optional<bool>> kept_keys_;
   MergedProfile merged_;
   MergeOptions options_;
   std::map<std::string, HostCoverage> counter_coverage_;
@@ -285,7 +288,7 @@ class Merger::Tables {
 Merger::Merger(MergeOptions options) : tables_{std::make_unique<Tables>(std::move(options))} {}
 Merger::~Merger() = default;
 
-bool Merger::must_come_late(const Profile& batch) {
+bool Merger::must_be_added_last(const Profile& batch) {
   const std::vector<ProgramRecord>& programs = batch.extension->programs;
   return !samples_host(batch) &&
          std::any_of(programs.begin(), programs.end(),

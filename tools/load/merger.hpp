@@ -14,11 +14,11 @@ enum class ProgramListing : std::uint8_t { notable_programs, all_programs };
 struct MergeOptions {
   ProfileKind kind = kCpuKind;
   ProgramListing listing = ProgramListing::notable_programs;
-  /// Which to keep of the labels that would make the result grow without end: the ids of threads,
-  /// spans and traces, and `kServiceLabel` and `kPidLabel`.
+  /// Labels with unbounded values are dropped unless they are named here. They are the ids of
+  /// threads, spans and traces, `kServiceLabel` and `kPidLabel`.
   std::set<std::string, std::less<>> extra_labels = {};
   bool timeline = false;
-  bool may_pick_nothing = false;  ///< Of batches that are selected by their time and process.
+  bool allow_no_samples = false;  ///< Succeed even if the filters match no sample.
 };
 
 /// Adds batches of one kind to a `MergedProfile`.
@@ -31,7 +31,7 @@ class Merger {
 
   /// Whether a batch must be added after all those for which this is false. A service's own BPF
   /// samples count only where no other agent sampled the host, which is known only by then.
-  static bool must_come_late(const Profile& batch);
+  static bool must_be_added_last(const Profile& batch);
 
   void add(const Profile& batch);
   MergedProfile finish() &&;

@@ -36,7 +36,7 @@ MergedProfile RecordingFollower::update() {
   std::sort(by_age.begin(), by_age.end());
   std::map<std::string, std::uint64_t> positions;
   for (const auto& [modified, path] : by_age) {
-    // What is selected may be in any file.
+    // A selection may match old files, so all are read if there is one.
     if (preparer_.has_options() || modified + kLookBack >= by_age.back().first)
       read_file(path, positions[path] = positions_[path]);
   }
@@ -46,9 +46,9 @@ MergedProfile RecordingFollower::update() {
   ProgramList still_loaded;
   for (const MergedProgram& program : earlier_.all()) {
     const bool loaded = program.unload_time == Nanos{};
-    if (loaded) still_loaded.learn(program);
-    if (loaded || merged.programs.knows(program.boot_id, program.info))
-      merged.programs.learn(program);
+    if (loaded) still_loaded.add(program);
+    if (loaded || merged.programs.contains(program.boot_id, program.info))
+      merged.programs.add(program);
   }
   earlier_ = std::move(still_loaded);
   return merged;
@@ -59,18 +59,19 @@ void RecordingFollower::read_file(const std::string& path, std::uint64_t& positi
   if (!reader) return;
   reader->seek(position);
   while (auto batch = reader->next()) {
-    position = reader->position();  // What follows may be half written.
+    position = reader->position();  // The next batch may be only half written.
     if (!is_cpu(batch->extension->kind) ||
         preparer_.prepare(*batch, Aggregation::sum) == FilterResult::dropped)
       continue;
     for (const ProgramRecord& record : batch->extension->programs)
-      earlier_.learn(*batch->extension, record);
+      earlier_.add(*batch->extension, record);
     window_.push_back(std::move(*batch));
     drop_old();
   }
 }
 
-/// A batch stays until it is a window, and its own length, older than the newest.
+/// Drops the batches that ended a window or more before the newest one. A batch that is longer than
+/// the window is kept for its own length. A tenth is taken off for jitter.
 void RecordingFollower::drop_old() {
   Nanos newest{};
   for (const Profile& batch : window_) newest = std::max(newest, end_of(batch));

@@ -9,7 +9,8 @@
 
 namespace sideband::tool {
 
-/// When the samples of a merged profile were taken, in steps that double as the time grows.
+/// When the samples of a merged profile were taken. The length of a step doubles as needed, to keep
+/// the number of steps bounded.
 class Timeline {
  public:
   struct Cell {
@@ -18,7 +19,7 @@ class Timeline {
     double weight = 0;
   };
 
-  /// What became of one sample of a batch.
+  /// The merged sample that a batch's sample was added to, and the weight that was added.
   struct Target {
     std::uint32_t sample = 0;
     std::int64_t weight = 0;

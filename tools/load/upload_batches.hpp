@@ -27,10 +27,11 @@ inline Result<std::optional<StoredBatch>> part_to_send(StoredBatch stored,
   auto batch = decode_batch_frame(stored.frame);
   if (!batch) return batch.error();
   const ProfileKind* const kind = find_kind(batch->extension->kind);
-  const FilterResult kept =
+  const FilterResult result =
       preparer.prepare(*batch, kind != nullptr ? kind->aggregation : Aggregation::sum);
-  if (kept == FilterResult::unchanged) return std::optional{std::move(stored)};
-  if (kept == FilterResult::dropped || batch->samples.empty()) return std::optional<StoredBatch>{};
+  if (result == FilterResult::unchanged) return std::optional{std::move(stored)};
+  if (result == FilterResult::dropped || batch->samples.empty())
+    return std::optional<StoredBatch>{};
   std::string& instance = batch->extension->instance;
   instance = hex_bytes(content_key(concat(instance, " ", preparer.filter().identity())));
   auto writer = FrameWriter::create();

@@ -36,9 +36,9 @@ struct MergedProgram {
 };
 
 /// Whether programs of this type can run with interrupts off, where a timer cannot sample them.
-inline bool may_be_unseen(const ProgramInfo& info) {
+inline bool may_run_with_interrupts_off(const ProgramInfo& info) {
   const std::string& type = info.type_name;
-  // The agent's own filters are part of what a sample costs.
+  // The agent's own filters count as the cost of sampling.
   if (type == "perf_event" && (info.name == kProcessFilterName || info.name == kSwitchFilterName))
     return false;
   return type.find("trac") != std::string::npos || type == "kprobe" || type == "perf_event" ||
@@ -48,8 +48,9 @@ inline bool may_be_unseen(const ProgramInfo& info) {
 /// Programs by identity. Indexes never change.
 class ProgramList {
  public:
-  /// Adds what `facts` knows beyond the list, but none of its amounts. Returns the program's index.
-  std::size_t learn(const MergedProgram& facts) {
+  /// Adds a program, or fills in what the list lacks about it. Amounts are not copied. Returns the
+  /// program's index.
+  std::size_t add(const MergedProgram& facts) {
     const auto [entry, is_new] =
         indexes_.try_emplace(key_of(facts.boot_id, facts.info), programs_.size());
     if (is_new) programs_.emplace_back();
@@ -66,20 +67,20 @@ class ProgramList {
     return entry->second;
   }
 
-  std::size_t learn(const Extension& batch, const ProgramRecord& record) {
-    return learn({record.info,
-                  batch.boot_id,
-                  batch.host,
-                  record.parts,
-                  record.unload_time,
-                  record.loader,
-                  record.holders,
-                  {},
-                  {},
-                  {}});
+  std::size_t add(const Extension& batch, const ProgramRecord& record) {
+    return add({record.info,
+                batch.boot_id,
+                batch.host,
+                record.parts,
+                record.unload_time,
+                record.loader,
+                record.holders,
+                {},
+                {},
+                {}});
   }
 
-  [[nodiscard]] bool knows(const std::string& boot_id, const ProgramInfo& info) const {
+  [[nodiscard]] bool contains(const std::string& boot_id, const ProgramInfo& info) const {
     return indexes_.contains(key_of(boot_id, info));
   }
 
@@ -87,7 +88,8 @@ class ProgramList {
   [[nodiscard]] MergedProgram& operator[](std::size_t index) { return programs_[index]; }
 
  private:
-  /// Boot, id and tag: an agent that could not read the program does not know its load time.
+  /// Boot, id and tag. The load time is left out, since an agent that could not read the program
+  /// does not know it.
   using Key = std::tuple<std::string, ProgramId, std::string>;
 
   static Key key_of(const std::string& boot_id, const ProgramInfo& info) {

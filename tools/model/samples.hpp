@@ -13,7 +13,8 @@
 
 namespace sideband::tool {
 
-/// The roots of waits whose stacks were not allowed, and not taken.
+/// The root frames of waits without a stack: reading it was not allowed, or the wait was not
+/// sampled.
 inline constexpr std::string_view kNoStackName = "[no stack]";
 inline constexpr std::string_view kUnsampledName = "[unsampled]";
 
@@ -45,7 +46,7 @@ inline bool is_built_in_label(std::string_view name) noexcept {
   return name == key::kScope || name == key::kThreadName || name == key::kThreadId;
 }
 
-/// A numeric label's is its number.
+/// A label's value as text, also if it is a number.
 inline std::string label_text(const Profile& profile, const SampleLabel& label) {
   const bool numeric = label.text == StringId{} && (label.number != 0 || label.unit != StringId{});
   return numeric ? std::to_string(label.number) : profile.at(label.text);
@@ -63,7 +64,7 @@ inline std::optional<std::string> find_label(const Profile& profile, const Sampl
 struct TimedEntry {
   std::uint32_t sample = 0;
   Nanos time{};  ///< Since 1970.
-  Nanos wait{};  ///< It ended at `time`.
+  Nanos wait{};  ///< The length of a wait, which ended at `time`.
 };
 
 template <class Visit>

@@ -7,7 +7,7 @@
 
 namespace sideband::detail {
 
-/// What reading a file met, besides batches.
+/// What was found while reading a file, apart from the content of its batches.
 struct FileFindings {
   std::uint64_t size = 0;
   std::uint64_t batches = 0;

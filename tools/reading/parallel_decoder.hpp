@@ -15,15 +15,15 @@
 
 namespace sideband::tool {
 
-/// Decodes a file's batches on two threads. Each visits those that it decoded, while they are in
-/// its cache, but in the file's order and never at the same time.
+/// Decodes a file's batches on two threads. Each thread visits the batches that it decoded, since
+/// they are in its CPU's cache. The visits are still in the file's order, and never overlap.
 class ParallelDecoder {
  public:
   using Visit = std::function<void(Profile& batch, std::uint64_t offset)>;
 
   static void run(RecordingReader& reader, const Visit& visit) {
     ParallelDecoder decoders{reader, visit};
-    // If no thread can be started, `get` runs it, and it finds nothing left.
+    // If no thread can be started, this thread does all the work, and `get` finds none left.
     auto second = std::async(std::launch::async | std::launch::deferred, [&] { decoders.work(); });
     decoders.work();
     second.get();
@@ -36,17 +36,17 @@ class ParallelDecoder {
   void work() {
     try {
       std::string content;
-      for (Profile spent; take_one(content, spent);) {
+      for (Profile reusable; take_one(content, reusable);) {
       }
     } catch (const std::exception&) {
       const std::lock_guard lock{visiting_};
       failed_ = true;
-      turn_over_.notify_all();
+      turn_changed_.notify_all();
       throw;
     }
   }
 
-  bool take_one(std::string& content, Profile& spent) {
+  bool take_one(std::string& content, Profile& reusable) {
     constexpr std::size_t kLargeContent = std::size_t{4} << 20U;
     std::unique_lock reading{reading_};
     const auto frame = reader_->next_frame();
@@ -58,15 +58,15 @@ class ParallelDecoder {
       content = frame->content;
       reading.unlock();
     }
-    auto batch = decode_batch(shared ? content : frame->content, std::exchange(spent, {}));
+    auto batch = decode_batch(shared ? content : frame->content, std::exchange(reusable, {}));
 
     std::unique_lock visiting{visiting_};
-    turn_over_.wait(visiting, [&] { return turn_ == ticket || failed_; });
+    turn_changed_.wait(visiting, [&] { return turn_ == ticket || failed_; });
     if (failed_) return false;
     if (reader_->admit(*frame, batch)) (*visit_)(*batch, frame->offset);
     ++turn_;
-    turn_over_.notify_all();
-    if (batch && shared) spent = std::move(*batch);
+    turn_changed_.notify_all();
+    if (batch && shared) reusable = std::move(*batch);
     return true;
   }
 
@@ -75,7 +75,7 @@ class ParallelDecoder {
   std::mutex reading_;
   std::uint64_t tickets_ = 0;
   std::mutex visiting_;
-  std::condition_variable turn_over_;
+  std::condition_variable turn_changed_;
   std::uint64_t turn_ = 0;
   bool failed_ = false;
 };

@@ -34,7 +34,8 @@ class RecordingReader {
     return std::nullopt;
   }
 
-  /// The two halves of `next`, between which the caller decodes. They may run at the same time.
+  /// `next` in two steps, so that the caller can decode in between. One thread may call
+  /// `next_frame` while another calls `admit`.
   std::optional<FrameScanner::Found> next_frame() {
     auto frame = scanner_.next();
     for (; frame && frame->is_side_record; frame = scanner_.next())
@@ -48,7 +49,8 @@ class RecordingReader {
     } else if (batch.error().code != ENOMSG) {
       add_count(refused_, batch.error().message, 1);
     } else if (!frame.after_damage) {
-      // After damage, it is the inside of a side record whose header was hit.
+      // A frame that is not a batch means a foreign file. After damage, though, it can be the
+      // content of a side record whose header was lost.
       has_foreign_frame_ = true;
     }
     return batch.has_value();

@@ -67,8 +67,8 @@ class ReadProgress {
   std::uint64_t total_ = 0;
 };
 
-Result<RecordingReader> open_or_complain(const RecordingPath& file, ReadProgress& progress,
-                                         ReadTotals& totals) {
+Result<RecordingReader> open_or_report(const RecordingPath& file, ReadProgress& progress,
+                                       ReadTotals& totals) {
   auto reader = RecordingReader::open(file.path);
   // An agent may rotate a file away while we work through its folder.
   if (!reader && (file.named || reader.error().code != ENOENT)) {
@@ -162,7 +162,7 @@ ReadTotals read_batches(const std::vector<RecordingPath>& files, const BatchVisi
   ReadProgress progress{files, "reading"};
 
   for (const RecordingPath& file : files) {
-    auto reader = open_or_complain(file, progress, totals);
+    auto reader = open_or_report(file, progress, totals);
     if (!reader) continue;
     ParallelDecoder::run(*reader, [&](Profile& batch, std::uint64_t offset) {
       progress.show(file, offset);
@@ -185,7 +185,7 @@ ReadTotals read_batches(const std::vector<RecordingPath>& files, const BatchVisi
 
   progress.restart("merging");
   for (const auto& [file, offsets] : postponed) {
-    auto reader = open_or_complain(*file, progress, totals);
+    auto reader = open_or_report(*file, progress, totals);
     if (!reader) continue;
     for (const std::uint64_t offset : offsets) {
       reader->seek(offset);

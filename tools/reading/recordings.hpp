@@ -16,7 +16,7 @@ namespace sideband::tool {
 
 struct RecordingPath {
   std::string path;
-  bool named = false;  ///< By the user, and not found in a folder.
+  bool named = false;  ///< The user named this file itself, and not its folder.
 };
 
 /// The named files, and the `*.sband` files in and below the named folders, each folder's sorted.

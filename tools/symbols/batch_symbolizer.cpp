@@ -20,7 +20,7 @@ namespace sideband::tool {
 class BatchSymbolizer::Builds {
  public:
   struct Build {
-    bool named = false;  ///< The user pointed to it.
+    bool named = false;  ///< Found through --debug-dir or --vmlinux.
     bool searched = false;
     std::string path = {};
     std::shared_ptr<Module> module = std::make_shared<Module>();
@@ -53,7 +53,8 @@ class BatchSymbolizer::Builds {
     if (!std::exchange(build.searched, true)) {
       if (const auto named = build.named ? ElfImage::from_path(build.path) : std::nullopt;
           !named || !has_dwarf(*named)) {
-        if (std::string other = DebugFiles::elsewhere(build_id, recorded_path); !other.empty())
+        if (std::string other = DebugFiles::search_default_places(build_id, recorded_path);
+            !other.empty())
           build.path = std::move(other);
       }
       if (auto file = kernel ? KernelFile::open(build.path) : Error{})
@@ -95,7 +96,7 @@ class BatchSymbolizer::Builds {
 
 namespace {
 
-/// The tables get duplicates, which `without_unused` then removes.
+/// This adds duplicates to the tables. `without_unused` removes them afterwards.
 Line append_line(Profile& batch, std::string_view name, std::string_view system_name,
                  const SourceLine& source) {
   const auto string = [&](std::string_view text) {
@@ -127,7 +128,8 @@ bool rename_location(Profile& batch, Location& location, ModuleSymbols& symbols,
   return true;
 }
 
-/// By location. The kernel's callers are recorded by their return addresses.
+/// Whether each location occurs as a caller. The kernel records callers by their return addresses,
+/// which point after the call.
 std::vector<bool> find_callers(const Profile& batch) {
   std::vector<bool> calls(batch.locations.size() + 1);
   for (const Sample& sample : batch.samples) {

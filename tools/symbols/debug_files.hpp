@@ -1,11 +1,12 @@
 #pragma once
 
-#include <dlfcn.h>
-#include <filesystem>
+#include <elfutils/debuginfod.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstddef>
 #include <cstdlib>
+#include <filesystem>
 #include <map>
 #include <memory>
 #include <optional>
@@ -19,10 +20,11 @@
 
 namespace sideband::tool {
 
-/// Finds debug files by build id. Each result but `download`'s has been checked to have it.
+/// Finds debug files by build id. Every result except that of `download` is checked to have that
+/// id.
 class DebugFiles {
  public:
-  /// Looks through the folders, and those below them, at the first question.
+  /// The folders are searched recursively, at the first lookup.
   explicit DebugFiles(std::vector<std::string> folders) : folders_{std::move(folders)} {}
 
   /// Empty if there is none.
@@ -32,8 +34,9 @@ class DebugFiles {
     return found != paths_.end() ? found->second : std::string{};
   }
 
-  /// In the system's folder, at or beside the path that was recorded, and then from debuginfod.
-  static std::string elsewhere(const std::string& build_id, const std::string& recorded_path) {
+  /// Looks in /usr/lib/debug, then at or beside the recorded path, and then asks debuginfod.
+  static std::string search_default_places(const std::string& build_id,
+                                           const std::string& recorded_path) {
     if (build_id.size() < 4 || build_id.find_first_not_of("0123456789abcdef") != std::string::npos)
       return {};
     for (const std::string& path :
@@ -52,26 +55,15 @@ class DebugFiles {
     return {};
   }
 
-  /// From debuginfod, and unchecked; empty if it has none. The client library brings libcurl along,
-  /// so it is loaded only when it is needed.
+  /// Fetches a file from the servers in `DEBUGINFOD_URLS`, without checking its build id. The
+  /// result is empty if there are no servers, or if none has the file.
   static std::string download(const std::string& build_id) {
-    const char* const servers = std::getenv("DEBUGINFOD_URLS");
-    if (servers == nullptr || trim(servers).empty()) return {};
-    static void* const kLibrary = [] {
-      void* const library = ::dlopen("libdebuginfod.so.1", RTLD_NOW);
-      if (library == nullptr)
-        print_message("warning: DEBUGINFOD_URLS is ignored, since libdebuginfod is not installed");
-      return library;
-    }();
-    if (kLibrary == nullptr) return {};
-    const std::unique_ptr<void, void (*)(void*)> client{
-        reinterpret_cast<void* (*)()>(::dlsym(kLibrary, "debuginfod_begin"))(),
-        reinterpret_cast<void (*)(void*)>(::dlsym(kLibrary, "debuginfod_end"))};
-    const auto find = reinterpret_cast<int (*)(void*, const char*, int, char**)>(
-        ::dlsym(kLibrary, "debuginfod_find_debuginfo"));
+    const std::unique_ptr<debuginfod_client, void (*)(debuginfod_client*)> client{
+        ::debuginfod_begin(), &::debuginfod_end};
+    const auto* const id = reinterpret_cast<const unsigned char*>(build_id.c_str());
     char* path = nullptr;
-    const int fd = client ? find(client.get(), build_id.c_str(), 0, &path) : -ENOMEM;
-    if (fd < 0 && fd != -ENOENT)
+    const int fd = client ? ::debuginfod_find_debuginfo(client.get(), id, 0, &path) : -ENOMEM;
+    if (fd < 0 && fd != -ENOENT && fd != -ENOSYS)
       print_message(
           concat("warning: ", system_error(concat("debuginfod, for ", build_id), -fd).message));
     if (fd < 0) return {};

@@ -29,14 +29,14 @@ Result<pid_t> spawn(std::vector<std::string>& command, const sigset_t& mask) {
 
 }  // namespace
 
-Result<int> run_to_end(std::vector<std::string> command) {
+Result<int> run_and_wait(std::vector<std::string> command) {
   sigset_t awaited;
   sigset_t original;
   ::sigemptyset(&awaited);
   for (const int signal : {SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2}) {
     ::sigaddset(&awaited, signal);
   }
-  static_cast<void>(std::signal(SIGCHLD, SIG_DFL));  // An ignored one would discard the status.
+  static_cast<void>(std::signal(SIGCHLD, SIG_DFL));  // Ignoring SIGCHLD would discard the status.
   ::sigprocmask(SIG_BLOCK, &awaited, &original);
   const auto child = spawn(command, original);
   if (!child) return child.error();
@@ -45,7 +45,7 @@ Result<int> run_to_end(std::vector<std::string> command) {
   while (::waitpid(*child, &status, WNOHANG) == 0) {
     siginfo_t signal{};
     if (::sigwaitinfo(&awaited, &signal) < 0 || signal.si_signo == SIGCHLD) continue;
-    // What the terminal sends, the child has had already.
+    // The child has already received any signal that came from the terminal.
     if (signal.si_code != SI_KERNEL && signal.si_pid != *child) ::kill(*child, signal.si_signo);
   }
   return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);

@@ -9,6 +9,6 @@ namespace sideband::tool {
 
 /// Runs a command, found on `PATH`, to its end. Signals that another process sends us are passed on
 /// to it. The result is its exit status, or 128 plus the signal that killed it.
-Result<int> run_to_end(std::vector<std::string> command);
+Result<int> run_and_wait(std::vector<std::string> command);
 
 }  // namespace sideband::tool

@@ -35,13 +35,13 @@ Result<void> write_file(const std::string& target, int flags, Bytes bytes,
 }  // namespace
 
 std::size_t output_width() {
-  constexpr std::size_t kNarrowest = 40;
-  constexpr std::size_t kWhenPiped = 120;
+  constexpr std::size_t kMinWidth = 40;
+  constexpr std::size_t kPipeWidth = 120;
   const char* const columns = std::getenv("COLUMNS");
   std::size_t width = parse_unsigned(columns != nullptr ? columns : "").value_or(0);
   winsize window{};
   if (width == 0 && ::ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) == 0) width = window.ws_col;
-  return width == 0 ? kWhenPiped : std::max(width, kNarrowest);
+  return width == 0 ? kPipeWidth : std::max(width, kMinWidth);
 }
 
 Result<void> write_standard_output(Bytes bytes) {
@@ -54,12 +54,12 @@ Result<void> write_output(const std::string& path, Bytes bytes) {
   if (::lstat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode)) {
     return write_file(path, O_TRUNC, bytes, path);
   }
-  const std::string draft = concat(path, ".", std::to_string(::getpid()), ".part");
-  Result<void> outcome = write_file(draft, O_EXCL, bytes, path);
-  if (outcome && std::rename(draft.c_str(), path.c_str()) != 0) {
+  const std::string temporary = concat(path, ".", std::to_string(::getpid()), ".part");
+  Result<void> outcome = write_file(temporary, O_EXCL, bytes, path);
+  if (outcome && std::rename(temporary.c_str(), path.c_str()) != 0) {
     outcome = system_error(concat("cannot write ", path), errno);
   }
-  if (!outcome) ::unlink(draft.c_str());
+  if (!outcome) ::unlink(temporary.c_str());
   return outcome;
 }
 

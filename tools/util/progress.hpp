@@ -12,7 +12,8 @@
 
 namespace sideband::tool {
 
-/// A line on standard error that a terminal shows in place, and that a log gets every five seconds.
+/// A progress line on standard error. A terminal shows it in place. A log gets a new line every
+/// five seconds.
 class Progress {
  public:
   enum class Mode : std::uint8_t { terminal_or_log, terminal_only };

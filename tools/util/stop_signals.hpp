@@ -8,7 +8,7 @@
 
 namespace sideband::tool {
 
-/// Holds back the signals that ask a command to end, so that it can clean up first.
+/// Blocks the signals that ask a command to end, so that it can clean up first.
 class StopSignals {
  public:
   StopSignals() noexcept : StopSignals{SIGHUP, SIGINT, SIGPIPE, SIGTERM} {}

@@ -11,7 +11,7 @@
 namespace sideband::tool {
 namespace {
 
-/// The format has no way to quote its separator.
+/// The format cannot escape a semicolon, so it becomes a colon.
 std::string folded_name(std::string_view name) {
   std::string text = printable(name);
   std::replace(text.begin(), text.end(), ';', ':');

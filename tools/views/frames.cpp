@@ -17,7 +17,8 @@ std::string module_label(std::string_view path, CodeKind kind) {
   return std::string{base_name(path)};
 }
 
-/// An inlined function's name may lack its namespace, but its file gives it away.
+/// Whether a function is the application's own code. An inlined function's name may lack its
+/// namespace, so its source file is checked too.
 bool is_own_code(const MergedProfile& merged, std::string_view path, const std::string& name,
                  std::string_view source) {
   const bool system = !path.starts_with('/') || path.starts_with("/usr/lib") ||

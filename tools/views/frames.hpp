@@ -37,7 +37,8 @@ class FrameStacks {
 /// Numbers the functions of one or more profiles.
 class FrameTable {
  public:
-  /// What makes two functions of one name the same. Files and program ids change between builds.
+  /// When two functions with the same name count as one. A comparison uses `same_kind`, since file
+  /// names and program ids change between builds.
   enum class Match : std::uint8_t { same_module, same_kind };
 
   explicit FrameTable(Match match) noexcept : match_{match} {}
@@ -51,7 +52,7 @@ class FrameTable {
     return self_depth(stack, kind.id, [this](std::uint32_t frame) { return frames_[frame].kind; });
   }
 
-  /// The frame that a sample counts for in itself. `stack` is not empty.
+  /// The frame that gets a sample's self weight. `stack` is not empty.
   [[nodiscard]] std::uint32_t self_of(const std::vector<std::uint32_t>& stack,
                                       const ProfileKind& kind) const {
     return stack[depth_of_self(stack, kind)];

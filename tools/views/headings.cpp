@@ -119,7 +119,7 @@ std::vector<std::string> describe_health(const MergedProfile& merged, const Summ
   return lines;
 }
 
-Error lacks_kind(const MergedProfile& merged) {
+Error missing_kind_error(const MergedProfile& merged) {
   const std::string others = list_types(merged.other_kinds);
   const std::string hint = words_for(merged.kind).how_to_record;
   return {concat("the recordings have no ", merged.kind.name, " samples",

@@ -9,7 +9,7 @@
 
 namespace sideband::tool {
 
-/// Whether any probe was past its budget.
+/// Whether any probe was paused for exceeding its budget.
 bool has_paused(const MergedProfile& merged);
 
 std::string service_names(const MergedProfile& merged);
@@ -33,6 +33,6 @@ std::string describe_choices(const MergedProfile& merged);
 std::vector<std::string> describe_health(const MergedProfile& merged, const Summary& summary);
 
 /// For a recording without batches of the wanted kind.
-Error lacks_kind(const MergedProfile& merged);
+Error missing_kind_error(const MergedProfile& merged);
 
 }  // namespace sideband::tool

@@ -26,18 +26,18 @@ inline Json amount_json(const Amount& amount, const ProfileKind& kind) {
 
 inline Json cpu_json(const Amount& amount) { return amount_json(amount, kCpuKind); }
 
-/// The first `most` rows, or all.
+/// The first `limit` rows, or all.
 template <class Rows, class Convert>
-Json rows_json(const Rows& rows, std::optional<std::size_t> most, Convert convert) {
+Json rows_json(const Rows& rows, std::optional<std::size_t> limit, Convert convert) {
   Json array = Json::array();
   for (const auto& row : rows) {
-    if (array.size() == most) break;
+    if (array.size() == limit) break;
     array.push_back(convert(row));
   }
   return array;
 }
 
-/// Under bpftool's names, but as the increase during the recording.
+/// The keys are bpftool's, but the values are the increase during the recording.
 inline void add_counters_json(Json& object, const MergedProgram& program) {
   if (!program.counters) return;
   object["run_cnt"] = program.counters->count;

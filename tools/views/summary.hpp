@@ -14,7 +14,7 @@
 
 namespace sideband::tool {
 
-/// Whose samples the tables of functions are about.
+/// Whose samples the tables of functions show: the service's, or other processes'.
 enum class Scope : std::uint8_t { service, host };
 
 inline Scope scope_of(const Profile& profile, const Sample& sample) {
@@ -27,7 +27,7 @@ inline Scope scope_of(const Selection& selection) {
   return scopes.size() == 1 && scopes.front() == key::kHost ? Scope::host : Scope::service;
 }
 
-/// A sum that recursion does not inflate.
+/// A sum that counts each sample once, even if a function recurs in its stack.
 struct OncePerSample {
   Amount sum;
   std::size_t last_sample = SIZE_MAX;
@@ -58,7 +58,7 @@ struct SourceRow {
   std::string file;
   std::int64_t line = 0;
   Amount self;
-  Amount charged;  ///< With what it calls, as far as that has no lines.
+  Amount charged;  ///< Includes the callees that have no source lines.
 };
 
 /// The tables of a report, hottest first. It refers to the `MergedProfile` that it was made from.
@@ -66,8 +66,8 @@ struct Summary {
   Amount service;
   Amount host;
   Scope scope = Scope::service;
-  Breakdown breakdown;  ///< The subject's.
-  Amount truncated;     ///< Also the waits that have no stack.
+  Breakdown breakdown;  ///< Of the samples in `scope`.
+  Amount truncated;     ///< Includes the waits that have no stack.
 
   std::vector<FunctionRow> functions;          ///< By self time.
   std::vector<FunctionRow> own_code;           ///< By charged time.

@@ -5,32 +5,21 @@
 #include <utility>
 
 #include "sideband/detail/elf/demangle.hpp"
+#include "util/text_width.hpp"
 
 namespace sideband::tool {
 namespace {
 
 constexpr std::size_t kGap = 2;
-constexpr std::size_t kNarrowest = 12;
+constexpr std::size_t kMinColumnWidth = 12;
 constexpr std::size_t kMaxSignatureLength = 48;
 
-bool starts_character(char byte) { return (static_cast<unsigned char>(byte) & 0xC0U) != 0x80; }
-
-std::size_t characters(std::string_view text) {
-  return static_cast<std::size_t>(std::count_if(text.begin(), text.end(), starts_character));
-}
-
 std::string fit(std::string text, Table::Fit how, std::size_t width) {
-  if (how == Table::Fit::function && characters(text) > std::min(width, kMaxSignatureLength)) {
+  if (how == Table::Fit::function && display_width(text) > std::min(width, kMaxSignatureLength)) {
     text = brief_name(text);
   }
-  if (characters(text) > width) {
-    std::size_t end = 0;
-    for (std::size_t kept = 0; kept + 3 < width || !starts_character(text[end]); ++end) {
-      if (starts_character(text[end])) ++kept;
-    }
-    text.erase(end).append("...");
-  }
-  const std::string padding(width - characters(text), ' ');
+  if (display_width(text) > width) text = concat(prefix_of_width(text, width - 3), "...");
+  const std::string padding(width - display_width(text), ' ');
   return how == Table::Fit::number ? padding + text : text + padding;
 }
 
@@ -49,7 +38,7 @@ std::vector<std::size_t> Table::column_widths(std::size_t width) const {
   std::vector<std::size_t> widths(columns_.size());
   for (const auto& row : rows_) {
     for (std::size_t at = 0; at < row.size(); ++at) {
-      widths[at] = std::max(widths[at], characters(row[at]));
+      widths[at] = std::max(widths[at], display_width(row[at]));
     }
   }
   for (std::size_t used = std::accumulate(widths.begin(), widths.end(), kGap * widths.size());
@@ -57,7 +46,8 @@ std::vector<std::size_t> Table::column_widths(std::size_t width) const {
     std::size_t* widest = nullptr;
     for (std::size_t at = 0; at < widths.size(); ++at) {
       const Fit how = columns_[at].fit;
-      const bool can_shrink = how != Fit::number && how != Fit::whole && widths[at] > kNarrowest;
+      const bool can_shrink =
+          how != Fit::number && how != Fit::whole && widths[at] > kMinColumnWidth;
       if (can_shrink && (widest == nullptr || widths[at] > *widest)) widest = &widths[at];
     }
     if (widest == nullptr) break;
@@ -68,7 +58,7 @@ std::vector<std::size_t> Table::column_widths(std::size_t width) const {
 
 std::string Table::render(std::size_t width) const {
   const std::vector<std::size_t> widths = column_widths(width);
-  // Names that were made brief may leave their column room to spare.
+  // Shortened names may need less than their column's width, so the widths are measured again.
   Table fitted = *this;
   for (auto& row : fitted.rows_) {
     for (std::size_t at = 0; at < row.size(); ++at) {
@@ -99,9 +89,9 @@ std::string wrap(std::string_view text, std::string_view indent, std::size_t wid
   std::string line{indent};
   bool has_word = false;
   for (const std::string_view word : split(shown, ' ')) {
-    if (has_word && characters(line) + 1 + characters(word) > width) {
+    if (has_word && display_width(line) + 1 + display_width(word) > width) {
       wrapped += concat(line, "\n");
-      line.assign(characters(indent), ' ');
+      line.assign(display_width(indent), ' ');
       has_word = false;
     }
     line += concat(std::exchange(has_word, true) ? " " : "", word);

@@ -9,7 +9,7 @@
 
 namespace sideband::tool {
 
-/// Aligned columns of text that a terminal only displays.
+/// Aligned columns of text. Control characters in cells are escaped.
 class Table {
  public:
   enum class Fit {
@@ -37,7 +37,7 @@ class Table {
   std::vector<std::vector<std::string>> rows_;
 };
 
-/// What the user wants of a command's tables.
+/// The options for a command's tables.
 struct TextLayout {
   std::optional<std::size_t> rows;
   std::size_t width = 0;

@@ -12,7 +12,7 @@
 namespace sideband::tool {
 namespace {
 
-/// A reason that a later agent invents is shown by its name.
+/// A reason that this version does not know is shown by its name.
 std::string explain(const std::string& reason) {
   using Meaning = std::pair<std::string_view, std::string_view>;
   constexpr std::array<Meaning, 37> kMeanings{{
@@ -59,12 +59,12 @@ std::string explain(const std::string& reason) {
   return known == kMeanings.end() ? reason : concat(known->second, " [", reason, "]");
 }
 
-/// Where the samples and the process's own account of its CPU time differ, or are too few.
+/// Warns if there are few samples, or if they differ from the CPU time that the kernel accounted.
 void add_cpu_warnings(const MergedProfile& merged, std::vector<std::string>& found) {
   const Health& health = merged.health;
   for (const std::string& warning : program_warnings(merged)) found.push_back(warning);
 
-  // A tenth is beyond the sampler's rounding once the gap is worth twenty samples.
+  // A gap under 10%, or under twenty samples, can be the sampler's rounding.
   const Nanos gap = merged.visible_cpu - health.sampled_cpu;
   if (percent(gap, merged.visible_cpu) > 10 && gap / 20 > Nanos{merged.profile.period}) {
     found.push_back(concat(format_time(gap),
@@ -85,7 +85,7 @@ void add_cpu_warnings(const MergedProfile& merged, std::vector<std::string>& fou
   }
 }
 
-/// Modules in whose unnamed code a good part of the samples was taken.
+/// Warns of modules without symbols that have a large share of the samples.
 void add_symbol_warnings(const Profile& profile, std::vector<std::string>& found) {
   constexpr double kNotablePercent = 25;
   Amount total;
@@ -127,7 +127,7 @@ void add_wait_warnings(const Profile& profile, std::vector<std::string>& found) 
 
 bool samples_disagree(const MergedProfile& merged, const MergedProgram& program) {
   if (!program.counters || !merged.any_host_sampled) return false;
-  // A factor of two is more than four standard errors once the gap is worth twenty samples.
+  // With a gap of twenty samples or more, a factor of two is over four standard errors.
   const auto [low, high] = std::minmax({program.total.time(), program.counters->time});
   return low < high / 2 && (high - low) / 20 > Nanos{merged.profile.period};
 }
@@ -148,7 +148,7 @@ std::vector<std::string> program_warnings(const MergedProfile& merged) {
                  missed ? "they miss time with interrupts off, and the count includes tail calls"
                         : "the counters ran for only part of the time, or it is tail-called"));
     }
-    if (may_be_unseen(program->info) && ++unseen_count <= kMaxNamed)
+    if (may_run_with_interrupts_off(program->info) && ++unseen_count <= kMaxNamed)
       unseen += concat(unseen.empty() ? "" : ", ", name);
   }
   if (unseen_count != 0 && !merged.health.bpf_counters && merged.health.event != "cycles") {
@@ -180,7 +180,8 @@ std::vector<std::string> health_warnings(const MergedProfile& merged) {
     found.push_back(
         concat(counted(drop.count, "upload", "uploads"), " dropped: ", explain(drop.reason)));
   }
-  // Every loader tries out a few programs that live for microseconds. They matter only if sampled.
+  // BPF loaders probe the kernel's features with programs that live for microseconds. An unread
+  // program is only worth a warning if it was sampled.
   const bool sampled_unread = std::any_of(
       merged.programs.all().begin(), merged.programs.all().end(),
       [](const auto& program) { return program.total.samples != 0 && !program.info.info_read; });

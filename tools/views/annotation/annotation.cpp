@@ -19,15 +19,15 @@ class Annotator {
     annotation_.program = &known;
   }
 
-  Annotation run(const std::vector<RecordingPath>& files, Code code) && {
+  Annotation run(const std::vector<RecordingPath>& files, CodeListing code) && {
     read_parts(files);
     count_samples();
     annotation_.code = code;
-    if (code != Code::none &&
-        (code == Code::machine ? program_.machine_code : program_.instructions).empty()) {
+    if (code != CodeListing::none &&
+        (code == CodeListing::machine ? program_.machine_code : program_.instructions).empty()) {
       annotation_.warnings.emplace_back(
           "the recording does not have this program's code, so only lines are shown");
-      annotation_.code = Code::none;
+      annotation_.code = CodeListing::none;
     }
     for (const BpfFunction& function : program_.info.functions)
       annotation_.functions.push_back(annotate_function(function));
@@ -41,7 +41,7 @@ class Annotator {
   }
 
  private:
-  /// Where a run of code starts, and its source.
+  /// The start of a run of instructions that come from one source line.
   struct Start {
     std::uint32_t offset = 0;
     std::uint32_t instruction = 0;
@@ -61,7 +61,7 @@ class Annotator {
       targets_ = table->targets;
   }
 
-  /// A caller's address is inside its call, so helpers' time lands on that instruction.
+  /// A caller's frame points into its call instruction, so a helper's time is charged to the call.
   void count_samples() {
     const Profile& profile = merged_.profile;
     std::map<LocationId, StringId> texts;
@@ -90,7 +90,8 @@ class Annotator {
     return sum;
   }
 
-  /// Without the line table, the batches themselves still have the lines that were sampled.
+  /// Without the program's line table, this falls back on the lines that the batches name for their
+  /// samples.
   [[nodiscard]] std::vector<Start> starts_in(const BpfFunction& function) const {
     const std::uint32_t first = raw(function.code_offset);
     std::vector<Start> starts{{first, function.first_instruction}};
@@ -109,19 +110,20 @@ class Annotator {
            {btf_string(program_.btf, line.file), line.line, 0,
             btf_string(program_.btf, line.text)}});
     }
-    if (program_.lines.empty() && annotation_.code == Code::none) {
+    if (program_.lines.empty() && annotation_.code == CodeListing::none) {
       for (const auto& [offset, source] : sampled_lines_) add({offset, 0, source});
     }
     return starts;
   }
 
   std::vector<ListedInstruction> listing_of(const BpfFunction& function) {
-    if (annotation_.code == Code::xlated) return list_instructions(program_, function, targets_);
-    if (annotation_.code == Code::none) return {};
+    if (annotation_.code == CodeListing::xlated)
+      return list_instructions(program_, function, targets_);
+    if (annotation_.code == CodeListing::none) return {};
     auto listing = list_machine_code(program_, function, targets_, known_.host.machine);
     if (listing) return std::move(*listing);
     annotation_.warnings.push_back(listing.error().message);
-    annotation_.code = Code::none;
+    annotation_.code = CodeListing::none;
     return {};
   }
 
@@ -141,7 +143,7 @@ class Annotator {
   AnnotatedFunction annotate_function(const BpfFunction& function) {
     const std::vector<ListedInstruction> listing = listing_of(function);
     const std::vector<Start> starts = starts_in(function);
-    const bool xlated = annotation_.code == Code::xlated;
+    const bool xlated = annotation_.code == CodeListing::xlated;
     const Start past{raw(function.code_offset) + function.size, UINT32_MAX};
     AnnotatedFunction result{function_label(program_.info, function),
                              cost_between(starts.front().offset, past.offset),
@@ -181,7 +183,7 @@ class Annotator {
 }  // namespace
 
 Annotation annotate(const MergedProfile& merged, const MergedProgram& program,
-                    const std::vector<RecordingPath>& files, Code code,
+                    const std::vector<RecordingPath>& files, CodeListing code,
                     const std::vector<std::string>& source_dirs) {
   return Annotator{merged, program, source_dirs}.run(files, code);
 }

@@ -27,7 +27,7 @@ struct Cost {
 
 struct AnnotatedInstruction {
   ListedInstruction listed;
-  Cost cost;  ///< Empty for BPF instructions: samples cannot be told apart below their line.
+  Cost cost;  ///< Empty for BPF instructions: samples are only known by line there.
 };
 
 /// A run of code from one source line.
@@ -42,16 +42,15 @@ struct AnnotatedLine {
 struct AnnotatedFunction {
   std::string name;
   Cost cost;
-  std::vector<AnnotatedLine> runs;  ///< In the order of the code. A line may have several.
-  std::vector<AnnotatedLine>
-      lines;  ///< Each once, in the order of the source, without instructions.
+  std::vector<AnnotatedLine> runs;   ///< In the order of the code. A line may have several.
+  std::vector<AnnotatedLine> lines;  ///< Each line once, in source order.
 };
 
-enum class Code : std::uint8_t { machine, xlated, none };
+enum class CodeListing : std::uint8_t { machine, xlated, none };
 
 struct Annotation {
   const MergedProgram* program = nullptr;
-  Code code = Code::none;
+  CodeListing code = CodeListing::none;
   std::vector<AnnotatedFunction> functions;  ///< Hottest first.
   std::vector<std::string> warnings;
 };
@@ -59,7 +58,7 @@ struct Annotation {
 /// Reads the program's parts from `files`. Lines that have no text in BTF are looked for under
 /// `source_dirs`.
 Annotation annotate(const MergedProfile& merged, const MergedProgram& program,
-                    const std::vector<RecordingPath>& files, Code code,
+                    const std::vector<RecordingPath>& files, CodeListing code,
                     const std::vector<std::string>& source_dirs);
 
 std::string annotation_text(const Annotation& annotation);

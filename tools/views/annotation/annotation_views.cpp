@@ -28,7 +28,7 @@ std::string right_aligned(const std::string& text, std::size_t width) {
   return std::string(width - std::min(width, text.size()), ' ') + text;
 }
 
-/// Zeros stay blank, so that the eye finds the rest.
+/// Zeros are left blank, so that the other rows stand out.
 std::string cost_row(const Cost& cost, Nanos whole, const std::string& text) {
   const auto share = [&](const Amount& amount) {
     return amount.samples == 0 ? "" : format_percent(percent(amount.time(), whole));
@@ -74,10 +74,10 @@ std::string annotation_text(const Annotation& annotation) {
     text += concat("\nFunction ", printable(function.name), ": ",
                    format_percent(percent(function.cost.cpu(), whole)), "\n", kColumns);
     for (const AnnotatedLine& line :
-         annotation.code == Code::none ? function.lines : function.runs) {
+         annotation.code == CodeListing::none ? function.lines : function.runs) {
       text += cost_row(line.cost, whole, source_label(line));
       for (const auto& [listed, cost] : line.instructions) {
-        const std::string position = annotation.code == Code::xlated
+        const std::string position = annotation.code == CodeListing::xlated
                                          ? std::to_string(listed.position)
                                          : hex(listed.position);
         text += cost_row(cost, whole, concat(right_aligned(position, 8), ":  ", listed.text));
@@ -109,7 +109,7 @@ std::string annotation_json(const Annotation& annotation) {
                                {"file", run.file},
                                {"line", run.line}};
         entry["instructions"].push_back(
-            annotation.code == Code::xlated ? instruction : cost_json(instruction, cost));
+            annotation.code == CodeListing::xlated ? instruction : cost_json(instruction, cost));
       }
     }
     result["functions"].push_back(std::move(entry));

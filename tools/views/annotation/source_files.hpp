@@ -27,7 +27,8 @@ class SourceFiles {
  private:
   static constexpr std::uintmax_t kMaxSize = std::uintmax_t{16} << 20U;
 
-  /// The longest end of the recorded path that names a file in a folder. It never leaves them.
+  /// Finds the longest suffix of the recorded path that names a file in one of the folders. A path
+  /// with `..` cannot lead out of them.
   [[nodiscard]] std::filesystem::path locate(std::string_view file) const {
     const std::string normal = std::filesystem::path{file}.lexically_normal();
     for (std::string_view rest = normal; !rest.empty(); take_until(rest, '/')) {

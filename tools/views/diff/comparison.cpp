@@ -10,8 +10,8 @@
 namespace sideband::tool {
 namespace {
 
-/// If its samples came by chance, and weigh the same.
-double variance_by_chance(const Amount& amount) noexcept {
+/// The variance of a weight whose samples are independent and weigh the same.
+double sampling_variance(const Amount& amount) noexcept {
   const auto weight = static_cast<double>(amount.weight);
   return weight * weight / static_cast<double>(std::max<std::int64_t>(amount.samples, 1));
 }
@@ -21,7 +21,7 @@ struct Estimate {
   double variance = 0;
   std::size_t last_sample = SIZE_MAX;  ///< So that recursion counts once.
 
-  void add(std::size_t sample, const Amount& more) { add(sample, more, variance_by_chance(more)); }
+  void add(std::size_t sample, const Amount& more) { add(sample, more, sampling_variance(more)); }
 
   void add(std::size_t sample, const Amount& more, double its_variance) {
     if (std::exchange(last_sample, sample) == sample) return;
@@ -34,9 +34,9 @@ struct Estimate {
 
 using Estimates = std::array<Estimate, 2>;
 
-class Comparer {
+class ProfileComparer {
  public:
-  explicit Comparer(Comparison comparison) : result_{std::move(comparison)} {}
+  explicit ProfileComparer(Comparison comparison) : result_{std::move(comparison)} {}
 
   Comparison run() && {
     add_side(0);
@@ -97,7 +97,7 @@ class Comparer {
     if (base <= 0) return {0, 0};
     const double value = part.weight() / base;
     if (!share) return {value, part.variance / (base * base)};
-    // A share's total varies with it: one of 100% has no error.
+    // The total includes the part, so they vary together: a share of 100% has no error.
     const double rest = std::max(whole.variance - part.variance, 0.0);
     return {value,
             (part.variance * (1 - value) * (1 - value) + rest * value * value) / (base * base)};
@@ -152,7 +152,7 @@ class Comparer {
 double variance_of(const MergedProfile& merged, std::size_t sample) noexcept {
   return merged.kind.stores_durations
              ? merged.wait_variances[sample]
-             : variance_by_chance(amount_of(merged.profile.samples[sample]));
+             : sampling_variance(amount_of(merged.profile.samples[sample]));
 }
 
 bool Change::within_noise() const noexcept {
@@ -161,7 +161,7 @@ bool Change::within_noise() const noexcept {
 
 Comparison compare(const MergedProfile& before, const MergedProfile& after, Normalize normalize,
                    Scope scope) {
-  return Comparer{{{&before, &after}, normalize, scope, {}, {}, {}, {}, {}}}.run();
+  return ProfileComparer{{{&before, &after}, normalize, scope, {}, {}, {}, {}, {}}}.run();
 }
 
 }  // namespace sideband::tool

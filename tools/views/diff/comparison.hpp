@@ -16,7 +16,7 @@ inline const char* normalize_name(Normalize normalize) {
   return std::array{"share", "time", "none"}.at(raw(normalize));
 }
 
-/// What sampling leaves to chance of the weight of a merged sample.
+/// The variance that sampling adds to the weight of a merged sample.
 double variance_of(const MergedProfile& merged, std::size_t sample) noexcept;
 
 /// One quantity on both sides.
@@ -54,10 +54,11 @@ struct Comparison {
   std::array<const MergedProfile*, 2> sides{};  ///< Before and after.
   Normalize normalize = Normalize::share;
   Scope scope = Scope::service;
-  std::array<Amount, 2> totals;           ///< The subject's.
+  std::array<Amount, 2> totals;           ///< Of the samples in `scope`.
   std::vector<FunctionChange> functions;  ///< By self.
   std::vector<FunctionChange> by_total;
-  /// Their shares are of all sampled time, since other processes run them too.
+  /// Their shares are of the service's and the host's time together, since other processes run
+  /// these programs too.
   std::vector<ProgramChange> programs;
   std::vector<LineChange> lines;
 };

@@ -31,7 +31,7 @@ std::vector<std::string> change_cells(const Comparison& comparison, const Change
 template <class Row, class Describe>
 ChangeTable change_table(const Comparison& comparison, std::string_view title,
                          const std::vector<Table::Column>& columns, const std::vector<Row>& rows,
-                         std::size_t most, Describe describe) {
+                         std::size_t limit, Describe describe) {
   using Fit = Table::Fit;
   ChangeTable table{
       {},
@@ -41,7 +41,7 @@ ChangeTable change_table(const Comparison& comparison, std::string_view title,
   std::size_t all = 0;
   for (const Row& row : rows) {
     const auto [change, names] = describe(row);
-    if ((change.amounts[0].empty() && change.amounts[1].empty()) || ++all > most) continue;
+    if ((change.amounts[0].empty() && change.amounts[1].empty()) || ++all > limit) continue;
     std::vector<std::string>& cells = table.rows.emplace_back(change_cells(comparison, change));
     cells.insert(cells.end(), names.begin(), names.end());
   }
@@ -50,10 +50,11 @@ ChangeTable change_table(const Comparison& comparison, std::string_view title,
 }
 
 bool any_change_beyond_noise(const Comparison& comparison) {
-  const auto leads = [](const auto& rows) {
+  const auto first_row_changed = [](const auto& rows) {
     return !rows.empty() && !rows.front().total.within_noise();
   };
-  return leads(comparison.by_total) || leads(comparison.programs) || leads(comparison.lines) ||
+  return first_row_changed(comparison.by_total) || first_row_changed(comparison.programs) ||
+         first_row_changed(comparison.lines) ||
          (!comparison.functions.empty() && !comparison.functions.front().self.within_noise());
 }
 
@@ -88,7 +89,7 @@ std::vector<std::string> diff_heading(const Comparison& comparison) {
                              ? "A change under three standard errors is marked as noise."
                              : "Every change is within sampling noise."));
   if (comparison.normalize == Normalize::share && comparison.sides[0]->selection &&
-      comparison.sides[0]->selection->picks_samples)
+      comparison.sides[0]->selection->filters_samples)
     lines.push_back(concat("Shares are of the selection; --normalize ",
                            is_snapshot(comparison.sides[0]->kind) ? "none" : "time",
                            " shows whether that grew."));

@@ -24,7 +24,7 @@ std::vector<std::string> diff_warnings(const Comparison& comparison);
 
 std::string diff_text(const Comparison& comparison, const TextLayout& layout);
 
-/// Without `rows`, the tables are whole.
+/// Without `rows`, every row is included.
 std::string diff_json(const Comparison& comparison, std::optional<std::size_t> rows);
 
 }  // namespace sideband::tool

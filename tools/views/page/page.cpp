@@ -23,7 +23,8 @@ std::string policy_source(const PageAsset& asset) {
   return concat("'sha256-", base64(hash), "'");
 }
 
-/// All that a recording says is in `data`, and without a `<` it cannot end its element.
+/// All text from the recording is in `data`. Every `<` in it is escaped, so it cannot close the
+/// script element.
 std::string page_with(const Json& data) {
   std::string page = concat(
       R"(<!DOCTYPE html>
@@ -72,14 +73,14 @@ std::string origin_text(const MergedProgram& program) {
 
 Json programs_data(const MergedProfile& merged, const Summary& summary,
                    const std::vector<RecordingPath>& files) {
-  // Each may take a pass over the files.
+  // Annotating a program may take a pass over all files.
   constexpr std::size_t kMaxAnnotated = 20;
   Json programs = Json::array();
   for (const MergedProgram* program : summary.programs) {
     const ProgramInfo& info = program->info;
     const bool annotated = programs.size() < kMaxAnnotated && !program->total.empty();
     const Annotation source =
-        annotated ? annotate(merged, *program, files, Code::none, {}) : Annotation{};
+        annotated ? annotate(merged, *program, files, CodeListing::none, {}) : Annotation{};
     programs.push_back(
         {{"name", printable(info.name)},
          {"id", raw(info.id)},
@@ -108,7 +109,7 @@ Json table_data(const ChangeTable& table) {
           {"rows", rows_json(table.rows, std::nullopt, row)}};
 }
 
-/// What both kinds of page have.
+/// The data that the page of a profile and the page of a comparison share.
 Json page_data(std::span<const MergedProfile* const> sides) {
   Json data = stack_data(sides);
   data["title"] = printable(service_names(*sides.back()));

@@ -47,7 +47,7 @@ class StackData {
  private:
   static constexpr std::int32_t kNoParent = -1;
 
-  /// A frame that is no function.
+  /// Adds a frame that names a service or a process, and not a function.
   std::uint32_t add_title(std::string_view name) {
     frame_rows_.push_back({printable(name), printable(name), "", "title", false});
     return static_cast<std::uint32_t>(frame_rows_.size() - 1);
@@ -129,7 +129,7 @@ Json timeline_data(const Timeline& timeline) {
   for (const Timeline::Cell& cell : timeline.cells()) {
     samples.push_back(cell.sample);
     steps.push_back(cell.step - first);
-    // Whole numbers are shorter, but a part of a hit must not vanish.
+    // Rounding makes the page smaller, but would lose small weights, such as a fraction of a hit.
     weights.push_back(cell.weight < 1000 ? Json(cell.weight) : Json(std::llround(cell.weight)));
   }
   const Seconds length = timeline.step_length();

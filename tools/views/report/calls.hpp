@@ -13,7 +13,7 @@ struct CallRow {
   Amount total;
 };
 
-/// A function between those that call it and those that it calls, largest first.
+/// A function with its callers and callees, each largest first.
 struct Calls {
   NamedFrame function;
   Amount self;

@@ -21,16 +21,17 @@ namespace {
 
 using HitCounts = std::map<std::string, std::int64_t>;
 
-ProbeSummary::Tally most_first(const HitCounts& counts) {
+ProbeSummary::Tally sorted_by_hits(const HitCounts& counts) {
   ProbeSummary::Tally tally{counts.begin(), counts.end()};
   std::stable_sort(tally.begin(), tally.end(),
                    [](const auto& left, const auto& right) { return left.second > right.second; });
   return tally;
 }
 
-/// Values past the cap could be anything, and leave no spread to tell.
-std::vector<std::string> spread_of(const HitCounts& values) {
-  constexpr std::size_t kFewValues = 5;
+/// Empty unless all values are numbers. A value past the cap on distinct values is stored as
+/// `[overflow]`, so it could be anything.
+std::vector<std::string> quantiles_of(const HitCounts& values) {
+  constexpr std::size_t kMaxWithoutQuantiles = 5;
   std::multimap<double, const HitCounts::value_type*> numbers;
   double all = 0;
   for (const auto& entry : values) {
@@ -42,29 +43,29 @@ std::vector<std::string> spread_of(const HitCounts& values) {
     numbers.emplace(number, &entry);
     all += static_cast<double>(entry.second);
   }
-  std::vector<std::string> spread;
+  std::vector<std::string> quantiles;
   for (const double share : {0.0, 0.5, 0.99, 1.0}) {
     double below = 0;
     const auto found = std::find_if(numbers.begin(), numbers.end(), [&](const auto& at) {
       return (below += static_cast<double>(at.second->second)) >= share * all;
     });
-    if (numbers.size() > kFewValues && found != numbers.end())
-      spread.push_back(found->second->first);
+    if (numbers.size() > kMaxWithoutQuantiles && found != numbers.end())
+      quantiles.push_back(found->second->first);
   }
-  return spread;
+  return quantiles;
 }
 
 std::optional<double> rate_of(const MergedProfile& merged, const ProbeSummary& probe) {
   if (merged.selection) {
-    const auto& doubts = merged.selection->doubtful_coverage;
-    const auto doubt = doubts.find(probe.record.name);
-    if (doubt != doubts.end() && doubt->second > probe.record.covered / 10) return std::nullopt;
+    const auto& errors = merged.selection->coverage_error;
+    const auto error = errors.find(probe.record.name);
+    if (error != errors.end() && error->second > probe.record.covered / 10) return std::nullopt;
   }
   return rate_over(static_cast<std::uint64_t>(probe.hits), probe.record.covered);
 }
 
 std::string probe_details(const ProbeSummary& probe, const TextLayout& layout) {
-  const std::size_t most = layout.rows.value_or(5);
+  const std::size_t limit = layout.rows.value_or(5);
   Table table{{{"hits", Table::Fit::number},
                {"share", Table::Fit::number},
                {"what", layout.fit(Table::Fit::text)},
@@ -76,25 +77,25 @@ std::string probe_details(const ProbeSummary& probe, const TextLayout& layout) {
     std::int64_t others = 0;
     for (std::size_t index = 0; index < tally.size(); ++index) {
       const auto& [value, hits] = tally[index];
-      if (index < most) add_row(functions && !layout.full_names ? brief_name(value) : value, hits);
-      if (index >= most) others = saturating_sum(others, hits);
+      if (index < limit) add_row(functions && !layout.full_names ? brief_name(value) : value, hits);
+      if (index >= limit) others = saturating_sum(others, hits);
     }
-    if (tally.size() > most)
-      add_row(concat("(", std::to_string(tally.size() - most), " more)"), others);
+    if (tally.size() > limit)
+      add_row(concat("(", std::to_string(tally.size() - limit), " more)"), others);
   };
   add("called from", probe.callers, true);
-  std::string spreads;
+  std::string quantile_lines;
   for (const ProbeSummary::Argument& argument : probe.arguments) {
     add(argument.name, argument.values, false);
-    if (argument.spread.size() != 4) continue;
-    spreads +=
-        wrap(concat(argument.name, ": least ", argument.spread[0], ", median ", argument.spread[1],
-                    ", 99th percentile ", argument.spread[2], ", most ", argument.spread[3]),
-             "  ", layout.width);
+    if (argument.quantiles.size() != 4) continue;
+    quantile_lines += wrap(
+        concat(argument.name, ": least ", argument.quantiles[0], ", median ", argument.quantiles[1],
+               ", 99th percentile ", argument.quantiles[2], ", most ", argument.quantiles[3]),
+        "  ", layout.width);
   }
   return concat("\n",
                 wrap(concat("Probe ", probe.record.name, ": callers and values"), "", layout.width),
-                table.render(layout.width), spreads);
+                table.render(layout.width), quantile_lines);
 }
 
 }  // namespace
@@ -126,10 +127,10 @@ std::vector<ProbeSummary> summarize_probes(const MergedProfile& merged) {
       }
     }
     probe.rate = rate_of(merged, probe);
-    probe.callers = most_first(callers);
+    probe.callers = sorted_by_hits(callers);
     for (const std::string& argument : record.arguments)
       probe.arguments.push_back(
-          {argument, most_first(values[argument]), spread_of(values[argument])});
+          {argument, sorted_by_hits(values[argument]), quantiles_of(values[argument])});
     probes.push_back(std::move(probe));
   }
   return probes;

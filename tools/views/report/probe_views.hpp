@@ -19,15 +19,17 @@ struct ProbeSummary {
   struct Argument {
     std::string name;
     Tally values;
-    /// The least, the median, the 99th percentile and the most, if it has many numbers.
-    std::vector<std::string> spread;
+    /// The minimum, median, 99th percentile and maximum. Empty unless there are many distinct
+    /// numbers.
+    std::vector<std::string> quantiles;
   };
 
   ProbeRecord record;
   std::int64_t hits = 0;
   Tally callers = {};
   std::vector<Argument> arguments = {};
-  /// For one process, while the probe was not paused. Empty if it is unknown how long that was.
+  /// Hits per second of one process, while the probe was not paused. Empty if that time is not
+  /// known.
   std::optional<double> rate = {};
 };
 

@@ -21,11 +21,11 @@ struct Report {
   std::vector<ProbeSummary> probes = {};
 };
 
-/// Without a number of rows, the tables are as long as fits one screen.
+/// Without a number of rows, the tables are cut to fit one screen.
 std::string report_text(const MergedProfile& merged, const Report& report,
                         const TextLayout& layout);
 
-/// Without `rows`, the tables are whole.
+/// Without `rows`, every row is included.
 std::string report_json(const MergedProfile& merged, const Report& report,
                         std::optional<std::size_t> rows);
 

@@ -12,7 +12,7 @@ namespace {
 constexpr int kEscape = 27;
 constexpr int kDelete = 127;
 
-/// What does not fit is cut, since the next row is drawn over it.
+/// Text that is too long wraps, and is then overwritten by the next row.
 void put_row(int row, const std::string& text, attr_t style) {
   ::attrset(static_cast<int>(style));
   ::mvaddstr(row, 0, text.c_str());

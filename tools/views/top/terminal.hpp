@@ -20,7 +20,7 @@ class Terminal {
 
   void draw(const TopView& view) const;
 
-  /// Waits a moment for a key or a new size, and acts on it. False if the user quits.
+  /// Waits up to 100 ms for a key or a resize, and handles it. False if the user quits.
   bool interact(TopView& view);
 
  private:

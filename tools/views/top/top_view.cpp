@@ -150,7 +150,7 @@ TopView::Page TopView::page(std::size_t width) const {
 
 std::string TopView::json() const {
   ProgramList shown;
-  for (const Row& row : rows()) shown[shown.learn(*row.program)] = *row.program;
+  for (const Row& row : rows()) shown[shown.add(*row.program)] = *row.program;
   return programs_json(shown, merged_.profile.duration);
 }
 
@@ -167,7 +167,7 @@ void TopView::enter() {
   const std::vector<Row> shown = rows();
   if (shown.empty() || path_.size() == 2) return;
   path_.push_back(shown[position(shown)]);
-  path_.back().program = nullptr;  // It would not outlive the next update.
+  path_.back().program = nullptr;  // The next update would leave it dangling.
   selected_.clear();
   filter_.clear();
 }

@@ -33,7 +33,7 @@ class Box {
     return path.reverse();
   }
 
-  /** As far down `path` as there are boxes with a width on `side`. */
+  /** The deepest box along `path` that has any weight on `side`. */
   follow(path, side) {
     let box = this;
     for (const frame of path) {
@@ -63,7 +63,7 @@ class CalleeBox extends Box {
   }
 }
 
-/** Its children are what calls it. It holds stacks by their leaves, and the next node up each. */
+/** Its children are its callers. For each stack it holds the leaf, and the next caller's node. */
 class CallerBox extends Box {
   constructor(parent, frame, self) {
     super(parent, frame);

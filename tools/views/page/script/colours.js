@@ -18,7 +18,7 @@ const palette = () => PALETTES[document.documentElement.dataset.theme];
 const hsl = ([hue, saturation, lightness]) => `hsl(${hue} ${saturation}% ${lightness}%)`;
 const styleValue = (name) => getComputedStyle(document.body).getPropertyValue(name);
 
-/** From -1 to 1, so that neighbours differ and a function keeps its shade. */
+/** A hash of the name, from -1 to 1, so that neighbours differ and a function keeps its shade. */
 function shadeOf(frame) {
   if (frame.shade === undefined) {
     let hash = 0;
@@ -34,7 +34,7 @@ function kindColour(colours, frame) {
   return hsl([hue + 10 * shade, saturation, lightness + 2.5 * shade]);
 }
 
-/** Stronger the larger the change is beside the box itself. */
+/** The larger the change is relative to the box's own weight, the stronger the colour. */
 function changeColour(colours, {before, after, noise}) {
   if (noise) return hsl(colours.noise);
   const [hue, saturation, lightness] = after > before ? colours.grew : colours.shrank;

@@ -65,7 +65,7 @@ function matchFrames(query) {
       const pattern = new RegExp(query.slice(1, -1));
       test = (name) => pattern.test(name);
     } catch {
-      // It is still being typed, and counts as text.
+      // The expression may be unfinished, so it is matched as plain text.
     }
   }
   return frames.map((frame) => frame.kind !== "title" && (test(frame.name) || test(frame.brief)));
@@ -82,7 +82,7 @@ function matchedWeights(sums, matches, side) {
   return weights;
 }
 
-/** How `part` changed, as `sideband diff` reckons it. Both arguments are sums. */
+/** How `part` changed, as `sideband diff` computes it. Both arguments are sums. */
 function changeOf(part, whole) {
   const [[before, beforeVariance], [after, afterVariance]] = [0, 1].map((side) => {
     const base = {share: whole[side], time: data.sides[side].seconds, none: 1}[data.normalize];

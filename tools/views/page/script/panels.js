@@ -46,9 +46,9 @@ function showLegend() {
   if (frames.some((frame) => frame.inlined)) addElement(byId("legend"), "i", "inlined");
 }
 
-/** One list for each key that tells samples apart. Returns what gives the chosen labels. */
+/** Adds a list for each key whose values differ. Returns a function for the chosen labels. */
 function showFilters(onChange) {
-  const MOST_VALUES = 1000;
+  const MAX_VALUES = 1000;
   const weights = new Float64Array(data.labels.length);
   const counts = new Uint32Array(data.labels.length);
   data.samples.labelSet.forEach((set, sample) => {
@@ -67,10 +67,10 @@ function showFilters(onChange) {
     const list = addElement(addElement(byId("filters"), "label", key), "select");
     list.dataset.key = key;
     addElement(list, "option", "all").value = "";
-    for (const label of labels.sort((a, b) => weights[b] - weights[a]).slice(0, MOST_VALUES)) {
+    for (const label of labels.sort((a, b) => weights[b] - weights[a]).slice(0, MAX_VALUES)) {
       addElement(list, "option", data.labels[label][1]).value = label;
     }
-    if (labels.length > MOST_VALUES) {
+    if (labels.length > MAX_VALUES) {
       addElement(list, "option", "and more: use --label").disabled = true;
     }
     list.addEventListener("change", () => {

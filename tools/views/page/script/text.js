@@ -1,6 +1,6 @@
 "use strict";
 
-// What a recording says reaches the page only as textContent, or as text on a canvas.
+// Text from a recording must reach the page only as textContent or on a canvas, never as markup.
 
 const byId = (id) => document.getElementById(id);
 const data = JSON.parse(byId("data").textContent);
