@@ -15,7 +15,7 @@ tests=("${examples[@]}" libgtest-dev libgmock-dev libbenchmark-dev git lld mold 
   protobuf-compiler redis-server redis-tools libxdp1 libc6-dbg bpftool tmux iproute2 util-linux
   python3 openssl strace curl nginx libpcap-dev libjemalloc2 elfutils dwz chromium chromium-driver
   python3-selenium fonts-dejavu-core man-db zsh)
-ci=("${tests[@]}" clang-format clang-tidy-22 shellcheck flake8 qemu-system-x86 busybox-static cpio
+ci=("${tests[@]}" clang-format clang-tidy-22 shellcheck flake8 mypy qemu-system-x86 busybox-static cpio
   libclang-rt-dev)
 bench=("${ci[@]}" linux-perf libgoogle-perftools4)
 aarch64=("${ci[@]}" g++-aarch64-linux-gnu qemu-system-arm)

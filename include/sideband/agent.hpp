@@ -33,7 +33,8 @@ class Agent {
   static Result<Agent> start(const Config& config) noexcept;
 
   /// Ends the current batch, and waits up to ten seconds for it to be in its file and uploaded. If
-  /// the upload fails, that is the error, and the agent keeps trying.
+  /// the upload fails, that is the error. The agent keeps trying, unless the server has refused the
+  /// batch for good.
   Result<void> flush() const noexcept {
     return running_ ? running_->flush() : Error{"agent was moved", EINVAL};
   }

@@ -5,19 +5,20 @@
 #   tests/fuzz/run.sh [SECONDS_EACH [SEED]]      after cmake/install-deps.sh ci
 set -euo pipefail
 root=$(cd "$(dirname "$0")/../.." && pwd)
-targets=(recording perf_records cache_entry http_reply settings unwinder probes)
+targets=(recording perf_records cache_entry http_reply http_request settings unwinder probes)
 mkdir -p "$root/build/fuzz"
 cd "$root/build/fuzz"
 mkdir -p "${targets[@]}"
 
-if [ ! -x fuzzer ] || [ -n "$(find "$root/include" "$root/tests/fuzz" -name '*pp' -newer fuzzer)" ]; then
+if [ ! -x fuzzer ] || [ -n "$(find "$root"/{include,tools,tests/fuzz} -name '*pp' -newer fuzzer)" ]; then
   clang++ -std=c++20 -gline-tables-only -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
     -I"$root/include" -I"$root/tools" -isystem /usr/include/concurrentqueue "$root/tests/fuzz/targets.cpp" \
-    -o fuzzer -lbpf -luring -ldw -lelf -lzstd -lz
+    "$root/tools/collector/http_message.cpp" -o fuzzer -lbpf -luring -ldw -lelf -lzstd -lz
 fi
 
 cp "$root/tests/data/format-1.sband" recording/file
 zstd -qdc recording/file >recording/content
+cp "$root/tests/data/format-1-all-kinds.sband" recording/all-kinds
 # One sample in one location, with the least that makes it a batch.
 printf '\x0a\0\x0a\0\x12\x06\x08\x01\x10\x01\x10\x01\x22\x06\x08\x01\x22\x02\x08\x01\x2a\x02\x08\x01\x32\0\xc2\x3e\x02\x08\x01' \
   >recording/least
@@ -25,6 +26,7 @@ printf '\x12\x04\x7a\x02\x20\x10\x1a\x04\x18\x01\x20\x01' >cache_entry/function
 printf 'HTTP/1.1 503 x\r\nRetry-After: Fri, 01 Mar 2024 00:00:20 GMT\r\nContent-Type: application/x-protobuf\r\nTransfer-Encoding: chunked\r\n\r\n3\r\n\x12\x01x\r\n0\r\n\r\n' \
   >http_reply/chunked
 printf 'HTTP/1.1 200 OK\r\nContent-Length: 4\r\n\r\n\x0a\x02\x08\x01' >http_reply/sized
+printf 'POST /v1/batches?a=b HTTP/1.1\r\nContent-Length: 4\r\nConnection: close\r\n\r\n' >http_request/post
 printf '%s\n' 'SIDEBAND_URL=http://a:b%20@[::1]:2/c?d=e' SIDEBAND_PROTOCOL=otlp SIDEBAND_HEADERS=a=b \
   SIDEBAND_LABELS=a=b SIDEBAND_INTERVAL=1m3s SIDEBAND_MAX_DISK=1.5G SIDEBAND_HZ=1k HTTP_PROXY=a:1 \
   NO_PROXY=fd00::/8,.a OTEL_RESOURCE_ATTRIBUTES=c=%41 OTEL_EXPORTER_OTLP_TIMEOUT=1 >settings/many

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "collector/http_message.hpp"
 #include "reading/batch_outline.hpp"
 #include "reading/recording_reader.hpp"
 #include "sideband/detail/config/environment.hpp"
@@ -119,6 +120,16 @@ void fuzz_http_reply(Bytes bytes) {
   must(classify(kDestination, reply).retry_after.value_or(Nanos{}) <= std::chrono::hours{1});
 }
 
+void fuzz_http_request(Bytes bytes) {
+  const auto request = tool::HttpRequest::parse(bytes);
+  if (!request) return;
+  must(!request->method.empty() && request->path.find_first_of("\r\n ?") == std::string::npos);
+  for (const auto& [name, value] : request->headers)
+    must(name == lowercase(name) && (name + value).find_first_of("\r\n") == std::string::npos);
+  const auto length = request->content_length();
+  must(!length || request->has_body() == (*length != 0));
+}
+
 /// Lines of `NAME=value`.
 void fuzz_settings(Bytes bytes) {
   static_cast<void>(UploadProgress::parse(bytes));
@@ -193,10 +204,10 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
   namespace detail = sideband::detail;
   static const auto kTarget =
       std::map<std::string, void (*)(detail::Bytes)>{
-          {"recording", &detail::fuzz_recording},     {"perf_records", &detail::fuzz_perf_records},
-          {"cache_entry", &detail::fuzz_cache_entry}, {"http_reply", &detail::fuzz_http_reply},
-          {"settings", &detail::fuzz_settings},       {"unwinder", &detail::fuzz_unwinder},
-          {"probes", &detail::fuzz_probe_definitions}}
+          {"recording", &detail::fuzz_recording},      {"perf_records", &detail::fuzz_perf_records},
+          {"cache_entry", &detail::fuzz_cache_entry},  {"http_reply", &detail::fuzz_http_reply},
+          {"settings", &detail::fuzz_settings},        {"unwinder", &detail::fuzz_unwinder},
+          {"probes", &detail::fuzz_probe_definitions}, {"http_request", &detail::fuzz_http_request}}
           .at(detail::chosen_target());
   kTarget({data, size});
   return 0;

@@ -49,7 +49,7 @@ grep -q 'guest: .* paca pacg' console.log
 sed -n 's/^recordings: //p' console.log | base64 -d | tar -x
 
 failures=0
-judge() { # NAME, after a command
+report_check() { # NAME, after a command
   if [ $? = 0 ]; then echo "ok $1"; else
     echo "FAILED $1"
     head -n 12 seen | cut -c1-400
@@ -61,12 +61,12 @@ stacks() { # RECORDING PART PATTERN [TYPE]
   "$build/bin/sideband" export -f folded --type "${4:-cpu}" -o - "out/$1" 2>/dev/null | grep -F -- "$2" |
     awk '{ print $NF, $0 }' | sort -nr >seen
   PATTERN=$3 awk '{ all += $1 } $0 ~ ENVIRON["PATTERN"] { good += $1 } END { exit !(good >= 10 && good >= 0.9 * all) }' seen
-  judge "$1: $2"
+  report_check "$1: $2"
 }
 shows() { # NAME PATTERN COMMAND...
   COLUMNS=300 "$build/bin/sideband" "${@:3}" >seen 2>&1
   grep -qE -- "$2" seen
-  judge "$1"
+  report_check "$1"
 }
 set +e
 root='^[0-9]+ _start;.*;main;workload::drive[^;]*;'

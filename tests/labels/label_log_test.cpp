@@ -104,9 +104,9 @@ TEST_F(LabelLog, ReaderStaysAlertThroughAShortLull) {
   const Instant end = now();
   reader_.forget_before(end);
   reader_.forget_before(end + milliseconds{2});
-  EXPECT_LE(reader_.patience(), milliseconds{80});
+  EXPECT_LE(reader_.read_interval(), milliseconds{80});
   for (int look = 1; look < 10; ++look) reader_.forget_before(end + look * milliseconds{500});
-  EXPECT_GE(reader_.patience(), milliseconds{800});
+  EXPECT_GE(reader_.read_interval(), milliseconds{800});
 }
 
 }  // namespace

@@ -41,7 +41,7 @@ TEST_F(Page, IsUsableInABrowser) {
   drive("Use");
 }
 
-// A measurement, which takes too long for every run; docs/flame-graphs.md has the command.
+// A measurement, which takes too long for every run; docs/performance.md has the command.
 TEST_F(Page, DISABLED_IsQuickWith100000Stacks) {
   // Every stack takes another way through ten functions at each of five levels.
   Profile batch = [] {

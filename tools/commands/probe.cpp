@@ -46,9 +46,11 @@ std::string site_text(const Site& site, std::size_t width) {
   std::string available;
   std::string missing;
   for (const SiteVariable& variable : site.variables) {
-    std::string& list = variable.obstacle.empty() ? available : missing;
+    std::string& list = variable.unavailable_reason.empty() ? available : missing;
     list += concat(list.empty() ? "" : ", ", variable.name, " (",
-                   variable.obstacle.empty() ? brief_name(variable.type) : variable.obstacle, ")");
+                   variable.unavailable_reason.empty() ? brief_name(variable.type)
+                                                       : variable.unavailable_reason,
+                   ")");
   }
   if (!available.empty()) text += wrap(available, "      variables: ", width);
   if (!missing.empty()) text += wrap(missing, "      not here:  ", width);
@@ -82,7 +84,8 @@ Json site_json(const Site& site, std::size_t program) {
   Json variables = Json::array();
   for (const SiteVariable& variable : site.variables) {
     variables.push_back({{"name", variable.name}, {"type", variable.type}});
-    if (!variable.obstacle.empty()) variables.back()["unavailable"] = variable.obstacle;
+    if (!variable.unavailable_reason.empty())
+      variables.back()["unavailable"] = variable.unavailable_reason;
   }
   return {{"function", site.function},
           {"inlined_in", site.inlined_in.empty() ? Json{} : Json(site.inlined_in)},

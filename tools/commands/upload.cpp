@@ -47,16 +47,16 @@ class UploadRun {
       scheduler_->add(std::move(*batch), Origin::own);
   }
 
-  Result<void> check_result(const UploadResult& verdict) {
-    if (verdict.wrong_settings) return verdict.cause;
-    if (verdict.kind != UploadResult::Kind::retry) {
+  Result<void> check_result(const UploadResult& result) {
+    if (result.wrong_settings) return result.cause;
+    if (result.kind != UploadResult::Kind::retry) {
       give_up_at_.reset();
       return {};
     }
     if (!give_up_at_) give_up_at_ = now() + retry_for_;
-    if (std::max(scheduler_->due(), now()) > *give_up_at_) return verdict.cause;
+    if (std::max(scheduler_->due(), now()) > *give_up_at_) return result.cause;
     print_once(
-        concat("trying again, for up to ", format_time(retry_for_), ": ", verdict.cause.message));
+        concat("trying again, for up to ", format_time(retry_for_), ": ", result.cause.message));
     return {};
   }
 

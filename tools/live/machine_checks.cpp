@@ -16,6 +16,7 @@
 #include "sideband/detail/sources/cpu/perf_sampler.hpp"
 #include "sideband/detail/sources/cpu/timer_sampler.hpp"
 #include "sideband/detail/sources/off_cpu/switch_filter.hpp"
+#include "sideband/detail/sources/probe/hints.hpp"
 #include "sideband/detail/sources/probe/hit_output.hpp"
 #include "sideband/detail/symbols/kernel_symbols.hpp"
 #include "sideband/detail/unwind/machine.hpp"

@@ -38,7 +38,7 @@ class Summarizer {
   }
 
  private:
-  struct Tally {
+  struct FunctionTotals {
     Amount self;
     OncePerSample total;
     Amount charged;
@@ -56,9 +56,9 @@ class Summarizer {
     functions_[frames_.self_of(stack, merged_.kind)].self += amount;
     bool charged = false;
     for (const std::uint32_t frame : stack) {
-      Tally& tally = functions_[frame];
-      tally.total.add(index, amount);
-      if (frames_.all()[frame].own_code && !std::exchange(charged, true)) tally.charged += amount;
+      FunctionTotals& totals = functions_[frame];
+      totals.total.add(index, amount);
+      if (frames_.all()[frame].own_code && !std::exchange(charged, true)) totals.charged += amount;
     }
     add_source_line(sample, amount);
   }
@@ -95,8 +95,8 @@ class Summarizer {
 
   void collect_rows() {
     for (std::size_t frame = 0; frame < functions_.size(); ++frame) {
-      const Tally& tally = functions_[frame];
-      const FunctionRow row{frames_.all()[frame], tally.self, tally.total.sum, tally.charged};
+      const FunctionTotals& totals = functions_[frame];
+      const FunctionRow row{frames_.all()[frame], totals.self, totals.total.sum, totals.charged};
       if (!row.total.empty() && row.name != kTruncatedName) summary_.functions.push_back(row);
       if (!row.charged.empty()) summary_.own_code.push_back(row);
     }
@@ -119,7 +119,7 @@ class Summarizer {
   std::map<LocationId, StringId> texts_;
   FrameTable frames_{FrameTable::Match::same_module};
   FrameStacks stacks_;
-  std::vector<Tally> functions_;  ///< By frame.
+  std::vector<FunctionTotals> functions_;  ///< By frame.
   std::map<std::tuple<StringId, StringId, std::int64_t>, SourceRow> source_lines_;
   std::map<std::tuple<MappingId, FunctionId, std::int64_t>, LineRow> lines_;
   Summary summary_;

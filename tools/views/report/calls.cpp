@@ -9,7 +9,7 @@
 namespace sideband::tool {
 namespace {
 
-struct CallTally {
+struct CallTotals {
   using Edges = std::map<std::uint32_t, OncePerSample>;
 
   Amount self;
@@ -31,9 +31,9 @@ struct CallTally {
   }
 };
 
-std::vector<CallRow> call_rows(const CallTally::Edges& edges, const FrameTable& frames) {
+std::vector<CallRow> call_rows(const CallTotals::Edges& edges, const FrameTable& frames) {
   std::vector<CallRow> rows;
-  for (const auto& [frame, tally] : edges) rows.push_back({frames.all()[frame], tally.sum});
+  for (const auto& [frame, totals] : edges) rows.push_back({frames.all()[frame], totals.sum});
   sort_rows(rows, [](const CallRow& row) { return row.total.weight; });
   return rows;
 }
@@ -51,7 +51,7 @@ std::vector<Calls> find_calls(const MergedProfile& merged, const std::vector<std
       return matches_function(at, frame.name);
     }));
   }
-  std::map<std::uint32_t, CallTally> tallies;
+  std::map<std::uint32_t, CallTotals> by_frame;
   for (std::size_t index = 0; index < merged.profile.samples.size(); ++index) {
     const Sample& sample = merged.profile.samples[index];
     if (scope_of(merged.profile, sample) != scope) continue;
@@ -59,14 +59,14 @@ std::vector<Calls> find_calls(const MergedProfile& merged, const std::vector<std
     const std::size_t own_depth = frames.depth_of_self(stack, merged.kind);
     for (std::size_t depth = 0; depth < stack.size(); ++depth) {
       if (matching[stack[depth]])
-        tallies[stack[depth]].add(stack, depth, own_depth, index, amount_of(sample));
+        by_frame[stack[depth]].add(stack, depth, own_depth, index, amount_of(sample));
     }
   }
   std::vector<Calls> found;
-  found.reserve(tallies.size());
-  for (const auto& [frame, tally] : tallies) {
-    found.push_back({frames.all()[frame], tally.self, tally.total.sum,
-                     call_rows(tally.callers, frames), call_rows(tally.callees, frames)});
+  found.reserve(by_frame.size());
+  for (const auto& [frame, totals] : by_frame) {
+    found.push_back({frames.all()[frame], totals.self, totals.total.sum,
+                     call_rows(totals.callers, frames), call_rows(totals.callees, frames)});
   }
   sort_rows(found, [](const Calls& calls) { return calls.total.weight; });
   return found;

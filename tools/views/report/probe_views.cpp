@@ -21,11 +21,11 @@ namespace {
 
 using HitCounts = std::map<std::string, std::int64_t>;
 
-ProbeSummary::Tally sorted_by_hits(const HitCounts& counts) {
-  ProbeSummary::Tally tally{counts.begin(), counts.end()};
-  std::stable_sort(tally.begin(), tally.end(),
+ProbeSummary::ValueCounts sorted_by_hits(const HitCounts& counts) {
+  ProbeSummary::ValueCounts entries{counts.begin(), counts.end()};
+  std::stable_sort(entries.begin(), entries.end(),
                    [](const auto& left, const auto& right) { return left.second > right.second; });
-  return tally;
+  return entries;
 }
 
 /// Empty unless all values are numbers. A value past the cap on distinct values is stored as
@@ -70,18 +70,19 @@ std::string probe_details(const ProbeSummary& probe, const TextLayout& layout) {
                {"share", Table::Fit::number},
                {"what", layout.fit(Table::Fit::text)},
                {"value", layout.fit(Table::Fit::text)}}};
-  const auto add = [&](const std::string& what, const ProbeSummary::Tally& tally, bool functions) {
+  const auto add = [&](const std::string& what, const ProbeSummary::ValueCounts& entries,
+                       bool functions) {
     const auto add_row = [&](const std::string& value, std::int64_t hits) {
       table.add({std::to_string(hits), format_percent(percent(hits, probe.hits)), what, value});
     };
     std::int64_t others = 0;
-    for (std::size_t index = 0; index < tally.size(); ++index) {
-      const auto& [value, hits] = tally[index];
+    for (std::size_t index = 0; index < entries.size(); ++index) {
+      const auto& [value, hits] = entries[index];
       if (index < limit) add_row(functions && !layout.full_names ? brief_name(value) : value, hits);
       if (index >= limit) others = saturating_sum(others, hits);
     }
-    if (tally.size() > limit)
-      add_row(concat("(", std::to_string(tally.size() - limit), " more)"), others);
+    if (entries.size() > limit)
+      add_row(concat("(", std::to_string(entries.size() - limit), " more)"), others);
   };
   add("called from", probe.callers, true);
   std::string quantile_lines;

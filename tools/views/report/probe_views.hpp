@@ -14,11 +14,11 @@ namespace sideband::tool {
 /// What one probe saw.
 struct ProbeSummary {
   /// Texts and their hits, most first.
-  using Tally = std::vector<std::pair<std::string, std::int64_t>>;
+  using ValueCounts = std::vector<std::pair<std::string, std::int64_t>>;
 
   struct Argument {
     std::string name;
-    Tally values;
+    ValueCounts values;
     /// The minimum, median, 99th percentile and maximum. Empty unless there are many distinct
     /// numbers.
     std::vector<std::string> quantiles;
@@ -26,7 +26,7 @@ struct ProbeSummary {
 
   ProbeRecord record;
   std::int64_t hits = 0;
-  Tally callers = {};
+  ValueCounts callers = {};
   std::vector<Argument> arguments = {};
   /// Hits per second of one process, while the probe was not paused. Empty if that time is not
   /// known.

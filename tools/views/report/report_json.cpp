@@ -146,14 +146,14 @@ class JsonReport {
 };
 
 Json probe_json(const ProbeSummary& probe, std::optional<std::size_t> rows) {
-  const auto tally = [&](const ProbeSummary::Tally& entries, const char* what) {
+  const auto counts_json = [&](const ProbeSummary::ValueCounts& entries, const char* what) {
     return rows_json(entries, rows, [&](const auto& entry) -> Json {
       return {{what, entry.first}, {"hits", entry.second}};
     });
   };
   Json arguments = Json::object();
   for (const ProbeSummary::Argument& argument : probe.arguments)
-    arguments[argument.name] = tally(argument.values, "value");
+    arguments[argument.name] = counts_json(argument.values, "value");
   const ProbeRecord& record = probe.record;
   return {{"name", record.name},
           {"definition", record.definition},
@@ -162,7 +162,7 @@ Json probe_json(const ProbeSummary& probe, std::optional<std::size_t> rows) {
           {"hits_per_second", probe.rate ? Json(*probe.rate) : Json{}},
           {"covered_ns", record.covered.count()},
           {"paused_ns", record.paused.count()},
-          {"callers", tally(probe.callers, "name")},
+          {"callers", counts_json(probe.callers, "name")},
           {"arguments", arguments}};
 }
 

@@ -7,7 +7,7 @@
 #include "sideband/detail/os/capabilities.hpp"
 #include "sideband/detail/perf/event.hpp"
 
-// What stands in the way of a feature, and the smallest change that removes it. The agent's log and
+// Why a feature does not work, and the smallest change that would make it work. The agent's log and
 // `sideband doctor` both use these words, and docs/troubleshooting.md is indexed by them.
 
 namespace sideband::detail {
@@ -39,20 +39,6 @@ inline std::string why_no_bpf_call(const Error& error) {
   return concat(
       error.message,
       "; a seccomp filter, a security module or a user namespace forbids the call: allow it");
-}
-
-inline std::string why_no_switch_filter(const Error& error) {
-  return error.code == EPERM ? concat(error.message, "; grant CAP_BPF")
-                             : "the BPF filter that picks them needs Linux 5.15 with BTF";
-}
-
-inline std::string why_no_probes(const Error& error) {
-  constexpr int kKernelsOwnNotSupported = 524;
-  if (error.code == kKernelsOwnNotSupported)
-    return concat(error.message,
-                  "; the kernel may be unable to probe that instruction, so try another line");
-  return concat(error.message,
-                is_denial(error) ? "; grant CAP_SYS_ADMIN, and allow the bpf call" : "");
 }
 
 inline std::string why_rings_shrunk(std::size_t ring_bytes) {

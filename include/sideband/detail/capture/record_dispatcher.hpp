@@ -31,7 +31,7 @@ class RecordDispatcher {
 
   /// How long until `read_until` should be called again, even if no descriptor asks for it.
   [[nodiscard]] Nanos max_sleep() const {
-    Nanos limit = target_->labels.patience();
+    Nanos limit = target_->labels.read_interval();
     for (const auto& source : *sources_) limit = std::min(limit, source->max_sleep());
     return limit;
   }

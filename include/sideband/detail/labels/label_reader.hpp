@@ -79,7 +79,7 @@ class LabelReader {
 
   /// How soon the log should be read again: the time in which the threads fill a mebibyte at their
   /// present rate.
-  [[nodiscard]] Nanos patience() const noexcept { return read_interval_; }
+  [[nodiscard]] Nanos read_interval() const noexcept { return read_interval_; }
 
   std::uint64_t take_lost() noexcept {
     return pool_ != nullptr ? pool_->lost_changes.exchange(0) : 0;

@@ -12,9 +12,9 @@ namespace sideband::detail {
 /// allowed to use is ignored.
 class CpuPin {
  public:
-  [[nodiscard]] bool tied() const noexcept { return cpu_.has_value(); }
+  [[nodiscard]] bool pinned() const noexcept { return cpu_.has_value(); }
 
-  void tie(Cpu cpu) noexcept {
+  void pin_to(Cpu cpu) noexcept {
     if (cpu_ == cpu || raw(cpu) >= CPU_SETSIZE) return;
     if (!cpu_ && ::sched_getaffinity(0, sizeof allowed_, &allowed_) != 0) return;
     cpu_set_t one{};

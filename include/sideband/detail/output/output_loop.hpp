@@ -131,7 +131,7 @@ class OutputLoop {
 
   Result<EncodedBatch> encode_batch(CapturedBatch& captured, const TimeSpan& span) {
     for (const auto& task : tasks_) task->complete(captured);
-    symbolizer_.tidy();
+    symbolizer_.trim_caches();
     AssembledBatch batch =
         BatchAssembler::assemble(captured, span, identity_.process.labels, symbolizer_);
     batch.add_programs(std::move(captured.programs));

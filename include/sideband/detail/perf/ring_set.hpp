@@ -24,7 +24,7 @@ struct RingSize {
   std::size_t wanted = 0;
   std::size_t least = 0;      ///< How far rings may shrink to fit the locked-memory budget.
   bool wake_at_once = false;  ///< Otherwise the reader is woken when a ring is a quarter full.
-  bool roomy = false;         ///< Wake at half full instead, if the ring got its wanted size.
+  bool wake_at_half = false;  ///< Applies only to a ring that got its wanted size.
 };
 
 /// A ring's size for `samples` that copy the stack, within a cap for the whole machine.
@@ -53,9 +53,9 @@ class RingSet {
     for (std::size_t bytes = std::max(size.wanted, page_size());; bytes /= 2) {
       attr.watermark = 1;
       attr.wakeup_watermark =
-          size.wake_at_once
-              ? 1
-              : static_cast<std::uint32_t>(bytes / (size.roomy && bytes >= size.wanted ? 2 : 4));
+          size.wake_at_once ? 1
+                            : static_cast<std::uint32_t>(
+                                  bytes / (size.wake_at_half && bytes >= size.wanted ? 2 : 4));
       RingSet set{attr, thread, bytes};
       for (const Cpu cpu : cpus) {
         auto event = open_event(attr, thread, cpu);

@@ -97,7 +97,7 @@ class Symbolizer {
 
   /// Call it between batches. It releases the symbols of unloaded modules, and makes the next
   /// look-up check for new kernel modules.
-  void tidy() {
+  void trim_caches() {
     std::erase_if(modules_, [](const auto& entry) { return entry.second.module.expired(); });
     kernel_is_fresh_ = false;
   }

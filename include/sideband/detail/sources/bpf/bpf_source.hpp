@@ -160,7 +160,7 @@ class BpfSource final : public Source {
                     context_->control.parent());
     }
     sample_host(role_ && role_->wanted());
-    if (const std::string cause = role_ ? role_->obstacle() : ""; !cause.empty()) {
+    if (const std::string cause = role_ ? role_->why_no_election() : ""; !cause.empty()) {
       context_->note(concat("sampling the host without an election (", cause,
                             "), so other agents may do it too: see SIDEBAND_CACHE_DIR"));
     }

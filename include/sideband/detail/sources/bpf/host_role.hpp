@@ -37,7 +37,7 @@ class HostRole {
   }
 
   /// Why this agent samples the host without having been elected; empty if there is no such cause.
-  [[nodiscard]] std::string obstacle() const {
+  [[nodiscard]] std::string why_no_election() const {
     return election_ && rank_ != kForcedRank ? election_->failure() : "";
   }
 

@@ -79,7 +79,7 @@ class SideBandThread {
       meter.update();
       // In a shared table the application can close the wake-up, which then never comes.
       const bool timed =
-          pin.tied() || side_band.awaits_shared_cache() || table_ != DescriptorTable::own;
+          pin.pinned() || side_band.awaits_shared_cache() || table_ != DescriptorTable::own;
       if (!poller.wait(timed ? std::optional{kQuietTime} : std::nullopt) || finished_.load())
         return {};
       if (side_band.adopt_cpus()) poller = watch_rings();
@@ -90,7 +90,7 @@ class SideBandThread {
       }
       const SideBand::Activity activity = side_band.take_activity();
       if (activity.last_load) last_load = now();
-      if (activity.last_load && (activity.missed || pin.tied())) pin.tie(*activity.last_load);
+      if (activity.last_load && (activity.missed || pin.pinned())) pin.pin_to(*activity.last_load);
       if (now() - last_load >= kQuietTime) pin.release();
     }
   }

@@ -13,7 +13,7 @@
 
 namespace sideband::detail {
 
-/// Judges whether events on each thread cost more than events on whole CPUs would. Events on
+/// Estimates whether events on each thread cost more than events on whole CPUs would. Events on
 /// threads take a descriptor or a kilobyte of kernel memory for each thread on each CPU. They also
 /// make each new thread copy one event for each CPU, and each context switch start and stop a
 /// timer.

@@ -29,7 +29,7 @@ inline Result<ThreadEvents> open_cpu_events(const PerfSamplerOptions& options,
   const auto samples =
       static_cast<std::size_t>(std::chrono::milliseconds{100} / options.clock.period);
   RingSize size = ring_size_for(std::max<std::size_t>(samples, 32), options.stack_bytes);
-  size.roomy = size.wanted >= samples * options.stack_bytes;
+  size.wake_at_half = size.wanted >= samples * options.stack_bytes;
   const bool whole_cpus = static_cast<bool>(filter);
   auto events = ThreadEvents::open(
       {attr, size, options.max_events, whole_cpus, std::move(filter), whole_cpus});

@@ -63,7 +63,7 @@ class ThreadTimer {
 /// Nothing reports new threads, so the owner must regularly have it scan for them. For one thread.
 class TimerSampler {
  public:
-  static constexpr Nanos kLookInterval = std::chrono::milliseconds{50};
+  static constexpr Nanos kScanInterval = std::chrono::milliseconds{50};
 
   static Result<TimerSampler> open(Nanos period, std::size_t stack_bytes,
                                    StackPointerOf stack_pointer) {
@@ -87,7 +87,7 @@ class TimerSampler {
 
   /// Gives new threads a timer, and adds what was missed to `health`. If the application has taken
   /// the signal, it deletes all timers and fails.
-  Result<void> look_after(Health& health) {
+  Result<void> maintain(Health& health) {
     if (!TimerSignal::keep_installed()) {
       threads_.clear();
       return Error{"the application has taken SIGURG, which sampling with timers needs", EBUSY};
@@ -185,7 +185,7 @@ class TimerSampler {
       if (thread.skipped) continue;
       const Nanos cpu = read_clock(cpu_clock_of(id));
       if (std::exchange(thread.sampled, false)) thread.cpu_at_last_sample = cpu;
-      if (cpu - thread.cpu_at_last_sample < 2 * period_ + kLookInterval) continue;
+      if (cpu - thread.cpu_at_last_sample < 2 * period_ + kScanInterval) continue;
       thread.cpu_at_last_sample = cpu;
       if (blocks_signal(thread)) {
         disarm(thread, health);

@@ -30,11 +30,11 @@ class TimerCpuSource final : public Source {
 
   /// Rescanning the mappings may take at most a hundredth of a core.
   [[nodiscard]] Nanos max_sleep() const override {
-    return std::clamp<Nanos>(100 * rescan_cost_, TimerSampler::kLookInterval,
+    return std::clamp<Nanos>(100 * rescan_cost_, TimerSampler::kScanInterval,
                              std::chrono::milliseconds{500});
   }
 
-  Result<void> maintain() override { return timers_.look_after(context_->main_batch().health()); }
+  Result<void> maintain() override { return timers_.maintain(context_->main_batch().health()); }
 
   /// Nothing reports mappings to this source. It rescans them before it reads the samples, so only
   /// code that was mapped both before and after a sample gets a name.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <utility>
 
 #include "sideband/detail/bpf/assembler.hpp"
@@ -82,6 +83,12 @@ inline Result<Descriptor> load_switch_filter() {
   code.place(skip);
   code.exit_with(0);
   return load_program(BPF_PROG_TYPE_PERF_EVENT, kSwitchFilterName, std::move(code).finish());
+}
+
+/// Explains a failure of `load_switch_filter`.
+inline std::string why_no_switch_filter(const Error& error) {
+  return error.code == EPERM ? concat(error.message, "; grant CAP_BPF")
+                             : "the BPF filter that picks them needs Linux 5.15 with BTF";
 }
 
 }  // namespace sideband::detail

@@ -8,8 +8,8 @@
 #include <utility>
 #include <vector>
 
-#include "sideband/detail/capture/hints.hpp"
 #include "sideband/detail/core/control.hpp"
+#include "sideband/detail/sources/probe/hints.hpp"
 #include "sideband/detail/sources/probe/live_probe.hpp"
 #include "sideband/detail/sources/probe/probe_set.hpp"
 

@@ -49,7 +49,7 @@ struct SiteArgument {
 struct SiteVariable {
   std::string name;
   std::string type;
-  std::string obstacle;  ///< Why it cannot be read at the site; empty if it can.
+  std::string unavailable_reason;  ///< Why it cannot be read at the site; empty if it can.
 };
 
 /// One instruction that a definition matches.
