@@ -72,6 +72,19 @@ _sideband_check_version(DW elfutils/version.h elfutils 186 _ELFUTILS_VERSION)
 _sideband_check_version(ZSTD zstd.h zstd 1.4 ZSTD_VERSION_MAJOR ZSTD_VERSION_MINOR)
 _sideband_check_version(PROTOZERO protozero/version.hpp protozero 1.7
   PROTOZERO_VERSION_MAJOR PROTOZERO_VERSION_MINOR)
+# These two are known by a function, since not every release has a macro with its version.
+file(STRINGS "${SIDEBAND_URING_INCLUDE_DIR}/liburing.h" _sideband_line REGEX io_uring_sqe_set_data64)
+if(NOT _sideband_line)
+  string(APPEND _sideband_too_old " It needs liburing 2.2 or later, and "
+    "${SIDEBAND_URING_INCLUDE_DIR} has an older one.")
+endif()
+if(CMAKE_CXX_COMPILER_LOADED)
+  include(CheckCXXSymbolExists)
+  check_cxx_symbol_exists(close_range unistd.h SIDEBAND_HAS_CLOSE_RANGE)
+  if(NOT SIDEBAND_HAS_CLOSE_RANGE)
+    string(APPEND _sideband_too_old " It needs glibc 2.34 or later.")
+  endif()
+endif()
 if(_sideband_too_old)
   string(CONCAT SIDEBAND_MISSING "A library is too old for Sideband.${_sideband_too_old} "
     "Debian 12 and Ubuntu 24.04 have newer ones. Or build one, and add its prefix to "

@@ -3,20 +3,23 @@
 
 add_library(sideband_agent_code OBJECT agent.cpp)
 add_library(sideband_c_api_code OBJECT c_agent.cpp c_labels.cpp)
-add_library(sideband-preload MODULE preload.cpp $<TARGET_OBJECTS:sideband_agent_code>)
-foreach(target IN ITEMS sideband_agent_code sideband_c_api_code sideband-preload)
+add_library(sideband_label_code OBJECT label_calls.cpp)
+target_compile_options(sideband_label_code PRIVATE -ftls-model=initial-exec)
+add_library(sideband_preload_code OBJECT preload.cpp)
+foreach(target IN ITEMS sideband_agent_code sideband_c_api_code sideband_label_code sideband_preload_code)
   target_link_libraries(${target} PRIVATE sideband::sideband sideband_warnings)
   target_compile_definitions(${target} PRIVATE SIDEBAND_COMPILED)
-  # With this model a label reaches its thread's data without a call. It takes a few bytes of the
-  # room that glibc keeps for libraries which are loaded later.
-  target_compile_options(${target} PRIVATE -ftls-model=initial-exec -fno-plt)
+  target_compile_options(${target} PRIVATE -fno-plt)
   set_target_properties(${target} PROPERTIES
     CXX_VISIBILITY_PRESET hidden POSITION_INDEPENDENT_CODE ON UNITY_BUILD OFF)
 endforeach()
 
 set(code $<TARGET_OBJECTS:sideband_agent_code> $<TARGET_OBJECTS:sideband_c_api_code>)
 add_library(sideband_compiled STATIC ${code})
-add_library(sideband_compiled_shared SHARED ${code})
+add_library(sideband_compiled_shared SHARED $<TARGET_OBJECTS:sideband_label_code> ${code})
+add_library(sideband-preload MODULE $<TARGET_OBJECTS:sideband_label_code>
+  $<TARGET_OBJECTS:sideband_agent_code> $<TARGET_OBJECTS:sideband_preload_code>)
+target_link_libraries(sideband-preload PRIVATE sideband::dependencies)
 foreach(name IN ITEMS compiled compiled_shared)
   add_library(sideband::${name} ALIAS sideband_${name})
   set_target_properties(sideband_${name} PROPERTIES
@@ -41,6 +44,8 @@ function(sideband_link_with_exports target script)
     LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin/${SIDEBAND_BIN_TO_LIB}")
 endfunction()
 sideband_link_with_exports(sideband_compiled_shared library.map)
+# Its C API must not reach a header-only copy of the agent in another library.
+target_link_options(sideband_compiled_shared PRIVATE "LINKER:-Bsymbolic-functions")
 sideband_link_with_exports(sideband-preload preload.map)
 
 # With its own C++ library it works in programs that have none, or an older one.

@@ -20,7 +20,6 @@
 #include "sideband/sideband.h"
 
 namespace sideband::detail {
-namespace {
 
 /// The agent that `sideband_start` has started. Callers share it, so that one thread may stop it
 /// while another flushes.
@@ -31,10 +30,11 @@ class SharedAgent {
     return state().agent;
   }
 
-  /// Returns the one before, which the caller destroys outside the lock.
-  static std::shared_ptr<const Agent> exchange(std::shared_ptr<const Agent> agent) {
-    const std::lock_guard lock{state().mutex};
-    return std::exchange(state().agent, std::move(agent));
+  static void set(Agent agent) { exchange(std::make_shared<const Agent>(std::move(agent))); }
+
+  /// It does not wait for the other callers to let go of the agent.
+  static void stop() {
+    if (const auto agent = exchange(nullptr)) agent->running_->stop();
   }
 
  private:
@@ -42,6 +42,12 @@ class SharedAgent {
     std::mutex mutex;
     std::shared_ptr<const Agent> agent;
   };
+
+  /// Returns the one before, which the caller destroys outside the lock.
+  static std::shared_ptr<const Agent> exchange(std::shared_ptr<const Agent> agent) {
+    const std::lock_guard lock{state().mutex};
+    return std::exchange(state().agent, std::move(agent));
+  }
 
   /// Never destroyed, since other threads may call during `exit`.
   static State& state() {
@@ -54,6 +60,8 @@ class SharedAgent {
     return *kState;
   }
 };
+
+namespace {
 
 /// Like `snprintf`, but it never cuts a character in two.
 std::size_t copy_text(std::string_view text, char* buffer, std::size_t size) noexcept {
@@ -98,7 +106,7 @@ Result<void> start(const char* settings) {
   }
   auto agent = Agent::start(config);
   if (!agent) return agent.error();
-  SharedAgent::exchange(std::make_shared<const Agent>(std::move(*agent)));
+  SharedAgent::set(std::move(*agent));
   [[maybe_unused]] static const int kRegistered = std::atexit(&sideband_stop);
   return {};
 }
@@ -158,7 +166,7 @@ int sideband_start(const char* settings, char* error, size_t error_size) {
 
 void sideband_stop() {
   run_for_c(nullptr, 0, [] {
-    SharedAgent::exchange(nullptr);
+    SharedAgent::stop();
     return Result<void>{};
   });
 }

@@ -76,10 +76,12 @@ int run(int count, char** arguments) {
     if (error.get_exit_code() == 0) return app.exit(error);
     const std::string chosen =
         app.get_subcommands().empty() ? "" : app.get_subcommands()[0]->get_name();
-    print_message(concat(dynamic_cast<const CLI::ExtrasError*>(&error) != nullptr
-                             ? explain_unknown(describe_usage(app), chosen, app.remaining(true))
-                             : error.what(),
-                         "; see sideband ", chosen, chosen.empty() ? "" : " ", "--help"));
+    const std::string cause =
+        dynamic_cast<const CLI::ExtrasError*>(&error) != nullptr
+            ? explain_unknown(describe_usage(app), chosen, app.remaining(true))
+            : error.what();
+    print_message(concat(cause, cause.ends_with('?') ? " See" : "; see", " sideband ", chosen,
+                         chosen.empty() ? "" : " ", "--help"));
     return raw(ExitStatus::wrong_usage);
   }
   if (app.get_subcommands().empty()) {

@@ -132,16 +132,23 @@ def day(build):
 
 
 def compiling(_build):
-    def seconds(text, runs):
+    """Each file takes turns with the one that it is compared with."""
+    def seconds(text):
         with tempfile.NamedTemporaryFile("w", suffix=".cpp") as file:
             print(text, file=file, flush=True)
-            command = ["g++", "-std=c++20", "-O2", f"-I{SOURCE}/include", "-S", "-o", "-",
-                       "-I/usr/include/concurrentqueue", file.name]
-            return statistics.median(timed(command)[0] for _ in range(runs))
+            return timed(["g++", "-std=c++20", "-O2", f"-I{SOURCE}/include", "-S", "-o", "-",
+                          "-I/usr/include/concurrentqueue", file.name])[0]
 
-    for ours, base, runs in (
-            ("#include <sideband/labels.hpp>", "#include <string>\n#include <atomic>", 5),
-            ("#include <sideband/auto.hpp>", "#include <regex>\nbool f(const char* text) {"
-             ' return std::regex_match(text, std::regex{"a+"}); }', 1)):
-        own, other = seconds(ours, runs), seconds(base, runs)
-        print(f"{ours}: {own:.2f} s, {own / other:.1f} times {other:.2f} s")
+    def including(names):
+        return "".join(f"#include <{name}>\n" for name in names.split())
+
+    regex = including("regex") + 'bool f(char* s) { return std::regex_match(s, std::regex{"a+"}); }'
+    public = including("sideband/auto.hpp sideband/agent.hpp sideband/labels.hpp")
+    for title, ours, base, runs in (
+            ("labels.hpp", including("sideband/labels.hpp"), including("string atomic"), 5),
+            ("compiled library", "#define SIDEBAND_COMPILED\n" + public,
+             including("string vector optional chrono functional memory"), 5),
+            ("header-only", including("sideband/auto.hpp"), regex, 3)):
+        turns = [(seconds(ours), seconds(base)) for _ in range(runs)]
+        own, other = map(statistics.median, zip(*turns))
+        print(f"compiling, {title}: {own:.2f} s, {own / other:.1f} times {other:.2f} s")

@@ -18,6 +18,7 @@ namespace sideband::inline v0_3_0 {
 
 namespace detail {
 struct AutomaticAgent;
+class SharedAgent;
 }  // namespace detail
 
 /// Profiles this process for as long as it lives. The destructor writes the last batch and stops,
@@ -30,7 +31,7 @@ class Agent {
   /// Returns once all threads are being sampled. It fails for a wrong `config`, if the process has
   /// an agent already, or if no sampler works. A folder or collector that cannot be reached is no
   /// failure: the agent logs it and keeps trying.
-  static Result<Agent> start(const Config& config) noexcept;
+  static Result<Agent> start(const Config& config) noexcept { return start_impl(config, nullptr); }
 
   /// Ends the current batch, and waits up to ten seconds for it to be in its file and uploaded. If
   /// the upload fails, that is the error. The agent keeps trying, unless the server has refused the
@@ -44,11 +45,17 @@ class Agent {
 
  private:
   friend struct detail::AutomaticAgent;
+  friend class detail::SharedAgent;
 
   explicit Agent(detail::RunningAgent::Handle running) noexcept : running_{std::move(running)} {}
 
-  /// Empty if the variables ask for no agent. Only the first call in a process has any effect.
-  static std::optional<Agent> start_from_environment() noexcept;
+  static Result<Agent> start_impl(const Config& config,
+                                  detail::StandardLibraryTag /*tag*/) noexcept;
+
+  /// Empty if the variables ask for no agent. Only the first call in a process has any effect. The
+  /// library that contains `owner` then stays loaded.
+  static std::optional<Agent> start_from_environment(const void* owner,
+                                                     detail::StandardLibraryTag /*tag*/) noexcept;
 
   detail::RunningAgent::Handle running_;
 };
@@ -57,7 +64,7 @@ namespace detail {
 
 /// The agent that `auto.hpp` and the preload library start.
 struct AutomaticAgent {
-  std::optional<Agent> agent = Agent::start_from_environment();
+  std::optional<Agent> agent = Agent::start_from_environment(this, nullptr);
 };
 
 }  // namespace detail
@@ -77,15 +84,18 @@ struct AutomaticAgent {
 
 namespace sideband::inline v0_3_0 {
 
-SIDEBAND_DEFINITION Result<Agent> Agent::start(const Config& config) noexcept {
+SIDEBAND_DEFINITION Result<Agent> Agent::start_impl(const Config& config,
+                                                    detail::StandardLibraryTag /*tag*/) noexcept {
   auto running = detail::Runtime::start(config);
   if (!running) return running.error();
   return Agent{std::move(*running)};
 }
 
-SIDEBAND_DEFINITION std::optional<Agent> Agent::start_from_environment() noexcept {
+SIDEBAND_DEFINITION std::optional<Agent> Agent::start_from_environment(
+    const void* owner, detail::StandardLibraryTag /*tag*/) noexcept {
   auto running = detail::any_variable_is_set() ? detail::start_automatically() : nullptr;
   if (!running) return std::nullopt;
+  detail::keep_loaded(owner);
   return Agent{std::move(running)};
 }
 

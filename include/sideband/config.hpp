@@ -22,7 +22,9 @@
 
 namespace sideband::inline v0_3_0 {
 
-SIDEBAND_DEFINITION Config Config::from_env() { return detail::read_own_environment(); }
+SIDEBAND_DEFINITION Config Config::from_env_impl(detail::StandardLibraryTag /*tag*/) {
+  return detail::read_own_environment();
+}
 
 }  // namespace sideband::inline v0_3_0
 

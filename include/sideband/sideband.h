@@ -35,8 +35,8 @@ const char* sideband_version(void);
  * setting, and EALREADY if the process has an agent, however that was started. */
 int sideband_start(const char* settings, char* error, size_t error_size);
 
-/* Delivers the last batch and stops the agent, within a second. If another thread is inside
- * sideband_flush, the agent stops when that call returns. Without an agent it does nothing. */
+/* Delivers the last batch and stops the agent, within a second. A sideband_flush that another
+ * thread is waiting in returns too. Without an agent it does nothing. */
 void sideband_stop(void);
 
 /* Ends the current batch, and waits up to ten seconds for it to be in its file and uploaded. It

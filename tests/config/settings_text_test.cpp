@@ -18,6 +18,16 @@ TEST(SettingsText, ReplacesOnlyTheVariablesThatItNames) {
   EXPECT_FALSE(config.off_cpu);
 }
 
+TEST(SettingsText, ReplacesAProxyInEitherSpelling) {
+  const std::array<const char*, 4> environment{"https_proxy=old:1", "HTTP_PROXY=old:2",
+                                               "no_proxy=old", nullptr};
+  const Config config =
+      read_settings_text("HTTPS_PROXY=new:1\nhttp_proxy=\nNo_Proxy=new", environment.data());
+  EXPECT_EQ(config.https_proxy, "new:1");
+  EXPECT_EQ(config.http_proxy, "");
+  EXPECT_EQ(config.no_proxy, "new");
+}
+
 TEST(SettingsText, IsReadAsPeopleSaveEnvironmentFiles) {
   const Config config = read_settings_text(
       "\xEF\xBB\xBF# The shop\r\n\r\n  export SIDEBAND_DIR = \"my profiles\" \r\nSIDEBAND_HZ=1\r\n"

@@ -43,6 +43,10 @@ TEST(Suggest, SaysNothingIfNoNameIsNear) {
   EXPECT_EQ(suggestion("ls", {"top"}), "");
   EXPECT_EQ(suggestion("", {"top"}), "");
   EXPECT_EQ(suggestion("top", {}), "");
+  EXPECT_EQ(suggestion("list", {"host"}), "");
+  for (const char* const flag : {"--html", "--format", "--limit", "-o"})
+    EXPECT_EQ(suggestion(flag, {"--top", "--to", "--from", "--lines", "-n"}), "") << flag;
+  EXPECT_EQ(suggestion("SIDEBAND_FOO", {"SIDEBAND_HZ", "SIDEBAND_DIR"}), "");
 }
 
 TEST(Suggest, AllowsForCaseNamespacesAndLongerOrShorterForms) {

@@ -25,7 +25,7 @@ matches() {
   done
 }
 
-judge() { # NAME PATTERN...
+check_output() { # NAME PATTERN...
   matches "${@:2}" && say "ok $1" && return
   say "FAILED $1: ${*:2}"
   grep -v '^ *0.[0-9]%' seen | tr -s ' ' | cut -c1-300 | tail -n 60 | sed 's/^/guest:   /'
@@ -34,7 +34,7 @@ judge() { # NAME PATTERN...
 
 doctor() { # NAME RUNNER PATTERN...; a runner is a command that runs the rest
   COLUMNS=500 "$2" bin/sideband doctor >seen 2>&1
-  judge "$1" "${@:3}"
+  check_output "$1" "${@:3}"
 }
 
 # Gives the program its input, and keeps it alive until its recording matches, however slow the guest.
@@ -58,7 +58,7 @@ record() { # NAME RUNNER COMMAND INPUT PATTERN...
   done
   exec 3>&-
   wait $! || echo "status $?" >>seen
-  judge "$1" "${@:5}" '!^status '
+  check_output "$1" "${@:5}" '!^status '
 }
 
 say "Linux $(uname -r), paranoid $(cat /proc/sys/kernel/perf_event_paranoid)"
@@ -91,7 +91,7 @@ type=cpu cue=''
 
 bin/sideband record -o out -- bin/dropper keepcaps setuid only-setgid setgid root-is-refused </dev/null >seen 2>&1
 echo "status $?" >>seen
-judge "keeping capabilities across setuid" '^status 0'
+check_output "keeping capabilities across setuid" '^status 0'
 
 set_sysctl net/core/bpf_jit_harden 2
 doctor "doctor with a hardened JIT" env 'bpf_jit_harden is 2'

@@ -65,6 +65,42 @@ TEST_F(CompiledPackage, ServesAnotherLanguage) {
                  ";_PyEval_EvalFrameDefault", "range");
 }
 
+TEST_F(CompiledPackage, ServesAPluginThatHasMuchThreadLocalDataAndIsUnloaded) {
+  SIDEBAND_NEEDS(user_sampling);
+  ASSERT_NO_FATAL_FAILURE(shell(R"sh(
+    cp -r "the prefix" prefix
+    export PKG_CONFIG_PATH=$PWD/prefix/lib/pkgconfig
+    printf '#include <sideband/auto.hpp>\nthread_local char buffer[65536];' >plugin.cpp
+    c++ -std=c++20 -fPIC $(pkg-config --cflags sideband-compiled) -c plugin.cpp
+    c++ -shared plugin.o $(pkg-config --libs sideband-compiled) -Wl,-rpath,$PWD/prefix/lib -o shared.so
+    c++ -shared plugin.o -l:libsideband.a -Wl,--as-needed $(pkg-config --static --libs sideband-compiled) -o static.so
+    echo '{ local: *; };' >none.map
+    c++ -shared plugin.o $(pkg-config --libs sideband-compiled) -Wl,-rpath,$PWD/prefix/lib \
+      -Wl,--version-script=none.map -o hidden.so)sh"));
+  for (const std::string kind : {"shared", "static", "hidden"}) {
+    const Outcome outcome = run({{"/usr/bin/python3", "-c",
+                                  "import ctypes, _ctypes, sys, time\n"
+                                  "_ctypes.dlclose(ctypes.CDLL(sys.argv[1])._handle)\n"
+                                  "while time.process_time() < 0.5: sum(range(9999))",
+                                  scratch_ / (kind + ".so")},
+                                 {{"SIDEBAND_DIR", scratch_ / kind}}});
+    ASSERT_EQ(outcome.status, 0) << kind << outcome.err;
+    EXPECT_GT(Samples{scratch_ / kind}.with(";_PyEval_EvalFrameDefault").count(), 10) << kind;
+  }
+}
+
+TEST_F(CompiledPackage, AnotherLayoutOfTheStandardLibraryFailsToLink) {
+  shell(R"sh(
+    printf '#include <sideband/agent.hpp>\nint main() { return !sideband::Agent::start({}); }' >a.cpp
+    build() {
+      c++ -std=c++20 -DSIDEBAND_COMPILED -I"the prefix/include" "$@" a.cpp "the prefix/lib/libsideband.so"
+    }
+    build
+    for macro in _GLIBCXX_DEBUG _GLIBCXX_USE_CXX11_ABI=0; do
+      build -D$macro 2>&1 | grep 'undefined reference to .*Agent::start'
+    done)sh");
+}
+
 TEST_F(CompiledPackage, TooOldALibraryIsNamedWithTheVersionThatIsNeeded) {
   // libbpf 0.5, as in Ubuntu 22.04, has no header with its version.
   fs::create_directories(scratch_ / "old/include/bpf");
@@ -110,8 +146,8 @@ TEST_F(CompiledPackage, ExportsOnlyThePublicNamesAndThePreloadLibraryNone) {
     }
   }
   EXPECT_EQ(c_names, 13U);
-  EXPECT_THAT(cpp_names, UnorderedElementsAre("Agent::start", "Agent::start_from_environment",
-                                              "Config::from_env"));
+  EXPECT_THAT(cpp_names, UnorderedElementsAre("Agent::start_impl", "Agent::start_from_environment",
+                                              "Config::from_env_impl"));
   EXPECT_THAT(exports("libsideband-preload.so"), FieldsAre(0, "", _, _));
 }
 

@@ -149,6 +149,20 @@ TEST_F(CApi, OneThreadMayStopWhileOthersFlush) {
   }
 }
 
+TEST_F(CApi, StopDoesNotWaitForAnotherThreadsFlush) {
+  StandIn server;
+  server.tell("script stall");
+  ASSERT_EQ(start("SIDEBAND_INTERVAL=1h\nSIDEBAND_URL=" + server.url()), 0) << error();
+  auto flush = std::async(std::launch::async, [] { return sideband_flush(nullptr, 0); });
+  ASSERT_TRUE(eventually([&] { return !server.statuses().empty(); }));
+  main_work();
+  sideband_stop();
+  EXPECT_THAT(Samples{scratch_.path()}.with("main_work").millis(), near(200, 20, stolen_.millis()));
+  ASSERT_EQ(start(), 0) << error();
+  EXPECT_NE(flush.get(), 0);
+  EXPECT_EQ(sideband_flush(nullptr, 0), 0) << "the end of the first agent leaves the second alone";
+}
+
 TEST_F(CApi, FlushFailsIfOnlyTheFirstBatchOfAnIntervalIsRefused) {
   StandIn server;
   server.tell("script 400");

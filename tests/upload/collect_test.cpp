@@ -255,6 +255,23 @@ TEST_F(Collect, QuietestConnectionMakesRoomForANewOne) {
   EXPECT_LT(now() - start, std::chrono::seconds{5});
 }
 
+TEST_F(Collect, BusyConnectionsTakeTurnsWithANewOne) {
+  RunningCollector collector{collected_};
+  const std::string request = "HEAD /health HTTP/1.1\r\n\r\n";
+  std::list<RawClient> busy;
+  for (int count = 0; count < 900; ++count) busy.emplace_back(collector, request);
+  const RawClient waiting{collector, request};
+  const auto one_is_sent_away = [&] {
+    for (const RawClient& client : busy) {
+      if (client.receive("\r\n\r\n").find("Connection: close") != std::string::npos) return true;
+      client.send(request);
+    }
+    return false;
+  };
+  EXPECT_TRUE(eventually(one_is_sent_away));
+  EXPECT_THAT(waiting.receive("\r\n\r\n"), StartsWith("HTTP/1.1 200"));
+}
+
 TEST_F(Collect, TakesSeveralRequestsOnAConnectionButNoneFromARefusedBody) {
   RunningCollector collector{collected_};
   const std::string frame = recent().frame();

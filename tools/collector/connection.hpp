@@ -40,8 +40,11 @@ class Connection {
   /// Makes the current read and all later ones fail. Writing still works.
   void interrupt() noexcept;
 
-  /// When the current wait for the client began; `Instant::max()` if there is none.
-  [[nodiscard]] Instant waiting_since() const noexcept { return waiting_since_; }
+  /// When the current wait for the client began; `Instant::max()` if there is none, or after
+  /// `interrupt`.
+  [[nodiscard]] Instant waiting_since() const noexcept {
+    return interrupted_ ? Instant::max() : waiting_since_.load();
+  }
 
  private:
   bool wait(short events, Instant deadline);

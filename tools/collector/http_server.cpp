@@ -65,10 +65,12 @@ Port HttpServer::port() const {
 void HttpServer::run(const HttpHandler& handler, const StopSignals& signals) {
   constexpr int kPollMillis = 100;  // How often signals and finished clients are looked for.
   pollfd watched{socket_.get(), POLLIN, 0};
+  std::atomic<bool> crowded{false};
   for (Nanos pause{}; !signals.wait(pause);) {
     const bool pending = ::poll(&watched, 1, kPollMillis) > 0;
     clients_.remove_if([](const Client& client) { return client.done.load(); });
-    const bool full = pending && !accept_client(handler);
+    const bool full = pending && !accept_client(handler, crowded);
+    crowded = full;
     // The new client waits in the kernel's queue until there is room.
     if (full) drop_quietest_client();
     pause = std::chrono::milliseconds{full ? 1 : 0};
@@ -78,7 +80,7 @@ void HttpServer::run(const HttpHandler& handler, const StopSignals& signals) {
   clients_.clear();
 }
 
-bool HttpServer::accept_client(const HttpHandler& handler) {
+bool HttpServer::accept_client(const HttpHandler& handler, const std::atomic<bool>& crowded) {
   if (clients_.size() >= kMaxConnections) return false;
   auto socket = Descriptor::adopt(
       ::accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK), "accept");
@@ -86,9 +88,9 @@ bool HttpServer::accept_client(const HttpHandler& handler) {
   try {
     std::list<Client> added;
     Client& client = added.emplace_back(std::move(*socket), tls_.get());
-    client.thread = std::jthread{[&client, &handler] {
+    client.thread = std::jthread{[&client, &handler, &crowded] {
       try {
-        serve_connection(client.connection, handler);
+        serve_connection(client.connection, handler, crowded);
       } catch (const std::exception&) {
         // Memory ran out. The client sees its connection close, and tries again.
       }

@@ -39,7 +39,7 @@ class HttpServer {
       : socket_{std::move(socket)}, tls_{std::move(tls)} {}
 
   /// False if there is no room for another client.
-  bool accept_client(const HttpHandler& handler);
+  bool accept_client(const HttpHandler& handler, const std::atomic<bool>& crowded);
   void drop_quietest_client();
 
   Descriptor socket_;

@@ -40,7 +40,7 @@ bool read_request_body(Connection& connection, const HttpRequest& request,
   const Instant deadline =
       now() + kRequestTimeout + std::chrono::seconds{left / kBodyBytesPerSecond};
   if (lowercase(request.header("expect")) == "100-continue" &&
-      !connection.write("HTTP/1.1 100 Continue\r\n\r\n", deadline))
+      !connection.write("HTTP/1.1 100 Continue\r\n\r\n", now() + kResponseTimeout))
     return false;
   while (left != 0) {
     const Bytes bytes = connection.peek(deadline).substr(0, left);
@@ -52,7 +52,8 @@ bool read_request_body(Connection& connection, const HttpRequest& request,
 }
 
 /// Returns whether the connection can take another request.
-bool serve_request(Connection& connection, const HttpHandler& handler) {
+bool serve_request(Connection& connection, const HttpHandler& handler,
+                   const std::atomic<bool>& crowded) {
   const std::string head = read_request_head(connection);
   if (head.empty()) return false;
   const auto request = HttpRequest::parse(head);
@@ -65,7 +66,7 @@ bool serve_request(Connection& connection, const HttpHandler& handler) {
       request
           ? handler(*request, read_body)
           : HttpResponse{400, "the request is malformed, or its headers are longer than 8 KiB\n"};
-  const bool keep_alive = fully_read && request->keep_alive;
+  const bool keep_alive = fully_read && request->keep_alive && !crowded;
   std::string bytes = response.head(keep_alive);
   if (!request || request->method != "HEAD") bytes += response.body;
   return connection.write(bytes, now() + kResponseTimeout) && keep_alive;
@@ -73,8 +74,10 @@ bool serve_request(Connection& connection, const HttpHandler& handler) {
 
 }  // namespace
 
-void serve_connection(Connection& connection, const HttpHandler& handler) {
-  while (connection.wait_for_data(now() + kIdleTimeout) && serve_request(connection, handler)) {
+void serve_connection(Connection& connection, const HttpHandler& handler,
+                      const std::atomic<bool>& crowded) {
+  while (connection.wait_for_data(now() + kIdleTimeout) &&
+         serve_request(connection, handler, crowded)) {
   }
   connection.close_gracefully();
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 
 #include "collector/connection.hpp"
@@ -16,7 +17,9 @@ using BodyReader = std::function<bool(const std::function<bool(Bytes)>& take)>;
 using HttpHandler = std::function<HttpResponse(const HttpRequest&, const BodyReader&)>;
 
 /// Answers a connection's requests until the client leaves, breaks a limit or is interrupted.
-/// docs/collector.md lists the limits.
-void serve_connection(Connection& connection, const HttpHandler& handler);
+/// While `crowded` is set, it closes the connection after a response, so that a waiting client gets
+/// its turn. docs/collector.md lists the limits.
+void serve_connection(Connection& connection, const HttpHandler& handler,
+                      const std::atomic<bool>& crowded);
 
 }  // namespace sideband::tool

@@ -19,6 +19,9 @@ class RunningAgent {
   RunningAgent(const RunningAgent&) = delete;
   RunningAgent& operator=(const RunningAgent&) = delete;
 
+  /// Other threads may be inside the two calls below, which still work afterwards. Only the first
+  /// call has an effect.
+  virtual void stop() noexcept = 0;
   virtual Result<void> flush() noexcept = 0;
   [[nodiscard]] virtual Health health() const noexcept = 0;
 

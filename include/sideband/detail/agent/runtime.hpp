@@ -27,6 +27,14 @@ class Runtime final : public RunningAgent {
     }
   }
 
+  void stop() noexcept override {
+    if ((session_ && !session_->in_creator()) || std::exchange(stopped_, true)) return;
+    Runtime* self = this;
+    followed().compare_exchange_strong(self, nullptr);
+    if (session_) session_->stop();
+    if (slot_ != nullptr) release(slot_->agent_pid);
+  }
+
   Result<void> flush() noexcept override {
     try {
       if (!session_->in_creator()) return Error{"this agent belongs to the parent process", ESRCH};
@@ -59,16 +67,12 @@ class Runtime final : public RunningAgent {
     return handle;
   }
 
-  ~Runtime() override {
-    Runtime* self = this;
-    followed().compare_exchange_strong(self, nullptr);
-    session_.reset();
-    if (slot_ != nullptr) release(slot_->agent_pid);
-  }
+  ~Runtime() override = default;
 
   /// A child that was not followed has the object without its threads or rings, with locks in any
   /// state, and after `vfork` in its parent's memory. There the object is never destroyed.
   void stop_and_delete() noexcept override {
+    stop();
     if (!session_ || session_->in_creator()) delete this;
   }
 
@@ -118,6 +122,7 @@ class Runtime final : public RunningAgent {
   std::shared_ptr<const Plan> plan_;
   SidebandProcessSlot* slot_ = nullptr;
   std::unique_ptr<Session> session_;
+  bool stopped_ = false;
 };
 
 }  // namespace sideband::detail

@@ -40,8 +40,11 @@ class Session {
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
 
+  ~Session() { stop(); }
+
   /// Threads that are stuck on a disk or a terminal are left to finish alone.
-  ~Session() {
+  void stop() noexcept {
+    if (std::exchange(stopped_, true)) return;
     const Uncancellable uncancellable;
     control_->request_stop();
     Log& log = control_->log();
@@ -109,6 +112,7 @@ class Session {
   ForkGuard guard_;
   std::shared_ptr<Control> control_;
   Thread thread_;
+  bool stopped_ = false;
 };
 
 }  // namespace sideband::detail

@@ -14,6 +14,13 @@
 
 namespace sideband::inline v0_3_0 {
 
+namespace detail {
+/// An unused parameter of the compiled library's C++ functions. It puts the standard library's
+/// types into their linker names, so a program whose strings or vectors have another layout, as
+/// with `_GLIBCXX_DEBUG`, fails to link. Otherwise it would corrupt memory.
+using StandardLibraryTag = const std::vector<std::string>*;
+}  // namespace detail
+
 enum class BpfMode : std::uint8_t {
   automatic,  ///< `host`, unless another agent that shares the cache folder does that.
   host,       ///< Sample every BPF program on the host.
@@ -143,10 +150,13 @@ struct Config {
   Arrangement arrangement = Arrangement::automatic;
 
   /// The defaults, changed by the `SIDEBAND_*` variables.
-  [[nodiscard]] static Config from_env();
+  [[nodiscard]] static Config from_env() { return from_env_impl(nullptr); }
 
   /// Whether there is anywhere to send profiles.
   [[nodiscard]] bool enabled() const noexcept { return !dir.empty() || !url.empty(); }
+
+ private:
+  static Config from_env_impl(detail::StandardLibraryTag /*tag*/);
 };
 
 }  // namespace sideband::inline v0_3_0

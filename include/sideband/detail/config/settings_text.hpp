@@ -24,6 +24,11 @@ inline std::string_view without_comment(std::string_view value) noexcept {
   return value.substr(0, std::min(value.find(" #", from), value.find("\t#", from)));
 }
 
+/// The proxies' variables have two spellings, and a line replaces both.
+inline std::string canonical_variable(std::string_view name) {
+  return is_proxy_variable(name) ? lowercase(name) : std::string{name};
+}
+
 /// Lines of `NAME=value`, with empty lines and `#` comments between them. The last line for a name
 /// wins, except that those for `SIDEBAND_PROBES` add up. An error repeats nothing of its line,
 /// which may be a secret.
@@ -47,7 +52,7 @@ inline Result<VariableValues> parse_settings_text(std::string_view text) {
     line = without_comment(line);
     if (name != "SIDEBAND_PROBES" && line.find("SIDEBAND_") != std::string_view::npos)
       return wrong("has several variables; give each a line of its own");
-    std::string& value = values[std::string{name}];
+    std::string& value = values[canonical_variable(name)];
     const bool adds = name == "SIDEBAND_PROBES" && !value.empty();
     value = concat(adds ? value + "\n" : "", unquote(line));
   }
@@ -65,7 +70,8 @@ inline Config read_settings_text(std::string_view text, const char* const* envir
     entries.push_back(lines.emplace_back(concat(name, "=", value)).c_str());
   for (; environment != nullptr && *environment != nullptr; ++environment) {
     std::string_view entry{*environment};
-    if (!values->contains(take_until(entry, '='))) entries.push_back(*environment);
+    if (!values->contains(canonical_variable(take_until(entry, '='))))
+      entries.push_back(*environment);
   }
   entries.push_back(nullptr);
   return read_environment(entries.data(), /*trusted=*/true);

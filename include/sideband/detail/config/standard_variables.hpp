@@ -32,8 +32,12 @@ class Environment {
   const char* const* entries_;
 };
 
+inline bool is_proxy_variable(std::string_view name) {
+  return is_one_of(lowercase(name), "http_proxy https_proxy no_proxy");
+}
+
 inline bool is_standard_variable(std::string_view name) {
-  return name.starts_with("OTEL_") || is_one_of(lowercase(name), "http_proxy https_proxy no_proxy");
+  return name.starts_with("OTEL_") || is_proxy_variable(name);
 }
 
 inline void read_proxy_variables(Config& config, const Environment& environment) {

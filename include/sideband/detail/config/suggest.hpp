@@ -41,14 +41,23 @@ inline std::size_t typing_distance(std::string_view typed, std::string_view know
   const std::string right = lowercase(known.substr(0, kMaxCompared));
   const bool same_start = std::min(left.size(), right.size()) >= 4 &&
                           (left.starts_with(right) || right.starts_with(left));
-  return std::min(edit_distance(left, right), same_start ? 2 : SIZE_MAX);
+  return std::min(edit_distance(left, right), same_start ? 1 : SIZE_MAX);
+}
+
+/// About a third of the letters may be wrong. The dashes of a flag and the prefix of a variable do
+/// not count, since every name has them.
+inline std::size_t max_typos(std::string_view typed) noexcept {
+  constexpr std::string_view kPrefix = "SIDEBAND_";
+  if (typed.starts_with(kPrefix)) typed.remove_prefix(kPrefix.size());
+  while (typed.starts_with('-')) typed.remove_prefix(1);
+  return std::min<std::size_t>((typed.size() + 1) / 3, 3);
 }
 
 /// "; did you mean A or B?" with up to three of the nearest names. Empty if none is near.
 template <class Names>
 std::string did_you_mean(std::string_view typed, const Names& known) {
   constexpr std::size_t kMaxSuggestions = 3;
-  std::size_t best_distance = std::clamp<std::size_t>(typed.size() / 2, 1, 4);
+  std::size_t best_distance = max_typos(typed);
   std::vector<std::string_view> nearest;
   for (const std::string_view name : known) {
     const std::size_t distance = typing_distance(typed, name);

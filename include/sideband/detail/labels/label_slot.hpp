@@ -42,14 +42,14 @@ inline const SidebandLabelCalls* label_calls() noexcept {
 
 /// Fills the slot of every executable and library that is loaded now.
 inline void publish_label_calls(const SidebandLabelCalls& calls) noexcept {
-  for_each_noted_object(NoteType::label_slot, [&](void* slot, const char* /*library*/) {
+  for_each_noted_object(NoteType::label_slot, [&](void* slot) {
     __atomic_store_n(static_cast<const SidebandLabelCalls**>(slot), &calls, __ATOMIC_RELEASE);
   });
 }
 
 /// Fills this library's slot from another one's, in case it was loaded after the agent started.
 [[gnu::visibility("hidden")]] inline bool adopt_label_calls() noexcept {
-  for_each_noted_object(NoteType::label_slot, [](void* slot, const char* /*library*/) {
+  for_each_noted_object(NoteType::label_slot, [](void* slot) {
     const auto* const calls =
         __atomic_load_n(static_cast<const SidebandLabelCalls**>(slot), __ATOMIC_ACQUIRE);
     if (calls != nullptr) __atomic_store_n(&sideband_label_slot, calls, __ATOMIC_RELEASE);

@@ -36,7 +36,7 @@ inline void* find_noted_object(Bytes notes, std::size_t alignment, NoteType type
   return nullptr;
 }
 
-/// Calls `visit(object, library)` in load order; the executable's name is empty. Call it on an
+/// Calls `visit(object)` in load order. Call it on an
 /// application thread, because it takes the dynamic loader's lock.
 template <class Visit>
 void for_each_noted_object(NoteType type, Visit visit) noexcept {
@@ -48,7 +48,7 @@ void for_each_noted_object(NoteType type, Visit visit) noexcept {
       const Bytes notes{reinterpret_cast<const char*>(module.dlpi_addr + part.p_vaddr),
                         part.p_memsz};
       if (void* const object = find_noted_object(notes, part.p_align == 8 ? 8 : 4, type))
-        visit(object, module.dlpi_name);
+        visit(object);
     }
   };
   ::dl_iterate_phdr(

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -35,25 +36,30 @@ asm(".pushsection .note.sideband, \"a\", %note\n"
 
 namespace sideband::detail {
 
-/// The process-wide slot. The library that holds it, and the one that holds this code, can no
-/// longer be unloaded afterwards. Call it on a thread of the application's: it takes the loader's
-/// lock.
-inline SidebandProcessSlot& process_slot() {
-  struct Search {
-    SidebandProcessSlot* first = nullptr;
-    const char* first_library = "";
-    const char* own_library = "";
-  } search;
-  for_each_noted_object(NoteType::process_slot, [&](void* slot, const char* library) {
-    if (slot == &sideband_process_slot) search.own_library = library;
-    if (search.first != nullptr) return;
-    search.first = static_cast<SidebandProcessSlot*>(slot);
-    search.first_library = library;
-  });
-  for (const char* const library : {search.first_library, search.own_library}) {
-    if (*library != '\0') ::dlopen(library, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
+/// Makes `dlclose` leave the library that contains `address` in place. Call it on a thread of the
+/// application's: it takes the loader's lock.
+inline void keep_loaded(const void* address) noexcept {
+  const int saved_errno = errno;
+  Dl_info info{};
+  void* found = nullptr;
+  if (::dladdr1(address, &info, &found, RTLD_DL_LINKMAP) != 0) {
+    const char* const name = static_cast<const link_map*>(found)->l_name;
+    if (*name != '\0') ::dlopen(name, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
   }
-  return search.first != nullptr ? *search.first : sideband_process_slot;
+  errno = saved_errno;
+}
+
+/// The process-wide slot. The library that holds it, and the one that holds this code, can no
+/// longer be unloaded afterwards. Call it on a thread of the application's.
+inline SidebandProcessSlot& process_slot() {
+  SidebandProcessSlot* first = nullptr;
+  for_each_noted_object(NoteType::process_slot, [&](void* slot) {
+    if (first == nullptr) first = static_cast<SidebandProcessSlot*>(slot);
+  });
+  if (first == nullptr) first = &sideband_process_slot;
+  keep_loaded(first);
+  keep_loaded(&sideband_process_slot);
+  return *first;
 }
 
 /// Takes one of the slot's roles for this process; false if it has been taken already.
