@@ -11,6 +11,7 @@ foreach(program IN ITEMS churn label_cost loads probe_cost repeat)
   add_executable(${program} ${program}.cpp)
   target_link_libraries(${program} PRIVATE sideband::sideband sideband_warnings)
 endforeach()
+target_include_directories(repeat PRIVATE ../tools)
 target_compile_options(probe_cost PRIVATE -g)
 
 add_library(floor MODULE floor.cpp)

@@ -82,6 +82,7 @@ struct AutomaticAgent {
 #define SIDEBAND_DEFINITION inline
 #endif
 
+// NOLINTBEGIN(misc-definitions-in-headers): they are inline except in one file of the library.
 namespace sideband::inline v0_3_0 {
 
 SIDEBAND_DEFINITION Result<Agent> Agent::start_impl(const Config& config,
@@ -100,6 +101,7 @@ SIDEBAND_DEFINITION std::optional<Agent> Agent::start_from_environment(
 }
 
 }  // namespace sideband::inline v0_3_0
+// NOLINTEND(misc-definitions-in-headers)
 
 #undef SIDEBAND_DEFINITION
 #endif

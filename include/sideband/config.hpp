@@ -20,6 +20,7 @@
 #define SIDEBAND_DEFINITION inline
 #endif
 
+// NOLINTBEGIN(misc-definitions-in-headers): they are inline except in one file of the library.
 namespace sideband::inline v0_3_0 {
 
 SIDEBAND_DEFINITION Config Config::from_env_impl(detail::StandardLibraryTag /*tag*/) {
@@ -27,6 +28,7 @@ SIDEBAND_DEFINITION Config Config::from_env_impl(detail::StandardLibraryTag /*ta
 }
 
 }  // namespace sideband::inline v0_3_0
+// NOLINTEND(misc-definitions-in-headers)
 
 #undef SIDEBAND_DEFINITION
 #endif

@@ -214,9 +214,10 @@ TEST(UploadScheduler, SendsMissingPartsOnce) {
 
 TEST(UploadScheduler, DropsAnUnreadableBatchWithoutARequest) {
   SimulatedServer server{1};
-  UploadScheduler scheduler{
-      *Destination::from({.url = "http://127.0.0.1:4318", .protocol = UploadProtocol::otlp}),
-      server};
+  const auto destination =
+      Destination::from({.url = "http://127.0.0.1:4318", .protocol = UploadProtocol::otlp});
+  ASSERT_TRUE(destination);
+  UploadScheduler scheduler{*destination, server};
   scheduler.add({"no frame"}, Origin::own);
   const UploadScheduler::Step step = scheduler.step();
   ASSERT_TRUE(step.finished);

@@ -29,6 +29,7 @@ class RunningAgent {
   RunningAgent() = default;
   virtual ~RunningAgent() = default;
 
+ private:
   virtual void stop_and_delete() noexcept = 0;
 };
 

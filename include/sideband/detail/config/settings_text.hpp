@@ -53,8 +53,8 @@ inline Result<VariableValues> parse_settings_text(std::string_view text) {
     if (name != "SIDEBAND_PROBES" && line.find("SIDEBAND_") != std::string_view::npos)
       return wrong("has several variables; give each a line of its own");
     std::string& value = values[canonical_variable(name)];
-    const bool adds = name == "SIDEBAND_PROBES" && !value.empty();
-    value = concat(adds ? value + "\n" : "", unquote(line));
+    if (name != "SIDEBAND_PROBES") value.clear();
+    value += concat(value.empty() ? "" : "\n", unquote(line));
   }
   return values;
 }
