@@ -127,11 +127,19 @@ TEST(BatchTiming, BatchesLeaveNoGapAndAChildsGrowToTheInterval) {
   }
 }
 
+TEST(BatchTiming, WithoutAFolderTheFirstBatchesAreShort) {
+  using std::chrono::seconds;
+  BatchTimer timer{{.url = "http://localhost"}, /*in_forked_child=*/false, Instant{}};
+  for (const int end : {1, 3, 7, 15})
+    EXPECT_EQ(timer.end_batch(timer.due()).end - Instant{}, seconds{end});
+}
+
 TEST(BatchTiming, OnlyTheFirstUploadedBatchHasARandomLength) {
   using std::chrono::seconds;
   std::set<Instant> first_ends;
   for (int process = 0; process < 20; ++process) {
-    BatchTimer timer{{.url = "http://localhost"}, /*in_forked_child=*/false, Instant{}};
+    BatchTimer timer{
+        {.dir = "out", .url = "http://localhost"}, /*in_forked_child=*/false, Instant{}};
     const Instant end = timer.end_batch(timer.due()).end;
     EXPECT_THAT(end - Instant{}, AllOf(Ge(seconds{1}), Le(seconds{10})));
     EXPECT_EQ(timer.due(), end + seconds{10});

@@ -43,6 +43,7 @@ void fuzz_recording(Bytes bytes) {
   }
   for (auto stored = StoredBatches::open(path); stored->advance();)
     must(!stored->take().frame.empty());
+  must(read_journal(path).has_value() || read_journal(path).error().code == ENOTSUP);
 
   const auto batch = decode_batch(bytes);
   must(batch.has_value() == tool::decode_batch_outline(bytes).has_value());
@@ -50,6 +51,9 @@ void fuzz_recording(Bytes bytes) {
   const std::string again = encode(*batch);
   const auto second = decode<Profile>(again);
   must(second && encode(*second) == again);
+  BatchJoiner joiner;
+  must(joiner.add(*batch) && joiner.add(*second));
+  static_cast<void>(BatchChecker::check(joiner.batch()));
   const ProfileKind* const kind = find_kind(batch->extension->kind);
   if (kind == nullptr) return;
   const BatchConverter converter{*batch, *kind, /*send_probe_arguments=*/false};

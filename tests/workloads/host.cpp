@@ -1,11 +1,14 @@
-// host CASE [FOLDER]: a service that does something rude while it is profiled.
+// host CASE [ARGUMENT]: a service that does something rude while it is profiled.
 
 #include <fcntl.h>
 #include <pthread.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
+#include <chrono>
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <string>
@@ -51,11 +54,33 @@ int close_everything(const std::string& folder) {
   return 0;
 }
 
+WORKLOAD_FUNCTION void last_second() {
+  for (const auto end = std::chrono::steady_clock::now() + std::chrono::seconds{1};
+       std::chrono::steady_clock::now() < end;)
+    burn(0.001);
+}
+
+/// Works, and then ends without running its exit handlers. `how` is a signal's number, or a word.
+int end_suddenly(const std::string& how) {
+  const rlimit no_core{};
+  ::setrlimit(RLIMIT_CORE, &no_core);
+  before();
+  after();
+  last_second();
+  if (how == "_exit") ::_exit(0);
+  if (how == "exec") ::execle("/bin/true", "true", nullptr, nullptr);
+  if (how == "hang") ::sleep(2);
+  const int signal = how == "hang" ? SIGKILL : std::stoi(how);
+  static_cast<void>(std::signal(signal, SIG_DFL));
+  return std::raise(signal);
+}
+
 }  // namespace workload
 
 int main(int /*count*/, char** arguments) {
   const std::string_view name = arguments[1];
   if (name == "serve") return workload::serve();
+  if (name == "end") return workload::end_suddenly(arguments[2]);
   if (name == "close") return workload::close_everything(arguments[2]);
   if (name == "pthread_exit") {
     std::thread{[] {

@@ -65,8 +65,8 @@ void describe_outcome(const std::string& dir, const std::vector<RecordingPath>& 
     ++(old.contains(file.path) ? earlier : added);
   if (added == 0) {
     return print_message(
-        "nothing was recorded: the program may be static or setuid, or have ended within the first "
-        "interval by a signal or _exit");
+        "nothing was recorded: the program may be static or setuid, or have ended within its first "
+        "second by a signal or _exit");
   }
   const bool plain = dir.find_first_of(" \t\"$`\\*?;&|<>()") == std::string::npos;
   print_message(
@@ -80,7 +80,7 @@ void describe_outcome(const std::string& dir, const std::vector<RecordingPath>& 
 int run_record(const RecordOptions& options) {
   constexpr int kCannotExecute = 126;
   constexpr int kNotFound = 127;
-  // The interval is short because Ctrl-C loses the batch in progress.
+  // The interval is short so that the recording can be followed while the program runs.
   set_variables(options.variables,
                 {{"SIDEBAND_DIR", "sideband-recordings"}, {"SIDEBAND_INTERVAL", "1s"}});
   const Config config = Config::from_env();

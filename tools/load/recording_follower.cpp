@@ -30,7 +30,8 @@ MergedProfile RecordingFollower::update() {
   std::vector<std::pair<Nanos, std::string>> by_age;
   for (const RecordingPath& file : recordings_so_far(path_)) {
     struct stat status {};
-    if (::stat(file.path.c_str(), &status) == 0)
+    // An agent will soon turn a journal into a recording, which would then count twice.
+    if (!is_journal(file.path) && ::stat(file.path.c_str(), &status) == 0)
       by_age.emplace_back(to_nanos(status.st_mtim), file.path);
   }
   std::sort(by_age.begin(), by_age.end());

@@ -11,6 +11,7 @@
 
 #include "load/batch_preparer.hpp"
 #include "model/compact.hpp"
+#include "reading/open_recording.hpp"
 #include "reading/recordings.hpp"
 #include "sideband/detail/format/encode.hpp"
 #include "sideband/detail/format/stored_batches.hpp"
@@ -83,9 +84,16 @@ class UploadBatches {
   bool open_next() {
     while (!open_ && next_file_ < files_.size()) {
       const RecordingPath& file = files_[next_file_++];
-      auto opened = StoredBatches::open(file.path);
+      // A server that got a part of a batch would later discard the whole one as a repeat.
+      if (is_journal(file.path) &&
+          (is_copy_of_journal(file.path) || !open_abandoned_journal(file.path))) {
+        progress_->clear();
+        print_message(concat("skipped ", file.path, ": its process may still be running"));
+        continue;
+      }
+      auto opened = open_recording(file.path);
       if (opened) {
-        open_ = std::move(*opened);
+        open_.emplace(std::move(*opened));
       } else if (file.named || opened.error().code != ENOENT) {
         progress_->clear();
         print_message(opened.error().message);

@@ -8,17 +8,18 @@
 #include <vector>
 
 #include "reading/file_findings.hpp"
+#include "reading/open_recording.hpp"
 #include "sideband/detail/core/health.hpp"
 #include "sideband/detail/format/batch_frame.hpp"
 #include "sideband/detail/format/frame_scanner.hpp"
 
 namespace sideband::detail {
 
-/// Streams the batches of one `.sband` file.
+/// Streams the batches of one recording or journal.
 class RecordingReader {
  public:
   static Result<RecordingReader> open(const std::string& path) {
-    auto scanner = FrameScanner::open(path);
+    auto scanner = open_recording(path);
     if (!scanner) return scanner.error();
     return RecordingReader{std::move(*scanner)};
   }

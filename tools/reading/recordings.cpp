@@ -32,8 +32,11 @@ Result<void> search_folder(const std::string& root, std::vector<std::string>& fo
       std::error_code gone;
       if (fs::is_directory(fs::symlink_status(path, gone))) {
         folders.push_back(path);
-      } else if (name.ends_with(kRecordingSuffix) && !name.starts_with("._")) {
-        found.push_back(path);  // "._" files are what macOS leaves beside copies.
+      } else if (name.starts_with("._")) {
+        continue;  // macOS leaves these beside copies.
+      } else if (name.ends_with(kRecordingSuffix) ||
+                 (is_journal(name) && open_abandoned_journal(path))) {
+        found.push_back(path);
       }
     }
   }
@@ -101,7 +104,8 @@ std::optional<TimeRange> time_of_batch(Bytes content) {
 }  // namespace
 
 void report_findings(const RecordingPath& file, const FileFindings& findings, ReadTotals& totals) {
-  if (findings.size == 0 && !file.named) return;  // An agent has only just created it.
+  if (findings.size == 0 && (!file.named || is_journal(file.path)))
+    return;  // An agent has only just created it.
   if (!findings.is_recording) {
     print_message(concat(file.path, " is not a Sideband recording",
                          findings.size == 0 ? ": it is empty" : ""));
@@ -139,6 +143,9 @@ Result<std::vector<RecordingPath>> find_recordings(const std::vector<std::string
     std::sort(found.begin(), found.end());
     for (std::string& file : found) files.push_back({std::move(file), false});
   }
+  // Of two batches with one number the first is used, and a journal may have only a part of it.
+  std::stable_partition(files.begin(), files.end(),
+                        [](const RecordingPath& file) { return !is_journal(file.path); });
   if (files.empty()) {
     return Error{
         concat("no recordings (*.sband) in ", paths.size() == 1 ? paths[0] : "these folders"),

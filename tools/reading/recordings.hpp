@@ -20,6 +20,7 @@ struct RecordingPath {
 };
 
 /// The named files, and the `*.sband` files in and below the named folders, each folder's sorted.
+/// The journals of processes that have ended come last.
 Result<std::vector<RecordingPath>> find_recordings(const std::vector<std::string>& paths);
 
 /// Whether `output` is one of `files`, or is named like a recording.

@@ -59,7 +59,9 @@ class CaptureLoop {
   [[nodiscard]] Control& control() const noexcept { return context_->control; }
 
   void sleep(Poller& poller) {
-    const Nanos limit = std::min(timer_.due() - now(), dispatcher_->max_sleep());
+    Nanos limit = std::min(timer_.due() - now(), dispatcher_->max_sleep());
+    if (needs_checkpoint())
+      limit = std::min(limit, std::max(timer_.checkpoint_due() - now(), kFullQueueRetry));
     if (!poller.wait(queue_->full() ? kFullQueueRetry : limit)) {
       return fail(
           {"the application closed the agent's descriptors, which could not be kept apart "
@@ -104,7 +106,7 @@ class CaptureLoop {
     while (!dispatcher_->read_until(until) && asked && now() < until + kSettleTimeout)
       std::this_thread::sleep_for(std::chrono::milliseconds{1});
     find_new_cpus(/*thorough=*/ends_batch);
-    if (ends_batch) end_batch(until, cpu, requests.flush);
+    ends_batch ? end_batch(until, cpu, requests.flush) : checkpoint_if_due(until);
     rescan_if_due(until);
     return until;
   }
@@ -153,19 +155,48 @@ class CaptureLoop {
     return true;
   }
 
-  void end_batch(Instant end, const ProcessCpu& cpu, FlushTicket flush) {
-    for (const auto& source : *sources_) source->end_batch(end);
+  void set_process_cpu(const ProcessCpu& cpu) {
     Health& main = context_->main_batch().health();
-    add_count(main.gaps, "label_changes_lost", context_->target.labels.take_lost());
     main.process_user_cpu = cpu.user - cpu_at_batch_start_.user;
     main.process_system_cpu = cpu.system - cpu_at_batch_start_.system;
+  }
+
+  void end_batch(Instant end, const ProcessCpu& cpu, FlushTicket flush) {
+    for (const auto& source : *sources_) source->end_batch(end);
+    add_count(context_->main_batch().health().gaps, "label_changes_lost",
+              context_->target.labels.take_lost());
+    set_process_cpu(cpu);
     cpu_at_batch_start_ = cpu;
 
     auto interval = std::make_unique<CapturedInterval>();
     interval->span = timer_.end_batch(end);
     if (std::exchange(flushed_, flush) != flush) interval->flush = flush;
+    for (BatchBuilder& builder : context_->batches()) interval->batches.push_back(builder.take());
+    hand_over(std::move(interval));
+  }
+
+  [[nodiscard]] bool needs_checkpoint() const {
+    const auto& batches = context_->batches();
+    return std::any_of(batches.begin(), batches.end(),
+                       [](const BatchBuilder& batch) { return batch.needs_checkpoint(); });
+  }
+
+  /// An idle process takes none. Nor may one take a batch's place in the queue.
+  void checkpoint_if_due(Instant time) {
+    if (!context_->takes_checkpoints || time < timer_.checkpoint_due() || !queue_->empty()) return;
+    for (const auto& source : *sources_) source->checkpoint(time);
+    if (!needs_checkpoint()) return;
+    set_process_cpu(ProcessCpu::read());
+    auto interval = std::make_unique<CapturedInterval>();
+    interval->span = timer_.checkpoint(time);
+    interval->is_checkpoint = true;
     for (BatchBuilder& builder : context_->batches())
-      accumulate(interval->batches.emplace_back(builder.take()).health, context_->description);
+      interval->batches.push_back(builder.take_checkpoint());
+    hand_over(std::move(interval));
+  }
+
+  void hand_over(std::unique_ptr<CapturedInterval> interval) {
+    for (CapturedBatch& batch : interval->batches) accumulate(batch.health, context_->description);
     meter_.update();
     queue_->push(std::move(interval));
     control().wake_output();

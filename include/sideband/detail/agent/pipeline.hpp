@@ -135,6 +135,10 @@ class Pipeline {
 
     if (labels_ != nullptr) labels_->tsc_is_reliable.store(TscClock::tsc_is_reliable());
     context_.target.stacks.load(areas, areas_read_at, context_.descriptors.max_modules());
+    for (const auto& sink : *sinks_) context_.takes_checkpoints |= sink->wants_checkpoints();
+    for (BatchBuilder& batch : context_.batches()) {
+      if (context_.takes_checkpoints) batch.enable_checkpoints();
+    }
     for (const auto& source : sources_) source->start();
     RecordDispatcher dispatcher{context_.target, sources_};
     if (!ready) {

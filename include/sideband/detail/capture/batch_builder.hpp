@@ -37,9 +37,13 @@ class BatchBuilder {
     std::int64_t value = 0;                      ///< In the unit that the table of kinds gives.
     std::span<const LabelView> own_labels = {};  ///< The source's, which come before the thread's.
     std::int64_t count = 1;
+    std::int64_t checkpointed = 0;  ///< The part of `value` that went to `add_to_checkpoint`.
   };
 
   explicit BatchBuilder(const ProfileKind& kind) : batch_{&kind} {}
+
+  /// From now on it also keeps the samples since the last checkpoint.
+  void enable_checkpoints() { recent_.emplace(); }
 
   [[nodiscard]] CapturedBatch& batch() noexcept { return batch_; }
   [[nodiscard]] Health& health() noexcept { return batch_.health; }
@@ -57,9 +61,19 @@ class BatchBuilder {
     const LabelSetId labels =
         samples.labels().intern(entry.own_labels, entry.labels, health().gaps);
     samples.add(entry.frames, entry.owner, entry.time, entry.value, labels, entry.count);
+    add_to_checkpoint(entry);
     ++(entry.owner.scope() == Scope::self ? health().samples : health().host_samples);
     if (entry.cut) add_count(health().stacks_cut, reason(*entry.cut), 1);
     return true;
+  }
+
+  /// For something that is still going on, and that `add` gets whole later.
+  void add_to_checkpoint(const Entry& entry) {
+    if (!recent_ || recent_->full()) return;
+    std::vector<ReasonCount> gaps;  // `add` counts them.
+    const LabelSetId labels = recent_->labels().intern(entry.own_labels, entry.labels, gaps);
+    recent_->add(entry.frames, entry.owner, entry.time, entry.value - entry.checkpointed, labels,
+                 entry.count);
   }
 
   void count_lost(std::string_view why, std::uint64_t samples) {
@@ -74,10 +88,24 @@ class BatchBuilder {
   }
 
   /// Returns the batch, and begins the next one.
-  CapturedBatch take() { return std::exchange(batch_, {batch_.kind, batch_.period}); }
+  CapturedBatch take() {
+    if (recent_) recent_.emplace();
+    return std::exchange(batch_, {batch_.kind, batch_.period});
+  }
+
+  [[nodiscard]] bool needs_checkpoint() const noexcept {
+    return recent_ && !recent_->hits().empty();
+  }
+
+  /// The samples since the last checkpoint, with the batch's health and probes so far.
+  CapturedBatch take_checkpoint() {
+    return {batch_.kind, batch_.period, std::exchange(*recent_, {}), batch_.health,
+            {},          batch_.probes};
+  }
 
  private:
   CapturedBatch batch_;
+  std::optional<SampleLog> recent_;
 };
 
 }  // namespace sideband::detail

@@ -25,6 +25,8 @@ struct CapturedInterval {
   TimeSpan span;
   std::vector<CapturedBatch> batches;  ///< One of each kind that is on, the main kind first.
   std::optional<FlushTicket> flush;    ///< The latest flush that waits for these.
+  /// The batches go on, and these have their samples since the last checkpoint.
+  bool is_checkpoint = false;
 };
 
 /// Carries intervals from one producer to one consumer, in order.
@@ -32,6 +34,8 @@ class BatchQueue {
  public:
   /// The producer should go on with its batches, unless they are the last.
   [[nodiscard]] bool full() const noexcept { return queue_.size_approx() >= kMaxIntervals; }
+
+  [[nodiscard]] bool empty() const noexcept { return queue_.size_approx() == 0; }
 
   void push(std::unique_ptr<CapturedInterval> interval) {
     if (!queue_.enqueue(producer_, std::move(interval))) throw std::bad_alloc{};

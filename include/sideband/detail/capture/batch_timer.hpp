@@ -15,18 +15,20 @@ struct TimeSpan {
   Instant end;
 };
 
-/// Decides when batches end.
+/// Decides when batches end, and when their checkpoints are due.
 ///
-/// A forked child often ends with `_exit`, which loses the batch in progress, so its batches start
-/// short and double. Where batches are uploaded, the first has a random length, so that a fleet
-/// which starts at once does not upload at once.
+/// Without a folder there are no checkpoints, so batches start short and double. A service that
+/// keeps crashing is then still seen. The same goes for a forked child, which often lives briefly
+/// and ends with `_exit`. Where batches are uploaded, the first of full length is cut at random, so
+/// that a fleet which starts at once does not upload at once.
 class BatchTimer {
  public:
   BatchTimer(const Config& config, bool in_forked_child, Instant start)
       : interval_{config.interval},
         uploads_{!config.url.empty()},
-        length_{in_forked_child ? std::min(kFirstInChild, interval_) : interval_},
+        length_{first_length(config, in_forked_child)},
         start_{start},
+        checkpointed_{start},
         due_{start + jittered_length()} {}
 
   [[nodiscard]] Instant due() const noexcept { return due_; }
@@ -36,20 +38,36 @@ class BatchTimer {
     const bool growing = length_ != interval_;
     length_ = std::min(2 * length_, interval_);
     due_ = end + (growing ? jittered_length() : interval_);
+    checkpointed_ = end;
     return {std::exchange(start_, end), end};
   }
 
+  [[nodiscard]] Instant checkpoint_due() const noexcept {
+    return checkpointed_ + kCheckpointInterval;
+  }
+
+  /// Returns the time since the batch's start or its last checkpoint.
+  TimeSpan checkpoint(Instant time) noexcept { return {std::exchange(checkpointed_, time), time}; }
+
  private:
-  static constexpr Nanos kFirstInChild = std::chrono::milliseconds{250};
+  /// This leaves a quarter of a second to get a checkpoint into its file.
+  static constexpr Nanos kCheckpointInterval = std::chrono::milliseconds{750};
+
+  static Nanos first_length(const Config& config, bool in_forked_child) noexcept {
+    if (in_forked_child) return std::min<Nanos>(config.interval, std::chrono::milliseconds{250});
+    if (!config.dir.empty()) return config.interval;
+    return std::min<Nanos>(config.interval, std::chrono::seconds{1});
+  }
 
   [[nodiscard]] Nanos jittered_length() const {
-    return uploads_ ? random_between(length_ / 10, length_) : length_;
+    return uploads_ && length_ == interval_ ? random_between(length_ / 10, length_) : length_;
   }
 
   Nanos interval_;
   bool uploads_;
   Nanos length_;
   Instant start_;
+  Instant checkpointed_;
   Instant due_;
 };
 

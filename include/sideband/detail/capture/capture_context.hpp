@@ -65,6 +65,7 @@ class CaptureContext {
   /// The part of health that says how the agent samples. Each batch gets a copy.
   Health description;
   bool logs_notes = false;  ///< The notes of the start are logged together.
+  bool takes_checkpoints = false;
   bool kernel_addresses_visible = false;
   bool needs_priority = false;  ///< A source's rings fill faster than a busy CPU would let us read.
 

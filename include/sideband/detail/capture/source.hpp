@@ -97,6 +97,8 @@ class Source {
 
   /// Whether it holds so much, outside the batches, that they should end now.
   [[nodiscard]] virtual bool should_flush() const { return false; }
+  /// Adds what a batch would need if the process died now. The batch itself goes on.
+  virtual void checkpoint(Instant /*time*/) {}
   /// The next `end_batch` is the last. The application asked for that at `asked_at`.
   virtual void on_stop(Instant /*asked_at*/) {}
   /// Adds what it has held back. The records up to `end` have been read.

@@ -158,6 +158,7 @@ class Control {
   }
 
   void add_agent_cpu(Nanos spent) noexcept { agent_cpu_ += spent.count(); }
+  [[nodiscard]] Nanos agent_cpu() const noexcept { return Nanos{agent_cpu_.load()}; }
   Nanos take_agent_cpu() noexcept { return Nanos{agent_cpu_.exchange(0)}; }
 
  private:

@@ -23,6 +23,8 @@ class StoredBatches {
     return StoredBatches{std::move(*scanner)};
   }
 
+  explicit StoredBatches(FrameScanner scanner) : scanner_{std::move(scanner)} {}
+
   /// Moves to the next batch; false if there is none.
   bool advance() {
     while (const auto frame = next_frame()) {
@@ -72,8 +74,6 @@ class StoredBatches {
   [[nodiscard]] const std::map<std::string, Range>& parts() const noexcept { return parts_; }
 
  private:
-  explicit StoredBatches(FrameScanner scanner) : scanner_{std::move(scanner)} {}
-
   std::optional<FrameScanner::Found> next_frame() {
     const auto frame = scanner_.next();
     if (!frame) return frame;

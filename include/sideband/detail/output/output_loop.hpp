@@ -53,7 +53,7 @@ class OutputLoop {
       const std::optional<Instant> deadline = run_tasks();
       const bool closed = queue.closed();
       if (const auto interval = queue.pop()) {
-        deliver(*interval);
+        interval->is_checkpoint ? save_checkpoint(*interval) : deliver(*interval);
       } else if (closed) {
         return;
       } else {
@@ -87,6 +87,21 @@ class OutputLoop {
       }
     }
     if (flush) flush->finish_work(outcome);
+  }
+
+  /// Its counters are left for the batch itself to take.
+  void save_checkpoint(CapturedInterval& interval) {
+    meter_.update();
+    std::uint64_t sequence = sequence_;
+    for (CapturedBatch& captured : interval.batches) {
+      AssembledBatch batch = assemble(captured, interval.span, sequence++);
+      Health& health = batch.profile.extension->health = captured.health;
+      health.io = sinks_->front()->io_name();
+      if (captured.kind->id == kMainKind) health.agent_cpu = control_->agent_cpu();
+      const auto encoded = encoder_.encode_batch(std::move(batch), symbolizer_);
+      if (!encoded) continue;
+      for (const auto& sink : *sinks_) sink->checkpoint(encoded->stored);
+    }
   }
 
   void write(const EncodedBatch& batch, const Health& health,
@@ -129,22 +144,28 @@ class OutputLoop {
     control_->add_health(losses);
   }
 
-  Result<EncodedBatch> encode_batch(CapturedBatch& captured, const TimeSpan& span) {
+  /// The result lacks only its health.
+  AssembledBatch assemble(CapturedBatch& captured, const TimeSpan& span, std::uint64_t sequence) {
     for (const auto& task : tasks_) task->complete(captured);
     symbolizer_.trim_caches();
     AssembledBatch batch =
         BatchAssembler::assemble(captured, span, identity_.process.labels, symbolizer_);
     batch.add_programs(std::move(captured.programs));
-    complete_health(captured);
 
     Extension& extension = *batch.profile.extension;
     extension.boot_id = identity_.boot_id;
     extension.instance = identity_.instance;
-    extension.sequence = sequence_++;
-    extension.health = captured.health;
+    extension.sequence = sequence;
     extension.host = identity_.host;
     extension.process = identity_.process;
     extension.probes = std::move(captured.probes);
+    return batch;
+  }
+
+  Result<EncodedBatch> encode_batch(CapturedBatch& captured, const TimeSpan& span) {
+    AssembledBatch batch = assemble(captured, span, sequence_++);
+    complete_health(captured);
+    batch.profile.extension->health = captured.health;
 
     auto encoded = encoder_.encode_batch(std::move(batch), symbolizer_);
     if (!encoded) {

@@ -68,6 +68,10 @@ class Sink {
   virtual Result<void> open(const SinkContext& context) = 0;
   /// `done` is empty unless a flush waits for the batch.
   virtual void write(const EncodedBatch& batch, const Health& health, Done done) = 0;
+  /// Whether it can keep an unfinished batch's samples through a sudden end. Any thread may ask.
+  [[nodiscard]] virtual bool wants_checkpoints() const { return false; }
+  /// Gets the samples since the last checkpoint, under the number that their batch will have.
+  virtual void checkpoint(const StoredBatch& /*checkpoint*/) {}
   /// Called last, even if `open` was not, or failed.
   virtual void close() = 0;
 

@@ -32,6 +32,9 @@ class FileSink final : public Sink {
     if (done) done(outcome);
   }
 
+  [[nodiscard]] bool wants_checkpoints() const override { return true; }
+  void checkpoint(const StoredBatch& checkpoint) override { writer_->checkpoint(checkpoint); }
+
   void close() override { writer_.reset(); }
 
   [[nodiscard]] std::string_view io_name() const override { return writer_->io_name(); }

@@ -15,7 +15,7 @@
 #include <utility>
 #include <vector>
 
-#include "sideband/detail/format/container.hpp"
+#include "sideband/detail/format/journal.hpp"
 #include "sideband/detail/os/clock.hpp"
 #include "sideband/detail/os/file.hpp"
 
@@ -41,21 +41,30 @@ inline std::string recording_prefix(std::string_view service) {
 
 /// The WRITER in `SERVICE@TIME-WRITER-NUMBER.sband`, where `prefix` is `SERVICE@`. It identifies
 /// the process that wrote the file. Empty for any other name.
-inline std::string_view writer_of(std::string_view name, std::string_view prefix) noexcept {
-  if (!name.starts_with(prefix) || !name.ends_with(kRecordingSuffix)) return {};
+inline std::string_view writer_of(std::string_view name, std::string_view prefix,
+                                  std::string_view suffix = kRecordingSuffix) noexcept {
+  if (!name.starts_with(prefix) || !name.ends_with(suffix)) return {};
   name.remove_prefix(prefix.size());
   take_until(name, '-');
   return name.substr(0, name.rfind('-'));
 }
 
-/// The writers of a service's recordings. No value if the folder cannot be read.
-inline std::optional<std::set<std::string>> writers_of_recordings(const std::string& dir,
-                                                                  std::string_view service) {
+/// The processes that have left a service's files.
+struct Writers {
+  std::set<std::string> of_recordings;
+  std::set<std::string> of_journals;
+};
+
+/// No value if the folder cannot be read.
+inline std::optional<Writers> find_writers(const std::string& dir, std::string_view service) {
   const auto names = list_folder(dir);
   if (!names) return std::nullopt;
   const std::string prefix = recording_prefix(service);
-  std::set<std::string> writers;
-  for (const std::string& name : *names) writers.emplace(writer_of(name, prefix));
+  Writers writers;
+  for (const std::string& name : *names) {
+    writers.of_recordings.emplace(writer_of(name, prefix));
+    writers.of_journals.emplace(writer_of(name, prefix, kJournalSuffix));
+  }
   return writers;
 }
 
@@ -104,20 +113,25 @@ class RecordingFolder {
   }
 
   /// Deletes the service's oldest files until `bytes` more, and one more file, fit under the caps.
-  Result<void> make_room(std::uint64_t bytes) const {
+  /// Journals count too. They are never deleted, but may take only a quarter of the cap.
+  Result<void> make_room(std::uint64_t bytes, bool for_journal = false) const {
     const auto names = list_folder(path_);
     if (!names) return names.error();
     std::vector<ExistingFile> files;
     std::uint64_t used = 0;
+    std::uint64_t in_journals = 0;
     for (const std::string& name : *names) {
-      if (!name.starts_with(prefix_) || !name.ends_with(kRecordingSuffix)) continue;
+      const bool is_recording = name.ends_with(kRecordingSuffix);
+      if (!name.starts_with(prefix_) || !(is_recording || is_journal(name))) continue;
       std::string file = concat(path_, "/", name);
       struct stat status {};
       if (::lstat(file.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) continue;
       const auto size = static_cast<std::uint64_t>(status.st_size);
-      files.push_back({to_nanos(status.st_mtim), std::move(file), size});
+      if (is_recording) files.push_back({to_nanos(status.st_mtim), std::move(file), size});
       used += size;
+      in_journals += is_recording ? 0 : size;
     }
+    if (for_journal && in_journals + bytes > cap_ / 4) return system_error("journal", ENOSPC);
     std::size_t count = files.size();
     const auto fits = [&] { return used + bytes <= cap_ && count < kMaxFiles; };
     if (fits()) return {};
@@ -142,15 +156,45 @@ class RecordingFolder {
   };
 
   /// Recordings hold kernel addresses, so they are never readable by everyone.
-  Result<NewFile> create_file() {
-    const std::string number = zero_padded(files_created_ % 10000, 4);
-    std::string path = concat(path_, "/", prefix_, compact_utc(wall_now()), "-", writer_, "-",
-                              number, kRecordingSuffix);
+  static Result<NewFile> create(const std::string& path) {
     auto fd = Descriptor::adopt(::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0640),
                                 "creating a file");
     if (!fd) return fd.error();
-    ++files_created_;
-    return NewFile{std::move(*fd), std::move(path)};
+    return NewFile{std::move(*fd), path};
+  }
+
+  Result<NewFile> create_file() {
+    auto file = create(path_of(zero_padded(files_created_ % 10000, 4), kRecordingSuffix));
+    if (file) ++files_created_;
+    return file;
+  }
+
+  /// The result is locked, and named after its inode. Call it with the folder's lock.
+  [[nodiscard]] Result<NewFile> create_journal() const {
+    auto file = create(path_of("new", kJournalSuffix));
+    if (!file) return file;
+    struct stat status {};
+    ::fstat(file->fd.get(), &status);
+    const std::string first_path =
+        std::exchange(file->path, path_of(std::to_string(status.st_ino), kJournalSuffix));
+    if (::flock(file->fd.get(), LOCK_EX | LOCK_NB) == 0 &&
+        ::rename(first_path.c_str(), file->path.c_str()) == 0)
+      return file;
+    const Error failure = system_error(first_path, errno);
+    ::unlink(first_path.c_str());
+    return failure;
+  }
+
+  /// The paths of the journals of the service's other processes.
+  [[nodiscard]] std::vector<std::string> journals() const {
+    std::vector<std::string> paths;
+    const auto names = list_folder(path_);
+    if (!names) return paths;
+    for (const std::string& name : *names) {
+      const std::string_view writer = writer_of(name, prefix_, kJournalSuffix);
+      if (!writer.empty() && writer != writer_) paths.push_back(concat(path_, "/", name));
+    }
+    return paths;
   }
 
  private:
@@ -163,6 +207,10 @@ class RecordingFolder {
       return modified != other.modified ? modified < other.modified : path < other.path;
     }
   };
+
+  [[nodiscard]] std::string path_of(std::string_view number, std::string_view suffix) const {
+    return concat(path_, "/", prefix_, compact_utc(wall_now()), "-", writer_, "-", number, suffix);
+  }
 
   std::string path_;
   std::string prefix_;

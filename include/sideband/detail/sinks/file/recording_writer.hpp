@@ -15,6 +15,7 @@
 #include "sideband/detail/core/log.hpp"
 #include "sideband/detail/output/batch_encoder.hpp"
 #include "sideband/detail/sinks/file/file_writer.hpp"
+#include "sideband/detail/sinks/file/journal_writer.hpp"
 #include "sideband/detail/sinks/file/recording_folder.hpp"
 
 namespace sideband::detail {
@@ -27,6 +28,8 @@ class RecordingWriter {
 
   RecordingWriter(RecordingFolder folder, FileWriter writer, Log& log)
       : folder_{std::move(folder)}, writer_{std::move(writer)}, log_{&log} {}
+  RecordingWriter(const RecordingWriter&) = delete;
+  RecordingWriter& operator=(const RecordingWriter&) = delete;
 
   [[nodiscard]] std::string_view io_name() const noexcept { return writer_.name(); }
 
@@ -37,9 +40,15 @@ class RecordingWriter {
     const auto file = lock ? folder_.create_file() : lock.error();
     if (file) {
       ::unlink(file->path.c_str());
+      journal_.recover_abandoned();
     } else {
       static_cast<void>(note_outcome(file.error()));
     }
+  }
+
+  /// While batches wait for the disk, it would fail too.
+  void checkpoint(const StoredBatch& checkpoint) {
+    if (waiting_.empty()) journal_.append(checkpoint);
   }
 
   /// Succeeds once this batch and all before it are in a file.
@@ -76,6 +85,7 @@ class RecordingWriter {
   }
 
   Error refuse(const EncodedBatch& batch) {
+    journal_.discard_up_to(batch.stored.sequence);
     lost_ += batch.if_dropped;
     Error error{concat("a batch of ", std::to_string(batch.stored.frame.size()),
                        " bytes is larger than SIDEBAND_MAX_DISK and was dropped: raise that, or "
@@ -122,6 +132,7 @@ class RecordingWriter {
   Result<void> append(const StoredBatch& batch) {
     const auto lock = folder_.lock();
     if (!lock) return lock.error();
+    journal_.recover_abandoned();
     // An eighth of the cap, so that deleting the oldest file keeps most of the history.
     const std::uint64_t largest = std::min(folder_.cap() / 8, kMaxFileSize);
     if (open_ && (open_->size >= largest || now() - open_->created > kMaxFileAge)) open_.reset();
@@ -130,6 +141,7 @@ class RecordingWriter {
     std::string bytes;
     for (;;) {
       bytes = bytes_for(batch, added);
+      if (bytes.size() > folder_.cap() / 2) journal_.discard_up_to(UINT64_MAX);
       if (auto room = folder_.make_room(bytes.size()); !room) return room;
       if (!open_ || still_there()) break;
       open_.reset();
@@ -144,6 +156,7 @@ class RecordingWriter {
     if (written) {
       open_->size += bytes.size();
       open_->parts.merge(added);
+      journal_.discard_up_to(batch.sequence);
     } else {
       undo_partial_write(written.error());
     }
@@ -159,6 +172,7 @@ class RecordingWriter {
 
   RecordingFolder folder_;
   FileWriter writer_;
+  JournalWriter journal_{folder_, writer_};
   Log* log_;
   std::optional<OpenFile> open_;
   std::deque<EncodedBatch> waiting_;

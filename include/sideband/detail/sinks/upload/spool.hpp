@@ -7,7 +7,6 @@
 
 #include <algorithm>
 #include <optional>
-#include <set>
 #include <string>
 #include <utility>
 
@@ -61,7 +60,7 @@ class Spool {
     std::rotate(names->begin(), names->begin() + start, names->end());
 
     const std::string prefix = recording_prefix(spool_key.service);
-    std::optional<std::set<std::string>> writers;
+    std::optional<Writers> writers;
     std::optional<Spool> adopted;
     for (const std::string& name : *names) {
       if (!name.starts_with(prefix) || !name.ends_with(kSuffix)) continue;
@@ -70,9 +69,11 @@ class Spool {
       if (!spool.open_and_lock()) continue;
       const bool ours = spool.read();
       // List again before deleting: its process may have written a file since the last listing.
-      if (!writers || !writers->contains(spool.writer_))
-        writers = writers_of_recordings(spool_key.dir, spool_key.service);
-      if (writers && !writers->contains(spool.writer_)) {
+      if (!writers || !writers->of_recordings.contains(spool.writer_))
+        writers = find_writers(spool_key.dir, spool_key.service);
+      // Its last batches are in no recording yet. The file sink will see to that.
+      if (writers && writers->of_journals.contains(spool.writer_)) continue;
+      if (writers && !writers->of_recordings.contains(spool.writer_)) {
         lost += spool.remove() ? spool.progress_.unsent() : 0;
       } else if (ours && !adopted) {
         adopted = std::move(spool);

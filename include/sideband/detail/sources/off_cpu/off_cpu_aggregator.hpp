@@ -61,6 +61,7 @@ class OffCpuAggregator {
       if (record.origin.time() >= end_) return;
       thread.since = thread.began = record.origin.time();
       thread.counted = false;
+      thread.checkpointed = {};
       thread.preempted = (record.flags & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT) != 0;
       if (thread.preempted) thread.place = 0;  // It can happen anywhere.
       return;
@@ -100,6 +101,29 @@ class OffCpuAggregator {
     }
   }
 
+  /// Gives the checkpoint the long waits that are still going on, so that a service which hangs and
+  /// is killed shows where. The batch gets each of them whole, when it ends.
+  void checkpoint(Instant time) {
+    for (auto& [id, thread] : threads_) {
+      if (!thread.since || time - *thread.since < kLongWait) continue;
+      const Nanos length = time - *thread.since;
+      const Group* const sampled = nearest_sampled(thread, key_of(thread, length));
+      const Stack& known = sampled != nullptr ? *sampled->stack : missing_;
+      const Stack& stack = thread.stack ? *thread.stack : known;
+      const LabelView kind = wait_label(thread.preempted);
+      const SampleOwner owner{Scope::self, id, names_->name(id)};
+      batch_->add_to_checkpoint({stack.frames,
+                                 stack.cut,
+                                 owner,
+                                 labels_->at(id, *thread.since),
+                                 time,
+                                 length.count(),
+                                 {&kind, 1},
+                                 0,
+                                 std::exchange(thread.checkpointed, length).count()});
+    }
+  }
+
   /// Waits that are still going on count up to `end`, and go on in the next batch.
   void end_batch(Instant end) {
     for (auto& [id, thread] : threads_) {
@@ -126,6 +150,7 @@ class OffCpuAggregator {
     ThreadLabels labels;
     Nanos pending{};  ///< Not yet in the batch.
     std::int64_t pending_waits = 0;
+    Nanos checkpointed{};    ///< The part of `pending` that checkpoints have.
     std::uint64_t seen = 0;  ///< In this batch, as is the next.
     std::uint64_t seen_with_stack = 0;
   };
@@ -137,6 +162,7 @@ class OffCpuAggregator {
     bool followed = false;
     Instant began = {};
     std::optional<Instant> since = {};  ///< Of the part of its wait that is not yet accounted for.
+    Nanos checkpointed = {};            ///< How much of that part checkpoints have.
     bool preempted = false;
     bool counted = false;  ///< An earlier batch has the first part of the wait.
     std::uint64_t place = 0;
@@ -154,6 +180,16 @@ class OffCpuAggregator {
     const auto [entry, is_new] = threads_.try_emplace(thread);
     if (is_new) entry->second.followed = is_applications(thread);
     return entry->second;
+  }
+
+  static GroupKey key_of(const ThreadWaits& thread, Nanos length) noexcept {
+    return {
+        thread.place, thread.preempted,
+        static_cast<unsigned>(std::bit_width(static_cast<std::uint64_t>(length.count()) >> 12U))};
+  }
+
+  static LabelView wait_label(bool preempted) noexcept {
+    return {key::kWait, preempted ? "preempted" : "blocked"};
   }
 
   /// The group with a stack that is most like `key`'s; null if the place has none.
@@ -184,11 +220,10 @@ class OffCpuAggregator {
       write_pending(id, thread, end);
       thread.groups.clear();
     }
-    const GroupKey key{
-        thread.place, thread.preempted,
-        static_cast<unsigned>(std::bit_width(static_cast<std::uint64_t>(length.count()) >> 12U))};
+    const GroupKey key = key_of(thread, length);
     Group& group = thread.groups[key];
     group.pending += length;
+    group.checkpointed += std::min(std::exchange(thread.checkpointed, {}), length);
     group.pending_waits += std::exchange(thread.counted, true) ? 0 : 1;
     ++group.seen;
     if (thread.stack) {
@@ -204,7 +239,7 @@ class OffCpuAggregator {
              Instant time) {
     const Group* const sampled = nearest_sampled(thread, key);
     const Stack& stack = sampled != nullptr ? *sampled->stack : missing_;
-    const LabelView kind{key::kWait, std::get<bool>(key) ? "preempted" : "blocked"};
+    const LabelView kind = wait_label(std::get<bool>(key));
     const SampleOwner owner{Scope::self, id, names_->name(id)};
     batch_->add({stack.frames,
                  stack.cut,
@@ -213,7 +248,8 @@ class OffCpuAggregator {
                  time,
                  std::exchange(group.pending, {}).count(),
                  {&kind, 1},
-                 std::exchange(group.pending_waits, 0)});
+                 std::exchange(group.pending_waits, 0),
+                 std::exchange(group.checkpointed, {}).count()});
   }
 
   /// Writes what is pending, and forgets the groups that this batch has not seen.

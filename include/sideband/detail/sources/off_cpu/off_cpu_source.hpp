@@ -86,6 +86,7 @@ class OffCpuSource final : public Source {
     rings.forget_overflow();
   }
 
+  void checkpoint(Instant time) override { waits_.checkpoint(time); }
   void on_stop(Instant asked_at) override { waits_.ignore_from(asked_at); }
   void end_batch(Instant end) override { waits_.end_batch(end); }
 

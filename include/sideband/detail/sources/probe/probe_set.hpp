@@ -70,20 +70,25 @@ class ProbeSet {
   [[nodiscard]] bool ready() const noexcept { return ready_.load(); }
   void set_ready() noexcept { ready_.store(true); }
 
-  /// For how long each probe was attached or paused since the last call, and what it lost.
-  std::vector<ProbeRecord> take_records(Instant end, Health& health) {
+  /// Adds for how long each probe was attached or paused since the last call, and what it lost.
+  void update_records(Instant end, std::vector<ProbeRecord>& records, Health& health) {
     const std::lock_guard lock{mutex_};
-    std::vector<ProbeRecord> records;
     for (Probe& probe : probes_) {
       if (!probe.listed) continue;
-      const auto [covered, paused] = probe.budget.take_times(end);
-      add_count(health.samples_lost, "hit_ring_full", probe.budget.take_lost());
       const ProbeDefinition& definition = probe.plan.definition;
-      records.push_back({definition.name, definition.text,
-                         static_cast<std::uint32_t>(probe.plan.site_count()),
-                         argument_keys(probe.plan), covered, paused});
+      auto record = std::find_if(records.begin(), records.end(), [&](const ProbeRecord& at) {
+        return at.name == definition.name && at.definition == definition.text;
+      });
+      if (record == records.end()) {
+        record = records.insert(record, {definition.name, definition.text,
+                                         static_cast<std::uint32_t>(probe.plan.site_count()),
+                                         argument_keys(probe.plan)});
+      }
+      const auto [covered, paused] = probe.budget.take_times(end);
+      record->covered += covered;
+      record->paused += paused;
+      add_count(health.samples_lost, "hit_ring_full", probe.budget.take_lost());
     }
-    return records;
   }
 
  private:

@@ -67,8 +67,9 @@ class ProbeSource final : public Source {
     if (event.type == TaskEvent::Type::process_forked) probes_.note_fork();
   }
 
+  void checkpoint(Instant time) override { end_batch(time); }
   void end_batch(Instant end) override {
-    batch_->batch().probes = probes_.take_records(end, batch_->health());
+    probes_.update_records(end, batch_->batch().probes, batch_->health());
   }
 
   Result<void> add_cpu(Cpu cpu) override { return probes_.output().add_cpu(cpu); }
