@@ -4,7 +4,10 @@
 
 #include <thread>
 
+#include <sys/prctl.h>
 #include "sideband/detail/os/time_namespace.hpp"
+
+#include "sideband/detail/os/mapping.hpp"
 #include "support/testing.hpp"
 
 namespace sideband::test {
@@ -57,6 +60,19 @@ TEST(Procfs, MemoryAreaKeepsSpacesAndDropsTheDeletedMark) {
       std::tie(area->start, area->end, area->offset, area->inode, area->executable, area->path),
       std::make_tuple(0x7F00U, 0x7F80U, 0x1000U, 42U, true, "/srv/my lib.so"));
   EXPECT_FALSE(parse_memory_area("nonsense"));
+}
+
+TEST(OwnMemory, IsReadUpToTheFirstHoleEvenWhenProcfsDeniesIt) {
+  const std::size_t page = page_size();
+  const auto memory = MappedMemory::anonymous(40 * page);
+  std::fill_n(memory->data(), 40 * page, 'x');
+  ASSERT_EQ(::mprotect(memory->data() + 39 * page, page, PROT_NONE), 0);
+  const auto start = reinterpret_cast<std::uintptr_t>(memory->data());
+  ::prctl(PR_SET_DUMPABLE, 0UL);  // As `setuid` does.
+  EXPECT_EQ(read_own_memory(start + 5, 7), "xxxxxxx");
+  EXPECT_TRUE(read_own_memory(start + 5, 40 * page) == std::string(39 * page - 5, 'x'));
+  EXPECT_EQ(read_own_memory(start + 39 * page, 1), "");
+  ::prctl(PR_SET_DUMPABLE, 1UL);
 }
 
 }  // namespace

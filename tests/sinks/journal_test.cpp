@@ -20,7 +20,7 @@ class Journal : public Test {
   StoredBatch next_checkpoint(std::uint64_t sequence = 0) {
     FakeBatch batch{.entries = {}, .sequence = sequence};
     for (int stack = 0; stack < 5; ++stack) {
-      const std::string leaf = "f" + std::to_string(random_() % 20);
+      const std::string leaf = "f" + std::to_string(stack) + std::to_string(random_() % 4);
       batch.entries.push_back({{"main", leaf}, 1 + static_cast<std::int64_t>(random_() % 3)});
       written_[";main;" + leaf + ";"] += batch.entries.back().samples;
     }

@@ -62,9 +62,10 @@ std::uint64_t count_of(const std::vector<ReasonCount>& counts, const std::string
 
 Stored read_stored(const std::string& path) {
   Stored stored;
-  for (const std::string& file : fs::is_directory(path) ? files_in(path) : std::vector{path}) {
-    if (is_journal(file) && !open_abandoned_journal(file)) continue;
-    auto reader = RecordingReader::open(file);
+  const auto files = tool::find_recordings({path});
+  if (!files) return stored;
+  for (const tool::RecordingPath& file : *files) {
+    auto reader = RecordingReader::open(file.path);
     if (!reader) continue;
     reader->on_part([&](Part part) { stored.parts.push_back(std::move(part)); });
     while (auto batch = reader->next()) stored.batches.push_back(std::move(*batch));

@@ -67,7 +67,8 @@ TEST(Accuracy, TimersInALockedDownContainerMatchTheWorkload) {
       profiled({scratch.copy_in(workload_path("shares")), "4"}, scratch / "out",
                {{"LD_PRELOAD", scratch.copy_in(preload_path())}, {"SIDEBAND_BPF", "auto"}});
   launch.unprivileged = true;
-  launch.denied_calls = {SYS_perf_event_open, SYS_bpf, SYS_io_uring_setup, SYS_unshare};
+  launch.denied_calls = {SYS_perf_event_open, SYS_bpf, SYS_io_uring_setup, SYS_unshare,
+                         SYS_process_vm_readv};
   const Outcome outcome = run(launch);
   ASSERT_EQ(outcome.status, 0) << outcome.err;
   EXPECT_EQ(count_lines(outcome.err), 1U) << outcome.err;

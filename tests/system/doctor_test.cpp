@@ -57,8 +57,8 @@ TEST_F(Doctor, NamesSeccompAndFailsOnlyIfNothingSamples) {
   EXPECT_THAT(found["perf"], AllOf(StartsWith("no"), HasSubstr("seccomp")));
   EXPECT_THAT(found["io_uring"], StartsWith("no"));
   EXPECT_EQ(found["sampler"], "\"timer\"");
-  launch_.denied_calls.push_back(SYS_process_vm_readv);
-  EXPECT_THAT(examine(1)["timer"], StartsWith("no: process_vm_readv"));
+  launch_.denied_calls.push_back(SYS_timer_create);
+  EXPECT_THAT(examine(1)["timer"], StartsWith("no: timer_create"));
 }
 
 TEST_F(Doctor, NamesWrongSettings) {

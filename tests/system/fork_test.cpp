@@ -116,6 +116,15 @@ TEST_F(Forks, ChildIsNotFollowedWithAnUnknownAllocator) {
   EXPECT_THAT(samples_in("workload::in_child"), IsEmpty());
 }
 
+TEST_F(Forks, StubForMallocInAProgramWithoutPieIsNoAllocator) {
+  const std::vector<std::string> command{workload_path("forker_no_pie"), "borrow"};
+  EXPECT_THAT(run(profiled(command, out_)).err, Not(HasSubstr("replaces malloc")));
+  EXPECT_THAT(samples_in("workload::in_child"), ElementsAre(Pair(_, Gt(70))));
+  const std::string both = workload_path("liblocking_malloc.so") + ":" + preload_path();
+  EXPECT_THAT(run(profiled(command, out_, {{"LD_PRELOAD", both}})).err,
+              HasSubstr("liblocking_malloc.so replaces malloc"));
+}
+
 TEST_F(Forks, AnyThreadMayExit) {
   EXPECT_EQ(forker({"exit"}).status, 42);
   EXPECT_THAT(samples_in("workload::in_parent"), ElementsAre(Pair(_, Gt(70))));

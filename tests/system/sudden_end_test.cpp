@@ -2,6 +2,7 @@
 
 #include <csignal>
 
+#include "sideband/detail/format/journal.hpp"
 #include "support/samples.hpp"
 #include "support/servers.hpp"
 

@@ -44,17 +44,62 @@ TEST_F(Timers, SurviveAnApplicationThatResetsEverySignal) {
   EXPECT_GT(millis_in("open_work"), 100);
 }
 
-TEST_F(Timers, GiveWayToAnApplicationThatTakesTheirSignal) {
-  const Outcome outcome = sampled({workload_path("signals"), "take"});
+TEST_F(Timers, SampleAnApplicationThatHandlesSigurgAndSendItNone) {
+  EXPECT_EQ(sampled({workload_path("signals"), "take"}).status, 0);
+  EXPECT_NEAR(millis_in("open_work"), 800, 100);
+}
+
+TEST_F(Timers, SampleAnApplicationThatBlocksAndWaitsForAllSignals) {
+  EXPECT_EQ(sampled({workload_path("signals"), "sigwait"}).status, 0);
+  EXPECT_NEAR(millis_in(";main;"), 400, 60);
+}
+
+TEST_F(Timers, LeaveNoSignalForTheNextProgram) {
+  const Outcome outcome = sampled({workload_path("signals"), "exec", "200"});
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_THAT(outcome.err, HasSubstr("sampling with timers"));
+}
+
+TEST_F(Timers, SampleAGoProgramWhoseCollectorRunsOn) {
+  const Scratch source;
+  write_whole(source / "main.go", R"(package main
+// #include <time.h>
+import "C"
+import "runtime"
+func main() {
+  go func() { for {} }() // Only SIGURG can stop this loop for a collection.
+  for C.clock() < C.CLOCKS_PER_SEC { runtime.GC() }
+})");
+  const Outcome built = run({{"/usr/bin/go", "build", "-o", source / "main", source / "main.go"},
+                             {{"GOCACHE", build_path("go-cache")}, {"GOROOT", ""}}});
+  ASSERT_EQ(built.status, 0) << built.err;
+  const Outcome outcome = sampled({source / "main"});
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_GT(millis_in("main.main.func1"), 0) << outcome.err;
+  const Health health = Recording{scratch_.path()}.health();
+  EXPECT_GT(health.sampled_cpu, visible_cpu(health) / 2);
+}
+
+/// The kernel then reports version 2.6.
+class TimersWithSigurg : public Timers {
+ protected:
+  [[nodiscard]] Outcome signals(const std::string& name) const {
+    return run(profiled({"setarch", "--uname-2.6", "env", "--ignore-signal=URG",
+                         "LD_PRELOAD=" + preload_path(), workload_path("signals"), name},
+                        scratch_.path(), {{"SIDEBAND_SAMPLER", "timer"}, {"LD_PRELOAD", ""}}));
+  }
+};
+
+TEST_F(TimersWithSigurg, UseAnIgnoredSignalAndSurviveItsReset) {
+  EXPECT_EQ(signals("reset").status, 0);
+  EXPECT_GT(millis_in("open_work"), 100);
+}
+
+TEST_F(TimersWithSigurg, GiveWayToAnApplicationThatTakesIt) {
+  const Outcome outcome = signals("take-slowly");
   EXPECT_EQ(outcome.status, 0);
   EXPECT_THAT(outcome.err, HasSubstr("stopped: the application has taken SIGURG"));
   EXPECT_THAT(Recording{scratch_.path()}.describe(), HasSubstr("has taken SIGURG"));
-}
-
-TEST_F(Timers, DoNotStartIfTheSignalIsTaken) {
-  Launch launch = profiled({"env", "--ignore-signal=URG", "LD_PRELOAD=" + preload_path(), "true"},
-                           scratch_.path(), {{"SIDEBAND_SAMPLER", "timer"}, {"LD_PRELOAD", ""}});
-  EXPECT_THAT(run(launch).err, AllOf(HasSubstr("not profiling"), HasSubstr("uses SIGURG itself")));
 }
 
 TEST_F(Timers, FollowForks) {

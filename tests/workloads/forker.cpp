@@ -24,6 +24,9 @@
 
 namespace workload {
 
+/// Without PIE, taking this address gives the program a stub with the name `malloc`.
+void* (*volatile allocate)(std::size_t) = nullptr;
+
 WORKLOAD_FUNCTION void in_parent() { burn(0.1); }
 WORKLOAD_FUNCTION void in_worker() { burn(0.15); }
 
@@ -173,6 +176,7 @@ int lock_down() {
 
 int main(int /*count*/, char** arguments) {
   const std::string_view name = arguments[1];
+  workload::allocate = &std::malloc;
   if (name == "storm") return workload::storm(std::stoi(arguments[2]));
   if (name == "workers") return workload::workers();
   if (name == "daemon") return workload::daemonize();

@@ -3,6 +3,7 @@
 #include <array>
 #include <chrono>
 #include <filesystem>
+#include <thread>
 #include <utility>
 
 #include "sideband/detail/bpf/process_filter.hpp"
@@ -110,14 +111,14 @@ class MachineChecker {
 
   void check_timers() {
     constexpr Nanos kPeriod = std::chrono::milliseconds{1};
+    std::thread{[] {}}.join();  // The choice of the signal depends on it, and an agent has threads.
     const auto timers =
         TimerSampler::open(kPeriod, config_->stack_size, &arch::context_stack_pointer);
     const Nanos end = read_clock(CLOCK_THREAD_CPUTIME_ID) + 200 * kPeriod;
     while (timers && timers->empty() && read_clock(CLOCK_THREAD_CPUTIME_ID) < end) {
     }
     add("timer", "Sampling with timers, the fallback",
-        timers && timers->empty() ? "no signal arrives; is SIGURG blocked?"
-                                  : timers.error().message);
+        timers && timers->empty() ? "no signal arrives; is it blocked?" : timers.error().message);
   }
 
   /// Loads a program of two instructions and reads it back. It is not attached to anything.

@@ -31,7 +31,7 @@ std::string explain(const std::string& reason) {
       {"side_band_late", "BPF programs were not listed in time"},
       {"malformed", "records that could not be parsed"},
       {"throttled", "times the kernel paused sampling; lower SIDEBAND_HZ"},
-      {"threads_blocking_signal", "threads block SIGURG, so timers cannot sample them"},
+      {"threads_blocking_signal", "threads block the timers' signal, and so are not sampled"},
       {"threads_without_timer", "threads got no timer; raise RLIMIT_SIGPENDING"},
       {"names_skipped", "last batches have unnamed frames, since exit could wait no longer"},
       {"programs_unread", "BPF programs were gone or off limits when read, so have only a name"},

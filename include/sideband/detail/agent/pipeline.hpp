@@ -11,6 +11,7 @@
 
 #include "sideband/detail/agent/capture_loop.hpp"
 #include "sideband/detail/agent/plan.hpp"
+#include "sideband/detail/os/sanitizer.hpp"
 #include "sideband/detail/os/thread.hpp"
 #include "sideband/detail/os/tsc_clock.hpp"
 #include "sideband/detail/output/output_loop.hpp"

@@ -1,8 +1,12 @@
 #pragma once
 
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
+#include <bit>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -73,11 +77,25 @@ inline std::vector<Cpu> parse_cpu_list(std::string_view list) {
   return cpus;
 }
 
-/// Where sysfs is not mounted, the CPUs are taken to be numbered from 0 without gaps.
+/// In ascending order. Where sysfs is not mounted, the CPUs are taken to be numbered from 0 without
+/// gaps. In a container, lxcfs makes up a list that may lack the CPUs in use, so those are added.
 inline std::vector<Cpu> online_cpus() {
   std::vector<Cpu> cpus = parse_cpu_list(read_file("/sys/devices/system/cpu/online"));
-  if (!cpus.empty()) return cpus;
-  return parse_cpu_list(concat("0-", std::to_string(::sysconf(_SC_NPROCESSORS_ONLN) - 1)));
+  if (cpus.empty())
+    cpus = parse_cpu_list(concat("0-", std::to_string(::sysconf(_SC_NPROCESSORS_ONLN) - 1)));
+  for (const pid_t thread : {0, ::getpid()}) {
+    std::array<std::uint64_t, 128> allowed{};
+    ::syscall(SYS_sched_getaffinity, thread, sizeof allowed, allowed.data());
+    for (std::size_t word = 0; word < allowed.size(); ++word) {
+      for (std::uint64_t bits = allowed[word]; bits != 0; bits &= bits - 1) {
+        const auto cpu =
+            static_cast<Cpu>(64 * word + static_cast<std::size_t>(std::countr_zero(bits)));
+        const auto place = std::lower_bound(cpus.begin(), cpus.end(), cpu);
+        if (place == cpus.end() || *place != cpu) cpus.insert(place, cpu);
+      }
+    }
+  }
+  return cpus;
 }
 
 /// False in a pid namespace that kept its parent's `/proc`. The ids there are not ours, and would
@@ -140,10 +158,26 @@ inline std::vector<MemoryArea> own_memory_areas() {
   return areas;
 }
 
-/// Reads the process's own memory without the risk of a fault; short where it is unmapped.
+/// Reads the process's own memory without the risk of a fault; short where it is unmapped. The
+/// kernel copies it through a pipe, since `setuid` closes `/proc/self/mem` and sandboxes deny
+/// `process_vm_readv`.
 inline std::string read_own_memory(std::uint64_t address, std::size_t size) {
-  const auto memory = open_for_reading("/proc/thread-self/mem");
-  return memory ? read_at(memory->get(), address, size) : std::string{};
+  constexpr std::size_t kPage = 4096;  // No page or pipe is smaller.
+  std::array<int, 2> ends{-1, -1};
+  if (::pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) != 0) return {};
+  const auto reading = Descriptor::adopt(ends[0], "pipe");
+  const auto writing = Descriptor::adopt(ends[1], "pipe");
+  std::string bytes(size, '\0');
+  std::size_t done = 0;
+  while (done < size) {
+    const std::size_t piece = std::min(size - done, kPage - (address + done) % kPage);
+    // Not by `write`, whose memory a sanitizer would check.
+    const long written = ::syscall(SYS_write, writing->get(), address + done, piece);
+    if (written <= 0 || ::read(reading->get(), bytes.data() + done, piece) != written) break;
+    done += static_cast<std::size_t>(written);
+  }
+  bytes.resize(done);
+  return bytes;
 }
 
 }  // namespace sideband::detail

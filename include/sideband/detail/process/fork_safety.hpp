@@ -1,6 +1,7 @@
 #pragma once
 
 #include <dlfcn.h>
+#include <link.h>
 
 #include <cstdint>
 #include <string>
@@ -15,12 +16,31 @@ extern "C" {
 [[gnu::weak, gnu::visibility("default")]] void sideband_jemalloc_mark() __asm__("mallctl");
 [[gnu::weak, gnu::visibility("default")]] void sideband_gperftools_mark() __asm__("tc_malloc");
 [[gnu::weak, gnu::visibility("default")]] void sideband_asan_mark() __asm__("__asan_init");
-[[gnu::weak, gnu::visibility("default")]] void sideband_tsan_mark() __asm__("__tsan_acquire");
 }
 
 namespace sideband::detail {
 
-inline bool under_thread_sanitizer() noexcept { return &sideband_tsan_mark != nullptr; }
+/// The file that defines a function. A program that is not position-independent has a stub for each
+/// function whose address it takes, and `dlsym` returns that. The definition is then in a library.
+inline const link_map* file_defining(const char* function) noexcept {
+  Dl_info info{};
+  const auto describe = [&](void* address, int what) {
+    void* found = nullptr;
+    return ::dladdr1(address, &info, &found, what) != 0 ? found : nullptr;
+  };
+  void* const address = ::dlsym(RTLD_DEFAULT, function);
+  const auto* file = static_cast<const link_map*>(describe(address, RTLD_DL_LINKMAP));
+  const auto* const symbol = static_cast<const Elf64_Sym*>(describe(address, RTLD_DL_SYMENT));
+  if (file == nullptr || symbol == nullptr || symbol->st_shndx != SHN_UNDEF) return file;
+  for (file = file->l_next; file != nullptr; file = file->l_next) {
+    void* const library = ::dlopen(file->l_name, RTLD_LAZY | RTLD_NOLOAD);
+    if (library == nullptr) continue;
+    const bool defines = describe(::dlsym(library, function), RTLD_DL_LINKMAP) == file;
+    ::dlclose(library);
+    if (defines) break;
+  }
+  return file;
+}
 
 /// The file that has replaced `malloc`. Empty if none has, or if its allocator is known to be
 /// unlocked when our fork handler runs in a child: those register their own handlers at their first
@@ -29,14 +49,9 @@ inline std::string unknown_allocator() {
   if (&sideband_jemalloc_mark != nullptr || &sideband_gperftools_mark != nullptr ||
       &sideband_asan_mark != nullptr)
     return {};
-  Dl_info allocator{};
-  Dl_info library{};
-  if (::dladdr(::dlsym(RTLD_DEFAULT, "malloc"), &allocator) == 0 ||
-      ::dladdr(::dlsym(RTLD_DEFAULT, "gnu_get_libc_version"), &library) == 0 ||
-      allocator.dli_fbase == library.dli_fbase) {
-    return {};
-  }
-  return *allocator.dli_fname != '\0' ? allocator.dli_fname : "the program";
+  const link_map* const allocator = file_defining("malloc");
+  if (allocator == nullptr || allocator == file_defining("gnu_get_libc_version")) return {};
+  return *allocator->l_name != '\0' ? allocator->l_name : "the program";
 }
 
 }  // namespace sideband::detail

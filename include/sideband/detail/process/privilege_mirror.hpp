@@ -15,6 +15,7 @@
 
 #include "sideband/detail/os/capabilities.hpp"
 #include "sideband/detail/os/clock.hpp"
+#include "sideband/detail/os/setxid_signal.hpp"
 #include "sideband/detail/os/threads.hpp"
 
 namespace sideband::detail {
@@ -37,16 +38,10 @@ class PrivilegeMirror {
     state.reference.store(own_thread());
     state.process.store(own_process());
     state.reference_call.store(Call::none);
-    if (state.original.load() != nullptr) return watch_for_exit();
-    if (Capabilities::of().value_or(Capabilities{}).permitted == 0) return;
-
-    KernelAction action{};
-    if (::syscall(SYS_rt_sigaction, kSetIdSignal, nullptr, &action, sizeof action.mask) != 0)
-      return;
-    if (action.handler == nullptr || (action.flags & SA_SIGINFO) == 0) return;  // Not glibc's.
-    state.original.store(action.handler);
-    action.handler = &on_signal;
-    ::syscall(SYS_rt_sigaction, kSetIdSignal, &action, nullptr, sizeof action.mask);
+    if (state.installed.load()) return watch_for_exit();
+    if (Capabilities::of().value_or(Capabilities{}).permitted == 0 || !SetxidSignal::wrap()) return;
+    SetxidSignal::set_handler(&on_signal);
+    state.installed.store(true);
     watch_for_exit();
   }
 
@@ -56,7 +51,7 @@ class PrivilegeMirror {
   /// A `capset` sends no signal, so one thread of ours calls this now and then.
   void catch_up() {
     Shared& state = shared();
-    if (state.original.load() == nullptr) return;
+    if (!state.installed.load()) return;
     const TaskId reference = state.reference.load();
     if (reference == TaskId{} ||
         (reference == own_process() ? main_thread_has_exited() : !signal_thread(reference, 0))) {
@@ -68,26 +63,14 @@ class PrivilegeMirror {
     const auto threads = threads_of(Owner::agent);
     if (!threads) return mirror(*present);
     seen_ = present;
-    for (const OwnThread& thread : *threads) signal_thread(thread.id, kSetIdSignal);
+    for (const OwnThread& thread : *threads) signal_thread(thread.id, kSetxidSignal);
   }
 
  private:
-  static constexpr int kSetIdSignal = 33;
-
-  using Handler = void (*)(int, siginfo_t*, void*);
-
-  /// glibc's `sigaction` refuses its own signals.
-  struct KernelAction {
-    Handler handler;
-    std::uint64_t flags;
-    void (*restorer)();
-    std::uint64_t mask;
-  };
-
   enum class Call : std::uint8_t { none, under_way, changed_user };
 
   struct Shared {
-    std::atomic<Handler> original;
+    std::atomic<bool> installed;
     std::atomic<TaskId> process;
     std::atomic<TaskId> reference;  ///< 0 from its exit until another is found.
     /// The agent's first thread. Its name cannot identify it until it has begun to run.
@@ -188,7 +171,7 @@ class PrivilegeMirror {
   static void repeat_call(int signal, siginfo_t* info, void* context) noexcept {
     const bool was_root = has_root_id();
     ::prctl(PR_SET_KEEPCAPS, 1UL);
-    shared().original.load()(signal, info, context);
+    SetxidSignal::call_glibc(signal, info, context);
     ::prctl(PR_SET_KEEPCAPS, 0UL);
     if (!was_root || has_root_id()) return;
     for (int round = 0; round < 20 && Capabilities::of().value_or(Capabilities{}).permitted != 0;
@@ -208,7 +191,7 @@ class PrivilegeMirror {
     state.permitted_before.store(before.permitted);
     state.users_before.store(user_ids_hash());
     state.reference_call.store(Call::under_way);
-    state.original.load()(signal, info, context);
+    SetxidSignal::call_glibc(signal, info, context);
     const Capabilities after = Capabilities::of().value_or(Capabilities{});
     state.effective_after.store(after.effective);
     state.permitted_after.store(after.permitted);
@@ -217,7 +200,6 @@ class PrivilegeMirror {
   }
 
   static void on_signal(int signal, siginfo_t* info, void* context) noexcept {
-    const int saved_errno = errno;
     Shared& state = shared();
     const bool followed = state.process.load() == own_process();
     if (followed && state.reference.load() == own_thread()) {
@@ -225,9 +207,8 @@ class PrivilegeMirror {
     } else if (followed && on_agent_thread() && mirror_reference_before_call()) {
       if (info->si_code == SI_TKILL) repeat_call(signal, info, context);
     } else {
-      state.original.load()(signal, info, context);
+      SetxidSignal::call_glibc(signal, info, context);
     }
-    errno = saved_errno;
   }
 
   std::optional<Capabilities> seen_ = Capabilities::of();

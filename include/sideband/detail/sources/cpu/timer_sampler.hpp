@@ -27,10 +27,10 @@ inline clockid_t cpu_clock_of(TaskId thread) noexcept {
 /// Signals one thread each time that it has used a period of CPU time.
 class ThreadTimer {
  public:
-  static Result<ThreadTimer> start(TaskId thread, Nanos period) {
+  static Result<ThreadTimer> start(TaskId thread, Nanos period, int signal) {
     sigevent event{};
     event.sigev_value.sival_ptr = TimerSignal::timer_tag();
-    event.sigev_signo = kTimerSignal;
+    event.sigev_signo = signal;
     event.sigev_notify = SIGEV_THREAD_ID;
     // glibc 2.36 has no `sigev_notify_thread_id` for this field.
     event._sigev_un._tid = static_cast<pid_t>(thread);
@@ -75,7 +75,9 @@ class TimerSampler {
         each * online_cpus().size(), 32, std::min<std::size_t>((16U << 20U) / stack_bytes, 2048));
     auto signal = TimerSignal::install(slots, stack_bytes, stack_pointer);
     if (!signal) return signal.error();
-    if (const auto trial = ThreadTimer::start(own_thread(), std::chrono::hours{1}); !trial)
+    if (const auto trial =
+            ThreadTimer::start(own_thread(), std::chrono::hours{1}, (*signal)->number());
+        !trial)
       return trial.error();
     TimerSampler sampler{std::move(*signal), period, stack_bytes};
     if (const auto found = sampler.find_threads(); !found) return found.error();
@@ -88,9 +90,9 @@ class TimerSampler {
   /// Gives new threads a timer, and adds what was missed to `health`. If the application has taken
   /// the signal, it deletes all timers and fails.
   Result<void> maintain(Health& health) {
-    if (!TimerSignal::keep_installed()) {
+    if (auto installed = signal_->keep_installed(); !installed) {
       threads_.clear();
-      return Error{"the application has taken SIGURG, which sampling with timers needs", EBUSY};
+      return installed;
     }
     const Nanos cpu = read_clock(CLOCK_PROCESS_CPUTIME_ID);
     if (cpu - cpu_at_scan_ > std::chrono::milliseconds{1}) {
@@ -133,7 +135,7 @@ class TimerSampler {
       : signal_{std::move(signal)}, period_{period}, stack_bytes_{stack_bytes} {}
 
   void arm(TaskId id, WatchedThread& thread) {
-    auto timer = ThreadTimer::start(id, period_);
+    auto timer = ThreadTimer::start(id, period_, signal_->number());
     if (timer) {
       thread.timer = std::move(*timer);
       // These two errors mean that the thread has ended.
@@ -172,9 +174,9 @@ class TimerSampler {
     return {};
   }
 
-  static bool blocks_signal(const WatchedThread& thread) {
+  [[nodiscard]] bool blocks_signal(const WatchedThread& thread) const {
     const auto mask = parse_unsigned(read_field(concat(thread.folder, "/status"), "SigBlk"), 16);
-    return (mask.value_or(0) >> static_cast<unsigned>(kTimerSignal - 1) & 1U) != 0;
+    return mask_has(mask.value_or(0), signal_->number());
   }
 
   /// A thread that blocks the signal loses its timer until it stops doing so. Otherwise all that

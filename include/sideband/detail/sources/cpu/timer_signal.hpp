@@ -1,7 +1,6 @@
 #pragma once
 
 #include <sys/prctl.h>
-#include <sys/uio.h>
 #include <ucontext.h>
 
 #include <algorithm>
@@ -19,13 +18,15 @@
 #include "sideband/detail/os/bytes.hpp"
 #include "sideband/detail/os/clock.hpp"
 #include "sideband/detail/os/mapping.hpp"
-#include "sideband/detail/os/threads.hpp"
+#include "sideband/detail/sources/cpu/stack_copier.hpp"
+#include "sideband/detail/sources/cpu/timer_handler.hpp"
 
 namespace sideband::detail {
 
-/// This signal is ignored by default, so one that arrives after our handler is gone cannot kill the
-/// application.
-inline constexpr int kTimerSignal = SIGURG;
+/// For the kernel's form of a set of signals.
+constexpr bool mask_has(std::uint64_t mask, int signal) noexcept {
+  return (mask >> static_cast<unsigned>(signal - 1) & 1U) != 0;
+}
 
 using StackPointerOf = std::uint64_t (*)(const mcontext_t&) noexcept;
 
@@ -45,27 +46,19 @@ struct TimerSample {
   Bytes stack;
 };
 
-/// Copies as much as is mapped, and cannot fault.
-inline ssize_t copy_own_memory(std::uint64_t address, void* into, std::size_t size) noexcept {
-  const iovec local{into, size};
-  const iovec remote{reinterpret_cast<void*>(address), size};  // NOLINT(performance-no-int-to-ptr)
-  return ::process_vm_readv(static_cast<pid_t>(own_thread()), &local, 1, &remote, 1, 0);
-}
-
 /// The handler of the timers' signal, and the fixed slots that it leaves samples in. A process has
 /// at most one. One thread creates, reads and destroys it.
 class TimerSignal {
  public:
   static Result<std::unique_ptr<TimerSignal>> install(std::size_t slots, std::size_t stack_bytes,
                                                       StackPointerOf stack_pointer) {
-    char probe = 0;
-    if (copy_own_memory(reinterpret_cast<std::uintptr_t>(&slots), &probe, 1) != 1)
-      return system_error("process_vm_readv", errno);
     auto stacks = MappedMemory::anonymous(slots * stack_bytes);
     if (!stacks) return stacks.error();
     std::unique_ptr<TimerSignal> self{new TimerSignal{
         std::make_unique<Pool>(slots, std::move(*stacks), stack_bytes, stack_pointer)}};
-    if (!keep_installed()) return Error{"the application uses SIGURG itself", EBUSY};
+    if (!self->handler_.keep_installed())
+      return Error{concat("the application uses ", self->handler_.signal_name(), " itself"), EBUSY};
+    self->pool_->signal = self->number();
     shared().handlers.store(0);  // A forked child has its parent's count.
     shared().pool.store(self->pool_.get());
     return self;
@@ -76,8 +69,6 @@ class TimerSignal {
 
   ~TimerSignal() {
     shared().pool.store(nullptr);
-    if (present_handler().sa_sigaction == &on_signal)
-      static_cast<void>(std::signal(kTimerSignal, SIG_DFL));
     for (int round = 0; round < 100 && shared().handlers.load() > 0; ++round) {
       std::this_thread::sleep_for(std::chrono::milliseconds{1});
     }
@@ -85,20 +76,14 @@ class TimerSignal {
     if (shared().handlers.load() > 0) static_cast<void>(pool_.release());
   }
 
-  /// Installs the handler again if the application has reset the signal. False if the application
-  /// has set a handler of its own, or ignores the signal.
-  [[nodiscard]] static bool keep_installed() noexcept {
-    const struct sigaction present = present_handler();
-    if (present.sa_handler != SIG_DFL) return present.sa_sigaction == &on_signal;
-    struct sigaction ours {};
-    ours.sa_sigaction = &on_signal;
-    ours.sa_flags = SA_SIGINFO | SA_RESTART | SA_ONSTACK;
-    ::sigfillset(&ours.sa_mask);
-    struct sigaction replaced {};
-    if (::sigaction(kTimerSignal, &ours, &replaced) != 0) return false;
-    if (replaced.sa_handler == SIG_DFL) return true;
-    ::sigaction(kTimerSignal, &replaced, nullptr);  // The application has just installed its own.
-    return false;
+  [[nodiscard]] int number() const noexcept { return handler_.signal(); }
+
+  /// Fails if the application has taken the signal.
+  Result<void> keep_installed() const {
+    if (handler_.keep_installed()) return {};
+    return Error{concat("the application has taken ", handler_.signal_name(),
+                        ", which sampling with timers needs"),
+                 EBUSY};
   }
 
   /// The value that our timers send with their signal, to tell them from the application's timers.
@@ -132,6 +117,8 @@ class TimerSignal {
     MappedMemory stacks;
     std::size_t stack_bytes;
     StackPointerOf stack_pointer;
+    StackCopier copier;
+    int signal = 0;
     std::atomic<std::uint64_t> lost{0};
 
     /// The lowest free slot is taken, so that the others' pages are never touched.
@@ -144,11 +131,10 @@ class TimerSignal {
         slot.time = now();
         slot.periods = 1 + std::max<std::int64_t>(info.si_overrun, 0);
         ::prctl(PR_GET_NAME, slot.name.data());
-        slot.deferred = ::sigismember(&interrupted.uc_sigmask, kTimerSignal) == 1;
+        slot.deferred = mask_has(load<std::uint64_t>(bytes_of(interrupted.uc_sigmask)), signal);
         slot.context = interrupted.uc_mcontext;
         char* const copy = stacks.data() + index * stack_bytes;
-        const ssize_t copied = copy_own_memory(stack_pointer(slot.context), copy, stack_bytes);
-        slot.stack = {copy, static_cast<std::size_t>(std::max<ssize_t>(copied, 0))};
+        slot.stack = {copy, copier.copy(stack_pointer(slot.context), {copy, stack_bytes})};
         return slot.state.store(TimerSample::State::ready);
       }
       ++lost;
@@ -167,26 +153,17 @@ class TimerSignal {
     return state;
   }
 
-  static struct sigaction present_handler() noexcept {
-    struct sigaction present {};
-    ::sigaction(kTimerSignal, nullptr, &present);
-    return present;
-  }
-
-  /// It takes no lock, allocates nothing, and reads the stack only through the kernel.
-  static void on_signal(int /*signal*/, siginfo_t* info, void* context) noexcept {
-    // An application's handler that calls the one it replaced may pass null pointers.
-    if (info == nullptr || context == nullptr || info->si_code != SI_TIMER ||
-        info->si_value.sival_ptr != timer_tag())
-      return;
-    const int saved_errno = errno;
+  /// It takes no lock and allocates nothing.
+  static bool on_signal(const siginfo_t& info, void* context) noexcept {
+    if (info.si_code != SI_TIMER || info.si_value.sival_ptr != timer_tag()) return false;
     ++shared().handlers;
     if (Pool* const pool = shared().pool.load())
-      pool->record(*info, *static_cast<const ucontext_t*>(context));
+      pool->record(info, *static_cast<const ucontext_t*>(context));
     --shared().handlers;
-    errno = saved_errno;
+    return true;
   }
 
+  TimerHandler<&on_signal> handler_;
   std::unique_ptr<Pool> pool_;
 };
 

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <pthread.h>
+#include <sys/auxv.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "sideband/detail/os/threads.hpp"
+
+namespace sideband::detail {
+
+/// Copies the calling thread's stack in a signal handler, and cannot fault.
+class StackCopier {
+ public:
+  /// Returns how many bytes it has copied, from `sp` up.
+  [[nodiscard]] std::size_t copy(std::uint64_t sp, std::span<char> into) const noexcept {
+    // glibc keeps a thread's descriptor at the top of its stack.
+    for (const std::uint64_t top : {std::uint64_t{::pthread_self()}, main_stack_top_}) {
+      if (sp < top && top - sp <= kMaxCheckedBytes && is_readable(sp, top))
+        return copy_words(sp, into.first(std::min(into.size(), top - sp)));
+    }
+    // This is a fiber's or a signal's stack, or a very deep one. Another thread could unmap what
+    // lies above it, so only the kernel may read that.
+    const iovec local{into.data(), into.size()};
+    const iovec remote{reinterpret_cast<void*>(sp),
+                       into.size()};  // NOLINT(performance-no-int-to-ptr)
+    const ssize_t copied =
+        ::syscall(SYS_process_vm_readv, raw(own_thread()), &local, 1UL, &remote, 1UL, 0UL);
+    if (copied >= 0) return static_cast<std::size_t>(copied);
+    const std::uint64_t rest_of_page = kPage - sp % kPage;
+    return is_readable(sp, sp + 1) ? copy_words(sp, into.first(std::min(into.size(), rest_of_page)))
+                                   : 0;
+  }
+
+ private:
+  static constexpr std::uint64_t kPage = 4096;  ///< No page is smaller.
+  static constexpr std::uint64_t kMaxCheckedBytes = std::uint64_t{256} << 10U;
+
+  /// A guard page lies below each thread's stack, so an unbroken range up to its top is inside it.
+  ///
+  /// `rt_sigprocmask` reads its mask before it refuses a wrong operation, and every sandbox allows
+  /// it.
+  static bool is_readable(std::uint64_t start, std::uint64_t end) noexcept {
+    for (std::uint64_t page = start - start % kPage; page < end; page += kPage) {
+      ::syscall(SYS_rt_sigprocmask, ~0L, page + 8, nullptr, 8UL);
+      if (errno != EINVAL) return false;
+    }
+    return true;
+  }
+
+  /// Not by `memcpy`, since a sanitizer would object to reading between the stack's variables.
+  __attribute__((no_sanitize("address", "thread", "alignment"))) static std::size_t copy_words(
+      std::uint64_t from, std::span<char> into) noexcept {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): the address is a register's value.
+    const auto* const source = reinterpret_cast<const volatile std::uint64_t*>(from);
+    auto* const target = reinterpret_cast<std::uint64_t*>(into.data());
+    const std::size_t words = into.size() / 8;
+    for (std::size_t index = 0; index < words; ++index) target[index] = source[index];
+    return words * 8;
+  }
+
+  /// The kernel puts these random bytes above the main thread's first frame.
+  std::uint64_t main_stack_top_ = ::getauxval(AT_RANDOM);
+};
+
+}  // namespace sideband::detail
