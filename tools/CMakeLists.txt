@@ -100,12 +100,16 @@ target_link_libraries(sideband_tool_parts
   PRIVATE sideband_reading nlohmann_json::nlohmann_json PkgConfig::capstone PkgConfig::debuginfod
     PkgConfig::ncurses sideband_warnings)
 
-add_executable(sideband_tool main.cpp)
 # It only parses arguments, and CLI11 is slow to optimize.
-target_compile_options(sideband_tool PRIVATE -O0)
-target_link_libraries(sideband_tool PRIVATE sideband_collector sideband_tool_parts CLI11::CLI11 sideband_warnings)
+add_library(sideband_main STATIC main.cpp)
+target_compile_options(sideband_main PRIVATE -O0)
+target_link_libraries(sideband_main PRIVATE sideband_collector sideband_tool_parts CLI11::CLI11 sideband_warnings)
+
+# The linker keeps the first copy of an inline function, so the optimized code comes first.
+add_executable(sideband_tool $<TARGET_OBJECTS:sideband_reading>)
+target_link_libraries(sideband_tool PRIVATE sideband_main)
 set_target_properties(sideband_tool PROPERTIES
-  OUTPUT_NAME sideband
+  OUTPUT_NAME sideband LINKER_LANGUAGE CXX
   RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
 add_dependencies(sideband_tool sideband-preload)
 

@@ -74,12 +74,13 @@ TEST_F(Journal, CheckpointsBecomeOneBatchWithEverySampleAtItsTime) {
 
 TEST_F(Journal, TornCheckpointLosesOnlyItself) {
   auto killed = process("1-a");
-  killed->checkpoint(next_checkpoint());
+  const StoredBatch intact = next_checkpoint();
   const Counts first = written_;
-  const std::uint64_t intact = bytes_used();
-  killed->checkpoint(next_checkpoint());
+  const StoredBatch torn = next_checkpoint();
+  for (const StoredBatch& checkpoint : {intact, torn}) killed->checkpoint(checkpoint);
   killed.reset();
-  for (std::uint64_t size = bytes_used() - 1; size > intact; size -= 17) {
+  for (auto size = intact.frame.size() + torn.frame.size() - 1; size > intact.frame.size();
+       size -= 17) {
     fs::resize_file(files_in(dir_)[0], size);
     ASSERT_EQ(stored(), first) << size;
   }
@@ -109,6 +110,19 @@ TEST_F(Journal, LongBatchIsCompactedAndLosesNothing) {
   }
   killed.reset();
   EXPECT_EQ(stored(), written_);
+}
+
+TEST_F(Journal, PartThatManyProgramsReferToIsReadOnce) {
+  Profile batch = FakeBatch{.entries = {{{"main", "bpf:filter"}}}}.profile();
+  auto& programs = batch.extension->programs;
+  programs.front().parts.btf = {"key"};
+  programs.resize(1000, programs.front());
+  const std::string part =
+      *FrameWriter::create()->side_record(encode(SideRecord{Part{PartKind::btf, {"key"}, {"x"}}}));
+  write_whole(scratch_ / "file", frame_of(batch) + part);
+  auto stored = StoredBatches::open(scratch_ / "file");
+  ASSERT_TRUE(stored->advance());
+  EXPECT_THAT(stored->take().parts, SizeIs(1));
 }
 
 TEST_F(Journal, ManyProcessesLeaveMostOfTheCapToRecordings) {

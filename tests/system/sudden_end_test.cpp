@@ -60,6 +60,14 @@ TEST_F(SuddenEnd, NextProcessMakesARecordingOfTheJournalAndUploadsItOnce) {
   expect_all_but_the_last_second(collected_);
 }
 
+TEST_F(SuddenEnd, ServiceInACrashLoopUploadsItsPredecessorsSamples) {
+  RunningCollector collector{collected_};
+  const Launch crashing =
+      ending_by("_exit", {{"SIDEBAND_URL", collector.url()}, {"SIDEBAND_INTERVAL", "1h"}});
+  for (int start = 0; start < 2; ++start) ASSERT_EQ(run(crashing).status, 0);
+  expect_all_but_the_last_second(collected_);
+}
+
 TEST_F(SuddenEnd, ToolUploadsAJournalButNoCopyOfOne) {
   RunningCollector collector{collected_};
   ASSERT_EQ(run(ending_by("_exit")).status, 0);
@@ -79,7 +87,7 @@ TEST_F(SuddenEnd, StaleCopyOfAJournalDoesNotHideItsBatch) {
   service.ask("");
   ASSERT_TRUE(eventually([&] {
     return fs::exists(out_) && files_in(out_).size() == 1 && is_journal(files_in(out_)[0]) &&
-           !read_whole(files_in(out_)[0]).empty();
+           read_whole(files_in(out_)[0]).starts_with(kBatchMagic);
   }));
   EXPECT_FALSE(tool::find_recordings({out_})) << "its process has it locked";
   fs::copy(out_, scratch_ / "copy");

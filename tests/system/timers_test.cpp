@@ -1,5 +1,7 @@
 // The fallback sampler, and its one signal.
 
+#include <sys/syscall.h>
+
 #include "support/recording.hpp"
 
 namespace sideband::test {
@@ -52,6 +54,19 @@ TEST_F(Timers, SampleAnApplicationThatHandlesSigurgAndSendItNone) {
 TEST_F(Timers, SampleAnApplicationThatBlocksAndWaitsForAllSignals) {
   EXPECT_EQ(sampled({workload_path("signals"), "sigwait"}).status, 0);
   EXPECT_NEAR(millis_in(";main;"), 400, 60);
+}
+
+TEST_F(Timers, CopyTheStacksOfAllThreadsWhereProcessVmReadvIsDenied) {
+  Launch launch =
+      profiled({workload_path("forker"), "exit"}, scratch_.path(), {{"SIDEBAND_SAMPLER", "timer"}});
+  launch.denied_calls = {SYS_process_vm_readv};
+  EXPECT_EQ(run(launch).status, 42);
+  launch.command = {workload_path("host"), "exit0"};
+  EXPECT_EQ(run(launch).status, 0);
+  const Recording recording{scratch_.path()};
+  EXPECT_GT(recording.count("workload::in_parent"), 0);
+  EXPECT_GT(recording.count("main;workload::before"), 0);
+  EXPECT_GT(recording.whole(), 95) << recording.describe();
 }
 
 TEST_F(Timers, LeaveNoSignalForTheNextProgram) {

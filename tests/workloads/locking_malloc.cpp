@@ -7,6 +7,7 @@
 #include <mutex>
 
 extern "C" void* libc_malloc(std::size_t size) __asm__("__libc_malloc");
+extern "C" void* libc_calloc(std::size_t count, std::size_t size) __asm__("__libc_calloc");
 
 namespace {
 
@@ -21,4 +22,9 @@ const int kRegistered = ::pthread_atfork([] { allocator_lock.lock(); }, &release
 extern "C" void* malloc(std::size_t size) noexcept {
   const std::lock_guard lock{allocator_lock};
   return libc_malloc(size);
+}
+
+extern "C" void* calloc(std::size_t count, std::size_t size) noexcept {
+  const std::lock_guard lock{allocator_lock};
+  return libc_calloc(count, size);
 }

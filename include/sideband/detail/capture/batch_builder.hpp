@@ -49,7 +49,10 @@ class BatchBuilder {
   [[nodiscard]] Health& health() noexcept { return batch_.health; }
 
   /// Whether the batch is so large that it should end before its interval does.
-  [[nodiscard]] bool should_flush() const noexcept { return batch_.samples.should_flush(); }
+  [[nodiscard]] bool should_flush() const noexcept {
+    constexpr std::size_t kMaxCheckpointed = 100'000;
+    return batch_.samples.should_flush() || checkpointed_ >= kMaxCheckpointed;
+  }
 
   /// False if there is no room, which is counted as a lost sample.
   bool add(const Entry& entry) {
@@ -70,6 +73,7 @@ class BatchBuilder {
   /// For something that is still going on, and that `add` gets whole later.
   void add_to_checkpoint(const Entry& entry) {
     if (!recent_ || recent_->full()) return;
+    ++checkpointed_;
     std::vector<ReasonCount> gaps;  // `add` counts them.
     const LabelSetId labels = recent_->labels().intern(entry.own_labels, entry.labels, gaps);
     recent_->add(entry.frames, entry.owner, entry.time, entry.value - entry.checkpointed, labels,
@@ -90,6 +94,7 @@ class BatchBuilder {
   /// Returns the batch, and begins the next one.
   CapturedBatch take() {
     if (recent_) recent_.emplace();
+    checkpointed_ = 0;
     return std::exchange(batch_, {batch_.kind, batch_.period});
   }
 
@@ -106,6 +111,7 @@ class BatchBuilder {
  private:
   CapturedBatch batch_;
   std::optional<SampleLog> recent_;
+  std::size_t checkpointed_ = 0;  ///< Entries in all of this batch's checkpoints.
 };
 
 }  // namespace sideband::detail

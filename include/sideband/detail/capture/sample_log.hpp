@@ -64,8 +64,8 @@ class SampleLog {
   };
 
   /// `frames` has the leaf first.
-  void add(std::span<const Frame> frames, const SampleOwner& owner, Instant time,
-           std::int64_t value, LabelSetId labels = {}, std::int64_t count = 1) {
+  [[gnu::flatten]] void add(std::span<const Frame> frames, const SampleOwner& owner, Instant time,
+                            std::int64_t value, LabelSetId labels = {}, std::int64_t count = 1) {
     std::uint64_t hash = mix(owner.hash(), raw(labels));
     for (const Frame& frame : frames) hash = mix(hash, frame.hash());
     const auto found = stack_index_.intern(hash, [&](std::uint32_t at) {
@@ -123,7 +123,7 @@ class SampleLog {
            labels_.bytes() >= factor * 4'000'000;
   }
 
-  std::uint32_t intern(const Frame& frame) {
+  [[gnu::noinline]] std::uint32_t intern(const Frame& frame) {
     const auto found = frame_index_.intern(mix(0, frame.hash()),
                                            [&](std::uint32_t at) { return frames_[at] == frame; });
     if (found.is_new) {

@@ -37,8 +37,10 @@ class OutputTask {
   OutputTask& operator=(const OutputTask&) = delete;
   virtual ~OutputTask() = default;
 
-  /// Adds to a batch of any kind, before its frames get names.
+  /// Adds to a batch or checkpoint of any kind, before its frames get names.
   virtual void complete(CapturedBatch& batch) = 0;
+  /// Follows that for a batch, but not for a checkpoint.
+  virtual void end_batch(Health& health) = 0;
 
   /// Called whenever the output thread wakes. Returns when it must wake next, if at all.
   virtual std::optional<Instant> run() = 0;

@@ -24,6 +24,9 @@ inline constexpr Bytes kBatchMagic = "\x28\xB5\x2F\xFD";
 inline constexpr Bytes kSideRecordMagic = "\x5B\x2A\x4D\x18";
 inline constexpr std::size_t kSkippableHeaderSize = 8;
 
+/// zstd's levels. `fast` is for what will soon be deleted.
+enum class Compression : int { fast = -20, normal = 3 };
+
 /// Wraps encoded messages in frames. For one thread.
 class FrameWriter {
  public:
@@ -31,15 +34,15 @@ class FrameWriter {
     FrameWriter writer;
     if (!writer.context_) return system_error("zstd", ENOMEM);
     ::ZSTD_CCtx_setParameter(writer.context_.get(), ZSTD_c_checksumFlag, 1);
-    ::ZSTD_CCtx_setParameter(writer.context_.get(), ZSTD_c_compressionLevel, 3);
     // Smaller tables than the level's default, since they take the application's memory.
     ::ZSTD_CCtx_setParameter(writer.context_.get(), ZSTD_c_hashLog, 15);
     ::ZSTD_CCtx_setParameter(writer.context_.get(), ZSTD_c_chainLog, 14);
     return writer;
   }
 
-  Result<std::string> batch(Bytes profile) {
+  Result<std::string> batch(Bytes profile, Compression level = Compression::normal) {
     if (profile.size() > kMaxContentSize) return Error{"a batch is larger than 64 MiB", E2BIG};
+    ::ZSTD_CCtx_setParameter(context_.get(), ZSTD_c_compressionLevel, raw(level));
     std::string frame(::ZSTD_compressBound(profile.size()), '\0');
     const std::size_t size = ::ZSTD_compress2(context_.get(), frame.data(), frame.size(),
                                               profile.data(), profile.size());

@@ -51,19 +51,20 @@ inline Result<std::string> read_journal(const std::string& path) {
   struct Joined {
     BatchJoiner joiner;
     std::string parts;
+    bool is_full = false;
   };
   std::map<std::uint64_t, Joined> batches;
   std::set<std::string> part_keys;
-  for (std::size_t read = 0; read <= 2 * kMaxContentSize && checkpoints->advance();) {
+  for (std::size_t read = 0; read <= kMaxContentSize && checkpoints->advance();) {
     const StoredBatch stored = checkpoints->take();
     Bytes frame = stored.frame;
     const auto content = take_frame(frame);
     const auto checkpoint = content ? decode_batch(*content) : content.error();
     if (checkpoint.error().code == ENOTSUP) return checkpoint.error();
     if (!checkpoint || (batches.size() >= kMaxBatches && !batches.contains(stored.sequence))) break;
-    read += content->size();
+    read += content->size() + stored.weight();
     Joined& batch = batches[stored.sequence];
-    if (!batch.joiner.add(*checkpoint)) break;
+    batch.is_full = batch.is_full || !batch.joiner.add(*checkpoint);
     for (const auto& part : stored.parts) {
       if (part_keys.insert(part->key).second) batch.parts += part->frame;
     }

@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -52,9 +53,10 @@ class StoredBatches {
       if (frame && !frame->is_side_record) scanner_.seek(frame->offset);
     }
     StoredBatch batch{scanner_.read(batch_.start, batch_.end), {}, sequence()};
+    std::set<std::string_view> taken;
     for (const std::string& key : keys) {
       const auto part = parts_.find(key);
-      if (part == parts_.end()) continue;
+      if (part == parts_.end() || !taken.insert(key).second) continue;
       batch.parts.push_back(std::make_shared<EncodedPart>(
           EncodedPart{key, scanner_.read(part->second.start, part->second.end)}));
     }

@@ -42,7 +42,8 @@ class BatchEncoder {
  public:
   explicit BatchEncoder(FrameWriter frames) noexcept : frames_{std::move(frames)} {}
 
-  Result<EncodedBatch> encode_batch(AssembledBatch batch, Symbolizer& symbolizer) {
+  Result<EncodedBatch> encode_batch(AssembledBatch batch, Symbolizer& symbolizer,
+                                    Compression level = Compression::normal) {
     std::erase_if(programs_, [](const auto& entry) { return entry.second.program.expired(); });
     Extension& extension = *batch.profile.extension;
     EncodedBatch encoded;
@@ -55,7 +56,7 @@ class BatchEncoder {
                                   program.parts.end());
     }
     const std::string bytes = encode(std::exchange(batch.profile, {}));
-    auto frame = frames_.batch(bytes);
+    auto frame = frames_.batch(bytes, level);
     if (!frame) return frame.error();
     encoded.stored.frame = std::move(*frame);
     return encoded;

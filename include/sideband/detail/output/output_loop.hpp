@@ -98,7 +98,7 @@ class OutputLoop {
       Health& health = batch.profile.extension->health = captured.health;
       health.io = sinks_->front()->io_name();
       if (captured.kind->id == kMainKind) health.agent_cpu = control_->agent_cpu();
-      const auto encoded = encoder_.encode_batch(std::move(batch), symbolizer_);
+      const auto encoded = encoder_.encode_batch(std::move(batch), symbolizer_, Compression::fast);
       if (!encoded) continue;
       for (const auto& sink : *sinks_) sink->checkpoint(encoded->stored);
     }
@@ -147,7 +147,6 @@ class OutputLoop {
   /// The result lacks only its health.
   AssembledBatch assemble(CapturedBatch& captured, const TimeSpan& span, std::uint64_t sequence) {
     for (const auto& task : tasks_) task->complete(captured);
-    symbolizer_.trim_caches();
     AssembledBatch batch =
         BatchAssembler::assemble(captured, span, identity_.process.labels, symbolizer_);
     batch.add_programs(std::move(captured.programs));
@@ -163,7 +162,9 @@ class OutputLoop {
   }
 
   Result<EncodedBatch> encode_batch(CapturedBatch& captured, const TimeSpan& span) {
+    symbolizer_.trim_caches();
     AssembledBatch batch = assemble(captured, span, sequence_++);
+    for (const auto& task : tasks_) task->end_batch(captured.health);
     complete_health(captured);
     batch.profile.extension->health = captured.health;
 

@@ -61,8 +61,9 @@ struct SampleRecord {
 };
 
 /// `register_count` is 0 for an event that asks for neither registers nor stack.
-inline std::optional<SampleRecord> parse_sample(Bytes body, std::size_t register_count,
-                                                bool has_raw = false) noexcept {
+[[gnu::flatten]] inline std::optional<SampleRecord> parse_sample(Bytes body,
+                                                                 std::size_t register_count,
+                                                                 bool has_raw = false) noexcept {
   ByteReader reader{body};
   SampleRecord sample;
   sample.kernel_chain = reader.take(reader.read<std::uint64_t>(), 8);

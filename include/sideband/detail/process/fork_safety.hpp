@@ -4,6 +4,7 @@
 #include <link.h>
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "sideband/detail/os/procfs.hpp"
@@ -20,25 +21,14 @@ extern "C" {
 
 namespace sideband::detail {
 
-/// The file that defines a function. A program that is not position-independent has a stub for each
-/// function whose address it takes, and `dlsym` returns that. The definition is then in a library.
-inline const link_map* file_defining(const char* function) noexcept {
-  Dl_info info{};
-  const auto describe = [&](void* address, int what) {
-    void* found = nullptr;
-    return ::dladdr1(address, &info, &found, what) != 0 ? found : nullptr;
-  };
-  void* const address = ::dlsym(RTLD_DEFAULT, function);
-  const auto* file = static_cast<const link_map*>(describe(address, RTLD_DL_LINKMAP));
-  const auto* const symbol = static_cast<const Elf64_Sym*>(describe(address, RTLD_DL_SYMENT));
-  if (file == nullptr || symbol == nullptr || symbol->st_shndx != SHN_UNDEF) return file;
-  for (file = file->l_next; file != nullptr; file = file->l_next) {
-    void* const library = ::dlopen(file->l_name, RTLD_LAZY | RTLD_NOLOAD);
-    if (library == nullptr) continue;
-    const bool defines = describe(::dlsym(library, function), RTLD_DL_LINKMAP) == file;
-    ::dlclose(library);
-    if (defines) break;
-  }
+/// The file that defines a function. Empty if that is unknown: a program without PIE has a stub for
+/// each function whose address it takes, and `dlsym` returns the stub.
+inline std::optional<Dl_info> file_defining(const char* function) noexcept {
+  Dl_info file{};
+  void* symbol = nullptr;
+  if (::dladdr1(::dlsym(RTLD_DEFAULT, function), &file, &symbol, RTLD_DL_SYMENT) == 0 ||
+      (symbol != nullptr && static_cast<const Elf64_Sym*>(symbol)->st_shndx == SHN_UNDEF))
+    return std::nullopt;
   return file;
 }
 
@@ -49,9 +39,14 @@ inline std::string unknown_allocator() {
   if (&sideband_jemalloc_mark != nullptr || &sideband_gperftools_mark != nullptr ||
       &sideband_asan_mark != nullptr)
     return {};
-  const link_map* const allocator = file_defining("malloc");
-  if (allocator == nullptr || allocator == file_defining("gnu_get_libc_version")) return {};
-  return *allocator->l_name != '\0' ? allocator->l_name : "the program";
+  const auto glibc = file_defining("gnu_get_libc_version");
+  // An allocator replaces all of these, so one without a stub is enough to find it.
+  for (const char* const function : {"malloc", "calloc", "realloc", "memalign", "posix_memalign"}) {
+    const auto file = file_defining(function);
+    if (glibc && file && file->dli_fbase != glibc->dli_fbase)
+      return *file->dli_fname != '\0' ? file->dli_fname : "the program";
+  }
+  return {};
 }
 
 }  // namespace sideband::detail

@@ -42,8 +42,8 @@ class FastPathCache {
 
   /// Appends the frame that `registers` describes, which must have made a call, and all its
   /// callers. If the cache does not reach the root, it appends nothing and returns false.
-  bool unwind_rest(const Registers& registers, const StackCopy& stack, std::size_t max_frames,
-                   std::vector<CodeAddress>& frames) {
+  [[gnu::flatten]] bool unwind_rest(const Registers& registers, const StackCopy& stack,
+                                    std::size_t max_frames, std::vector<CodeAddress>& frames) {
     const std::size_t before = frames.size();
     std::uint64_t pc = registers.pc();
     std::uint64_t sp = registers.sp();

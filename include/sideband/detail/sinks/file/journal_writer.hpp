@@ -19,8 +19,9 @@ namespace sideband::detail {
 /// logs no failure, since the next batch meets the same one. For one thread.
 class JournalWriter {
  public:
-  JournalWriter(const RecordingFolder& folder, FileWriter& writer) noexcept
-      : folder_{&folder}, writer_{&writer} {}
+  /// It uses plain writes, since io_uring would wake a worker thread for each checkpoint.
+  JournalWriter(const RecordingFolder& folder, Log& log)
+      : folder_{&folder}, writer_{IoMode::plain, DescriptorTable::own, log} {}
 
   void append(const StoredBatch& checkpoint) {
     if (checkpoint.sequence < given_up_before_) return;
@@ -56,14 +57,14 @@ class JournalWriter {
   }
 
  private:
-  static constexpr std::uint64_t kFirstReservation = std::uint64_t{256} << 10U;
+  static constexpr std::uint64_t kFirstReservation = std::uint64_t{512} << 10U;
   static constexpr std::uint64_t kMinSizeToCompact = std::uint64_t{1} << 20U;
 
   struct File {
     Descriptor fd;
     std::string path;
     std::uint64_t size = 0;
-    std::uint64_t reserved = 0;  ///< The folder had room for it to grow to this size.
+    std::uint64_t reserved = 0;  ///< With the zeros after its content.
   };
 
   std::optional<File> create() {
@@ -75,16 +76,19 @@ class JournalWriter {
   }
 
   /// Making room examines every file in the folder, so it is made for many checkpoints at a time.
+  /// The file gets that size at once, so that other processes count it.
   bool write(File& file, Bytes bytes) {
     const std::uint64_t size = file.size + bytes.size();
     if (size > file.reserved) {
       const std::uint64_t wanted =
           size + std::min(std::max(size, kFirstReservation), folder_->cap() / 64);
       const auto lock = folder_->lock();
-      if (!folder_->make_room(wanted - file.size, /*for_journal=*/true)) return false;
+      if (!folder_->make_room(wanted - file.reserved, /*for_journal=*/true) ||
+          ::ftruncate(file.fd.get(), static_cast<off_t>(wanted)) != 0)
+        return false;
       file.reserved = wanted;
     }
-    if (!writer_->write(file.fd, bytes, file.size)) return false;
+    if (!writer_.write(file.fd, bytes, file.size)) return false;
     file.size = size;
     return true;
   }
@@ -103,18 +107,20 @@ class JournalWriter {
     ::unlink(next->path.c_str());
   }
 
+  /// It gets its name only once it is whole, so two processes may both do this.
   bool save_recording(const std::string& journal, Bytes content) {
     const std::string path =
         concat(journal.substr(0, journal.size() - kJournalSuffix.size()), kRecordingSuffix);
-    ::unlink(path.c_str());  // A process may have died while it wrote this.
-    const auto file = folder_->make_room(content.size()) ? RecordingFolder::create(path) : Error{};
-    if (file && writer_->write(file->fd, content, 0)) return true;
-    ::unlink(path.c_str());
+    const auto file = folder_->make_room(content.size()) ? folder_->create_journal() : Error{};
+    if (!file) return false;
+    if (writer_.write(file->fd, content, 0) && ::rename(file->path.c_str(), path.c_str()) == 0)
+      return true;
+    ::unlink(file->path.c_str());
     return false;
   }
 
   const RecordingFolder* folder_;
-  FileWriter* writer_;
+  FileWriter writer_;
   std::optional<File> open_;
   std::set<std::string> part_keys_;
   std::uint64_t compact_at_ = 0;

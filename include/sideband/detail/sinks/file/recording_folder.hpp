@@ -155,14 +155,6 @@ class RecordingFolder {
     std::string path;
   };
 
-  /// Recordings hold kernel addresses, so they are never readable by everyone.
-  static Result<NewFile> create(const std::string& path) {
-    auto fd = Descriptor::adopt(::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0640),
-                                "creating a file");
-    if (!fd) return fd.error();
-    return NewFile{std::move(*fd), path};
-  }
-
   Result<NewFile> create_file() {
     auto file = create(path_of(zero_padded(files_created_ % 10000, 4), kRecordingSuffix));
     if (file) ++files_created_;
@@ -207,6 +199,14 @@ class RecordingFolder {
       return modified != other.modified ? modified < other.modified : path < other.path;
     }
   };
+
+  /// Recordings hold kernel addresses, so they are never readable by everyone.
+  static Result<NewFile> create(const std::string& path) {
+    auto fd = Descriptor::adopt(::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0640),
+                                "creating a file");
+    if (!fd) return fd.error();
+    return NewFile{std::move(*fd), path};
+  }
 
   [[nodiscard]] std::string path_of(std::string_view number, std::string_view suffix) const {
     return concat(path_, "/", prefix_, compact_utc(wall_now()), "-", writer_, "-", number, suffix);

@@ -172,8 +172,8 @@ class RecordingWriter {
 
   RecordingFolder folder_;
   FileWriter writer_;
-  JournalWriter journal_{folder_, writer_};
   Log* log_;
+  JournalWriter journal_{folder_, *log_};
   std::optional<OpenFile> open_;
   std::deque<EncodedBatch> waiting_;
   std::size_t waiting_bytes_ = 0;

@@ -33,7 +33,10 @@ class ProgramOutputTask final : public OutputTask {
   void complete(CapturedBatch& batch) override {
     completer_.complete(batch.samples);
     completer_.complete(batch.programs);
-    if (const auto note = completer_.report(batch.health)) log_->write(LogLevel::warn, *note);
+  }
+
+  void end_batch(Health& health) override {
+    if (const auto note = completer_.report(health)) log_->write(LogLevel::warn, *note);
     // Stand again after each batch, since the publisher before may have ended.
     if (publisher_) publish_at_ = now();
   }

@@ -16,24 +16,26 @@
 
 namespace sideband::detail {
 
-/// Copies the calling thread's stack in a signal handler, and cannot fault.
+/// Copies the calling thread's stack in a signal handler, without faulting.
 class StackCopier {
  public:
   /// Returns how many bytes it has copied, from `sp` up.
   [[nodiscard]] std::size_t copy(std::uint64_t sp, std::span<char> into) const noexcept {
-    // glibc keeps a thread's descriptor at the top of its stack.
-    for (const std::uint64_t top : {std::uint64_t{::pthread_self()}, main_stack_top_}) {
-      if (sp < top && top - sp <= kMaxCheckedBytes && is_readable(sp, top))
-        return copy_words(sp, into.first(std::min(into.size(), top - sp)));
-    }
-    // This is a fiber's or a signal's stack, or a very deep one. Another thread could unmap what
-    // lies above it, so only the kernel may read that.
     const iovec local{into.data(), into.size()};
     const iovec remote{reinterpret_cast<void*>(sp),
                        into.size()};  // NOLINT(performance-no-int-to-ptr)
     const ssize_t copied =
         ::syscall(SYS_process_vm_readv, raw(own_thread()), &local, 1UL, &remote, 1UL, 0UL);
     if (copied >= 0) return static_cast<std::size_t>(copied);
+
+    // A sandbox denies that call. Another thread could unmap what lies above this stack, so read
+    // only up to its top. glibc keeps the descriptor of a thread that it started there.
+    for (const std::uint64_t top :
+         {own_thread() != own_process() ? ::pthread_self() : 0, main_stack_top_}) {
+      if (sp < top && top - sp <= kMaxCheckedBytes && is_readable(sp, top))
+        return copy_words(sp, into.first(std::min(into.size(), top - sp)));
+    }
+    // This is a fiber's or a signal's stack, or a very deep one.
     const std::uint64_t rest_of_page = kPage - sp % kPage;
     return is_readable(sp, sp + 1) ? copy_words(sp, into.first(std::min(into.size(), rest_of_page)))
                                    : 0;
