@@ -11,7 +11,7 @@ namespace {
 class KeepingSink final : public Sink {
  public:
   [[nodiscard]] std::string place() const override { return "memory"; }
-  Result<void> open(const SinkContext& /*context*/) override { return {}; }
+  Result<void> open(SinkContext& /*context*/) override { return {}; }
   void write(const EncodedBatch& batch, const Health& /*health*/, Done done) override {
     batches.push_back(*decode_batch_frame(batch.stored.frame)->extension);
     if (done) unfinished.push_back(std::move(done));

@@ -41,9 +41,9 @@ using Table = std::map<std::string, std::pair<std::int64_t, std::int64_t>>;
 
 Table pprof_table(const std::string& file, const Scratch& scratch) {
   const Outcome outcome =
-      run({{"go", "tool", "pprof", "-top", "-nodefraction=0", "-nodecount=0", "-symbolize=none",
-            "-sample_index=samples", "-tagfocus=scope=self", file},
-           {{"HOME", scratch.path()}}});
+      run({{"/usr/bin/go", "tool", "pprof", "-top", "-nodefraction=0", "-nodecount=0",
+            "-symbolize=none", "-sample_index=samples", "-tagfocus=scope=self", file},
+           {{"HOME", scratch.path()}, {"GOROOT", ""}}});
   EXPECT_EQ(outcome.status, 0) << outcome.err;
   Table table;
   std::istringstream rows{outcome.out.substr(outcome.out.find("cum%") + 4)};
@@ -103,9 +103,9 @@ TEST(RealReaders, OneDecompressedBatchIsAPprofProfile) {
 TEST(RealReaders, PprofShowsBpfLinesOfBothScopes) {
   const Scratch scratch;
   run_tool({"export", "-o", scratch / "out.pb.gz", source_path("tests/data/format-1.sband")});
-  const Outcome outcome =
-      run({{"go", "tool", "pprof", "-top", "-lines", "-nodefraction=0", scratch / "out.pb.gz"},
-           {{"HOME", scratch.path()}}});
+  const Outcome outcome = run(
+      {{"/usr/bin/go", "tool", "pprof", "-top", "-lines", "-nodefraction=0", scratch / "out.pb.gz"},
+       {{"HOME", scratch.path()}, {"GOROOT", ""}}});
   EXPECT_EQ(outcome.status, 0) << outcome.err;
   EXPECT_THAT(outcome.out, ContainsRegex("bpf:request_firewall/is_denied [^ ]*filters.bpf.c:25"));
   EXPECT_THAT(outcome.out, ContainsRegex("bpf:reply_audit/fingerprint [^ ]*filters.bpf.c:15"));

@@ -53,7 +53,7 @@ TEST_F(Timers, SampleAnApplicationThatHandlesSigurgAndSendItNone) {
 
 TEST_F(Timers, SampleAnApplicationThatBlocksAndWaitsForAllSignals) {
   EXPECT_EQ(sampled({workload_path("signals"), "sigwait"}).status, 0);
-  EXPECT_NEAR(millis_in(";main;"), 400, 60);
+  EXPECT_NEAR(millis_in("open_work"), 400, 60);
 }
 
 TEST_F(Timers, CopyTheStacksOfAllThreadsWhereProcessVmReadvIsDenied) {

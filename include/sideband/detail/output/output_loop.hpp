@@ -35,8 +35,9 @@ class OutputLoop {
   void add_task(std::unique_ptr<OutputTask> task) { tasks_.push_back(std::move(task)); }
 
   Result<void> open_sinks(DescriptorTable table) {
+    SinkContext context{*control_, table, identity_.writer()};
     for (const auto& sink : *sinks_) {
-      if (auto opened = sink->open({*control_, table, identity_.writer()}); !opened) return opened;
+      if (auto opened = sink->open(context); !opened) return opened;
     }
     return {};
   }

@@ -44,6 +44,8 @@ struct SinkContext {
   Control& control;
   DescriptorTable table;
   std::string writer;  ///< What tells this process's files from others'.
+  /// Set by a sink that has found the samples of a process that died, for the sinks after it.
+  bool recovered_samples = false;
 };
 
 /// A place where batches go.
@@ -65,7 +67,7 @@ class Sink {
   [[nodiscard]] virtual std::string place() const = 0;
 
   /// An error stops the agent, so a place that cannot be reached is none: keep trying.
-  virtual Result<void> open(const SinkContext& context) = 0;
+  virtual Result<void> open(SinkContext& context) = 0;
   /// `done` is empty unless a flush waits for the batch.
   virtual void write(const EncodedBatch& batch, const Health& health, Done done) = 0;
   /// Whether it can keep an unfinished batch's samples through a sudden end. Any thread may ask.

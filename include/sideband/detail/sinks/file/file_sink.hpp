@@ -18,12 +18,13 @@ class FileSink final : public Sink {
 
   [[nodiscard]] std::string place() const override { return dir_; }
 
-  Result<void> open(const SinkContext& context) override {
+  Result<void> open(SinkContext& context) override {
     const Config& config = context.control.config();
     Log& log = context.control.log();
     writer_.emplace(RecordingFolder{dir_, config.service, context.writer, config.max_disk},
                     FileWriter{config.io, context.table, log}, log);
     writer_->prepare();
+    context.recovered_samples = writer_->has_recovered();
     return {};
   }
 

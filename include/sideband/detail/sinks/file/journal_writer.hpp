@@ -52,9 +52,13 @@ class JournalWriter {
       const auto content = journal ? read_journal(path) : journal.error();
       if (!content) continue;
       const bool usable = !content->empty() && content->size() <= folder_->cap() / 2;
-      if (!usable || save_recording(path, *content)) ::unlink(path.c_str());
+      if (usable && !save_recording(path, *content)) continue;
+      ::unlink(path.c_str());
+      has_recovered_ = true;
     }
   }
+
+  [[nodiscard]] bool has_recovered() const noexcept { return has_recovered_; }
 
  private:
   static constexpr std::uint64_t kFirstReservation = std::uint64_t{512} << 10U;
@@ -126,6 +130,7 @@ class JournalWriter {
   std::uint64_t compact_at_ = 0;
   std::uint64_t last_sequence_ = 0;
   std::uint64_t given_up_before_ = 0;
+  bool has_recovered_ = false;
 };
 
 }  // namespace sideband::detail

@@ -46,6 +46,9 @@ class RecordingWriter {
     }
   }
 
+  /// Whether it has made a recording of another process's journal.
+  [[nodiscard]] bool has_recovered() const noexcept { return journal_.has_recovered(); }
+
   /// While batches wait for the disk, it would fail too.
   void checkpoint(const StoredBatch& checkpoint) {
     if (waiting_.empty()) journal_.append(checkpoint);

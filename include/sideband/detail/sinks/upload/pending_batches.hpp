@@ -23,8 +23,7 @@ namespace sideband::detail {
 class PendingBatches {
  public:
   /// Without a `spool_key` nothing is on disk, and batches come from the queue alone. It looks for
-  /// orphaned spools once an `interval`, but at least every 10 s and at most twice a second. The
-  /// first time is soon, since a service that keeps crashing may not live for long.
+  /// orphaned spools once an `interval`, but at least every 10 s and at most twice a second.
   PendingBatches(UploadQueue& queue, UploadStats& stats, std::optional<Spool::Key> spool_key,
                  std::string writer, Nanos interval)
       : queue_{&queue},
@@ -33,7 +32,7 @@ class PendingBatches {
         writer_{std::move(writer)},
         search_interval_{
             std::clamp<Nanos>(interval, std::chrono::milliseconds{500}, std::chrono::seconds{10})},
-        search_at_{spool_key_ ? now() + random_between(kFirstSearch / 2, kFirstSearch)
+        search_at_{spool_key_ ? now() + random_between(search_interval_ / 2, search_interval_)
                               : Instant::max()} {
     if (spool_key_) backlog_.emplace(spool_key_->dir, spool_key_->service, writer_);
     ensure_spool();
@@ -92,7 +91,6 @@ class PendingBatches {
   }
 
  private:
-  static constexpr Nanos kFirstSearch = std::chrono::milliseconds{500};
   static constexpr unsigned kMaxReadFailures = 30;
 
   struct Orphan {

@@ -17,8 +17,8 @@ class UploadSink final : public Sink {
 
   [[nodiscard]] std::string place() const override { return endpoint_.destination.shown(); }
 
-  Result<void> open(const SinkContext& context) override {
-    auto thread = UploadThread::start(context.control, endpoint_, context.table, context.writer);
+  Result<void> open(SinkContext& context) override {
+    auto thread = UploadThread::start(context, endpoint_);
     if (!thread) return thread.error();
     thread_ = std::move(*thread);
     return {};

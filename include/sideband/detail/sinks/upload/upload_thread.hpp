@@ -26,17 +26,19 @@ struct UploadEndpoint {
 /// the destructor, and that only until shortly before the application stops waiting.
 class UploadThread {
  public:
-  /// `writer` is the one in the names of this process's recordings.
-  static Result<std::unique_ptr<UploadThread>> start(Control& control, UploadEndpoint& endpoint,
-                                                     DescriptorTable table,
-                                                     const std::string& writer) {
+  static Result<std::unique_ptr<UploadThread>> start(const SinkContext& context,
+                                                     UploadEndpoint& endpoint) {
+    Control& control = context.control;
     auto wakeup = Wakeup::create();
     if (!wakeup) return wakeup.error();
     std::unique_ptr<UploadThread> self{
-        new UploadThread{control, endpoint.destination, std::move(*wakeup), writer}};
-    auto thread = Thread::start("sideband-net", [state = self.get(), &control, &endpoint, table] {
-      run_guarded(control, [&] { return state->run(endpoint, table); });
-    });
+        new UploadThread{control, endpoint.destination, std::move(*wakeup), context.writer}};
+    // A service that keeps crashing may not live until the first regular search.
+    if (context.recovered_samples) self->pending_.search_now();
+    auto thread = Thread::start("sideband-net",
+                                [state = self.get(), &control, &endpoint, table = context.table] {
+                                  run_guarded(control, [&] { return state->run(endpoint, table); });
+                                });
     if (!thread) return thread.error();
     self->thread_ = std::move(*thread);
     return self;
