@@ -20,6 +20,15 @@ TEST(Environment, DefaultsAreTheDocumentedOnes) {
   EXPECT_EQ(config.bpf, BpfMode::automatic);
 }
 
+TEST(Environment, OffIsNoFolder) {
+  for (const char* const off : {"SIDEBAND_DIR=off", "SIDEBAND_DIR=False", "SIDEBAND_DIR=none"}) {
+    const Config config = read({off});
+    EXPECT_FALSE(config.enabled()) << off;
+    EXPECT_EQ(config.error, "");
+  }
+  EXPECT_EQ(read({"SIDEBAND_DIR=./off"}).dir, "./off");
+}
+
 TEST(Environment, ReadsValuesAsPeopleTypeThem) {
   const Config config =
       read({"SIDEBAND_DIR= \"/var/my profiles\" \r", "SIDEBAND_HZ='499 Hz'", "SIDEBAND_BPF=False",
@@ -51,8 +60,9 @@ TEST(Environment, Durations) {
   for (const char* const text : {"90", "90s", "1m30s", "1.5 min", "1m 30s", "90000MS"}) {
     EXPECT_EQ(parse_duration(text), std::chrono::seconds{90}) << text;
   }
+  EXPECT_EQ(parse_duration("5 days"), std::chrono::hours{120});
   EXPECT_EQ(parse_duration("0.29s"), std::chrono::milliseconds{290});
-  for (const char* const text : {"s", "1m30", "5 days", "1:30"})
+  for (const char* const text : {"s", "1m30", "5 months", "1:30"})
     EXPECT_FALSE(parse_duration(text)) << text;
 }
 

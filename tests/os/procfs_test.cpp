@@ -65,6 +65,7 @@ TEST(Procfs, MemoryAreaKeepsSpacesAndDropsTheDeletedMark) {
 TEST(OwnMemory, IsReadUpToTheFirstHoleEvenWhenProcfsDeniesIt) {
   const std::size_t page = page_size();
   const auto memory = MappedMemory::anonymous(40 * page);
+  ASSERT_TRUE(memory);
   std::fill_n(memory->data(), 40 * page, 'x');
   ASSERT_EQ(::mprotect(memory->data() + 39 * page, page, PROT_NONE), 0);
   const auto start = reinterpret_cast<std::uintptr_t>(memory->data());

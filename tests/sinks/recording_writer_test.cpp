@@ -85,6 +85,16 @@ TEST_F(RecordingFiles, StartsAnewWhenItsFolderIsDeleted) {
   EXPECT_EQ(stored(), "bb#");
 }
 
+TEST_F(RecordingFiles, StartsAnewWhenItsFolderIsMoved) {
+  RecordingWriter files = sink(80'000);
+  ASSERT_TRUE(files.write(batch('a', 2)));
+  fs::rename(dir_, scratch_ / "old");
+  fs::create_directory(dir_);
+  ASSERT_TRUE(files.write(batch('b', 2)));
+  EXPECT_EQ(stored(), "bb");
+  EXPECT_EQ(read_whole(files_in(scratch_ / "old").at(0)), "aa");
+}
+
 TEST_F(RecordingFiles, OutageKeepsTheNewestBatchesAndCountsTheRest) {
   write_whole(dir_, "not a folder");
   RecordingWriter files = sink(1U << 30U);

@@ -10,7 +10,9 @@ namespace sideband::test {
 namespace {
 
 Destination destination_for(UploadProtocol protocol) {
-  return *Destination::from({.url = "http://127.0.0.1:4040", .protocol = protocol});
+  auto destination = Destination::from({.url = "http://127.0.0.1:4040", .protocol = protocol});
+  if (!destination) throw std::runtime_error{destination.error().message};
+  return std::move(*destination);
 }
 
 /// Compressed bytes depend on the version of zlib, so this returns the profile in `body`

@@ -45,6 +45,47 @@ TEST_F(Application, KeepsItsExitStatusAndGetsItsLastBatch) {
             fs::perms::none);
 }
 
+TEST_F(Application, MayHaveAnyAmountOfThreadLocalData) {
+  const std::array<rlim_t, 3> stack_limits{256U << 10U, 8U << 20U, RLIM_INFINITY};
+  for (const rlim_t limit : stack_limits) {
+    fs::remove_all(out_);
+    Launch launch = profiled({workload_path("large_tls")}, out_);
+    launch.limits = {{RLIMIT_STACK, limit}};
+    ASSERT_EQ(run(launch).status, 0) << limit;
+    EXPECT_GT(Recording{out_}.count("workload::use_scratch"), 70) << limit;
+  }
+}
+
+TEST_F(Application, MayLowerItsLimitOnDescriptorsToZero) {
+  Process service{application("serve", {{"SIDEBAND_INTERVAL", "1h"}})};
+  ASSERT_EQ(service.read_line(), "ready");
+  rlimit before{};
+  ASSERT_EQ(::prlimit(service.pid(), RLIMIT_NOFILE, nullptr, &before), 0);
+  const rlimit none{0, before.rlim_max};
+  ASSERT_EQ(::prlimit(service.pid(), RLIMIT_NOFILE, &none, nullptr), 0);
+  service.ask("work");
+  ::sleep(1);
+  ASSERT_EQ(::prlimit(service.pid(), RLIMIT_NOFILE, &before, nullptr), 0);
+  EXPECT_EQ(service.finish().status, 0);
+  const Recording recording{out_};
+  EXPECT_GT(recording.count("workload::before"), 250) << recording.describe();
+  EXPECT_LT(recording.count([](const Stack& stack) { return stack.thread == "sideband-cap"; }), 250)
+      << "a thread that spins has over 1000 samples";
+}
+
+TEST_F(Application, IsRecordedIntoAFolderThatIsNamedLikeOff) {
+  Launch record{{tool_path(), "record", "-o", "0", "--", workload_path("host"), "exit0"}};
+  record.folder = scratch_.path();
+  ASSERT_EQ(run(record).status, 0);
+  EXPECT_GT(Recording{scratch_ / "0"}.count("workload::before"), 0);
+}
+
+TEST_F(Application, IsToldOfBatchesThatAreLostAtExit) {
+  write_whole(scratch_ / "out", "a file is in the way");
+  EXPECT_THAT(run(application("exit0", {{"SIDEBAND_INTERVAL", "1h"}})).err,
+              HasSubstr("lost 1 batch at exit"));
+}
+
 TEST_F(Application, SeesNoDescriptorOfOursAndOnlyNamedThreadsThatBlockSignals) {
   Process bare{{{workload_path("host"), "serve"}}};
   Process service{application("serve", {{"SIDEBAND_BPF", "auto"}})};

@@ -24,7 +24,7 @@ extern "C" void* malloc(std::size_t size) noexcept {
   return libc_malloc(size);
 }
 
-extern "C" void* calloc(std::size_t count, std::size_t size) noexcept {
+extern "C" void* calloc(std::size_t nmemb, std::size_t size) noexcept {
   const std::lock_guard lock{allocator_lock};
-  return libc_calloc(count, size);
+  return libc_calloc(nmemb, size);
 }

@@ -85,6 +85,8 @@ int run_record(const RecordOptions& options) {
                 {{"SIDEBAND_DIR", "sideband-recordings"}, {"SIDEBAND_INTERVAL", "1s"}});
   const Config config = Config::from_env();
   if (!config.error.empty()) return raw(fail({config.error}, ExitStatus::wrong_usage));
+  if (config.dir.empty())
+    return raw(fail({"SIDEBAND_DIR is off; name a folder with -o"}, ExitStatus::wrong_usage));
   if (options.variables.contains("SIDEBAND_PROBES") && !check_probe_syntax(config.probes))
     return raw(ExitStatus::wrong_usage);
   if (const auto ready = config.url.empty() ? Result<void>{} : check_destination(config); !ready)

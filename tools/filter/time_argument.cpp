@@ -69,6 +69,13 @@ std::optional<Nanos> parse_date(std::string_view text) {
   return std::chrono::sys_days{date}.time_since_epoch() + *time - *zone;
 }
 
+/// As in the name of a recording: `20260131T235959Z`.
+std::optional<Nanos> parse_compact_date(std::string_view text) {
+  if (text.size() < 15 || text[8] != 'T') return std::nullopt;
+  return parse_date(concat(text.substr(0, 4), "-", text.substr(4, 2), "-", text.substr(6, 5), ":",
+                           text.substr(11, 2), ":", text.substr(13)));
+}
+
 std::optional<Nanos> parse_unix_time(std::string_view text) {
   const std::string_view whole = text.substr(0, text.find('.'));
   text.remove_prefix(whole.size());
@@ -88,7 +95,8 @@ Nanos TimeArgument::within(const TimeRange& recording) const noexcept {
 
 std::optional<TimeArgument> parse_time_argument(std::string_view typed) {
   typed = unquote(typed);
-  for (const std::optional<Nanos>& time : {parse_date(typed), parse_unix_time(typed)}) {
+  for (const std::optional<Nanos>& time :
+       {parse_date(typed), parse_compact_date(typed), parse_unix_time(typed)}) {
     if (time) return TimeArgument{TimeArgument::Base::epoch, *time, std::string{typed}};
   }
   std::string_view length = typed;

@@ -106,10 +106,11 @@ inline std::optional<std::uint64_t> parse_size(std::string_view text) {
 
 /// A lone number means seconds.
 inline std::optional<std::chrono::milliseconds> parse_duration(std::string_view text) {
-  constexpr std::array<Unit, 4> kUnits{{{"ms msec millisecond milliseconds", 1},
+  constexpr std::array<Unit, 5> kUnits{{{"ms msec millisecond milliseconds", 1},
                                         {"s sec secs second seconds", 1e3},
                                         {"m min mins minute minutes", 6e4},
-                                        {"h hr hour hours", 3.6e6}}};
+                                        {"h hr hour hours", 3.6e6},
+                                        {"d day days", 8.64e7}}};
   const auto millis = parse_quantity(text, kUnits, 1e3);
   if (!millis) return std::nullopt;
   return std::chrono::milliseconds{static_cast<std::int64_t>(*millis)};

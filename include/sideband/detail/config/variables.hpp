@@ -75,6 +75,12 @@ inline bool read_headers(Config& config, std::string_view text) {
   return text.find_first_of("\r\n") == std::string_view::npos;
 }
 
+template <auto Field>
+bool read_folder(Config& config, std::string_view text) {
+  config.*Field = parse_word(text) == "off" ? "" : text;
+  return true;
+}
+
 template <std::string Config::*Field>
 bool read_text(Config& config, std::string_view text) {
   config.*Field = text;
@@ -127,8 +133,8 @@ inline bool valid_labels(const Config& config) {
 }
 
 inline constexpr std::array<Variable, 29> kVariables{{
-    {"SIDEBAND_DIR", "dir", "a folder's path of at most 3800 bytes", &read_text<&Config::dir>,
-     [](const Config& config) { return valid_path(config.dir); }},
+    {"SIDEBAND_DIR", "dir", "a folder's path of at most 3800 bytes, or off",
+     &read_folder<&Config::dir>, [](const Config& config) { return valid_path(config.dir); }},
     {"SIDEBAND_URL", "url", kUrlAllowed, &read_text<&Config::url>,
      [](const Config& config) { return config.url.empty() || Url::parse(config.url).has_value(); },
      &redacted_url},
@@ -207,10 +213,7 @@ inline constexpr std::array<Variable, 29> kVariables{{
                       {"off", BpfMode::off}});
      }},
     {"SIDEBAND_CACHE_DIR", "cache_dir", "a folder's path of at most 3800 bytes, or off",
-     [](Config& config, std::string_view text) {
-       config.cache_dir = parse_word(text) == "off" ? "" : text;
-       return true;
-     },
+     &read_folder<&Config::cache_dir>,
      [](const Config& config) { return valid_path(config.cache_dir); }},
     {"SIDEBAND_BPF_STATS", "bpf_stats", "on or off", &read_switch<&Config::bpf_stats>},
     {"SIDEBAND_EVENT", "event", "cpu-clock or cycles",

@@ -9,6 +9,7 @@
 
 #include "sideband/detail/os/clock.hpp"
 #include "sideband/detail/os/descriptor.hpp"
+#include "sideband/detail/os/poller.hpp"
 
 namespace sideband::detail {
 
@@ -34,8 +35,7 @@ class CancellableWait {
       const Nanos left = limit(deadline) - now();
       if (left <= Nanos{}) return false;
       std::array<pollfd, 2> watched{{{fd, events, 0}, {wakeup_.fd(), POLLIN, 0}}};
-      const timespec timeout = to_timespec(left);
-      ::ppoll(watched.data(), watched.size(), &timeout, nullptr);
+      wait_for_any(watched, left);
       if (watched[0].revents != 0) return true;
       if (watched[1].revents != 0) wakeup_.clear();
     }

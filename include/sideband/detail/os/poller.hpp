@@ -3,13 +3,30 @@
 #include <poll.h>
 
 #include <algorithm>
+#include <cerrno>
+#include <chrono>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "sideband/detail/os/clock.hpp"
 #include "sideband/detail/os/descriptor.hpp"
 
 namespace sideband::detail {
+
+/// Like `ppoll`. That fails at once if the application lowers RLIMIT_NOFILE below the number of
+/// descriptors. This then sleeps briefly instead, so that the caller's loop does not spin.
+inline void wait_for_any(std::span<pollfd> watched, std::optional<Nanos> timeout) noexcept {
+  constexpr Nanos kBlindSleep = std::chrono::milliseconds{20};
+  if (timeout) timeout = std::max(*timeout, Nanos{});
+  const timespec limit = to_timespec(timeout.value_or(Nanos{}));
+  if (::ppoll(watched.data(), watched.size(), timeout ? &limit : nullptr, nullptr) >= 0 ||
+      errno == EINTR)
+    return;
+  for (pollfd& entry : watched) entry.revents = 0;
+  const timespec pause = to_timespec(std::min(timeout.value_or(kBlindSleep), kBlindSleep));
+  ::nanosleep(&pause, nullptr);
+}
 
 /// Sleeps until a descriptor is readable or another thread signals the wake-up.
 class Poller {
@@ -21,8 +38,7 @@ class Poller {
 
   /// False if the application has closed our descriptors.
   [[nodiscard]] bool wait(std::optional<Nanos> timeout) {
-    const timespec limit = to_timespec(std::max(timeout.value_or(Nanos{}), Nanos{}));
-    ::ppoll(watched_.data(), watched_.size(), timeout ? &limit : nullptr, nullptr);
+    wait_for_any(watched_, timeout);
     bool still_open = wakeup_->fd() >= 0;
     for (pollfd& entry : watched_) {
       if ((entry.revents & POLLNVAL) != 0) still_open = false;

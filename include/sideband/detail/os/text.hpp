@@ -169,8 +169,18 @@ inline std::string valid_utf8(std::string_view text) {
   return valid.append(text.substr(done));
 }
 
-/// `text` as one line that is safe to print to a terminal. Control characters, and bytes that are
-/// not UTF-8, become `\xNN`.
+/// Whether one character changes the direction of the text around it, or breaks its line.
+inline bool is_direction_mark(std::string_view letter) noexcept {
+  // U+061C, U+200E, U+200F, U+2028 to U+202E, and U+2066 to U+2069. UTF-8 sorts in the same order.
+  // NOLINTBEGIN(misc-misleading-bidirectional)
+  return letter == "\xD8\x9C" || letter == "\xE2\x80\x8E" || letter == "\xE2\x80\x8F" ||
+         (letter >= "\xE2\x80\xA8" && letter <= "\xE2\x80\xAE") ||
+         (letter >= "\xE2\x81\xA6" && letter <= "\xE2\x81\xA9");
+  // NOLINTEND(misc-misleading-bidirectional)
+}
+
+/// `text` as one line that is safe to print to a terminal. Control characters, direction marks, and
+/// bytes that are not UTF-8 become `\xNN`.
 inline std::string printable(std::string_view text) {
   std::string shown;
   while (!text.empty()) {
@@ -178,7 +188,8 @@ inline std::string printable(std::string_view text) {
     const auto lead = static_cast<unsigned char>(text.front());
     const bool c1_control =
         length == 2 && lead == 0xC2 && static_cast<unsigned char>(text[1]) < 0xA0;
-    const bool escape = length == 0 || lead < 0x20 || lead == 0x7F || c1_control;
+    const bool escape = length == 0 || lead < 0x20 || lead == 0x7F || c1_control ||
+                        is_direction_mark(text.substr(0, length));
     shown += escape ? concat("\\x", hex_bytes(text.substr(0, 1))) : text.substr(0, length);
     text.remove_prefix(escape ? 1 : length);
   }

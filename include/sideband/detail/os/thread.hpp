@@ -1,5 +1,6 @@
 #pragma once
 
+#include <link.h>
 #include <pthread.h>
 #include <sched.h>
 #include <sys/resource.h>
@@ -7,10 +8,12 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <csignal>
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <utility>
 
 #include "sideband/detail/os/clock.hpp"
@@ -58,6 +61,26 @@ inline void raise_thread_priority() noexcept {
 inline void unshare_filesystem_context() noexcept {
   if (::unshare(CLONE_FS) != 0) return;
   [[maybe_unused]] const int moved = ::chdir("/");
+}
+
+/// At least the size of the thread-local data that each new thread gets. The first call takes the
+/// loader's lock, and is always on a thread of the application's.
+inline std::size_t thread_local_bytes() noexcept {
+  static constinit std::atomic<std::size_t> known{0};
+  std::size_t bytes = known.load();
+  if (bytes != 0) return bytes;
+  bytes = page_size();
+  ::dl_iterate_phdr(
+      [](dl_phdr_info* module, std::size_t /*size*/, void* sum) {
+        for (const auto& part : std::span{module->dlpi_phdr, module->dlpi_phnum}) {
+          if (part.p_type == PT_TLS)
+            *static_cast<std::size_t*>(sum) += part.p_memsz + 2 * part.p_align;
+        }
+        return 0;
+      },
+      &bytes);
+  known.store(bytes);
+  return bytes;
 }
 
 /// A named thread that takes none of the application's signals and lets no exception escape. The
@@ -125,6 +148,9 @@ class Thread {
   }
 
  private:
+  static constexpr std::size_t kMinStackSize = std::size_t{1} << 20U;
+  static constexpr std::size_t kMaxStackSize = std::size_t{8} << 20U;
+
   struct Task {
     const char* name;
     std::function<void()> body;
@@ -139,10 +165,13 @@ class Thread {
 
     /// We map the stack ourselves. In a forked child, glibc would reuse the stack of one of the
     /// parent's threads, and the child may still use data on that stack.
+    ///
+    /// glibc takes the program's thread-local data out of it, so it is that much larger.
     Result<MappedMemory> make_stack() {
       std::size_t size = 0;
       ::pthread_attr_getstacksize(&native, &size);
-      size = std::max(size, std::size_t{1} << 20U) / page_size() * page_size();
+      size = std::clamp(size, kMinStackSize, kMaxStackSize) + thread_local_bytes();
+      size = size / page_size() * page_size();
       auto stack = MappedMemory::stack(page_size() + size);
       if (stack) ::pthread_attr_setstack(&native, stack->data() + page_size(), size);
       return stack;

@@ -36,7 +36,10 @@ class FileSink final : public Sink {
   [[nodiscard]] bool wants_checkpoints() const override { return true; }
   void checkpoint(const StoredBatch& checkpoint) override { writer_->checkpoint(checkpoint); }
 
-  void close() override { writer_.reset(); }
+  void close() override {
+    if (writer_) writer_->finish();
+    writer_.reset();
+  }
 
   [[nodiscard]] std::string_view io_name() const override { return writer_->io_name(); }
   SampleLoss take_lost() override { return writer_->take_lost(); }

@@ -39,7 +39,10 @@ class JournalWriter {
   /// Call it once the batches up to `sequence` are in a recording.
   void discard_up_to(std::uint64_t sequence) {
     if (sequence < last_sequence_) return;
-    if (open_) ::unlink(open_->path.c_str());
+    // If it has been moved, it is at least emptied.
+    if (open_ && ::unlink(open_->path.c_str()) != 0) {
+      [[maybe_unused]] const int emptied = ::ftruncate(open_->fd.get(), 0);
+    }
     open_.reset();
     part_keys_.clear();
     compact_at_ = 0;

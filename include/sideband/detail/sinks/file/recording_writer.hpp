@@ -68,6 +68,14 @@ class RecordingWriter {
     return note_outcome(outcome);
   }
 
+  /// Call it last. Batches that wait for the disk get one more try.
+  void finish() {
+    while (!waiting_.empty() && append(waiting_.front().stored)) drop_oldest();
+    if (waiting_.empty()) return;
+    log_->write(LogLevel::warn, concat("lost ", counted(waiting_.size(), "batch", "batches"),
+                                       " at exit, which could not be written to ", folder_.path()));
+  }
+
   /// What went with the batches that were given up since the last call.
   SampleLoss take_lost() noexcept { return std::exchange(lost_, {}); }
 
@@ -77,6 +85,7 @@ class RecordingWriter {
 
   struct OpenFile {
     RecordingFolder::NewFile file;
+    ino_t inode;
     Instant created = now();
     std::uint64_t size = 0;
     std::unordered_set<std::string> parts = {};
@@ -113,10 +122,11 @@ class RecordingWriter {
     return error;
   }
 
-  /// False once someone has deleted or changed the file.
+  /// False once someone has closed, deleted, moved or changed the file.
   [[nodiscard]] bool still_there() const noexcept {
     struct stat status {};
-    return ::fstat(open_->file.fd.get(), &status) == 0 && status.st_nlink > 0 &&
+    return open_->file.fd.get() >= 0 && ::stat(open_->file.path.c_str(), &status) == 0 &&
+           status.st_ino == open_->inode &&
            static_cast<std::uint64_t>(status.st_size) == open_->size;
   }
 
@@ -152,7 +162,9 @@ class RecordingWriter {
     if (!open_) {
       auto file = folder_.create_file();
       if (!file) return file.error();
-      open_ = OpenFile{std::move(*file)};
+      struct stat status {};
+      ::fstat(file->fd.get(), &status);
+      open_ = OpenFile{std::move(*file), status.st_ino};
     }
 
     auto written = writer_.write(open_->file.fd, bytes, open_->size);

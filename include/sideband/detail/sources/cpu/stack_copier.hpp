@@ -22,8 +22,8 @@ class StackCopier {
   /// Returns how many bytes it has copied, from `sp` up.
   [[nodiscard]] std::size_t copy(std::uint64_t sp, std::span<char> into) const noexcept {
     const iovec local{into.data(), into.size()};
-    const iovec remote{reinterpret_cast<void*>(sp),
-                       into.size()};  // NOLINT(performance-no-int-to-ptr)
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): the address is a register's value.
+    const iovec remote{reinterpret_cast<void*>(sp), into.size()};
     const ssize_t copied =
         ::syscall(SYS_process_vm_readv, raw(own_thread()), &local, 1UL, &remote, 1UL, 0UL);
     if (copied >= 0) return static_cast<std::size_t>(copied);

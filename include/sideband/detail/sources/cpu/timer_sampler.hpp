@@ -27,10 +27,10 @@ inline clockid_t cpu_clock_of(TaskId thread) noexcept {
 /// Signals one thread each time that it has used a period of CPU time.
 class ThreadTimer {
  public:
-  static Result<ThreadTimer> start(TaskId thread, Nanos period, int signal) {
+  static Result<ThreadTimer> start(TaskId thread, Nanos period, const TimerSignal& signal) {
     sigevent event{};
-    event.sigev_value.sival_ptr = TimerSignal::timer_tag();
-    event.sigev_signo = signal;
+    event.sigev_value.sival_ptr = signal.timer_tag();
+    event.sigev_signo = signal.number();
     event.sigev_notify = SIGEV_THREAD_ID;
     // glibc 2.36 has no `sigev_notify_thread_id` for this field.
     event._sigev_un._tid = static_cast<pid_t>(thread);
@@ -75,8 +75,7 @@ class TimerSampler {
         each * online_cpus().size(), 32, std::min<std::size_t>((16U << 20U) / stack_bytes, 2048));
     auto signal = TimerSignal::install(slots, stack_bytes, stack_pointer);
     if (!signal) return signal.error();
-    if (const auto trial =
-            ThreadTimer::start(own_thread(), std::chrono::hours{1}, (*signal)->number());
+    if (const auto trial = ThreadTimer::start(own_thread(), std::chrono::hours{1}, **signal);
         !trial)
       return trial.error();
     TimerSampler sampler{std::move(*signal), period, stack_bytes};
@@ -135,7 +134,7 @@ class TimerSampler {
       : signal_{std::move(signal)}, period_{period}, stack_bytes_{stack_bytes} {}
 
   void arm(TaskId id, WatchedThread& thread) {
-    auto timer = ThreadTimer::start(id, period_, signal_->number());
+    auto timer = ThreadTimer::start(id, period_, *signal_);
     if (timer) {
       thread.timer = std::move(*timer);
       // These two errors mean that the thread has ended.

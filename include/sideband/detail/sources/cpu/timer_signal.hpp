@@ -68,7 +68,9 @@ class TimerSignal {
   TimerSignal& operator=(const TimerSignal&) = delete;
 
   ~TimerSignal() {
-    shared().pool.store(nullptr);
+    // An agent that was stuck at its stop may get here after the next one has started.
+    Pool* own = pool_.get();
+    shared().pool.compare_exchange_strong(own, nullptr);
     for (int round = 0; round < 100 && shared().handlers.load() > 0; ++round) {
       std::this_thread::sleep_for(std::chrono::milliseconds{1});
     }
@@ -86,8 +88,9 @@ class TimerSignal {
                  EBUSY};
   }
 
-  /// The value that our timers send with their signal, to tell them from the application's timers.
-  [[nodiscard]] static void* timer_tag() noexcept { return &shared(); }
+  /// The value that our timers send with their signal, to tell them from the application's, and
+  /// from those of an earlier agent.
+  [[nodiscard]] void* timer_tag() const noexcept { return pool_.get(); }
 
   [[nodiscard]] bool empty() const noexcept {
     return std::none_of(pool_->slots.begin(), pool_->slots.end(), [](const TimerSample& slot) {
@@ -155,12 +158,13 @@ class TimerSignal {
 
   /// It takes no lock and allocates nothing.
   static bool on_signal(const siginfo_t& info, void* context) noexcept {
-    if (info.si_code != SI_TIMER || info.si_value.sival_ptr != timer_tag()) return false;
+    if (info.si_code != SI_TIMER) return false;
     ++shared().handlers;
-    if (Pool* const pool = shared().pool.load())
-      pool->record(info, *static_cast<const ucontext_t*>(context));
+    Pool* const pool = shared().pool.load();
+    const bool ours = pool != nullptr && info.si_value.sival_ptr == pool;
+    if (ours) pool->record(info, *static_cast<const ucontext_t*>(context));
     --shared().handlers;
-    return true;
+    return ours;
   }
 
   TimerHandler<&on_signal> handler_;
