@@ -110,8 +110,9 @@ void fuzz_cache_entry(Bytes bytes) {
 }
 
 void fuzz_http_reply(Bytes bytes) {
-  static const Destination kDestination = *Destination::from(
+  static const Result<Destination> kDestination = Destination::from(
       {.url = "http://user:word@host?key=value", .protocol = UploadProtocol::otlp});
+  must(kDestination.has_value());
   ReplyParser whole;
   ReplyParser pieces;
   const bool valid = whole.feed(bytes).has_value();
@@ -121,7 +122,7 @@ void fuzz_http_reply(Bytes bytes) {
   must(valid == valid_in_pieces && whole.done() == pieces.done());
   const Reply reply = std::move(whole).take();
   must(reply.body == std::move(pieces).take().body);
-  must(classify(kDestination, reply).retry_after.value_or(Nanos{}) <= std::chrono::hours{1});
+  must(classify(*kDestination, reply).retry_after.value_or(Nanos{}) <= std::chrono::hours{1});
 }
 
 void fuzz_http_request(Bytes bytes) {

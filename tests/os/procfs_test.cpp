@@ -69,11 +69,15 @@ TEST(OwnMemory, IsReadUpToTheFirstHoleEvenWhenProcfsDeniesIt) {
   std::fill_n(memory->data(), 40 * page, 'x');
   ASSERT_EQ(::mprotect(memory->data() + 39 * page, page, PROT_NONE), 0);
   const auto start = reinterpret_cast<std::uintptr_t>(memory->data());
-  ::prctl(PR_SET_DUMPABLE, 0UL);  // As `setuid` does.
-  EXPECT_EQ(read_own_memory(start + 5, 7), "xxxxxxx");
-  EXPECT_TRUE(read_own_memory(start + 5, 40 * page) == std::string(39 * page - 5, 'x'));
-  EXPECT_EQ(read_own_memory(start + 39 * page, 1), "");
-  ::prctl(PR_SET_DUMPABLE, 1UL);
+  const auto read_after_drop = [&] {
+    if (::geteuid() == 0 && ::setuid(65534) != 0) return 1;
+    ::prctl(PR_SET_DUMPABLE, 0UL);  // As `setuid` does.
+    if (open_for_reading("/proc/self/mem")) return 2;
+    if (read_own_memory(start + 5, 7) != "xxxxxxx") return 3;
+    if (read_own_memory(start + 5, 40 * page) != std::string(39 * page - 5, 'x')) return 4;
+    return read_own_memory(start + 39 * page, 1).empty() ? 0 : 5;
+  };
+  EXPECT_EXIT(::_exit(read_after_drop()), ExitedWithCode(0), "");
 }
 
 }  // namespace
