@@ -153,6 +153,7 @@ class RecordingFolder {
   struct NewFile {
     Descriptor fd;
     std::string path;
+    ino_t inode;
   };
 
   Result<NewFile> create_file() {
@@ -165,10 +166,8 @@ class RecordingFolder {
   [[nodiscard]] Result<NewFile> create_journal() const {
     auto file = create(path_of("new", kJournalSuffix));
     if (!file) return file;
-    struct stat status {};
-    ::fstat(file->fd.get(), &status);
     const std::string first_path =
-        std::exchange(file->path, path_of(std::to_string(status.st_ino), kJournalSuffix));
+        std::exchange(file->path, path_of(std::to_string(file->inode), kJournalSuffix));
     if (::flock(file->fd.get(), LOCK_EX | LOCK_NB) == 0 &&
         ::rename(first_path.c_str(), file->path.c_str()) == 0)
       return file;
@@ -205,7 +204,8 @@ class RecordingFolder {
     auto fd = Descriptor::adopt(::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0640),
                                 "creating a file");
     if (!fd) return fd.error();
-    return NewFile{std::move(*fd), path};
+    const ino_t inode = FileIdentity::of(fd->get()).value_or(FileIdentity{}).inode;
+    return NewFile{std::move(*fd), path, inode};
   }
 
   [[nodiscard]] std::string path_of(std::string_view number, std::string_view suffix) const {

@@ -59,8 +59,7 @@ class RecordingWriter {
     if (batch.stored.frame.size() > folder_.cap()) return refuse(batch);
     waiting_bytes_ += batch.stored.weight();
     waiting_.push_back(std::move(batch));
-    Result<void> outcome;
-    while (!waiting_.empty() && (outcome = append(waiting_.front().stored))) drop_oldest();
+    const Result<void> outcome = write_waiting();
     while (waiting_bytes_ > kMaxWaitingBytes) {
       lost_ += waiting_.front().if_dropped;
       drop_oldest();
@@ -70,8 +69,7 @@ class RecordingWriter {
 
   /// Call it last. Batches that wait for the disk get one more try.
   void finish() {
-    while (!waiting_.empty() && append(waiting_.front().stored)) drop_oldest();
-    if (waiting_.empty()) return;
+    if (write_waiting()) return;
     log_->write(LogLevel::warn, concat("lost ", counted(waiting_.size(), "batch", "batches"),
                                        " at exit, which could not be written to ", folder_.path()));
   }
@@ -85,11 +83,17 @@ class RecordingWriter {
 
   struct OpenFile {
     RecordingFolder::NewFile file;
-    ino_t inode;
     Instant created = now();
     std::uint64_t size = 0;
     std::unordered_set<std::string> parts = {};
   };
+
+  /// Stops at the first batch that fails.
+  Result<void> write_waiting() {
+    Result<void> outcome;
+    while (!waiting_.empty() && (outcome = append(waiting_.front().stored))) drop_oldest();
+    return outcome;
+  }
 
   void drop_oldest() {
     waiting_bytes_ -= waiting_.front().stored.weight();
@@ -126,7 +130,7 @@ class RecordingWriter {
   [[nodiscard]] bool still_there() const noexcept {
     struct stat status {};
     return open_->file.fd.get() >= 0 && ::stat(open_->file.path.c_str(), &status) == 0 &&
-           status.st_ino == open_->inode &&
+           status.st_ino == open_->file.inode &&
            static_cast<std::uint64_t>(status.st_size) == open_->size;
   }
 
@@ -162,9 +166,7 @@ class RecordingWriter {
     if (!open_) {
       auto file = folder_.create_file();
       if (!file) return file.error();
-      struct stat status {};
-      ::fstat(file->fd.get(), &status);
-      open_ = OpenFile{std::move(*file), status.st_ino};
+      open_ = OpenFile{std::move(*file)};
     }
 
     auto written = writer_.write(open_->file.fd, bytes, open_->size);
