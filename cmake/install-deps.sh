@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # Installs the Debian packages that Sideband needs, if any are missing.
 #
-#   cmake/install-deps.sh [agent|tools|examples|tests|ci|bench|aarch64]
+#   cmake/install-deps.sh [agent|tools|examples|tests|ci|bench|aarch64|distributions]
 #
-# Each level up to ci includes the ones before it, and the last two include ci. The default is tools.
+# Each level up to ci includes the ones before it, and bench and aarch64 include ci. The default is tools.
 set -euo pipefail
 
 agent=(g++ make cmake pkg-config libbpf-dev liburing-dev libconcurrentqueue-dev libzstd-dev
@@ -28,7 +28,8 @@ case "${1:-tools}" in
   ci) wanted=("${ci[@]}") ;;
   bench) wanted=("${bench[@]}") ;;
   aarch64) wanted=("${aarch64[@]}") ;;
-  *) echo "usage: $0 [agent|tools|examples|tests|ci|bench|aarch64]" >&2; exit 2 ;;
+  distributions) wanted=(debootstrap) ;;
+  *) echo "usage: $0 [agent|tools|examples|tests|ci|bench|aarch64|distributions]" >&2; exit 2 ;;
 esac
 
 if ! command -v dpkg-query >/dev/null; then

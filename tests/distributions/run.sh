@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Builds and runs the demo on a bare Debian root, with that release's GCC and then its Clang. It first
-# installs the libraries alone, while none of the tool's dependencies are there. It needs root and
-# debootstrap, and keeps the roots in build/distributions.
+# installs the libraries alone, while none of the tool's dependencies are there. It needs root,
+# and keeps the roots in build/distributions.
 #
 #   tests/distributions/run.sh [RELEASE...]      the default is bookworm (12) and trixie (13)
 set -euo pipefail
@@ -45,6 +45,7 @@ enter() { # ROOT
 export -f check_inside enter
 export source
 
+"$source/cmake/install-deps.sh" distributions
 [ $# != 0 ] || set -- bookworm trixie
 for release in "$@"; do
   root=$source/build/distributions/$release
