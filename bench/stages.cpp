@@ -9,7 +9,7 @@
 #include "call_tree.hpp"
 #include "sideband/detail/format/decode.hpp"
 #include "sideband/detail/output/batch_encoder.hpp"
-#include "sideband/detail/sources/cpu/perf_sampler.hpp"
+#include "sideband/detail/sources/cpu/cpu_events.hpp"
 #include "sideband/detail/unwind/unwinder.hpp"
 
 namespace {
@@ -21,8 +21,13 @@ constexpr Nanos kPeriod = std::chrono::microseconds{250};
 
 /// The sample records, copied out of the rings. Empty if perf events are denied.
 std::vector<std::string> take_samples() {
-  auto sampler = open_cpu_events({{kPeriod}, arch::kPerfRegisterMask, 32768, 512});
+  auto sampler = open_cpu_events({{kPeriod},
+                                  arch::kPerfRegisterMask,
+                                  32768,
+                                  512,
+                                  try_event(/*with_kernel=*/true).has_value()});
   std::vector<std::string> bodies;
+  if (sampler && !sampler->attach({own_process()})) return bodies;
   for (std::uint64_t path = 0; sampler && bodies.size() < kSamples; ++path) {
     bench::descend<25>(path, [] {
       for (int round = 0; round < 1'000'000; ++round) asm volatile("");
@@ -38,7 +43,8 @@ std::vector<std::string> take_samples() {
 /// The input of every stage.
 struct Inputs {
   std::vector<std::string> bodies = take_samples();
-  AddressSpace space{own_memory_areas(), now(), 256};
+  AddressSpace space{std::make_shared<ModuleRegistry>(256), ProcessView::own(), own_memory_areas(),
+                     now()};
   Unwinder unwinder;
   Symbolizer symbolizer{KernelSymbols{}, {}};
   std::vector<ThreadState> states;

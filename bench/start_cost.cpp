@@ -35,7 +35,7 @@ void measure(std::uint64_t threads) {
 
   std::size_t descriptors = 0;
   const auto own = threads_of(Owner::agent);
-  for (const OwnThread& thread : *own)
+  for (const ListedThread& thread : *own)
     descriptors = std::max(descriptors, list_folder(thread.folder + "/fd")->size());
   std::uint64_t rings = 0;
   for (const MemoryArea& area : own_memory_areas())

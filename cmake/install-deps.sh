@@ -14,7 +14,7 @@ examples=("${tools[@]}" clang)
 tests=("${examples[@]}" libgtest-dev libgmock-dev libbenchmark-dev git lld mold zstd golang-go
   protobuf-compiler redis-server redis-tools libxdp1 libc6-dbg bpftool tmux iproute2 util-linux
   python3 openssl strace curl nginx libpcap-dev libjemalloc2 elfutils dwz chromium chromium-driver
-  python3-selenium fonts-dejavu-core man-db zsh)
+  python3-selenium fonts-dejavu-core man-db zsh postgresql)
 ci=("${tests[@]}" clang-format clang-tidy-22 shellcheck flake8 mypy qemu-system-x86 busybox-static cpio
   libclang-rt-dev)
 bench=("${ci[@]}" linux-perf libgoogle-perftools4)
@@ -59,7 +59,7 @@ echo "Installing ${missing[*]}" >&2
   apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 
 # Debian starts servers when it installs them. The tests run their own, on loopback.
-for server in nginx redis-server; do
+for server in nginx redis-server postgresql; do
   if [[ " ${missing[*]} " == *" $server "* ]] && [ -d /run/systemd/system ]; then
     "${as_root[@]}" systemctl disable --now "$server"
   fi

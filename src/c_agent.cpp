@@ -146,6 +146,10 @@ std::string details_of(const Health& health) {
   add_counts("samples_lost", health.samples_lost);
   add_counts("stacks_cut", health.stacks_cut);
   add_counts("gaps", health.gaps);
+  for (const UnsampledCpu& gap : health.unsampled) {
+    add(concat("unsampled_ns.", gap.reason),
+        concat(std::to_string(gap.cpu.count()), " ", gap.process));
+  }
   add_counts("batches_not_uploaded", health.uploads.dropped);
   for (const std::string& note : health.notes) add("note", note);
   return text;

@@ -4,7 +4,7 @@
     bench/compare/run.py BUILD_DIR [PART]...
 
 It needs root, a quiet machine, a build with tests and benchmarks, and the packages of
-cmake/install-deps.sh bench. All parts take about ten minutes.
+cmake/install-deps.sh bench. All parts take about twenty minutes.
 """
 
 import os
@@ -12,10 +12,11 @@ import sys
 
 import alone
 import peers
+import whole_services
 
 PARTS = {"peers": peers.run, "steady": alone.steady, "idle": alone.idle, "host": alone.host,
          "waits": alone.waits, "rate": alone.top_rate, "start": alone.start, "day": alone.day,
-         "compiling": alone.compiling}
+         "compiling": alone.compiling, "services": whole_services.run}
 
 if len(sys.argv) < 2 or not os.path.isdir(sys.argv[1]) or not set(sys.argv[2:]) <= set(PARTS):
     sys.exit(f"{__doc__}\nThe parts are {', '.join(PARTS)}.")

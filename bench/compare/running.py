@@ -3,6 +3,7 @@
 import glob
 import os
 import re
+import shutil
 import signal
 import socket
 import statistics
@@ -68,24 +69,31 @@ def perf_script(folder):
 class Service:
     """An endless workload under one profiler."""
 
-    def __init__(self, build, workload, profiler, hz, **settings):
+    def __init__(self, build, workload, profiler, hz, user=None, **settings):
         self.scratch = tempfile.TemporaryDirectory()
         self.folder = self.scratch.name
         self.counter = f"{self.folder}/counter"
         self.client = self.recorder = self.redis = None
+        as_user = {"user": user} | QUIET
+        if user is not None:  # It may be unable to reach the build.
+            for path in ("bench/loads", "lib/libsideband-preload.so"):
+                os.mkdir(f"{self.folder}/{os.path.dirname(path)}")
+                shutil.copy(f"{build}/{path}", f"{self.folder}/{path}")
+            os.chown(build := self.folder, user, user)
         variables = environment(build, profiler, hz, self.folder, **settings)
         if workload == "redis":
             self.start_redis(variables)
         else:
             with open(self.counter, "wb") as file:
                 file.write(bytes(8))
+            os.chmod(self.counter, 0o666)
             name, *extra = workload.split()
             extra += [f"{build}/tests/workloads/split.bpf.o"] if name == "bpf" else []
             command = [f"{build}/bench/loads", name, self.counter, *extra]
-            self.process = subprocess.Popen(command, env=variables, **QUIET)
+            self.process = subprocess.Popen(command, env=variables, **as_user)
         if profiler == "perf":
             command = perf_record(hz, self.folder) + ["-p", str(self.process.pid)]
-            self.recorder = subprocess.Popen(command, **QUIET)
+            self.recorder = subprocess.Popen(command, **as_user)
 
     def start_redis(self, variables):
         self.process = subprocess.Popen(

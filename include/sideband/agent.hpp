@@ -21,9 +21,11 @@ struct AutomaticAgent;
 class SharedAgent;
 }  // namespace detail
 
-/// Profiles this process for as long as it lives. The destructor writes the last batch and stops,
-/// within a second. In a forked child the object is that child's agent. Under `ForkMode::ignore` it
-/// does nothing there, and the child may start its own.
+/// Profiles this process and its forked children for as long as it lives. The destructor writes the
+/// last batch and stops, within a second; children that are still running then take over.
+///
+/// In a forked child, `flush` and `health` reach the agent of the whole tree, and the destructor
+/// takes the child out of the profile. Under `ForkMode::ignore` the object does nothing there.
 ///
 /// `flush` and `health` may be called from any thread. Nothing here throws.
 class Agent {

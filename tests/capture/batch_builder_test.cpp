@@ -116,11 +116,11 @@ TEST_F(Building, CountsCutStacksAndTheKernelsLosses) {
   EXPECT_THAT(builder_.health().gaps, ElementsAre(FieldsAre("throttled", 1)));
 }
 
-TEST(BatchTiming, BatchesLeaveNoGapAndAChildsGrowToTheInterval) {
+TEST(BatchTiming, BatchesLeaveNoGapAndGrowToTheInterval) {
   using std::chrono::milliseconds;
-  BatchTimer timer{{.interval = milliseconds{1500}}, /*in_forked_child=*/true, Instant{}};
+  BatchTimer timer{{.interval = milliseconds{4500}}, Instant{}};
   Instant covered;
-  for (const int length : {250, 500, 1000, 1500, 1500}) {
+  for (const int length : {1000, 2000, 4000, 4500, 4500}) {
     const TimeSpan span = timer.end_batch(timer.due());
     EXPECT_EQ(span.start, std::exchange(covered, span.end));
     EXPECT_EQ(span.end - span.start, milliseconds{length});
@@ -129,7 +129,7 @@ TEST(BatchTiming, BatchesLeaveNoGapAndAChildsGrowToTheInterval) {
 
 TEST(BatchTiming, WithoutAFolderTheFirstBatchesAreShort) {
   using std::chrono::seconds;
-  BatchTimer timer{{.url = "http://localhost"}, /*in_forked_child=*/false, Instant{}};
+  BatchTimer timer{{.url = "http://localhost"}, Instant{}};
   for (const int end : {1, 3, 7, 15})
     EXPECT_EQ(timer.end_batch(timer.due()).end - Instant{}, seconds{end});
 }
@@ -138,8 +138,7 @@ TEST(BatchTiming, OnlyTheFirstUploadedBatchHasARandomLength) {
   using std::chrono::seconds;
   std::set<Instant> first_ends;
   for (int process = 0; process < 20; ++process) {
-    BatchTimer timer{
-        {.dir = "out", .url = "http://localhost"}, /*in_forked_child=*/false, Instant{}};
+    BatchTimer timer{{.dir = "out", .url = "http://localhost"}, Instant{}};
     const Instant end = timer.end_batch(timer.due()).end;
     EXPECT_THAT(end - Instant{}, AllOf(Ge(seconds{1}), Le(seconds{10})));
     EXPECT_EQ(timer.due(), end + seconds{10});

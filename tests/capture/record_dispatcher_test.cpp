@@ -93,7 +93,7 @@ class Dispatching : public Test {
   }
 
   std::vector<std::string> log_;
-  Target target_{nullptr};
+  Target target_{{.root = TaskId{1}}};
   Sources sources_;
   ScriptedSource& first_ = add("a");
   ScriptedSource& second_ = add("b");
@@ -164,10 +164,11 @@ TEST_F(Dispatching, MappingIsKnownToTheSamplesAfterIt) {
   path.resize((path.size() / 8 + 1) * 8);
 
   const std::int64_t start = now().time_since_epoch().count();
-  target_.stacks.load({}, Instant{Nanos{start}}, 16);
+  target_.processes.load({}, Instant{Nanos{start}}, 16);
   std::vector<std::string> files;
   second_.inspect = [&](const Record& record) {
-    const Module* const module = target_.stacks.space().find(address, record.origin.time()).module;
+    const Module* const module =
+        target_.processes.root().space->find(address, record.origin.time()).module;
     files.push_back(module != nullptr ? module->path : "none");
   };
   second_.write(0, PERF_RECORD_SAMPLE, start + 1);

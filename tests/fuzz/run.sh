@@ -5,7 +5,7 @@
 #   tests/fuzz/run.sh [SECONDS_EACH [SEED]]      after cmake/install-deps.sh ci
 set -euo pipefail
 root=$(cd "$(dirname "$0")/../.." && pwd)
-targets=(recording perf_records cache_entry http_reply http_request settings unwinder probes)
+targets=(recording perf_records cache_entry http_reply http_request settings unwinder probes tree_memory)
 mkdir -p "$root/build/fuzz"
 cd "$root/build/fuzz"
 mkdir -p "${targets[@]}"
@@ -31,7 +31,7 @@ printf '%s\n' 'SIDEBAND_URL=http://a:b%20@[::1]:2/c?d=e' SIDEBAND_PROTOCOL=otlp 
   SIDEBAND_LABELS=a=b SIDEBAND_INTERVAL=1m3s SIDEBAND_MAX_DISK=1.5G SIDEBAND_HZ=1k HTTP_PROXY=a:1 \
   NO_PROXY=fd00::/8,.a OTEL_RESOURCE_ATTRIBUTES=c=%41 OTEL_EXPORTER_OTLP_TIMEOUT=1 >settings/many
 printf '%s\n' 'exec=a;inlines=no;budget=1%;n=a::b<c>* k=x->y[-1].z:s16 %sp:string' 'object=o;l="f.c:1"' >probes/many
-head -c 1024 /dev/zero | tee unwinder/zeros >perf_records/zeros
+head -c 1024 /dev/zero | tee unwinder/zeros tree_memory/zeros >perf_records/zeros
 
 fuzz() { # SECONDS SEED TARGET
   if FUZZ_TARGET=$3 ./fuzzer -max_total_time="$1" -seed="$2" -max_len=32768 -timeout=60 \

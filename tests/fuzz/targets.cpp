@@ -21,6 +21,7 @@
 #include "sideband/detail/sources/probe/function_pattern.hpp"
 #include "sideband/detail/sources/probe/parser.hpp"
 #include "sideband/detail/unwind/unwinder.hpp"
+#include "tree_memory.hpp"
 
 namespace sideband::detail {
 namespace {
@@ -179,7 +180,8 @@ void fuzz_unwinder(Bytes bytes) {
     std::erase_if(areas, [](const MemoryArea& area) { return !area.executable; });
     return areas;
   }();
-  static AddressSpace space{own_memory_areas(), now(), 100};
+  static AddressSpace space{std::make_shared<ModuleRegistry>(100), ProcessView::own(),
+                            own_memory_areas(), now()};
   static Unwinder unwinder;
   std::string words;
   for (ByteReader reader{bytes}; reader.rest().size() >= 8;) {
@@ -201,6 +203,13 @@ void fuzz_unwinder(Bytes bytes) {
   must(frames.size() <= Unwinder::kMaxFrames);
 }
 
+void fuzz_tree_memory(Bytes bytes) {
+  const Health health = read_scribbled_tree(bytes);
+  must(!bytes.empty() || health.samples == 1);
+  for (const Nanos time : {health.sampled_cpu, health.process_user_cpu, health.process_system_cpu})
+    must(time >= Nanos{} && time.count() < std::int64_t{1} << 58U);
+}
+
 }  // namespace
 }  // namespace sideband::detail
 
@@ -212,7 +221,8 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
           {"recording", &detail::fuzz_recording},      {"perf_records", &detail::fuzz_perf_records},
           {"cache_entry", &detail::fuzz_cache_entry},  {"http_reply", &detail::fuzz_http_reply},
           {"settings", &detail::fuzz_settings},        {"unwinder", &detail::fuzz_unwinder},
-          {"probes", &detail::fuzz_probe_definitions}, {"http_request", &detail::fuzz_http_request}}
+          {"probes", &detail::fuzz_probe_definitions}, {"http_request", &detail::fuzz_http_request},
+          {"tree_memory", &detail::fuzz_tree_memory}}
           .at(detail::chosen_target());
   kTarget({data, size});
   return 0;

@@ -18,11 +18,6 @@ namespace {
 
 class LabelLog : public Test {
  protected:
-  LabelLog() {
-    pool_->epoch = 1;
-    pool_->active = true;
-  }
-
   /// A time that no change shares.
   static Instant tick() {
     const Instant before = now();
@@ -44,7 +39,8 @@ class LabelLog : public Test {
 
   std::unique_ptr<LabelPool> pool_ = std::make_unique<LabelPool>();
   LabelReader reader_{pool_.get()};
-  LabelWriter writer_{*pool_};
+  LabelGate gate_{1, true};
+  LabelWriter writer_{*pool_, gate_};
 };
 
 TEST_F(LabelLog, AgreesWithAPlainListWhateverTheOrderOfEnds) {
@@ -87,7 +83,7 @@ TEST_F(LabelLog, FullPoolGivesUnknownAndNeverAStaleLabel) {
 TEST_F(LabelLog, MoreThreadsThanChunksDoNotStopThoseThatHaveOne) {
   writer_.push("route", "/a");
   std::deque<LabelWriter> others;
-  while (others.size() < LabelPool::kChunks) others.emplace_back(*pool_).push("route", "/b");
+  while (others.size() < LabelPool::kChunks) others.emplace_back(*pool_, gate_).push("route", "/b");
   EXPECT_GT(reader_.take_lost(), 0U);
   const std::string value(500, 'x');
   for (int step = 0; step < 100; ++step) writer_.pop(writer_.push("step", value));

@@ -7,6 +7,7 @@
 #include <sys/prctl.h>
 #include "sideband/detail/os/time_namespace.hpp"
 
+#include "sideband/detail/os/cpus.hpp"
 #include "sideband/detail/os/mapping.hpp"
 #include "support/testing.hpp"
 

@@ -47,7 +47,7 @@ class Delivering : public Test {
         queue, *Wakeup::create());
   }
 
-  Control control_{Config{}, std::nullopt, std::nullopt};
+  Control control_{Config{}, std::nullopt};
   Sinks sinks_;
   KeepingSink& first_ = add_sink();
   KeepingSink& second_ = add_sink();
@@ -72,7 +72,7 @@ TEST_F(Delivering, EverySinkGetsEveryBatchAndTheMainOneReportsTheirLosses) {
 TEST_F(Delivering, FlushFailsIfAnyBatchFailsInAnySink) {
   for (std::size_t failing = 0; failing <= 4; ++failing) {
     auto flushed = std::async(std::launch::async,
-                              [&] { return control_.flush(now() + std::chrono::seconds{30}); });
+                              [&] { return control_.await_flush(control_.begin_flush(), now() + std::chrono::seconds{30}); });
     control_.await_output_wakeup(std::nullopt);
     deliver(control_.requests().flush);
     std::vector<Sink::Done> writes = std::exchange(first_.unfinished, {});

@@ -148,7 +148,7 @@ TEST_F(CompiledPackage, ExportsOnlyThePublicNamesAndThePreloadLibraryNone) {
   EXPECT_EQ(c_names, 13U);
   EXPECT_THAT(cpp_names, UnorderedElementsAre("Agent::start_impl", "Agent::start_from_environment",
                                               "Config::from_env_impl"));
-  EXPECT_THAT(exports("libsideband-preload.so"), FieldsAre(0, "", _, _));
+  EXPECT_THAT(exports("libsideband-preload.so"), FieldsAre(0, "", _, _, _));
 }
 
 }  // namespace

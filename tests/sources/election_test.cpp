@@ -26,15 +26,17 @@ class Elections : public Test {
   }
 
   /// Rank 1 can read all programs, and rank 2 has `SIDEBAND_BPF=host`.
-  [[nodiscard]] HostRole agent(unsigned rank, std::optional<TaskId> parent = {}) const {
+  [[nodiscard]] HostRole agent(unsigned rank, const std::string& folder = "") const {
     Config config;
     config.service = "rank" + std::to_string(rank);
     if (rank == 2) config.bpf = BpfMode::host;
-    return {config, SharedCache{folder_}, DescriptorTable::own, rank == 1, parent};
+    return {config, SharedCache{folder.empty() ? folder_ : folder}, DescriptorTable::own, rank == 1,
+            queue_};
   }
 
   Scratch scratch_;
   std::string folder_ = scratch_ / "cache";
+  std::string queue_ = scratch_.copy_in(source_path("README.md"));  ///< Any file will do.
 };
 
 TEST_F(Elections, FirstToStandHoldsTheRoleUntilItResigns) {
@@ -104,7 +106,7 @@ TEST_F(Elections, AreImpossibleOnlyWhileOthersCanWriteTheFolder) {
   Election ann = candidate();
   EXPECT_EQ(ann.stand("ann"), kImpossible);
   EXPECT_THAT(ann.failure(), HasSubstr("can be written by other users"));
-  EXPECT_TRUE(agent(0).wanted()) << "without an election every agent samples";
+  EXPECT_TRUE(agent(0).wanted()) << "the queue for the host still works";
 
   fs::permissions(folder_, fs::perms::owner_all);
   EXPECT_EQ(ann.stand("ann"), kWon);
@@ -153,9 +155,19 @@ TEST_F(Elections, HostRoleGoesToAHigherRankAndComesBack) {
   EXPECT_TRUE(low.wanted());
 }
 
-TEST_F(Elections, ForkedWorkerLeavesTheHostToItsLivingParent) {
-  EXPECT_FALSE(agent(1, static_cast<TaskId>(::getppid())).wanted());
-  EXPECT_TRUE(agent(1, static_cast<TaskId>(::getppid() + 1)).wanted());
+TEST_F(Elections, AgentsWithNoFolderInCommonGoByRankAndThenAge) {
+  HostRole old = agent(0, scratch_ / "one");
+  HostRole young = agent(0, scratch_ / "two");
+  EXPECT_TRUE(old.wanted());
+  EXPECT_FALSE(young.wanted());
+  {
+    HostRole high = agent(1, scratch_ / "three");
+    EXPECT_TRUE(high.wanted());
+    EXPECT_FALSE(old.wanted());
+    EXPECT_EQ(old.holder(false), "another agent");
+  }
+  EXPECT_FALSE(young.wanted());
+  EXPECT_TRUE(old.wanted());
 }
 
 TEST_F(Elections, HostRoleSettlesOnTheHighestRankAfterAnySequenceOfEvents) {

@@ -19,11 +19,6 @@ using std::chrono::seconds;
 
 class Waits : public Test {
  protected:
-  Waits() {
-    pool_->epoch = 1;
-    pool_->active = true;
-  }
-
   void switch_at(TaskId thread, Instant time, std::uint16_t flags) {
     waits_.on_switch({PERF_RECORD_SWITCH,
                       {own_process(), thread, time.time_since_epoch().count(), {}},
@@ -46,6 +41,7 @@ class Waits : public Test {
   }
 
   std::unique_ptr<LabelPool> pool_ = std::make_unique<LabelPool>();
+  LabelGate gate_{1, true};
   LabelReader labels_{pool_.get()};
   TaskNames names_;
   BatchBuilder builder_{*find_kind(BatchKind::off_cpu)};
@@ -53,7 +49,7 @@ class Waits : public Test {
 };
 
 TEST_F(Waits, PlaceWithOneStackStillSamplesItsLabels) {
-  LabelWriter writer{*pool_};
+  LabelWriter writer{*pool_, gate_};
   const std::array frames{Frame::no_stack()};
   for (int wait = 0; wait < 1000; ++wait) {
     const LabelToken route = writer.push("route", wait == 0 ? "/first" : "/later");

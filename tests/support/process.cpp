@@ -136,6 +136,9 @@ Outcome Process::finish() {
   outcome.status = WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
   outcome.err = errors();
   outcome.peak_kib = usage.ru_maxrss;
+  for (const timeval& time : {usage.ru_utime, usage.ru_stime})
+    outcome.cpu_millis +=
+        1e3 * static_cast<double>(time.tv_sec) + static_cast<double>(time.tv_usec) / 1e3;
   return outcome;
 }
 

@@ -45,6 +45,7 @@ struct Outcome {
   std::string out;
   std::string err;
   long peak_kib = 0;
+  double cpu_millis = 0;  ///< With that of the children that it has waited for.
 };
 
 /// A running program. It is killed if it is not finished, or if the test dies.

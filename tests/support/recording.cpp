@@ -14,7 +14,9 @@ namespace sideband::test {
 Recording::Recording(const std::string& path) {
   const auto files = tool::find_recordings({path});
   if (!files) throw std::runtime_error{files.error().message};
-  merged_ = tool::merge_recordings(*files, tool::kCpuKind);
+  auto merged = tool::merge_selected(*files, {}, {.extra_labels = {std::string{tool::kPidLabel}}});
+  if (!merged) throw std::runtime_error{merged.error().message};
+  merged_ = std::move(*merged);
   const Profile& profile = merged_.profile;
   for (const Sample& sample : profile.samples) {
     std::string text = ";";
@@ -22,7 +24,9 @@ Recording::Recording(const std::string& path) {
       text += profile.name(*id) + ";";
     }
     stacks_.push_back({text, std::string{profile.label(sample, "thread_name")},
-                       profile.label(sample, "scope") == "host", sample.values.front()});
+                       profile.label(sample, "scope") == "host", sample.values.front(),
+                       static_cast<double>(sample.values.back()) / 1e6,
+                       std::string{profile.label(sample, tool::kPidLabel)}});
   }
   std::sort(stacks_.begin(), stacks_.end(),
             [](const Stack& left, const Stack& right) { return left.samples > right.samples; });
@@ -36,6 +40,20 @@ std::int64_t Recording::count(const std::function<bool(const Stack&)>& wanted) c
 
 std::int64_t Recording::count(const std::string& part) const {
   return count([&](const Stack& stack) { return stack.has(part); });
+}
+
+double Recording::millis(const std::string& part) const {
+  double sum = 0;
+  for (const auto& [pid, millis] : millis_by_pid(part)) sum += millis;
+  return sum;
+}
+
+std::map<std::string, double> Recording::millis_by_pid(const std::string& part) const {
+  std::map<std::string, double> sums;
+  for (const Stack& stack : stacks_) {
+    if (stack.has(part) && !stack.host) sums[stack.pid] += stack.millis;
+  }
+  return sums;
 }
 
 double Recording::share(const std::string& part, const std::string& whole) const {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,8 @@ struct Stack {
   std::string thread;
   bool host = false;
   std::int64_t samples = 0;
+  double millis = 0;
+  std::string pid;
 
   [[nodiscard]] bool has(const std::string& part) const {
     return text.find(part) != std::string::npos;
@@ -36,6 +39,9 @@ class Recording {
   [[nodiscard]] std::int64_t count(const std::function<bool(const Stack&)>& wanted) const;
   /// The samples whose stack's text contains `part`.
   [[nodiscard]] std::int64_t count(const std::string& part) const;
+  /// The CPU time that those stand for.
+  [[nodiscard]] double millis(const std::string& part) const;
+  [[nodiscard]] std::map<std::string, double> millis_by_pid(const std::string& part) const;
   /// `count(part)` as a percentage of `count(whole)`.
   [[nodiscard]] double share(const std::string& part, const std::string& whole = ";") const;
   /// The percentage of samples whose stack is not truncated.

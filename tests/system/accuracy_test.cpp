@@ -94,12 +94,13 @@ TEST(Accuracy, DefaultRateGivesTheTrueTotal) {
               near(1, 0.05, stolen.millis() / 3000));
 }
 
-TEST(Accuracy, WithoutPrivilegeSamplesUserCodeAndSaysWhatIsMissing) {
+TEST(Accuracy, PerfWithoutPrivilegeSamplesUserCodeAndSaysWhatIsMissing) {
   SIDEBAND_NEEDS(unprivileged_user_sampling);
   const Scratch scratch;
-  Launch launch =
-      profiled({scratch.copy_in(workload_path("shares")), "4"}, scratch / "out",
-               {{"LD_PRELOAD", scratch.copy_in(preload_path())}, {"SIDEBAND_BPF", "auto"}});
+  Launch launch = profiled({scratch.copy_in(workload_path("shares")), "4"}, scratch / "out",
+                           {{"LD_PRELOAD", scratch.copy_in(preload_path())},
+                            {"SIDEBAND_BPF", "auto"},
+                            {"SIDEBAND_SAMPLER", "perf"}});
   launch.unprivileged = true;
   const Outcome outcome = run(launch);
   ASSERT_EQ(outcome.status, 0) << outcome.err;
@@ -125,8 +126,9 @@ TEST(Accuracy, KernelFramesContinueTheUserStack) {
 TEST(Accuracy, RingsShrinkToTheLockedMemoryLimit) {
   SIDEBAND_NEEDS(unprivileged_user_sampling);
   const Scratch scratch;
-  Launch launch = profiled({scratch.copy_in(workload_path("host")), "burn"}, scratch / "out",
-                           {{"LD_PRELOAD", scratch.copy_in(preload_path())}});
+  Launch launch =
+      profiled({scratch.copy_in(workload_path("host")), "burn"}, scratch / "out",
+               {{"LD_PRELOAD", scratch.copy_in(preload_path())}, {"SIDEBAND_SAMPLER", "perf"}});
   launch.unprivileged = true;
   launch.limits[RLIMIT_MEMLOCK] = 65536;
   EXPECT_THAT(run(launch).err, HasSubstr("RLIMIT_MEMLOCK"));
@@ -136,9 +138,10 @@ TEST(Accuracy, RingsShrinkToTheLockedMemoryLimit) {
 TEST(Accuracy, EightProcessesOfOneUserAllSampleWithinTheLockedMemoryLimit) {
   SIDEBAND_NEEDS(unprivileged_user_sampling);
   const Scratch scratch;
-  Launch launch =
-      profiled({scratch.copy_in(workload_path("host")), "serve"}, scratch / "out",
-               {{"LD_PRELOAD", scratch.copy_in(preload_path())}, {"SIDEBAND_HZ", "99"}});
+  Launch launch = profiled({scratch.copy_in(workload_path("host")), "serve"}, scratch / "out",
+                           {{"LD_PRELOAD", scratch.copy_in(preload_path())},
+                            {"SIDEBAND_HZ", "99"},
+                            {"SIDEBAND_SAMPLER", "perf"}});
   launch.unprivileged = true;
   launch.limits[RLIMIT_MEMLOCK] = 65536;
   std::list<Process> services;

@@ -190,22 +190,37 @@ TEST_F(AgentApi, LossesOutliveTheBatchesThatWereToReportThem) {
   EXPECT_EQ(written.samples + count_of(sum.samples_lost, "write_failed"), sum.samples);
 }
 
-TEST_F(AgentApi, InAFollowedChildItIsThatChildsAgent) {
-  std::optional agent{Agent::start(config_)};
-  ASSERT_TRUE(*agent);
-  const pid_t child = ::fork();
-  if (child == 0) {
-    const bool works = (*agent)->flush() && Agent::start(config_).error().code == EALREADY;
-    new_thread_work();
-    agent.reset();
-    ::_exit(works ? 0 : 1);
+TEST_F(AgentApi, InAFollowedChildItReachesTheAgentOfTheTree) {
+  for (const SamplerMode sampler : {SamplerMode::perf, SamplerMode::timer}) {
+    const Scratch out;
+    config_.dir = out.path();
+    config_.sampler = sampler;
+    std::optional agent{Agent::start(config_)};
+    ASSERT_TRUE(*agent);
+    const pid_t child = ::fork();
+    if (child == 0) {
+      main_work();
+      if (!(*agent)->flush() || Recording{out.path()}.millis("main_work") < 150) ::_exit(1);
+      if ((*agent)->health().sampled_cpu < std::chrono::milliseconds{150}) ::_exit(2);
+      if (Agent::start(config_).error().code != EALREADY) ::_exit(3);
+      // From here on it has an agent of its own, and must not be counted by both.
+      agent.reset();
+      config_.dir = out / "child";
+      const auto own = Agent::start(config_);
+      new_thread_work();
+      ::_exit(own && own->flush() ? 0 : 4);
+    }
+    int status = -1;
+    ::waitpid(child, &status, 0);
+    EXPECT_EQ(status, 0);
+    EXPECT_GT(Recording{out / "child"}.millis("new_thread_work"), 30);
+    fs::remove_all(out / "child");
+    ASSERT_TRUE((*agent)->flush());
+    const Recording recording{out.path()};
+    EXPECT_THAT(recording.millis_by_pid("main_work"),
+                ElementsAre(Pair(std::to_string(child), Gt(150))));
+    EXPECT_EQ(recording.count("new_thread_work"), 0);
   }
-  int status = -1;
-  ::waitpid(child, &status, 0);
-  EXPECT_EQ(status, 0);
-  const Recording recording{scratch_.path()};
-  EXPECT_GT(recording.count("new_thread_work"), 30);
-  EXPECT_THAT(recording.merged().processes, ElementsAre(Field(&tool::ProcessName::pid, child)));
 }
 
 TEST_F(AgentApi, IgnoredChildCannotTouchTheParentsButMayStartItsOwn) {

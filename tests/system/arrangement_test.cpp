@@ -3,7 +3,6 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sys/syscall.h>
-#include <sys/wait.h>
 
 #include <array>
 #include <atomic>
@@ -13,7 +12,6 @@
 #include <thread>
 
 #include "sideband/agent.hpp"
-#include "sideband/detail/os/procfs.hpp"
 #include "support/agent_fixture.hpp"
 #include "support/recording.hpp"
 
@@ -129,33 +127,6 @@ TEST_F(AgentApi, ChurningThreadsMoveItToWholeCpusWithoutAGapOrAnOverlap) {
 TEST_F(AgentApi, StaysOnThreadsUnderALaterSeccompFilter) {
   SIDEBAND_NEEDS(bpf);
   EXPECT_EXIT(churn_under_a_killing_filter(config_), ::testing::ExitedWithCode(0), "");
-}
-
-TEST_F(AgentApi, StaysOnThreadsInAForkedChild) {
-  SIDEBAND_NEEDS(bpf);
-  const auto agent = Agent::start(config_);
-  ASSERT_TRUE(agent) << agent.error().message;
-  const pid_t child = ::fork();
-  if (child == 0) churn_and_exit_well_if_on_threads(*agent);
-  int status = -1;
-  ::waitpid(child, &status, 0);
-  EXPECT_EQ(status, 0);
-}
-
-TEST(Cpus, OneThatAContainerLeavesOutOfItsListIsSampled) {
-  SIDEBAND_NEEDS(root);
-  const std::vector<Cpu> cpus = online_cpus();
-  if (cpus.size() < 2) GTEST_SKIP() << "it needs two CPUs";
-  const Scratch scratch;
-  write_whole(scratch / "online", std::to_string(raw(cpus.front())) + "\n");
-  const Outcome outcome = run(profiled(
-      {"unshare", "--mount", "sh", "-ec",
-       R"(mount --bind "$0" /sys/devices/system/cpu/online; taskset -c "$1" env "$2" "$3" exit0)",
-       scratch / "online", std::to_string(raw(cpus.back())), "LD_PRELOAD=" + preload_path(),
-       workload_path("host")},
-      scratch / "out", {{"LD_PRELOAD", ""}}));
-  ASSERT_EQ(outcome.status, 0) << outcome.err;
-  EXPECT_GT(Recording{scratch / "out"}.count("workload::before"), 250);
 }
 
 }  // namespace

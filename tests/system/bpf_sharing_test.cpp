@@ -50,6 +50,26 @@ class BpfSharing : public BpfFixture {
   std::optional<Process> host_;
 };
 
+TEST_F(BpfSharing, OfTwoContainersOnlyOneSamplesTheHost) {
+  const auto contained = [&](const std::string& name) {
+    Launch launch = member(name);
+    launch.command.insert(launch.command.begin(),
+                          {"unshare", "--net", "--ipc", "--pid", "--kill-child", "--mount-proc",
+                           "env", "LD_PRELOAD=" + preload_path()});
+    launch.environment["LD_PRELOAD"] = "";
+    launch.environment["SIDEBAND_CACHE_DIR"] = scratch_ / name;
+    return launch;
+  };
+  Process first{contained("first")};
+  first.read_line();
+  Process second{contained("second")};
+  second.read_line();
+  EXPECT_TRUE(
+      eventually([&] { return latest("first").bpf == "host" && latest("second").bpf == "self"; }));
+  first.finish();
+  EXPECT_TRUE(eventually([&] { return latest("second").bpf == "host"; }));
+}
+
 TEST_F(BpfSharing, ThreeAgentsCountAWorkloadOnceThoughTheElectedOneIsKilled) {
   Process elected{member("elected")};
   elected.read_line();

@@ -20,17 +20,9 @@ class Forks : public Test {
     return run(profiled(arguments, out_, std::move(environment)));
   }
 
-  /// The samples that have `function` in their stack, by pid.
-  [[nodiscard]] std::map<std::string, std::int64_t> samples_in(std::string_view function) const {
-    std::map<std::string, std::int64_t> found;
-    for (const Profile& batch : read_stored(out_).batches) {
-      for (const Sample& sample : batch.samples) {
-        const auto matches = [&](LocationId id) { return batch.name(id).starts_with(function); };
-        if (std::none_of(sample.locations.begin(), sample.locations.end(), matches)) continue;
-        found[std::to_string(batch.extension->process.pid)] += sample.values.front();
-      }
-    }
-    return found;
+  /// The CPU time under `function`, by pid.
+  [[nodiscard]] std::map<std::string, double> millis_in(const std::string& function) const {
+    return Recording{out_}.millis_by_pid(";" + function);
   }
 
   void expect_no_batch_twice() const {
@@ -48,27 +40,26 @@ TEST_F(Forks, TenThousandFromSeveralThreadsHarmNeitherSide) {
   const Outcome outcome = forker({"storm", "10000"}, {{"SIDEBAND_INTERVAL", "50ms"}});
   EXPECT_EQ(outcome.status, 0) << outcome.err;
   expect_no_batch_twice();
-  EXPECT_THAT(samples_in("workload::in_parent"), ElementsAre(Pair(_, Gt(70))));
+  EXPECT_THAT(millis_in("workload::in_parent"), ElementsAre(Pair(_, Gt(70))));
   EXPECT_EQ(Recording{out_}.merged().read.missing_batches, 0U);
 }
 
 TEST_F(Forks, EachWorkerIsProfiledOnceUnderItsOwnPid) {
   const Outcome outcome = forker({"workers"});
   ASSERT_EQ(outcome.status, 0) << outcome.err;
-  auto samples = samples_in("workload::in_worker");
+  auto samples = millis_in("workload::in_worker");
   EXPECT_THAT(samples, SizeIs(4));
   for (const std::string_view pid : split(outcome.out, '\n')) {
-    EXPECT_THAT(static_cast<double>(samples[std::string{pid}]), near(140, 40, stolen_.millis()))
-        << pid;
+    EXPECT_THAT(samples[std::string{pid}], near(140, 40, stolen_.millis())) << pid;
   }
-  EXPECT_THAT(samples_in("workload::in_parent"), SizeIs(1));
-  expect_no_batch_twice();
+  EXPECT_THAT(millis_in("workload::in_parent"), SizeIs(1));
+  EXPECT_THAT(files_in(out_), SizeIs(1));
 }
 
 TEST_F(Forks, DaemonIsProfiledAndTakesOverTheHost) {
   SIDEBAND_NEEDS(bpf);
   const Outcome outcome = forker({"daemon"}, {{"SIDEBAND_BPF", "auto"}});
-  EXPECT_THAT(samples_in("workload::in_worker"), ElementsAre(Pair(trim(outcome.out), Gt(100))));
+  EXPECT_THAT(millis_in("workload::in_worker"), ElementsAre(Pair(trim(outcome.out), Gt(100))));
   const auto is_daemons = [&](const Profile& batch) {
     return std::to_string(batch.extension->process.pid) == trim(outcome.out) &&
            batch.extension->health.bpf == "host";
@@ -77,10 +68,12 @@ TEST_F(Forks, DaemonIsProfiledAndTakesOverTheHost) {
   EXPECT_TRUE(std::any_of(stored.batches.begin(), stored.batches.end(), is_daemons));
 }
 
-TEST_F(Forks, ProgramsThatItStartsLeaveNoTrace) {
-  EXPECT_EQ(forker({"spawn"}).status, 0);
-  EXPECT_THAT(samples_in("workload::in_parent"), ElementsAre(Pair(_, Gt(70))));
-  EXPECT_THAT(Recording{out_}.merged().processes, SizeIs(1));
+TEST_F(Forks, ProgramsThatItStartsLeaveNoFileOrMessage) {
+  const Outcome outcome = forker({"spawn"});
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_THAT(outcome.err, Not(HasSubstr("child")));
+  EXPECT_THAT(millis_in("workload::in_parent"), ElementsAre(Pair(_, Gt(70))));
+  EXPECT_THAT(files_in(out_), SizeIs(1));
 }
 
 TEST_F(Forks, IgnoredChildMayEnterAUserNamespace) {
@@ -88,38 +81,38 @@ TEST_F(Forks, IgnoredChildMayEnterAUserNamespace) {
   if (alone != "done\n" && std::getenv("CI") == nullptr)
     GTEST_SKIP() << "user namespaces are denied here, with errno " << alone;
   const Outcome outcome = forker({"sandbox"}, {{"SIDEBAND_FORK", "ignore"}});
-  EXPECT_THAT(samples_in("workload::in_parent"), ElementsAre(Pair(_, Gt(70))));
+  EXPECT_THAT(millis_in("workload::in_parent"), ElementsAre(Pair(_, Gt(70))));
   EXPECT_EQ(outcome.status, 0);
   EXPECT_EQ(outcome.out, "done\n");
 }
 
 TEST_F(Forks, ChildKeepsWhatOtherThreadsHadOnTheirStacks) {
   EXPECT_EQ(forker({"borrow"}).status, 0);
-  EXPECT_THAT(samples_in("workload::in_child"), ElementsAre(Pair(_, Gt(70)))) << "it had an agent";
+  EXPECT_THAT(millis_in("workload::in_child"), ElementsAre(Pair(_, Gt(70))));
 }
 
-TEST_F(Forks, ChildIsNotFollowedUnderALaterSeccompFilter) {
+TEST_F(Forks, ChildIsSampledAndUnharmedUnderALaterSeccompFilter) {
   EXPECT_EQ(forker({"lock-down"}).status, 0);
   Launch contained = profiled({workload_path("forker"), "lock-down"}, out_);
   contained.denied_calls = {SYS_io_uring_setup};
   EXPECT_EQ(run(contained).status, 0);
-  EXPECT_THAT(samples_in("workload::in_parent"), ElementsAre(Pair(_, Gt(70)), Pair(_, Gt(70))));
-  EXPECT_THAT(samples_in("workload::in_child"), IsEmpty());
+  EXPECT_THAT(millis_in("workload::in_parent"), ElementsAre(Pair(_, Gt(70)), Pair(_, Gt(70))));
+  EXPECT_THAT(millis_in("workload::in_child"), ElementsAre(Pair(_, Gt(70)), Pair(_, Gt(70))));
 }
 
-TEST_F(Forks, ChildIsNotFollowedWithAnUnknownAllocator) {
+TEST_F(Forks, ChildIsSampledWithoutAllocatingUnderAnUnknownAllocator) {
   const Outcome outcome = forker(
       {"borrow"}, {{"LD_PRELOAD", workload_path("liblocking_malloc.so") + ":" + preload_path()}});
   EXPECT_EQ(outcome.status, 0);
   EXPECT_THAT(outcome.err, HasSubstr("liblocking_malloc.so replaces malloc"));
-  EXPECT_THAT(samples_in("workload::in_parent"), ElementsAre(Pair(_, Gt(70))));
-  EXPECT_THAT(samples_in("workload::in_child"), IsEmpty());
+  EXPECT_THAT(millis_in("workload::in_parent"), ElementsAre(Pair(_, Gt(70))));
+  EXPECT_THAT(millis_in("workload::in_child"), ElementsAre(Pair(_, Gt(70))));
 }
 
 TEST_F(Forks, StubForMallocInAProgramWithoutPieIsNoAllocator) {
   const std::vector<std::string> command{workload_path("forker_no_pie"), "borrow"};
   EXPECT_THAT(run(profiled(command, out_)).err, Not(HasSubstr("replaces malloc")));
-  EXPECT_THAT(samples_in("workload::in_child"), ElementsAre(Pair(_, Gt(70))));
+  EXPECT_THAT(millis_in("workload::in_child"), ElementsAre(Pair(_, Gt(70))));
   const std::string both = workload_path("liblocking_malloc.so") + ":" + preload_path();
   EXPECT_THAT(run(profiled(command, out_, {{"LD_PRELOAD", both}})).err,
               HasSubstr("liblocking_malloc.so replaces malloc"));
@@ -127,37 +120,7 @@ TEST_F(Forks, StubForMallocInAProgramWithoutPieIsNoAllocator) {
 
 TEST_F(Forks, AnyThreadMayExit) {
   EXPECT_EQ(forker({"exit"}).status, 42);
-  EXPECT_THAT(samples_in("workload::in_parent"), ElementsAre(Pair(_, Gt(70))));
-}
-
-TEST_F(Forks, NginxAnswersAsBeforeAndBothWorkersAreProfiled) {
-  const std::string port = free_port();
-  // Started by root, its workers become nobody.
-  fs::create_directory(out_);
-  fs::permissions(out_, fs::perms::all);
-  write_whole(scratch_ / "page", std::string(200'000, 'x') + "end");
-  std::string temporary;
-  for (const char* const kind : {"client_body", "proxy", "fastcgi", "uwsgi", "scgi"})
-    temporary += concat(kind, "_temp_path tmp;");
-  write_whole(scratch_ / "nginx.conf",
-              concat("daemon off; worker_processes 2; pid pid; events {} http { access_log off; "
-                     "gzip on; gzip_types *; ",
-                     temporary, "server { listen 127.0.0.1:", port, " reuseport; root .; } }"));
-  Process nginx{
-      profiled({"/usr/sbin/nginx", "-p", scratch_.path(), "-e", "log", "-c", "nginx.conf"}, out_,
-               {{"SIDEBAND_INTERVAL", "200ms"}})};
-  const auto fetch = [&] {
-    return run({{"curl", "-s", "--compressed", "http://127.0.0.1:" + port + "/page"}}).out;
-  };
-  EXPECT_TRUE(eventually([&] { return !fetch().empty(); })) << nginx.errors();
-  EXPECT_TRUE(eventually([&] {
-    EXPECT_TRUE(fetch() == read_whole(scratch_ / "page"));
-    return samples_in("deflate").size() == 2;
-  }));
-  ::kill(nginx.pid(), SIGTERM);
-  EXPECT_EQ(nginx.finish().status, 0);
-  EXPECT_THAT(Recording{out_}.merged().processes, SizeIs(3));
-  EXPECT_EQ(read_whole(scratch_ / "log"), "");
+  EXPECT_THAT(millis_in("workload::in_parent"), ElementsAre(Pair(_, Gt(70))));
 }
 
 TEST_F(Forks, RedisSavesInTheBackgroundAndThatChildIsProfiled) {
@@ -182,8 +145,8 @@ TEST_F(Forks, RedisSavesInTheBackgroundAndThatChildIsProfiled) {
   ask({"shutdown", "nosave"});
   const std::string parent = std::to_string(redis.pid());
   EXPECT_EQ(redis.finish().status, 0);
-  EXPECT_THAT(samples_in("rdbSaveRio"), ElementsAre(Pair(Ne(parent), Gt(0))));
-  EXPECT_THAT(samples_in("debugCommand"), ElementsAre(Pair(parent, Gt(0))));
+  EXPECT_THAT(millis_in("rdbSaveRio"), ElementsAre(Pair(Ne(parent), Gt(0))));
+  EXPECT_THAT(millis_in("debugCommand"), ElementsAre(Pair(parent, Gt(0))));
 }
 
 TEST_F(Forks, ChildThatInheritsEventsOnAnOlderKernelIsNotTakenForItsParent) {

@@ -35,7 +35,7 @@ TEST_P(Dropping, NeverAbortsAndOurThreadsFollow) {
   const std::string pid = service.read_line();
   ASSERT_NE(pid, "") << service.finish().status;
   EXPECT_TRUE(eventually([&] {
-    return files_in("/proc/" + pid + "/task").size() > 2 && credentials_in(pid).size() == 1;
+    return files_in("/proc/" + pid + "/task").size() > 1 && credentials_in(pid).size() == 1;
   })) << PrintToString(credentials_in(pid));
   EXPECT_EQ(service.finish().status, 0);
   EXPECT_GT(Recording{out_.path()}.count("workload::after_the_drop"), 70);

@@ -1,4 +1,4 @@
-// The fallback sampler, and its one signal.
+// The timers, and their one signal.
 
 #include <sys/syscall.h>
 
@@ -32,8 +32,24 @@ TEST_F(Timers, CountAThreadThatBlocksThemAndWakeNoSleeper) {
   const Recording recording{scratch_.path()};
   EXPECT_EQ(count_of(recording.health().gaps, "threads_blocking_signal"), 1U);
   EXPECT_EQ(recording.count("blocked_work"), 0);
+  EXPECT_THAT(recording.health().unsampled,
+              ElementsAre(Field(&UnsampledCpu::reason, "signal_blocked")));
   EXPECT_NEAR(millis_in("main;workload::block_and_sleep();workload::open_work"), 400, 60)
       << recording.describe();
+}
+
+TEST_F(Timers, LeaveAThreadThatBlocksThemToPerfEvents) {
+  SIDEBAND_NEEDS(unprivileged_user_sampling);
+  Launch launch = profiled({scratch_.copy_in(workload_path("signals")), "block"}, scratch_.path(),
+                           {{"LD_PRELOAD", scratch_.copy_in(preload_path())}});
+  launch.unprivileged = true;
+  const StolenTime stolen;
+  EXPECT_EQ(run(launch).status, 0);
+  const Recording recording{scratch_.path()};
+  EXPECT_EQ(recording.health().sampler, "timer");
+  EXPECT_THAT(recording.millis("blocked_work"), near(760, 120, stolen.millis()))
+      << recording.describe();
+  EXPECT_NEAR(recording.millis("open_work"), 400, 80);
 }
 
 TEST_F(Timers, LeaveAThreadAloneThatTakesSignalsOnlyInItsWaits) {
@@ -83,7 +99,7 @@ import "C"
 import "runtime"
 func main() {
   go func() { for {} }() // Only SIGURG can stop this loop for a collection.
-  for C.clock() < C.CLOCKS_PER_SEC { runtime.GC() }
+  for C.clock() < 3*C.CLOCKS_PER_SEC { runtime.GC() }
 })");
   const Outcome built = run({{"/usr/bin/go", "build", "-o", source / "main", source / "main.go"},
                              {{"GOCACHE", build_path("go-cache")}, {"GOROOT", ""}}});

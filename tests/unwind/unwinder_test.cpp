@@ -54,7 +54,7 @@ TEST(Expression, GivesNothingRatherThanAGuess) {
 
 TEST(Unwinder, StacksOfJunkEndSoonAndAreAlmostNeverCalledWhole) {
   const std::vector<MemoryArea> areas = own_memory_areas();
-  AddressSpace space{areas, now(), 100};
+  AddressSpace space{std::make_shared<ModuleRegistry>(100), ProcessView::own(), areas, now()};
   std::vector<MemoryArea> code;
   std::copy_if(areas.begin(), areas.end(), std::back_inserter(code),
                [](const MemoryArea& area) { return area.executable; });

@@ -16,13 +16,15 @@ const char* outcome_word(Check::Outcome outcome) {
 }
 
 /// What an agent would use here; empty if it would not start.
-std::string sampler_in_use(const std::vector<Check>& checks, SamplerMode mode) {
+std::string sampler_in_use(const std::vector<Check>& checks, const Config& config) {
+  const SamplerMode mode = config.sampler;
   const auto usable = [&](std::string_view name) {
     return std::any_of(checks.begin(), checks.end(), [&](const Check& at) {
       return at.name == name && at.outcome != Check::Outcome::fails;
     });
   };
   if (!usable("settings")) return {};
+  if (usable("timer") && prefers_timers(config)) return "timer";
   if (mode != SamplerMode::timer && usable("perf")) return "perf";
   return mode != SamplerMode::perf && usable("timer") ? "timer" : "";
 }
@@ -56,7 +58,7 @@ ExitStatus run_doctor(const DoctorOptions& options) {
   if (!config.error.empty())
     config = {.cache_dir = config.cache_dir, .error = config.error, .warnings = config.warnings};
   const std::vector<Check> checks = check_machine(config);
-  const std::string sampler = sampler_in_use(checks, config.sampler);
+  const std::string sampler = sampler_in_use(checks, config);
   const auto written = write_standard_output(options.json ? checks_json(checks, sampler)
                                                           : checks_text(checks, sampler));
   if (!written) return fail(written.error());

@@ -9,10 +9,11 @@
 namespace sideband::tool {
 namespace {
 
-ExitStatus print_programs(const ProgramList& programs, std::optional<Nanos> sampled, bool json) {
+ExitStatus print_programs(const ProgramList& programs, std::optional<Nanos> sampled, bool json,
+                          bool whole_host = true) {
   if (programs.all().empty() && !json) print_message("there are no BPF programs");
   const auto written = write_standard_output(json ? programs_json(programs, sampled)
-                                                  : programs_text(programs, sampled));
+                                                  : programs_text(programs, sampled, whole_host));
   return written ? ExitStatus::done : fail(written.error());
 }
 
@@ -61,7 +62,8 @@ ExitStatus run_progs(const ProgsOptions& options) {
     print_message("the recording did not track BPF programs");
   for (const std::string& warning : program_warnings(merged))
     print_message(concat("warning: ", warning));
-  const ExitStatus status = print_programs(merged.programs, merged.profile.duration, options.json);
+  const ExitStatus status = print_programs(merged.programs, merged.profile.duration, options.json,
+                                           merged.any_host_sampled);
   return merged.read.unreadable_files == 0 ? status : ExitStatus::failed;
 }
 

@@ -82,16 +82,23 @@ FilterResult BatchFilter::select(Profile& batch, Aggregation aggregation) {
   const FilterResult result = slice_batch(batch, wanted, snapshot ? TimeRange{} : range_);
   if (result == FilterResult::dropped) return result;
   selected_any_ = selected_any_ || !summary_.filters_samples || !batch.samples.empty();
-  if (!summary_.filters_samples) return result;
+  if (!summary_.filters_samples && !drops_own_process(batch)) return result;
   forget_host_totals(batch);
   return batch.samples.empty() ? FilterResult::changed : result;
+}
+
+bool BatchFilter::drops_own_process(const Profile& batch) const {
+  const std::vector<std::string> pids = selection_.patterns(Filter::Field::pid);
+  return !pids.empty() && std::find(pids.begin(), pids.end(),
+                                    std::to_string(batch.extension->process.pid)) == pids.end();
 }
 
 /// Every filter is tried on every batch, so that the message can name the one that matches nothing.
 bool BatchFilter::match(const Profile& batch, std::vector<bool>& wanted) {
   bool process_wanted = true;
   for (std::vector<Matcher>& alternatives : groups_) {
-    std::vector<bool> passed(wanted.size(), alternatives.front().filter().selects_process());
+    std::vector<bool> passed(wanted.size(),
+                             alternatives.front().filter().field == Filter::Field::service);
     bool batch_passed = false;
     for (Matcher& matcher : alternatives)
       batch_passed = matcher.mark(batch, passed) || batch_passed;

@@ -49,6 +49,8 @@ class BatchFilter {
   void add_to_whole(const Profile& batch);
   /// Clears `wanted` for the samples that fail a filter. False if the batch's process is not
   /// wanted.
+  /// Whether `--pid` keeps only children of the process that wrote the batch.
+  [[nodiscard]] bool drops_own_process(const Profile& batch) const;
   bool match(const Profile& batch, std::vector<bool>& wanted);
 
   Selection selection_;

@@ -79,10 +79,23 @@ void Matcher::mark_functions(const Profile& batch, std::vector<bool>& passed) {
   }
 }
 
+bool Matcher::mark_process(const Profile& batch, std::vector<bool>& passed) {
+  const bool own = test(std::to_string(batch.extension->process.pid), 1);
+  bool any = own;
+  for (std::size_t index = 0; index < passed.size(); ++index) {
+    const std::uint32_t child = child_of(batch, batch.samples[index]);
+    if (child == 0 ? own : test(std::to_string(child), 1)) {
+      passed[index] = true;
+      any = true;
+    }
+  }
+  return any;
+}
+
 bool Matcher::mark(const Profile& batch, std::vector<bool>& passed) {
   const ProcessInfo& process = batch.extension->process;
   if (filter_.field == Filter::Field::service) return test(process.service, 1);
-  if (filter_.field == Filter::Field::pid) return test(std::to_string(process.pid), 1);
+  if (filter_.field == Filter::Field::pid) return mark_process(batch, passed);
   if (filter_.field == Filter::Field::function) {
     mark_functions(batch, passed);
     return true;

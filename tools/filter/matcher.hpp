@@ -17,8 +17,8 @@ class Matcher {
  public:
   explicit Matcher(Filter filter) : filter_{std::move(filter)} {}
 
-  /// Sets the flags of the samples that pass, and leaves the others. A filter that names a process
-  /// sets none, and returns whether the batch passes.
+  /// Sets the flags of the samples that pass, and leaves the others. Returns false if
+  /// nothing of the batch passes, not even its health. A filter that names a service sets no flag.
   bool mark(const Profile& batch, std::vector<bool>& passed);
 
   [[nodiscard]] const Filter& filter() const noexcept { return filter_; }
@@ -33,6 +33,7 @@ class Matcher {
   void remember(WeightByValue& seen, const std::string& value, std::int64_t weight) const;
   bool test(const std::string& value, std::int64_t weight);
   bool test_labels(const Profile& batch, const Sample& sample);
+  bool mark_process(const Profile& batch, std::vector<bool>& passed);
   void mark_functions(const Profile& batch, std::vector<bool>& passed);
 
   Filter filter_;

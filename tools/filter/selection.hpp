@@ -18,7 +18,7 @@ struct Filter {
   std::string pattern;
   std::string key = {};  ///< Of a label.
 
-  /// Whether it keeps or drops whole batches, and not single samples.
+  /// Whether it keeps or drops all samples of a process.
   [[nodiscard]] bool selects_process() const noexcept {
     return field == Field::service || field == Field::pid;
   }

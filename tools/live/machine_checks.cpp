@@ -13,9 +13,7 @@
 #include "sideband/detail/sinks/upload/destination.hpp"
 #include "sideband/detail/sources/bpf/host_sampler.hpp"
 #include "sideband/detail/sources/bpf/shared_cache.hpp"
-#include "sideband/detail/sources/cpu/cycles.hpp"
-#include "sideband/detail/sources/cpu/perf_sampler.hpp"
-#include "sideband/detail/sources/cpu/timer_sampler.hpp"
+#include "sideband/detail/sources/cpu/sampler_choice.hpp"
 #include "sideband/detail/sources/off_cpu/switch_filter.hpp"
 #include "sideband/detail/sources/probe/hints.hpp"
 #include "sideband/detail/sources/probe/hit_output.hpp"
@@ -86,39 +84,63 @@ class MachineChecker {
     add("settings", "The SIDEBAND_* variables", problem, outcome);
   }
 
+  [[nodiscard]] CpuEventOptions event_options() const {
+    return {clock_,
+            arch::kPerfRegisterMask,
+            config_->stack_size,
+            descriptor_budget(DescriptorTable::own),
+            sees_kernel_,
+            true,
+            usable_cpus(own_process())};
+  }
+
   void check_own_sampling() {
-    const auto own = open_cpu_events({clock_, arch::kPerfRegisterMask, config_->stack_size,
-                                      descriptor_budget(DescriptorTable::own)});
-    perf_works_ = own.has_value();
-    sees_kernel_ = own && own->sees_kernel();
-    add("perf", "Sampling with perf events", own.error().message);
-    add("locked_memory", "Rings of full size",
-        own && own->rings_shrunk() ? why_rings_shrunk(own->ring_bytes()) : unless_perf_fails(""),
-        own ? Check::Outcome::limited : Check::Outcome::fails);
-    add("kernel_time", "Time in the kernel",
-        own && own->sees_kernel() ? "" : unless_perf_fails(why_no_kernel_time()));
+    sees_kernel_ = try_event(/*with_kernel=*/true).has_value();
+    const CpuEventOptions options = event_options();
+    auto own = open_cpu_events(options);
+    const Result<void> attached = own ? own->attach({own_process()}) : own.error();
+    perf_works_ = attached.has_value();
+    add("perf", "Sampling with perf events",
+        own ? explain_open_failure(attached.error(), paranoid_level()).message
+            : own.error().message);
+    std::string small = own && own->rings_shrunk() ? why_rings_shrunk(own->ring_bytes()) : "";
+    if (!options.ring_size().fits_limit(options.cpus.size()))
+      small = why_rings_do_not_fit(options.cpus.size());
+    add("locked_memory", "Rings of full size", unless_perf_fails(small),
+        perf_works_ ? Check::Outcome::limited : Check::Outcome::fails);
+    add("kernel_time", "Kernel frames",
+        unless_perf_fails(sees_kernel_ ? "" : why_no_kernel_time()));
   }
 
   void check_whole_cpus() {
-    auto filter = perf_works_ ? load_process_filter() : Error{};
-    const auto own = filter
-                         ? open_cpu_events({clock_, arch::kPerfRegisterMask, config_->stack_size},
-                                           std::move(*filter))
-                         : filter.error();
+    const auto processes = perf_works_ ? ProcessFilter::for_tree(own_process()) : Error{};
+    auto filter = processes ? processes->load_for_events() : processes.error();
+    auto own = filter ? open_cpu_events(event_options()) : filter.error();
+    const Result<void> moved = own ? own->move_to_whole_cpus(std::move(*filter)) : own.error();
     add("whole_cpus", "Events on whole CPUs",
-        own ? "" : unless_perf_fails(why_no_whole_cpus(own.error())));
+        moved ? "" : unless_perf_fails(why_no_whole_cpus(moved.error())));
+  }
+
+  static Result<void> await_timer(TreeMemory& tree) {
+    const Membership self;
+    tree.header().timer_mode.store(TimerMode::all);
+    if (auto started = ThreadTimers::start_missing(self); !started) return started;
+    const Nanos end = read_clock(CLOCK_THREAD_CPUTIME_ID) + std::chrono::milliseconds{200};
+    while (read_clock(CLOCK_THREAD_CPUTIME_ID) < end) {
+      if (TimerHandler::take_sampled()) return {};
+    }
+    return Error{"no signal arrives; is it blocked?"};
   }
 
   void check_timers() {
-    constexpr Nanos kPeriod = std::chrono::milliseconds{1};
     std::thread{[] {}}.join();  // The choice of the signal depends on it, and an agent has threads.
-    const auto timers =
-        TimerSampler::open(kPeriod, config_->stack_size, &arch::context_stack_pointer);
-    const Nanos end = read_clock(CLOCK_THREAD_CPUTIME_ID) + 200 * kPeriod;
-    while (timers && timers->empty() && read_clock(CLOCK_THREAD_CPUTIME_ID) < end) {
-    }
-    add("timer", "Sampling with timers, the fallback",
-        timers && timers->empty() ? "no signal arrives; is it blocked?" : timers.error().message);
+    ThreadTimers::prepare();
+    const auto tree = TreeMemory::create({.hz = 1000, .fork = ForkMode::ignore});
+    Result<void> outcome = tree ? Membership::enter(**tree) : tree.error();
+    if (outcome) outcome = await_timer(**tree);
+    ThreadTimers::stop_all();
+    Membership::leave();
+    add("timer", "Sampling with timers", outcome.error().message);
   }
 
   /// Loads a program of two instructions and reads it back. It is not attached to anything.
@@ -220,6 +242,14 @@ class MachineChecker {
 Result<void> check_destination(const Config& config) {
   const auto destination = Destination::from(config);
   return destination ? Result<void>{} : destination.error();
+}
+
+bool prefers_timers(const Config& config) {
+  const CpuEventOptions events{.clock = {Nanos{std::chrono::seconds{1}} / config.hz},
+                               .stack_bytes = config.stack_size,
+                               .cpus = usable_cpus(own_process()),
+                               .beside_bpf_rings = config.bpf != BpfMode::off};
+  return !why_timers(config, try_event(/*with_kernel=*/true), events).empty();
 }
 
 std::vector<Check> check_machine(const Config& config) { return MachineChecker{config}.run(); }

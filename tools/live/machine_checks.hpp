@@ -25,4 +25,7 @@ Result<void> check_destination(const Config& config);
 /// Runs each check against the real kernel, and leaves nothing behind.
 std::vector<Check> check_machine(const Config& config);
 
+/// Whether an agent would choose timers even if perf events work.
+bool prefers_timers(const Config& config);
+
 }  // namespace sideband::tool

@@ -60,9 +60,12 @@ struct MergedProfile {
   Timeline timeline;                          ///< Empty unless it was asked for.
 };
 
+/// A merge lists no more processes than this, since a service may fork for every request.
+inline constexpr std::size_t kMaxListedProcesses = 10'000;
+
 /// Labels that a merge can add, to tell processes apart.
 inline constexpr std::string_view kServiceLabel = "[service]";
-inline constexpr std::string_view kPidLabel = "[pid]";
+inline constexpr std::string_view kPidLabel = key::kPid;
 
 struct BpfFrame {
   const MergedProgram* program = nullptr;  ///< Null if the stack has no BPF frame.

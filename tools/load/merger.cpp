@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <set>
 #include <tuple>
 #include <utility>
 
@@ -96,9 +97,22 @@ class Merger::Tables {
     }
   }
 
+  /// The batch's own process counts unless only its children have samples.
+  void add_processes(const Profile& batch) {
+    std::set<std::uint32_t> children;
+    for (const Sample& sample : batch.samples) children.insert(child_of(batch, sample));
+    if (children.empty()) children.insert(0);
+    for (const std::uint32_t child : children) {
+      if (merged_.processes.size() >= kMaxListedProcesses) return;
+      ProcessName name = ProcessName::of(batch);
+      if (child != 0) name.pid = child;
+      merged_.processes.insert(std::move(name));
+    }
+  }
+
   void add_metadata(const Profile& batch) {
     const Extension& extension = *batch.extension;
-    merged_.processes.insert(ProcessName::of(batch));
+    add_processes(batch);
     merged_.executables.insert(extension.process.executable);
     merged_.time.add(static_cast<std::uint64_t>(batch.time.count()),
                      static_cast<std::uint64_t>((batch.time + batch.duration).count()));
@@ -216,18 +230,19 @@ class Merger::Tables {
     constexpr std::size_t kMaxKeys = 256;
     if (!is_built_in_label(name) && merged_.label_keys.size() < kMaxKeys)
       merged_.label_keys.insert(name);
+    if (name == key::kPid) return false;  // `process_labels` adds it.
     const bool unbounded = name == key::kThreadId || name == key::kSpanId || name == key::kTraceId;
     return !unbounded || options_.extra_labels.contains(name);
   }
 
-  std::vector<SampleLabel> process_labels(const ProcessInfo& process) {
+  std::vector<SampleLabel> process_labels(const ProcessInfo& process, std::uint32_t child = 0) {
     std::vector<SampleLabel> labels;
     const auto add = [&](std::string_view name, const std::string& value) {
       if (options_.extra_labels.contains(name))
         labels.push_back({builder_.string(name), builder_.string(value)});
     };
     add(kServiceLabel, process.service);
-    add(kPidLabel, std::to_string(process.pid));
+    add(kPidLabel, std::to_string(child != 0 ? child : process.pid));
     return labels;
   }
 
@@ -249,7 +264,8 @@ class Merger::Tables {
 
       stack.clear();
       for (const LocationId id : sample.locations) stack.push_back(locations[raw(id)]);
-      labels = shared;
+      const std::uint32_t child = shared.empty() ? 0 : child_of(batch, sample);
+      labels = child == 0 ? shared : process_labels(batch.extension->process, child);
       for (const SampleLabel& label : sample.labels) {
         std::optional<bool>& keep = kept_keys_[raw(label.key)];
         if (!keep) keep = keeps_label(batch.at(label.key));

@@ -39,7 +39,9 @@ struct MergedProgram {
 inline bool may_run_with_interrupts_off(const ProgramInfo& info) {
   const std::string& type = info.type_name;
   // The agent's own filters count as the cost of sampling.
-  if (type == "perf_event" && (info.name == kProcessFilterName || info.name == kSwitchFilterName))
+  if ((type == "perf_event" &&
+       (info.name == kProcessFilterName || info.name == kSwitchFilterName)) ||
+      (type == "raw_tracepoint" && (info.name == kForkTrackerName || info.name == kEndTrackerName)))
     return false;
   return type.find("trac") != std::string::npos || type == "kprobe" || type == "perf_event" ||
          type == "struct_ops";

@@ -43,7 +43,17 @@ std::size_t self_depth(const Stack& stack, BatchKind kind, KindOf kind_of) {
 
 /// The labels that the agent adds by itself.
 inline bool is_built_in_label(std::string_view name) noexcept {
-  return name == key::kScope || name == key::kThreadName || name == key::kThreadId;
+  return name == key::kScope || name == key::kThreadName || name == key::kThreadId ||
+         name == key::kPid;
+}
+
+/// 0 for a sample of the batch's own process, or of the host.
+inline std::uint32_t child_of(const Profile& batch, const Sample& sample) {
+  for (const SampleLabel& label : sample.labels) {
+    if (label.number != 0 && batch.at(label.key) == key::kPid)
+      return static_cast<std::uint32_t>(label.number);
+  }
+  return 0;
 }
 
 /// A label's value as text, also if it is a number.

@@ -31,4 +31,12 @@ std::vector<BreakdownColumn> breakdown_columns(const ProfileKind& kind) {
   return {};
 }
 
+std::vector<BreakdownColumn> measured_columns(const MergedProfile& merged, const Breakdown& whole) {
+  std::vector<BreakdownColumn> columns = breakdown_columns(merged.kind);
+  if (!is_cpu(merged.kind.id)) return columns;
+  if (!merged.all_kernel_sampled && whole.kernel.empty() && whole.bpf.empty()) return {};
+  if (merged.health.bpf == "off" && whole.bpf.empty()) columns.pop_back();
+  return columns;
+}
+
 }  // namespace sideband::tool

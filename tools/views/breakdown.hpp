@@ -27,4 +27,7 @@ struct BreakdownColumn {
 /// The parts that are shown beside the total. Most kinds have none.
 std::vector<BreakdownColumn> breakdown_columns(const ProfileKind& kind);
 
+/// Only those that the sampler could tell apart.
+std::vector<BreakdownColumn> measured_columns(const MergedProfile& merged, const Breakdown& whole);
+
 }  // namespace sideband::tool

@@ -17,13 +17,17 @@ std::string list_names(const std::set<std::string>& names, std::string_view plur
   return list;
 }
 
+Nanos process_cpu(const Health& health) {
+  return Nanos{saturating_sum(health.process_user_cpu.count(), health.process_system_cpu.count())};
+}
+
 std::string describe_breakdown(const MergedProfile& merged, const Breakdown& breakdown) {
   if (is_cpu(merged.kind.id) && !merged.all_kernel_sampled && breakdown.kernel.empty()) {
     return merged.health.sampler == "timer" ? ": time in the kernel counts as its caller's"
                                             : ": user code only";
   }
   std::string text;
-  for (const BreakdownColumn& column : breakdown_columns(merged.kind)) {
+  for (const BreakdownColumn& column : measured_columns(merged, breakdown)) {
     const double share = percent((breakdown.*column.member).weight, breakdown.total.weight);
     text += concat(text.empty() ? ": " : ", ", format_percent(share), " ", column.title);
   }
@@ -48,7 +52,8 @@ std::string describe_recording(const MergedProfile& merged) {
   for (const ProcessName& process : merged.processes) hosts.insert(process.hostname);
   const std::size_t count = merged.processes.size();
   const std::string who = count == 1 ? concat("pid ", std::to_string(merged.processes.begin()->pid))
-                                     : counted(count, "process", "processes");
+                                     : concat(counted(count, "process", "processes"),
+                                              count == kMaxListedProcesses ? " or more" : "");
   return concat(service_names(merged), " (", who, ") on ", list_names(hosts, "hosts"), ": ",
                 format_time(merged.profile.duration), " from ", format_utc(merged.profile.time));
 }
@@ -66,8 +71,13 @@ std::string describe_total(const MergedProfile& merged, const Summary& summary) 
   if (!summary.service.empty())
     return concat(describe_amount(merged, summary.service),
                   describe_breakdown(merged, summary.breakdown));
-  return merged.selection ? "No samples of the service are selected."
-                          : words_for(merged.kind).no_samples;
+  if (merged.selection) return "No samples of the service are selected.";
+  // Ten periods would have left a sample.
+  const Nanos cpu = process_cpu(merged.health);
+  if (is_cpu(merged.kind.id) && cpu / 10 > Nanos{merged.profile.period})
+    return concat("No samples of the service, although it used ", format_time(cpu),
+                  " of CPU time.");
+  return words_for(merged.kind).no_samples;
 }
 
 std::string describe_selection(const MergedProfile& merged, const Summary& summary) {
@@ -108,11 +118,15 @@ std::vector<std::string> describe_health(const MergedProfile& merged, const Summ
   }
   std::vector<std::string> lines{sampling};
   if (!cpu) return lines;
-  const Nanos process{
-      saturating_sum(health.process_user_cpu.count(), health.process_system_cpu.count())};
-  lines.push_back(concat("They cover ", fixed(percent(health.sampled_cpu, process), 0), "% of the ",
-                         format_time(process), " of CPU time by getrusage; the agent used ",
-                         format_time(health.agent_cpu), " of that"));
+  const Nanos process = process_cpu(health);
+  if (process == Nanos{}) {
+    lines.emplace_back("The service's CPU time was not measured");
+  } else {
+    lines.push_back(concat("They cover ", fixed(percent(health.sampled_cpu, process), 0),
+                           "% of the ", format_time(process),
+                           " of CPU time that the kernel counted; the agent used ",
+                           format_time(health.agent_cpu), " of that"));
+  }
   if (!merged.any_host_sampled && !health.host_sampler.empty()) {
     lines.push_back(concat("The host's other BPF programs are sampled by ", health.host_sampler));
   }

@@ -38,7 +38,8 @@ std::string describe_sizes(const ProgramInfo& info) {
       info.map_ids.empty() ? "" : ", maps ", comma_list(info.map_ids, number));
 }
 
-std::string describe_program(const MergedProgram& program, std::optional<Nanos> sampled) {
+std::string describe_program(const MergedProgram& program, std::optional<Nanos> sampled,
+                             bool whole_host) {
   const ProgramInfo& info = program.info;
   std::string text =
       printable(concat(std::to_string(raw(info.id)), ": ", info.name, "  ",
@@ -52,7 +53,11 @@ std::string describe_program(const MergedProgram& program, std::optional<Nanos> 
     return concat(format_time(time), ", ", format_percent(percent(time, sampled.value_or(Nanos{}))),
                   " of a core");
   };
-  if (sampled) add("sampled", share(program.total.time()));
+  if (sampled && whole_host) add("sampled", share(program.total.time()));
+  if (sampled && !whole_host) {
+    add("sampled", concat(program.total.empty() ? "not seen" : share(program.total.time()),
+                          " in the service; not measured elsewhere"));
+  }
   if (program.counters) {
     add("counted", concat(share(program.counters->time), ", ",
                           counted(program.counters->count, "run", "runs")));
@@ -135,10 +140,11 @@ std::string process_label(const ProcessRef& process) {
   return process.comm.empty() ? pid : concat(process.comm, " (", pid, ")");
 }
 
-std::string programs_text(const ProgramList& programs, std::optional<Nanos> sampled) {
+std::string programs_text(const ProgramList& programs, std::optional<Nanos> sampled,
+                          bool whole_host) {
   std::string text;
   for (const MergedProgram* program : by_cost(programs))
-    text += describe_program(*program, sampled);
+    text += describe_program(*program, sampled, whole_host);
   return text;
 }
 

@@ -15,7 +15,8 @@ std::vector<const MergedProgram*> by_cost(const ProgramList& programs);
 std::string process_label(const ProcessRef& process);
 
 /// `sampled` is for how long the programs were sampled, if they were.
-std::string programs_text(const ProgramList& programs, std::optional<Nanos> sampled);
+std::string programs_text(const ProgramList& programs, std::optional<Nanos> sampled,
+                          bool whole_host = true);
 std::string programs_json(const ProgramList& programs, std::optional<Nanos> sampled);
 
 }  // namespace sideband::tool

@@ -15,7 +15,7 @@ namespace {
 /// A reason that this version does not know is shown by its name.
 std::string explain(const std::string& reason) {
   using Meaning = std::pair<std::string_view, std::string_view>;
-  constexpr std::array<Meaning, 37> kMeanings{{
+  constexpr std::array<Meaning, 45> kMeanings{{
       {"stack_size", "deeper than the copy; raise SIDEBAND_STACK_SIZE"},
       {"stack_unreadable", "the kernel could not copy the stack"},
       {"signal_stack", "in a handler on an alternate signal stack"},
@@ -53,10 +53,35 @@ std::string explain(const std::string& reason) {
       {"hit_burst", "hits came faster than their stacks could be read"},
       {"hit_ring_full", "hits came faster than they could be read"},
       {"switch_ring_full", "records of context switches, so waits are missing"},
+      {"samples_lost", "its samples were lost"},
+      {"seccomp_filter", "its seccomp filter forbids the timers, and perf events do not see all"},
+      {"signal_blocked", "threads block the timers' signal, and perf events do not see all"},
+      {"too_many_users", "the service has processes of more than four users"},
+      {"no_timer", "threads got no timer; raise RLIMIT_SIGPENDING"},
+      {"no_events", "threads got no perf events; raise RLIMIT_NOFILE"},
+      {"short_tasks",
+       "threads or children ended between samples; SIDEBAND_ARRANGEMENT=auto sees them"},
+      {"not_reached", "the sampler did not reach it, for a reason that the agent cannot see"},
   }};
   const auto* const known = std::find_if(kMeanings.begin(), kMeanings.end(),
                                          [&](const Meaning& at) { return at.first == reason; });
   return known == kMeanings.end() ? reason : concat(known->second, " [", reason, "]");
+}
+
+/// Names the processes with the largest gaps, from a hundredth of all CPU time.
+void add_process_gaps(const MergedProfile& merged, std::vector<std::string>& found) {
+  constexpr std::size_t kMaxNamed = 5;
+  std::vector<UnsampledCpu> gaps = merged.health.unsampled;
+  std::erase_if(gaps, [&](const UnsampledCpu& gap) { return gap.cpu < merged.visible_cpu / 100; });
+  sort_rows(gaps, [](const UnsampledCpu& gap) { return gap.cpu; });
+  gaps.resize(std::min(gaps.size(), kMaxNamed));
+  for (const UnsampledCpu& gap : gaps) {
+    const std::string who = gap.pid != 0
+                                ? concat(gap.process, " (pid ", std::to_string(gap.pid), ")")
+                                : concat("processes named ", gap.process);
+    found.push_back(
+        concat(format_time(gap.cpu), " in ", who, " has no samples: ", explain(gap.reason)));
+  }
 }
 
 /// Warns if there are few samples, or if they differ from the CPU time that the kernel accounted.
@@ -66,14 +91,12 @@ void add_cpu_warnings(const MergedProfile& merged, std::vector<std::string>& fou
 
   // A gap under 10%, or under twenty samples, can be the sampler's rounding.
   const Nanos gap = merged.visible_cpu - health.sampled_cpu;
-  if (percent(gap, merged.visible_cpu) > 10 && gap / 20 > Nanos{merged.profile.period}) {
-    found.push_back(concat(format_time(gap),
-                           " of CPU time has no samples; threads that end before their first "
-                           "sample are the usual cause, and a higher SIDEBAND_HZ catches more"));
-  }
+  if (percent(gap, merged.visible_cpu) > 10 && gap / 20 > Nanos{merged.profile.period})
+    found.push_back(concat(format_time(gap), " of CPU time has no samples"));
+  add_process_gaps(merged, found);
   if (percent(-gap, merged.visible_cpu) > 10 && -gap / 20 > Nanos{merged.profile.period}) {
     found.push_back(concat("the samples stand for ", format_time(-gap),
-                           " more than getrusage counts; time that a hypervisor takes from a "
+                           " more than the kernel counted; time that a hypervisor takes from a "
                            "running thread is the usual cause"));
   }
   std::int64_t selected = 0;

@@ -43,6 +43,13 @@ Json process_json(const ProcessName& process) {
   return {{"service", process.service}, {"hostname", process.hostname}, {"pid", process.pid}};
 }
 
+Json unsampled_json(const UnsampledCpu& gap) {
+  return {{"reason", gap.reason},
+          {"process", gap.process},
+          {"pid", gap.pid},
+          {"cpu_ns", gap.cpu.count()}};
+}
+
 Json health_json(const MergedProfile& merged) {
   const Health& health = merged.health;
   return {{"sampler", health.sampler},
@@ -60,6 +67,7 @@ Json health_json(const MergedProfile& merged) {
           {"samples_lost", counts_json(health.samples_lost)},
           {"stacks_cut", counts_json(health.stacks_cut)},
           {"gaps", counts_json(health.gaps)},
+          {"unsampled", rows_json(health.unsampled, std::nullopt, unsampled_json)},
           {"uploads",
            {{"delivered", health.uploads.delivered},
             {"failed_tries", health.uploads.failed_tries},

@@ -79,7 +79,7 @@ class TextReport {
   }
 
   void add_groups(const GroupTable& groups) {
-    const std::vector<BreakdownColumn> parts = breakdown_columns(merged_.kind);
+    const std::vector<BreakdownColumn> parts = measured_columns(merged_, summary_.breakdown);
     std::vector<Table::Column> columns{{"share", Fit::number},
                                        {weight_title(merged_.kind), Fit::number}};
     for (const BreakdownColumn& part : parts) columns.push_back({part.title, Fit::number});

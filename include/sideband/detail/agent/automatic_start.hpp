@@ -56,7 +56,7 @@ inline void report_staying_off(const Config& config, const Error& cause) {
     const Config config = read_own_environment();
     const bool wanted = config.enabled() || !config.error.empty() || !config.warnings.empty();
     if (wanted && claim(process_slot().automatic_pid)) {
-      auto started = Runtime::start(config);
+      auto started = Runtime::start(config, Runtime::Lifetime::process);
       if (started) {
         agent = std::move(*started);
       } else if (started.error().code != EALREADY) {

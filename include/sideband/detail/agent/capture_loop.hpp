@@ -28,9 +28,7 @@ class CaptureLoop {
         dispatcher_{&dispatcher},
         queue_{&queue},
         meter_{context.control},
-        timer_{context.config, context.control.parent().has_value(), context.start},
-        cpu_at_batch_start_{context.cpu_at_start},
-        rescanned_{context.start},
+        timer_{context.config, context.start},
         cpus_{std::move(cpus)} {}
 
   /// Returns after the last batch is queued.
@@ -45,7 +43,12 @@ class CaptureLoop {
         read_round(requests, /*must_end_batch=*/true);
         return;
       }
-      if (read_round_and_change_rings(requests)) poller = {wakeup, dispatcher_->wakeup_fds()};
+      const std::uint32_t asked = tree() != nullptr ? tree()->header().round.asked.load() : 0;
+      if (read_round_and_change_rings(requests)) {
+        dispatcher_->collect_rings();
+        poller = {wakeup, dispatcher_->wakeup_fds()};
+      }
+      if (tree() != nullptr) tree()->header().round.serve_up_to(asked);
     }
   }
 
@@ -53,10 +56,9 @@ class CaptureLoop {
   static constexpr Nanos kCpuCheckInterval = std::chrono::seconds{2};
   static constexpr Nanos kFullQueueRetry = std::chrono::milliseconds{20};
   static constexpr Nanos kSettleTimeout = std::chrono::milliseconds{250};
-  static constexpr Nanos kActiveRescanInterval = std::chrono::seconds{5};
-  static constexpr Nanos kIdleRescanInterval = std::chrono::seconds{60};
 
   [[nodiscard]] Control& control() const noexcept { return context_->control; }
+  [[nodiscard]] TreeMemory* tree() const noexcept { return context_->target.options.tree; }
 
   void sleep(Poller& poller) {
     Nanos limit = std::min(timer_.due() - now(), dispatcher_->max_sleep());
@@ -81,6 +83,7 @@ class CaptureLoop {
 
   /// Returns whether any ring has changed.
   bool read_round_and_change_rings(const Requests& requests) {
+    context_->target.processes.read_members();
     std::vector<Source*> changing;
     bool must_end_batch = false;
     for (const auto& source : *sources_) {
@@ -88,6 +91,7 @@ class CaptureLoop {
       if (change != Source::Change::none) changing.push_back(source.get());
       must_end_batch = must_end_batch || change == Source::Change::between_batches;
     }
+    if (!changing.empty()) dispatcher_->collect_rings();
     const Instant until = read_round(requests, must_end_batch);
     for (Source* source : changing) source->apply_change(until);
     return add_new_cpus() || !changing.empty();
@@ -100,14 +104,13 @@ class CaptureLoop {
     const bool due = asked || until >= timer_.due() || should_flush();
     // While the output thread is behind, the batch grows longer instead.
     const bool ends_batch = must_end_batch || (due && !queue_->full());
-    const ProcessCpu cpu = ends_batch ? ProcessCpu::read() : ProcessCpu{};
 
     // Whoever asks for a flush expects all samples up to now in it.
     while (!dispatcher_->read_until(until) && asked && now() < until + kSettleTimeout)
       std::this_thread::sleep_for(std::chrono::milliseconds{1});
     find_new_cpus(/*thorough=*/ends_batch);
-    ends_batch ? end_batch(until, cpu, requests.flush) : checkpoint_if_due(until);
-    rescan_if_due(until);
+    ends_batch ? end_batch(until, requests.flush) : checkpoint_if_due(until);
+    context_->target.release_unloaded(until);
     return until;
   }
 
@@ -119,20 +122,11 @@ class CaptureLoop {
                        [](const auto& source) { return source->should_flush(); });
   }
 
-  /// No record reports that code was unmapped.
-  void rescan_if_due(Instant time) {
-    Target& target = context_->target;
-    const bool active = target.last_active >= rescanned_;
-    if (time < rescanned_ + (active ? kActiveRescanInterval : kIdleRescanInterval)) return;
-    target.stacks.rescan();
-    rescanned_ = time;
-  }
-
   /// Perf events exist only for the CPUs that were online, and those for a whole CPU end when it
   /// goes offline.
   void find_new_cpus(bool thorough) {
     Instant& due = thorough ? thorough_cpu_check_ : cpu_check_;
-    if (!context_->uses_perf_events || now() < due) return;
+    if (!context_->has_cpu_rings || now() < due) return;
     due = now() + kCpuCheckInterval;
     for (const Cpu cpu : cpus_.arrivals(thorough || context_->description.arrangement == "cpus")) {
       add_count(context_->main_batch().health().gaps, "cpus_late", 1);
@@ -151,22 +145,13 @@ class CaptureLoop {
             concat("a CPU that came online is not fully sampled: ", added.error().message));
       }
     }
-    context_->target.stacks.rescan();  // What was mapped on that CPU went unreported.
     return true;
   }
 
-  void set_process_cpu(const ProcessCpu& cpu) {
-    Health& main = context_->main_batch().health();
-    main.process_user_cpu = cpu.user - cpu_at_batch_start_.user;
-    main.process_system_cpu = cpu.system - cpu_at_batch_start_.system;
-  }
-
-  void end_batch(Instant end, const ProcessCpu& cpu, FlushTicket flush) {
+  void end_batch(Instant end, FlushTicket flush) {
     for (const auto& source : *sources_) source->end_batch(end);
     add_count(context_->main_batch().health().gaps, "label_changes_lost",
               context_->target.labels.take_lost());
-    set_process_cpu(cpu);
-    cpu_at_batch_start_ = cpu;
 
     auto interval = std::make_unique<CapturedInterval>();
     interval->span = timer_.end_batch(end);
@@ -186,7 +171,6 @@ class CaptureLoop {
     if (!context_->takes_checkpoints || time < timer_.checkpoint_due() || !queue_->empty()) return;
     for (const auto& source : *sources_) source->checkpoint(time);
     if (!needs_checkpoint()) return;
-    set_process_cpu(ProcessCpu::read());
     auto interval = std::make_unique<CapturedInterval>();
     interval->span = timer_.checkpoint(time);
     interval->is_checkpoint = true;
@@ -208,9 +192,7 @@ class CaptureLoop {
   BatchQueue* queue_;
   CpuMeter meter_;
   BatchTimer timer_;
-  ProcessCpu cpu_at_batch_start_;
   FlushTicket flushed_{};
-  Instant rescanned_;
   ProcessWatch process_;
   CpuWatch cpus_;
   Instant cpu_check_;

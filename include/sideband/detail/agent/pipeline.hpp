@@ -4,17 +4,20 @@
 #include <chrono>
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <string>
 #include <thread>
 #include <utility>
 #include <vector>
 
 #include "sideband/detail/agent/capture_loop.hpp"
+#include "sideband/detail/agent/child_requests.hpp"
 #include "sideband/detail/agent/plan.hpp"
 #include "sideband/detail/os/sanitizer.hpp"
 #include "sideband/detail/os/thread.hpp"
 #include "sideband/detail/os/tsc_clock.hpp"
 #include "sideband/detail/output/output_loop.hpp"
+#include "sideband/detail/tree/seat.hpp"
 
 namespace sideband::detail {
 
@@ -22,9 +25,8 @@ namespace sideband::detail {
 /// starts the output thread, and runs the capture loop.
 class Pipeline {
  public:
-  /// `labels` is null if memory ran out.
   static Result<void> run(Control& control, const Plan& plan, const Sinks& sinks,
-                          LabelPool* labels) {
+                          const TargetOptions& target) {
     // ThreadSanitizer knows descriptors by number, and would take ours for the application's.
     const DescriptorTable table =
         under_thread_sanitizer() ? DescriptorTable::shared_with_application : isolate_descriptors();
@@ -32,10 +34,10 @@ class Pipeline {
     auto wakeup = Wakeup::create();
     if (!wakeup) return wakeup.error();
 
-    Pipeline pipeline{control, table, sinks, labels, std::move(*wakeup)};
+    Pipeline pipeline{control, table, sinks, target, std::move(*wakeup)};
     if (auto opened = pipeline.open_sources(plan); !opened) return opened;
     pipeline.open_kernel_file();
-    if (auto started = pipeline.start_output_thread(); !started) return started;
+    if (auto started = pipeline.start_threads(); !started) return started;
     return pipeline.capture();
   }
 
@@ -44,6 +46,7 @@ class Pipeline {
 
   /// Tells the other threads to finish. The members' destructors then join them.
   ~Pipeline() {
+    seat_.reset();  // A child can take over while the last batch is being written.
     context_.control.request_stop();
     queue_.close();
     context_.control.wake_output();
@@ -55,18 +58,21 @@ class Pipeline {
   /// last batch with some frames unnamed is better than none.
   static constexpr Nanos kNamingTimeoutAtStop = std::chrono::milliseconds{450};
 
-  Pipeline(Control& control, DescriptorTable table, const Sinks& sinks, LabelPool* labels,
+  Pipeline(Control& control, DescriptorTable table, const Sinks& sinks, const TargetOptions& target,
            Wakeup wakeup)
-      : context_{control, table, labels},
+      : context_{control, table, target},
         sinks_{&sinks},
-        labels_{labels},
-        wakeup_{std::move(wakeup)} {}
+        wakeup_{std::move(wakeup)},
+        cpus_{target.root} {
+    if (target.tree != nullptr) seat_.emplace(target.tree->header().seat).take();
+  }
 
   Result<void> open_sources(const Plan& plan) {
     constexpr std::size_t kOtherFiles = 24;
-    const std::size_t cpus = online_cpus().size();
+    const std::size_t cpus = usable_cpus(context_.target.options.root).size();
     std::size_t reserved = kOtherFiles;
-    for (const SourceFactory& factory : plan.sources) reserved += factory.rings_per_cpu * cpus;
+    for (const SourceFactory& factory : plan.sources)
+      reserved += factory.descriptors_per_cpu * cpus;
     context_.descriptors =
         DescriptorBudget{std::max(descriptor_budget(context_.table), reserved) - reserved};
     context_.kernel_addresses_visible = kernel_.visible();
@@ -91,12 +97,14 @@ class Pipeline {
     kernel_file_ = std::move(*file);
   }
 
-  Result<void> start_output_thread() {
+  Result<void> start_threads() {
     auto thread = Thread::start(
         "sideband-out", [this] { run_guarded(context_.control, [&] { return write_batches(); }); });
     if (!thread) return thread.error();
     output_thread_ = std::move(*thread);
-    return {};
+    const TreeMemory* const tree = context_.target.options.tree;
+    return tree != nullptr ? doorbell_.emplace(context_.control, *tree, wakeup_).start()
+                           : Result<void>{};
   }
 
   /// The body of the output thread.
@@ -111,7 +119,8 @@ class Pipeline {
     if (control.config().symbols == SymbolMode::lines) symbolizer.add_lines();
     symbolizer.use_kernel_file(std::move(kernel_file_));
 
-    OutputLoop output{control, *sinks_, std::move(symbolizer), std::move(*frames)};
+    OutputLoop output{control, *sinks_, std::move(symbolizer), std::move(*frames),
+                      context_.target.options.root};
     for (const auto& source : sources_) {
       auto task = source->make_output_task();
       if (!task) return task.error();
@@ -129,13 +138,14 @@ class Pipeline {
 
   Result<void> capture() {
     // The mappings are read before the application goes on. Opening their files can wait.
-    const std::vector<MemoryArea> areas = own_memory_areas();
+    const std::vector<MemoryArea> areas = ProcessView{context_.target.options.root}.areas();
     const Instant areas_read_at = now();
     const bool ready = sources_are_ready();
     if (auto reported = ready ? report_start() : Result<void>{}; !reported) return reported;
 
-    if (labels_ != nullptr) labels_->tsc_is_reliable.store(TscClock::tsc_is_reliable());
-    context_.target.stacks.load(areas, areas_read_at, context_.descriptors.max_modules());
+    if (LabelPool* const labels = context_.target.options.labels)
+      labels->tsc_is_reliable.store(TscClock::tsc_is_reliable());
+    context_.target.processes.load(areas, areas_read_at, context_.descriptors.max_modules());
     for (const auto& sink : *sinks_) context_.takes_checkpoints |= sink->wants_checkpoints();
     for (BatchBuilder& batch : context_.batches()) {
       if (context_.takes_checkpoints) batch.enable_checkpoints();
@@ -167,8 +177,8 @@ class Pipeline {
     control.log().write(LogLevel::info, concat("profiling ", context_.config.service, " at ",
                                                std::to_string(description.rate_asked), " Hz into ",
                                                places, " (BPF: ", description.bpf, ")"));
-    // As warnings, each of a server's workers would repeat them.
-    const LogLevel level = control.parent() ? LogLevel::info : LogLevel::warn;
+    // The first agent has warned of them already.
+    const LogLevel level = control.takes_over() ? LogLevel::info : LogLevel::warn;
     for (const std::string& note : description.notes) control.log().write(level, note);
     context_.logs_notes = true;
     control.add_health(description);
@@ -178,7 +188,7 @@ class Pipeline {
 
   CaptureContext context_;
   const Sinks* sinks_;
-  LabelPool* labels_;
+  std::optional<Seat> seat_;
   Wakeup wakeup_;
   CpuWatch cpus_;
   KernelSymbols kernel_;  ///< The output thread takes this and the next.
@@ -186,6 +196,7 @@ class Pipeline {
   Sources sources_;
   BatchQueue queue_;
   Thread output_thread_;
+  std::optional<DoorbellThread> doorbell_;
 };
 
 }  // namespace sideband::detail

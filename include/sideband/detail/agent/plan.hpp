@@ -16,14 +16,15 @@
 
 namespace sideband::detail {
 
-/// What is decided at the agent's start. It never changes, so a forked child can use it whatever
-/// the parent's threads were doing.
+/// What is decided at the agent's start. It never changes, so a child that takes over can use it
+/// whatever the parent's threads were doing at the fork.
 struct Plan {
   Config config;
   std::vector<SourceFactory> sources = {};
   std::vector<SinkFactory> sinks = {};
   std::optional<FileIdentity> standard_error = FileIdentity::of(STDERR_FILENO);
   SeccompState seccomp = {};
+  bool children_may_have_threads = true;
 
   /// Checks all that can be checked before a thread is started. Call it on the application's
   /// thread.
@@ -32,7 +33,7 @@ struct Plan {
     auto plan = std::make_shared<Plan>(Plan{given});
     Config& config = plan->config;
     resolve_names(config);
-    if (config.fork == ForkMode::follow) ignore_forks_if_unsafe(config);
+    if (config.fork == ForkMode::follow) plan->check_allocator();
     for (const auto row : kSinks) {
       auto sink = row(config);
       if (!sink) return sink.error();
@@ -55,12 +56,12 @@ struct Plan {
     if (config.service.empty()) config.service = program_name();
   }
 
-  static void ignore_forks_if_unsafe(Config& config) {
+  void check_allocator() {
     const std::string file = unknown_allocator();
     if (file.empty()) return;
-    config.fork = ForkMode::ignore;
-    config.warnings.push_back(concat("forked children are not profiled: ", file,
-                                     " replaces malloc, which may be locked in a child"));
+    children_may_have_threads = false;
+    config.warnings.push_back(concat("forked children are profiled only while this process lives: ",
+                                     file, " replaces malloc, which may be locked in a child"));
   }
 };
 

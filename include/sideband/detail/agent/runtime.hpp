@@ -4,41 +4,54 @@
 
 #include <atomic>
 #include <cerrno>
+#include <chrono>
+#include <cstdint>
+#include <cstdlib>
 #include <exception>
 #include <memory>
-#include <optional>
 #include <string>
 #include <utility>
 
+#include "sideband/detail/agent/child_requests.hpp"
+#include "sideband/detail/agent/hooks.hpp"
 #include "sideband/detail/agent/running_agent.hpp"
-#include "sideband/detail/agent/session.hpp"
+#include "sideband/detail/labels/label_service.hpp"
+#include "sideband/detail/os/time_namespace.hpp"
 #include "sideband/detail/process/process_slot.hpp"
+#include "sideband/detail/sources/probe/fork_gate.hpp"
 
 namespace sideband::detail {
 
-/// An agent, as the application's threads see it: one session in each process that it follows.
+/// An agent, as the application's threads see it. In a forked child it stands for that child's
+/// place in the tree, and passes requests to whichever process runs the agent.
 class Runtime final : public RunningAgent {
  public:
-  static Result<Handle> start(const Config& config) noexcept {
+  enum class Lifetime : std::uint8_t { object, process };
+
+  static Result<Handle> start(const Config& config, Lifetime lifetime = Lifetime::object) noexcept {
     try {
-      return start_or_throw(config);
+      return start_or_throw(config, lifetime);
     } catch (const std::exception&) {
       return out_of_memory();
     }
   }
 
+  /// A child that is only exiting stays in the profile to its end.
   void stop() noexcept override {
-    if ((session_ && !session_->in_creator()) || std::exchange(stopped_, true)) return;
-    Runtime* self = this;
-    followed().compare_exchange_strong(self, nullptr);
-    if (session_) session_->stop();
-    if (slot_ != nullptr) release(slot_->agent_pid);
+    if (lifetime_ == Lifetime::object || !guard_.in_creator() || threads_.runs_agent()) return leave_tree();
+    const SavedErrno saved;
+    threads_.stop(/*process_is_ending=*/true);
+    on_process_exit();
   }
 
   Result<void> flush() noexcept override {
     try {
-      if (!session_->in_creator()) return Error{"this agent belongs to the parent process", ESRCH};
-      return session_->flush();
+      if (!guard_.in_creator()) return Error{"this agent belongs to the parent process", ESRCH};
+      const Uncancellable uncancellable;
+      if (threads_.has_first_session())
+        return control_->await_flush(control_->begin_flush(), now() + Session::kTimeout);
+      return stopped_ ? Error{"the agent has stopped", ESRCH}
+                      : ask_for_flush(tree(), Session::kTimeout);
     } catch (const std::exception&) {
       return out_of_memory();
     }
@@ -46,7 +59,8 @@ class Runtime final : public RunningAgent {
 
   [[nodiscard]] Health health() const noexcept override {
     try {
-      return session_->in_creator() ? session_->health() : Health{};
+      if (!guard_.in_creator()) return {};
+      return threads_.has_first_session() ? control_->health() : ask_for_health(tree());
     } catch (const std::exception&) {
       return {};
     }
@@ -56,73 +70,133 @@ class Runtime final : public RunningAgent {
   /// Short enough to need no allocation.
   static Error out_of_memory() noexcept { return {"out of memory", ENOMEM}; }
 
-  static Result<Handle> start_or_throw(const Config& config) {
+  static Result<Handle> start_or_throw(const Config& config, Lifetime lifetime) {
     const Uncancellable uncancellable;
     auto plan = Plan::make(config);
     if (!plan) return plan.error();
-    auto* const runtime = new Runtime{std::move(*plan)};
+    auto guard = ForkGuard::create();
+    auto tree = guard ? TreeMemory::create((*plan)->config) : guard.error();
+    if (!tree) return tree.error();
+    auto* const runtime =
+        new Runtime{std::move(*guard), lifetime, {std::move(*plan), {}, std::move(*tree)}};
     Handle handle{runtime};
     if (const auto started = runtime->start_first_session(); !started) return started.error();
-    if (runtime->plan_->config.fork == ForkMode::follow) runtime->follow_forks();
     return handle;
   }
 
+  Runtime(ForkGuard guard, Lifetime lifetime, SessionInputs inputs) noexcept
+      : guard_{std::move(guard)}, lifetime_{lifetime}, inputs_{std::move(inputs)} {}
+
   ~Runtime() override = default;
 
-  /// A child that was not followed has the object without its threads or rings, with locks in any
-  /// state, and after `vfork` in its parent's memory. There the object is never destroyed.
+  /// A child that was not followed has the object without its threads, with locks in any state, and
+  /// after `vfork` in its parent's memory. There the object is never destroyed.
   void stop_and_delete() noexcept override {
     stop();
-    if (!session_ || session_->in_creator()) delete this;
+    if (guard_.in_creator() && !in_use_ && lifetime_ == Lifetime::object) delete this;
   }
 
-  explicit Runtime(std::shared_ptr<const Plan> plan) noexcept : plan_{std::move(plan)} {}
-
+  /// The one whose forks are watched.
   static std::atomic<Runtime*>& followed() noexcept {
     static constinit std::atomic<Runtime*> runtime{nullptr};
     return runtime;
   }
 
+  [[nodiscard]] TreeMemory& tree() const noexcept { return *inputs_.tree; }
+
+  void leave_tree() noexcept {
+    if (!guard_.in_creator() || stopped_.exchange(true) || slot_ == nullptr) return;
+    const Uncancellable uncancellable;
+    const SavedErrno saved;
+    followed().store(nullptr);
+    in_use_ = !threads_.stop(/*process_is_ending=*/false);
+    LabelService::stop();
+    in_use_ = !Membership::leave() || in_use_;
+    ThreadTimers::stop_all();
+    release(slot_->agent_pid);
+  }
+
   Result<void> start_first_session() {
+    // A child that could never take over may have an agent of its own instead.
+    if (Runtime* const inherited = followed().load();
+        inherited != nullptr && !inherited->inputs_.plan->children_may_have_threads && !inherited->threads_.runs_agent())
+      inherited->leave_tree();
     SidebandProcessSlot& slot = process_slot();
     if (!claim(slot.agent_pid))
       return Error{"an agent is already running in this process", EALREADY};
     slot_ = &slot;
-    auto session = Session::launch(plan_, std::nullopt);
-    if (!session) return session.error();
-    session_ = std::move(*session);
-    return session_->await_start();
-  }
+    read_time_namespace_offsets();
+    ThreadTimers::prepare();
+    AgentThreads::current().store(&threads_);
+    if (auto entered = Membership::enter(tree()); !entered) return entered;
 
-  void follow_forks() noexcept {
+    const Config& config = inputs_.plan->config;
+    const bool follows = config.fork == ForkMode::follow;
+    const Hooks::Working hooks =
+        follows || config.sampler != SamplerMode::perf ? Hooks::install() : Hooks::Working{};
+    inputs_.target = {own_process(), follows,
+                      &tree(),       LabelService::start(sharing_of(config)),
+                      hooks.unloads, hooks.new_threads};
+    auto control = threads_.start_session();
+    if (!control) return control.error();
+    control_ = std::move(*control);
+
     [[maybe_unused]] static const int registered =
-        ::pthread_atfork(nullptr, nullptr, &in_forked_child);
+        ::pthread_atfork(&before_fork, nullptr, &in_forked_child) + std::atexit(&on_process_exit);
     followed().store(this);
+    return {};
   }
 
-  /// It reads only what never changes, so the parent's threads may have been anywhere.
+  static void before_fork() noexcept {
+    constexpr Nanos kQuietTime = std::chrono::milliseconds{200};
+    static constinit std::atomic<Instant> forked_at{};
+    const SavedErrno saved;
+    LabelService::before_fork();
+    const Membership self;
+    if (!self || !AgentThreads::current().load()->inputs().target.follows_children) return;
+    Hooks::note_fork();
+    ForkGate::pass();
+    // Under timers the agent should learn the parent's libraries before many children use them.
+    const bool is_first = now() - forked_at.exchange(now()) > kQuietTime;
+    wakes_agent().store(is_first && ThreadTimers::are_wanted(self));
+  }
+
+  static std::atomic<bool>& wakes_agent() noexcept {
+    static constinit std::atomic<bool> wanted{false};
+    return wanted;
+  }
+
+  /// It reads only what never changes, so the parent's threads may have been anywhere. Only the
+  /// standby thread allocates.
   static void in_forked_child() noexcept {
+    const SavedErrno saved;
+    ForkGate::open();
     Runtime* const runtime = followed().load();
-    if (runtime == nullptr) return;
-    const int saved_errno = errno;
-    try {
-      auto session = runtime->plan_->seccomp.is_unchanged()
-                         ? Session::launch(runtime->plan_, runtime->session_->process())
-                         : Error{};
-      if (session) {
-        static_cast<void>(std::exchange(runtime->session_, std::move(*session)).release());
-        claim(runtime->slot_->agent_pid);
-      }
-    } catch (const std::exception&) {
-      // Out of memory: the child goes unprofiled.
+    if (runtime == nullptr || !runtime->inputs_.target.follows_children ||
+        !Membership::enter_child()) {
+      followed().store(nullptr);
+      return Membership::forget_in_child();
     }
-    errno = saved_errno;
+    runtime->guard_.adopt();
+    runtime->threads_.forget_in_child();
+    claim(runtime->slot_->agent_pid);
+    ThreadTimers::reset_in_child();
+    const Membership self;
+    self.follow_user(/*runs_agent=*/false);
+    if (ThreadTimers::are_wanted(self)) ThreadTimers::start_own(self);
+    LabelService::continue_in_child();
+    wakes_agent().load() ? self.tree().ring() : on_new_task(self);
+    runtime->threads_.start_standby();
   }
 
-  std::shared_ptr<const Plan> plan_;
+  ForkGuard guard_;
+  Lifetime lifetime_;
+  SessionInputs inputs_;
+  AgentThreads threads_{inputs_};
   SidebandProcessSlot* slot_ = nullptr;
-  std::unique_ptr<Session> session_;
-  bool stopped_ = false;
+  std::shared_ptr<Control> control_;  ///< Of the first session.
+  std::atomic<bool> stopped_{false};
+  bool in_use_ = false;  ///< By a thread that has not ended in time.
 };
 
 }  // namespace sideband::detail

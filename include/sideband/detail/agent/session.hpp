@@ -2,49 +2,42 @@
 
 #include <chrono>
 #include <memory>
-#include <optional>
 #include <utility>
 
 #include "sideband/detail/agent/pipeline.hpp"
 #include "sideband/detail/core/control.hpp"
-#include "sideband/detail/labels/label_service.hpp"
 #include "sideband/detail/os/thread.hpp"
-#include "sideband/detail/os/time_namespace.hpp"
-#include "sideband/detail/process/fork_guard.hpp"
-#include "sideband/detail/process/fork_safety.hpp"
-#include "sideband/detail/process/privilege_mirror.hpp"
 
 namespace sideband::detail {
 
-/// The agent's threads in one process. Only that process may use or destroy it.
+/// All that a session starts from. It never changes.
+struct SessionInputs {
+  std::shared_ptr<const Plan> plan;
+  TargetOptions target;
+  std::shared_ptr<TreeMemory> tree = {};  ///< Keeps the target's alive.
+};
+
+/// The threads of a running agent. Only the process that has them may use or destroy it.
 class Session {
  public:
-  /// `parent` is given in a forked child.
-  static Result<std::unique_ptr<Session>> launch(const std::shared_ptr<const Plan>& plan,
-                                                 std::optional<TaskId> parent) {
-    if (!parent) read_time_namespace_offsets();
-    auto guard = ForkGuard::create();
-    if (!guard) return guard.error();
-    std::unique_ptr<Session> session{new Session{
-        std::move(*guard), std::make_shared<Control>(plan->config, plan->standard_error, parent)}};
-    LabelPool* const labels = LabelService::start(parent.has_value());
-    auto thread = Thread::start("sideband-log", [control = session->control_, plan, labels] {
-      supervise(*control, *plan, labels);
-    });
+  static constexpr Nanos kTimeout = std::chrono::seconds{10};
+
+  static Result<std::unique_ptr<Session>> launch(const SessionInputs& inputs, bool takes_over) {
+    const Plan& plan = *inputs.plan;
+    std::unique_ptr<Session> session{
+        new Session{std::make_shared<Control>(plan.config, plan.standard_error, takes_over)}};
+    auto thread = Thread::start(
+        "sideband-log", [control = session->control_, inputs] { supervise(*control, inputs); });
     if (!thread) return thread.error();
     session->thread_ = std::move(*thread);
-    PrivilegeMirror::follow_caller(session->thread_.handle());
     return session;
   }
 
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
 
-  ~Session() { stop(); }
-
   /// Threads that are stuck on a disk or a terminal are left to finish alone.
-  void stop() noexcept {
-    if (std::exchange(stopped_, true)) return;
+  ~Session() {
     const Uncancellable uncancellable;
     control_->request_stop();
     Log& log = control_->log();
@@ -53,53 +46,34 @@ class Session {
     }
     thread_.join_or_abandon(now() + kLogTimeout);
     log.abandon();
-    LabelService::stop();
-    PrivilegeMirror::forget_first();
   }
 
-  /// Any process may ask these two.
-  [[nodiscard]] bool in_creator() const noexcept { return guard_.in_creator(); }
-  [[nodiscard]] TaskId process() const noexcept { return guard_.creator(); }
+  [[nodiscard]] const std::shared_ptr<Control>& control() const noexcept { return control_; }
+  [[nodiscard]] pthread_t first_thread() const noexcept { return thread_.handle(); }
 
   Result<void> await_start() { return control_->await_start(now() + kTimeout); }
 
-  Result<void> flush() {
-    const Uncancellable uncancellable;
-    return control_->flush(now() + kTimeout);
-  }
-
-  [[nodiscard]] Health health() const { return control_->health(); }
-
  private:
-  static constexpr Nanos kTimeout = std::chrono::seconds{10};
   static constexpr Nanos kStopTimeout = std::chrono::milliseconds{900};
   static constexpr Nanos kLogTimeout = std::chrono::milliseconds{80};
-  /// Most children execute another program or exit within this, and then nothing was opened for
-  /// them.
-  static constexpr Nanos kChildDelay = std::chrono::milliseconds{100};
 
-  Session(ForkGuard guard, std::shared_ptr<Control> control)
-      : guard_{std::move(guard)}, control_{std::move(control)} {}
+  explicit Session(std::shared_ptr<Control> control) : control_{std::move(control)} {}
 
   /// This thread has the application's descriptor table, and is the first to start and the last to
   /// end. If it outlives the application's threads, it is the one that runs the application's exit
   /// handlers.
-  static void supervise(Control& control, const Plan& plan, LabelPool* labels) {
-    if (control.parent()) {
-      control.await_output_wakeup(now() + kChildDelay);
-      if (control.requests().stop || !plan.seccomp.is_unchanged()) return control.report_end();
-    } else {
-      for (const std::string& warning : control.config().warnings)
-        control.log().write(LogLevel::warn, warning);
-    }
+  static void supervise(Control& control, const SessionInputs& inputs) {
+    for (const std::string& warning : control.config().warnings)
+      control.log().write(control.takes_over() ? LogLevel::info : LogLevel::warn, warning);
     Sinks sinks;
-    for (const SinkFactory& make_sink : plan.sinks) sinks.push_back(make_sink());
+    for (const SinkFactory& make_sink : inputs.plan->sinks) sinks.push_back(make_sink());
     const auto end = [&control] {
       control.log().close();
       control.report_end();
     };
-    const auto capture = Thread::start("sideband-cap", [&control, &sinks, &plan, labels, end] {
-      run_guarded(control, [&] { return Pipeline::run(control, plan, sinks, labels); });
+    const auto capture = Thread::start("sideband-cap", [&control, &sinks, &inputs, end] {
+      run_guarded(control,
+                  [&] { return Pipeline::run(control, *inputs.plan, sinks, inputs.target); });
       end();
     });
     if (!capture) {
@@ -109,10 +83,8 @@ class Session {
     control.log().deliver();
   }
 
-  ForkGuard guard_;
   std::shared_ptr<Control> control_;
   Thread thread_;
-  bool stopped_ = false;
 };
 
 }  // namespace sideband::detail

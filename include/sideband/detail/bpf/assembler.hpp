@@ -161,11 +161,12 @@ inline Result<Descriptor> load_program(bpf_prog_type type, const std::string& na
 }
 
 inline Result<Descriptor> create_map(bpf_map_type type, const char* name, std::uint32_t value_size,
-                                     std::uint32_t entries, std::uint32_t flags = 0) {
+                                     std::uint32_t entries, std::uint32_t flags = 0,
+                                     std::uint32_t key_size = 4) {
   bpf_map_create_opts options{};
   options.sz = sizeof options;
   options.map_flags = flags;
-  return Descriptor::adopt(::bpf_map_create(type, name, 4, value_size, entries, &options),
+  return Descriptor::adopt(::bpf_map_create(type, name, key_size, value_size, entries, &options),
                            "BPF_MAP_CREATE");
 }
 

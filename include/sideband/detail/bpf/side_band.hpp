@@ -54,9 +54,11 @@ class SideBand {
     perf_event_attr attr = dummy_event();
     attr.ksymbol = 1;
     attr.bpf_event = 1;
-    auto rings = RingSet::open(attr, std::nullopt,
-                               {.wanted = 128 * kKiB, .least = 16 * kKiB, .wake_at_once = true});
+    RingSize size = RingSize::small(128 * kKiB);
+    size.wake_at_once = true;
+    auto rings = RingSet::open(attr, std::nullopt, size);
     if (!rings) return rings.error();
+    rings->close_events();
     return std::make_unique<SideBand>(std::move(*rings), std::move(shared_cache));
   }
 
@@ -115,6 +117,7 @@ class SideBand {
     for (const Cpu cpu : std::exchange(new_cpus_, {})) {
       if (!rings_.renew(cpu)) ++overflows_;
     }
+    rings_.close_events();
     lock.unlock();
     rescan(/*records_lost=*/true);
     return true;

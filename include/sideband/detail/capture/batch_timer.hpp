@@ -18,15 +18,14 @@ struct TimeSpan {
 /// Decides when batches end, and when their checkpoints are due.
 ///
 /// Without a folder there are no checkpoints, so batches start short and double. A service that
-/// keeps crashing is then still seen. The same goes for a forked child, which often lives briefly
-/// and ends with `_exit`. Where batches are uploaded, the first of full length is cut at random, so
-/// that a fleet which starts at once does not upload at once.
+/// keeps crashing is then still seen. Where batches are uploaded, the first of full length is cut
+/// at random, so that a fleet which starts at once does not upload at once.
 class BatchTimer {
  public:
-  BatchTimer(const Config& config, bool in_forked_child, Instant start)
+  BatchTimer(const Config& config, Instant start)
       : interval_{config.interval},
         uploads_{!config.url.empty()},
-        length_{first_length(config, in_forked_child)},
+        length_{first_length(config)},
         start_{start},
         checkpointed_{start},
         due_{start + jittered_length()} {}
@@ -53,8 +52,7 @@ class BatchTimer {
   /// This leaves a quarter of a second to get a checkpoint into its file.
   static constexpr Nanos kCheckpointInterval = std::chrono::milliseconds{750};
 
-  static Nanos first_length(const Config& config, bool in_forked_child) noexcept {
-    if (in_forked_child) return std::min<Nanos>(config.interval, std::chrono::milliseconds{250});
+  static Nanos first_length(const Config& config) noexcept {
     if (!config.dir.empty()) return config.interval;
     return std::min<Nanos>(config.interval, std::chrono::seconds{1});
   }

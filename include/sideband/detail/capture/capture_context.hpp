@@ -33,8 +33,8 @@ class DescriptorBudget {
 /// All that sources share. It outlives them. For the capture thread.
 class CaptureContext {
  public:
-  CaptureContext(Control& shared, DescriptorTable own_table, LabelPool* label_pool)
-      : control{shared}, config{shared.config()}, table{own_table}, target{label_pool} {
+  CaptureContext(Control& shared, DescriptorTable own_table, const TargetOptions& observed)
+      : control{shared}, config{shared.config()}, table{own_table}, target{observed} {
     batches_.emplace_back(*find_kind(kMainKind));
   }
   CaptureContext(const CaptureContext&) = delete;
@@ -67,13 +67,14 @@ class CaptureContext {
   bool logs_notes = false;  ///< The notes of the start are logged together.
   bool takes_checkpoints = false;
   bool kernel_addresses_visible = false;
+  bool has_cpu_rings = false;   ///< A source has one on each CPU, and so must hear of new CPUs.
   bool needs_priority = false;  ///< A source's rings fill faster than a busy CPU would let us read.
 
   // The source of CPU time, which is opened first, sets these.
   SampleClock clock;
-  bool uses_perf_events = false;  ///< Only then are mappings and threads reported.
-  Instant start;                  ///< Of the first batch.
-  ProcessCpu cpu_at_start;
+  bool uses_perf_events = false;  ///< For all threads, whose mappings and tasks they report.
+  bool may_sample_kernel = false;
+  Instant start;  ///< Of the first batch.
 
  private:
   std::list<BatchBuilder> batches_;

@@ -49,6 +49,11 @@ inline std::string why_rings_shrunk(std::size_t ring_bytes) {
                 std::to_string(limit.rlim_cur / 1024), " KiB");
 }
 
+inline std::string why_rings_do_not_fit(std::size_t cpus) {
+  return concat("perf rings for ", std::to_string(cpus),
+                " CPUs would take too much of RLIMIT_MEMLOCK; raise it, or grant CAP_IPC_LOCK");
+}
+
 inline std::string why_no_whole_cpus(const Error& error) {
   return concat("events on whole CPUs need CAP_PERFMON and CAP_BPF (", error.message, ")");
 }

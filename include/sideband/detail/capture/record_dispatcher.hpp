@@ -10,18 +10,25 @@
 namespace sideband::detail {
 
 /// Reads all sources' rings as one stream, in time order. Records about mappings and tasks update
-/// the target, so a library is known before the samples in it. Each other record goes to the source
-/// that owns its ring. For the capture thread.
+/// the target, so a library is known before the samples in it. Each other record of the target's
+/// goes to the source that owns its ring. For the capture thread.
 class RecordDispatcher {
  public:
   RecordDispatcher(Target& target, const Sources& sources) : target_{&target}, sources_{&sources} {
-    for (const auto& source : sources) {
+    collect_rings();
+  }
+
+  /// Call it after a source has changed its rings.
+  void collect_rings() {
+    rings_.clear();
+    owners_.clear();
+    for (const auto& source : *sources_) {
       source->add_rings(rings_);
       owners_.resize(rings_.size(), source.get());
     }
   }
 
-  /// What the capture thread should wait for. Ask again after a source has changed its rings.
+  /// What the capture thread should wait for.
   [[nodiscard]] std::vector<int> wakeup_fds() const {
     std::vector<int> fds;
     for (const RingSet* rings : rings_) rings->add_fds(fds);
@@ -42,11 +49,12 @@ class RecordDispatcher {
     for (const auto& source : *sources_)
       target_->settled = std::min(target_->settled, source->settled_until(until));
     target_->labels.catch_up();
+    target_->processes.read_members();
     for (const auto& source : *sources_) source->before_records(until);
     if (!rings_.empty()) {
       rings_.front()->drain_with(std::span{rings_}.subspan(1), until,
                                  [&](const Record& record, const RingSet& rings, std::size_t ring) {
-                                   dispatch({record, rings, ring});
+                                   dispatch(record, rings, ring);
                                  });
     }
     for (const auto& source : *sources_) source->after_records(until);
@@ -55,34 +63,53 @@ class RecordDispatcher {
   }
 
  private:
-  void dispatch(const RingRecord& next) {
+  void dispatch(const Record& record, const RingSet& rings, std::size_t ring) {
     std::size_t index = 0;
-    while (rings_[index] != &next.rings) ++index;
+    while (rings_[index] != &rings) ++index;
     Source& owner = *owners_[index];
+    ProcessTable& processes = target_->processes;
+    Process* const process = record.type == PERF_RECORD_SAMPLE
+                                 ? processes.find_or_adopt(record.origin.process)
+                                 : processes.find(record.origin.process);
+    const RingRecord next{record, rings, ring, process};
     if (!owner.accepts(next)) return;
-    const Record& record = next.record;
-    switch (record.type) {
-      case PERF_RECORD_MMAP2:
-        if (const auto area = parse_mmap(record.body))
-          target_->stacks.space().map(*area, record.origin.time());
-        return;
-      case PERF_RECORD_COMM:
-        if (const auto comm = parse_comm(record.body))
-          announce(record, TaskEvent::Type::renamed, comm->thread);
-        return;
-      case PERF_RECORD_FORK:
-      case PERF_RECORD_EXIT:
-        if (const auto task = parse_fixed<TaskRecord>(record.body))
-          announce(record, type_of(record, *task), task->thread);
-        return;
-      default: owner.on_record(next);
+    if (record.type == PERF_RECORD_LOST) return owner.on_record(next);
+    if (record.type == PERF_RECORD_FORK || record.type == PERF_RECORD_EXIT)
+      return on_task(record, process);
+    // The end of a wait passes, since it may have begun in time.
+    const bool wakes =
+        record.type == PERF_RECORD_SWITCH && (record.flags & PERF_RECORD_MISC_SWITCH_OUT) == 0;
+    const Instant time = record.origin.time();
+    if (process == nullptr || !(wakes || process->is_profiled_at(time))) return;
+    if (record.type == PERF_RECORD_MMAP2) {
+      if (const auto area = parse_mmap(record.body))
+        processes.mappings().map(*process, *area, time);
+    } else if (record.type == PERF_RECORD_COMM) {
+      on_rename(record, *process);
+    } else {
+      owner.on_record(next);
     }
   }
 
-  static TaskEvent::Type type_of(const Record& record, const TaskRecord& task) noexcept {
-    if (record.type == PERF_RECORD_EXIT) return TaskEvent::Type::exited;
-    return task.process == task.parent_process ? TaskEvent::Type::thread_started
-                                               : TaskEvent::Type::process_forked;
+  void on_rename(const Record& record, Process& process) {
+    const auto comm = parse_comm(record.body);
+    if (!comm) return;
+    const bool executes = (record.flags & PERF_RECORD_MISC_COMM_EXEC) != 0;
+    if (executes) process.executed_at = record.origin.time();
+    announce(record, executes ? TaskEvent::Type::exited : TaskEvent::Type::renamed, comm->thread);
+  }
+
+  /// `process` is the one that was running: for a new task, its parent.
+  void on_task(const Record& record, Process* process) {
+    const auto task = parse_fixed<TaskRecord>(record.body);
+    if (!task) return;
+    const bool exits = record.type == PERF_RECORD_EXIT;
+    const bool forks = !exits && task->process != task->parent_process;
+    const Instant time = record.origin.time();
+    if (forks) target_->processes.on_fork(process, task->process, time);
+    if (process == nullptr || !(exits || process->is_profiled_at(time))) return;
+    const auto started = forks ? TaskEvent::Type::process_forked : TaskEvent::Type::thread_started;
+    announce(record, exits ? TaskEvent::Type::exited : started, task->thread);
   }
 
   void announce(const Record& record, TaskEvent::Type type, TaskId thread) {

@@ -22,14 +22,16 @@ enum class Scope : std::uint8_t { self, host };
 /// Whose sample it is.
 class SampleOwner {
  public:
-  /// A host sample has its process's name, and no thread.
-  SampleOwner(Scope scope, TaskId thread, std::string_view name) noexcept
-      : scope_{scope}, thread_{thread} {
+  /// A host sample has its process's name, and no thread. `child` is the thread's process, unless
+  /// that is the batch's own.
+  SampleOwner(Scope scope, TaskId thread, std::string_view name, TaskId child = {}) noexcept
+      : scope_{scope}, thread_{thread}, child_{child} {
     name.copy(name_.data(), name_.size());
   }
 
   [[nodiscard]] Scope scope() const noexcept { return scope_; }
   [[nodiscard]] TaskId thread() const noexcept { return thread_; }
+  [[nodiscard]] TaskId child() const noexcept { return child_; }
   [[nodiscard]] std::string_view name() const noexcept { return until_nul(bytes_of(name_)); }
 
   [[nodiscard]] std::uint64_t hash() const noexcept {
@@ -41,6 +43,7 @@ class SampleOwner {
  private:
   Scope scope_;
   TaskId thread_;
+  TaskId child_;
   std::array<char, 24> name_{};
 };
 

@@ -17,6 +17,8 @@ struct RingRecord {
   const Record& record;
   const RingSet& rings;
   std::size_t ring;  ///< An index into `rings.members()`.
+  /// The one that was running, if it is the target's. In `on_record` it is null only for a loss.
+  Process* process;
 };
 
 /// A change among the target's threads and children.
@@ -87,7 +89,7 @@ class Source {
   /// For `Target::settled`, which is the earliest answer of all sources.
   [[nodiscard]] virtual Instant settled_until(Instant until) const { return until; }
   virtual void before_records(Instant /*until*/) {}
-  /// False for a record of its rings that is about another process, or that repeats another.
+  /// False for a record of its rings that repeats another. It sees other processes' too.
   virtual bool accepts(const RingRecord& /*next*/) { return true; }
   /// Gets the accepted records of its rings, but for those about mappings and tasks.
   virtual void on_record(const RingRecord& /*next*/) {}
@@ -118,10 +120,10 @@ class Source {
 
 using Sources = std::vector<std::unique_ptr<Source>>;
 
-/// How to open a source. It is made once, on the application's thread, and is used again in each
-/// forked child.
+/// How to open a source. It is made once, on the application's thread, and is used again by a
+/// child that takes over.
 struct SourceFactory {
-  std::size_t rings_per_cpu = 0;  ///< Each needs a descriptor, which is set aside for it.
+  std::size_t descriptors_per_cpu = 0;  ///< They are set aside for it.
   /// Empty if the settings leave the source off. A source that the kernel denies adds a note and
   /// returns null; an error keeps the whole agent from starting.
   std::function<Result<std::unique_ptr<Source>>(CaptureContext&)> open = {};

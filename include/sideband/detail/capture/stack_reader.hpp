@@ -26,42 +26,36 @@ struct RawStack {
 /// Turns samples into frames. For the capture thread.
 class StackReader {
  public:
-  /// Opens the modules among `areas`. Until then no address is known.
-  void load(const std::vector<MemoryArea>& areas, Instant read_at, std::size_t max_modules) {
-    space_ = AddressSpace{areas, read_at, max_modules};
-  }
-
   /// From now on, kernel addresses in BPF programs become BPF frames.
   void use_side_band(SideBand& side_band) noexcept { side_band_ = &side_band; }
 
-  [[nodiscard]] AddressSpace& space() noexcept { return space_; }
-
-  /// Lets go of the modules that the application has unloaded.
-  void rescan() {
-    const std::vector<MemoryArea> areas = own_memory_areas();
-    space_.rescan(areas, now());
-    unwinder_.release_unused();
-  }
+  /// Lets go of the tables of modules that no process has any more.
+  void release_unused() { unwinder_.release_unused(); }
 
   /// Each result is valid until the next call of that function.
-  RawStack& read(const SampleRecord& sample, Instant time) {
-    start(time);
-    for_each_kernel_address(sample.kernel_chain,
-                            [&](std::uint64_t address) { stack_.kernel.push_back(address); });
-    // Other processes, io_uring's workers, and threads that are exiting have no user side.
+  RawStack& read(const SampleRecord& sample, AddressSpace& space, Instant time) {
+    read_kernel_side(sample, time);
+    // io_uring's workers and threads that are exiting have no user side.
     if (!sample.registers.empty()) {
       const ThreadState state{Registers::from_sample(sample.registers), sample.stack,
                               sample.stack_filled_copy, time};
-      stack_.cut = unwinder_.unwind(state, space_, stack_.user);
+      stack_.cut = unwinder_.unwind(state, space, stack_.user);
     }
     if (stack_.user.empty() && stack_.kernel.empty()) stack_.cut = Cut::stack_unreadable;
     return stack_;
   }
 
+  RawStack& read_kernel_side(const SampleRecord& sample, Instant time) {
+    start(time);
+    for_each_kernel_address(sample.kernel_chain,
+                            [&](std::uint64_t address) { stack_.kernel.push_back(address); });
+    return stack_;
+  }
+
   /// For a thread's registers and stack that were not copied by a perf event.
-  RawStack& read(const ThreadState& state) {
-    start(state.time);
-    stack_.cut = unwinder_.unwind(state, space_, stack_.user);
+  RawStack& read(const ThreadState& state, AddressSpace& space, Instant time) {
+    start(time);
+    stack_.cut = unwinder_.unwind(state, space, stack_.user);
     return stack_;
   }
 
@@ -100,7 +94,6 @@ class StackReader {
     return stub != nullptr ? Frame::stub(*stub, address) : Frame::kernel(address);
   }
 
-  AddressSpace space_{{}, {}, 0};
   Unwinder unwinder_;
   SideBand* side_band_ = nullptr;
 

@@ -16,6 +16,8 @@ inline constexpr std::string_view kSelf = "self";
 inline constexpr std::string_view kHost = "host";
 inline constexpr std::string_view kThreadName = "thread_name";
 inline constexpr std::string_view kThreadId = "thread_id";
+/// A number, on the samples of other processes than the batch's own.
+inline constexpr std::string_view kPid = "[pid]";
 inline constexpr std::string_view kWait = "wait";
 inline constexpr std::string_view kProbe = "probe";
 inline constexpr std::string_view kInlinedSite = "inlined_site";
@@ -32,9 +34,10 @@ struct ReservedKey {
   bool on_every_sample = false;  ///< `SIDEBAND_LABELS` refuses these.
 };
 
-inline constexpr std::array<ReservedKey, 7> kReservedKeys{{{key::kScope, true},
+inline constexpr std::array<ReservedKey, 8> kReservedKeys{{{key::kScope, true},
                                                            {key::kThreadName, true},
                                                            {key::kThreadId, true},
+                                                           {key::kPid},
                                                            {key::kWait},
                                                            {key::kProbe},
                                                            {key::kInlinedSite},

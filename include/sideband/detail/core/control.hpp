@@ -32,12 +32,12 @@ struct Requests {
 /// for them.
 class Control {
  public:
-  Control(Config config, std::optional<FileIdentity> standard_error, std::optional<TaskId> parent)
-      : config_{std::move(config)}, parent_{parent}, log_{config_, standard_error} {}
+  Control(Config config, std::optional<FileIdentity> standard_error, bool takes_over = false)
+      : config_{std::move(config)}, takes_over_{takes_over}, log_{config_, standard_error} {}
 
   [[nodiscard]] const Config& config() const noexcept { return config_; }
-  /// In a forked child, the process whose agent it continues.
-  [[nodiscard]] std::optional<TaskId> parent() const noexcept { return parent_; }
+  /// Whether it continues the work of an agent that has ended, in one of its forked children.
+  [[nodiscard]] bool takes_over() const noexcept { return takes_over_; }
   [[nodiscard]] Log& log() noexcept { return log_; }
 
   // For the application's threads.
@@ -48,20 +48,33 @@ class Control {
     return started_.value_or(Error{"the agent's threads did not start in time", ETIMEDOUT});
   }
 
-  Result<void> flush(Instant deadline) {
+  FlushTicket begin_flush() {
     std::unique_lock lock{mutex_};
-    const auto ticket = requests_.flush = static_cast<FlushTicket>(raw(requests_.flush) + 1);
+    requests_.flush = static_cast<FlushTicket>(raw(requests_.flush) + 1);
     wake_output(lock);
+    return requests_.flush;
+  }
+
+  [[nodiscard]] bool has_flushed(FlushTicket ticket) const {
+    const std::lock_guard lock{mutex_};
+    return flushed_ >= ticket;
+  }
+
+  Result<void> await_flush(FlushTicket ticket, Instant deadline) {
+    std::unique_lock lock{mutex_};
     application_.wait_until(lock, deadline, [&] { return flushed_ >= ticket || ended_; });
     if (flushed_ >= ticket) return flush_outcome_;
     if (ended_) return Error{"the agent has stopped", ESRCH};
-    return Error{"the flush is taking too long, and goes on in the background", ETIMEDOUT};
+    return slow_flush();
+  }
+
+  static Error slow_flush() {
+    return {"the flush is taking too long, and goes on in the background", ETIMEDOUT};
   }
 
   void request_stop() {
     std::unique_lock lock{mutex_};
     if (!std::exchange(requests_.stop, true)) stop_asked_at_ = now();
-    application_.notify_all();
     wake_output(lock);
   }
 
@@ -91,9 +104,10 @@ class Control {
   void fail(const Error& error) {
     request_stop();
     const bool starting = report_start(error);
-    if (starting && !parent_) return;
+    if (starting && !takes_over_) return;
     const std::string message =
-        concat(starting ? "not profiling a forked child: " : "stopped: ", error.message);
+        concat(starting ? "not profiling a forked child whose parent has ended: " : "stopped: ",
+               error.message);
     log_.write(LogLevel::warn, message);
     const std::lock_guard lock{mutex_};
     add_note(health_, message);
@@ -108,12 +122,6 @@ class Control {
   [[nodiscard]] Requests requests() const {
     const std::lock_guard lock{mutex_};
     return requests_;
-  }
-
-  /// Returns whether the agent is to stop.
-  bool await_stop(Instant deadline) {
-    std::unique_lock lock{mutex_};
-    return application_.wait_until(lock, deadline, [&] { return requests_.stop; });
   }
 
   /// `grace` after the request to stop; empty before it.
@@ -168,7 +176,7 @@ class Control {
   }
 
   const Config config_;
-  const std::optional<TaskId> parent_;
+  const bool takes_over_;
   Log log_;
   std::atomic<std::int64_t> agent_cpu_{0};
 

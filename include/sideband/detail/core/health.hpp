@@ -17,6 +17,14 @@ struct ReasonCount {
   std::uint64_t count = 0;
 };
 
+/// CPU time of one process that has no samples. docs/troubleshooting.md lists the reasons.
+struct UnsampledCpu {
+  std::string reason;
+  std::string process;    ///< Its name.
+  std::uint32_t pid = 0;  ///< 0 if there were several of that name.
+  std::chrono::nanoseconds cpu{};
+};
+
 /// What became of uploads. A batch tells what happened since the one before it.
 struct UploadHealth {
   std::uint64_t delivered = 0;         ///< Batches.
@@ -35,7 +43,7 @@ struct Health {
   std::uint32_t rate_asked = 0;  ///< Samples per CPU second.
   double rate_achieved = 0;      ///< Per CPU second that the sampler was allowed to see.
 
-  std::uint64_t samples = 0;       ///< Of this process.
+  std::uint64_t samples = 0;       ///< Of this process and its forked children.
   std::uint64_t host_samples = 0;  ///< Of other processes, inside BPF programs.
   std::vector<ReasonCount> samples_lost;
   std::vector<ReasonCount> stacks_cut;
@@ -43,8 +51,8 @@ struct Health {
   std::vector<ReasonCount> gaps;
 
   std::chrono::nanoseconds sampled_cpu{};         ///< What `samples` stand for.
-  std::chrono::nanoseconds process_user_cpu{};    ///< By `getrusage`.
-  std::chrono::nanoseconds process_system_cpu{};  ///< By `getrusage`.
+  std::chrono::nanoseconds process_user_cpu{};    ///< As the kernel has charged it to them.
+  std::chrono::nanoseconds process_system_cpu{};  ///< Likewise.
   std::chrono::nanoseconds agent_cpu{};           ///< The agent's threads, part of the above.
 
   /// What the agent could not do, why, and the remedy.
@@ -58,6 +66,9 @@ struct Health {
   UploadHealth uploads;
 
   std::string arrangement;  ///< Of perf events: "threads", or "cpus" if any were on those.
+
+  /// The large parts of the difference between the processes' CPU time and `sampled_cpu`.
+  std::vector<UnsampledCpu> unsampled;
 };
 
 namespace detail {
@@ -101,13 +112,20 @@ inline void add_note(Health& health, const std::string& note) {
   if (!known && health.notes.size() < kMaxHealthEntries) health.notes.push_back(note);
 }
 
+inline void add_unsampled(std::vector<UnsampledCpu>& known, const UnsampledCpu& more) {
+  for (UnsampledCpu& entry : known) {
+    if (entry.reason != more.reason || entry.process != more.process) continue;
+    if (entry.pid != more.pid) entry.pid = 0;
+    return add_time(entry.cpu, more.cpu);
+  }
+  if (known.size() < kMaxHealthEntries) known.push_back(more);
+}
+
 /// The CPU time in which the sampler could have taken samples.
 inline std::chrono::nanoseconds visible_cpu(const Health& health) noexcept {
   std::chrono::nanoseconds cpu = health.process_user_cpu;
-  const bool timers = health.sampler == "timer";
-  // Timers count time in the kernel too, as its caller's. The agent's own threads have no timers.
-  if (health.kernel_sampled || timers) add_time(cpu, health.process_system_cpu);
-  if (timers) cpu -= std::min(cpu, health.agent_cpu);
+  // Timers count time in the kernel too, as its caller's.
+  if (health.kernel_sampled || health.sampler == "timer") add_time(cpu, health.process_system_cpu);
   return cpu;
 }
 
@@ -138,6 +156,7 @@ inline void accumulate(Health& sum, const Health& later) {
   for (const auto& lost : later.samples_lost) add_count(sum.samples_lost, lost.reason, lost.count);
   for (const auto& cut : later.stacks_cut) add_count(sum.stacks_cut, cut.reason, cut.count);
   for (const auto& gap : later.gaps) add_count(sum.gaps, gap.reason, gap.count);
+  for (const auto& gap : later.unsampled) add_unsampled(sum.unsampled, gap);
   add_time(sum.sampled_cpu, later.sampled_cpu);
   add_time(sum.process_user_cpu, later.process_user_cpu);
   add_time(sum.process_system_cpu, later.process_system_cpu);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -23,17 +24,48 @@ struct CodeAddress {
 /// `rescan` finds it gone.
 class AddressSpace {
  public:
-  AddressSpace(const std::vector<MemoryArea>& areas, Instant read_at, std::size_t max_modules)
-      : modules_{max_modules} {
-    add_missing(areas, read_at);
+  /// Address spaces that share a registry share their modules.
+  AddressSpace(std::shared_ptr<ModuleRegistry> modules, const ProcessView& process,
+               const std::vector<MemoryArea>& areas, Instant read_at)
+      : modules_{std::move(modules)}, process_{process}, read_at_{read_at} {
+    add_missing(areas, read_at, read_at);
     for (Region& region : regions_) {
-      region.since = Instant::min();
+      region.since = region.seen_at = Instant::min();
       region.present_since_start = true;
     }
+    last_mapped_at_ = last_seen_at_ = Instant::min();
+  }
+
+  /// Whether a child that was forked at that time is known to have all of it.
+  [[nodiscard]] bool is_all_older_than(Instant time) const noexcept {
+    return last_seen_at_ <= time;
+  }
+
+  /// A copy without what was first seen after a child was forked.
+  [[nodiscard]] AddressSpace copy_as_of(Instant forked_at) const {
+    AddressSpace copy = *this;
+    copy.read_at_ = std::min(read_at_, forked_at);
+    copy.last_seen_at_ = std::min(last_seen_at_, forked_at);
+    if (std::erase_if(copy.regions_, [&](const Region& at) { return at.seen_at > forked_at; }) != 0)
+      copy.version_ = next_version();
+    return copy;
+  }
+
+  /// Files and memory are read through this process from now on.
+  void read_from(const ProcessView& process) noexcept { process_ = process; }
+
+  /// When its process's mappings were last read.
+  [[nodiscard]] Instant read_at() const noexcept { return read_at_; }
+
+  /// Whether it has exactly this area.
+  [[nodiscard]] bool has(const MemoryArea& area) {
+    const auto known = first_ending_after(area.start);
+    return known != regions_.end() && known->start == area.start && known->end == area.end &&
+           known->inode == area.inode;
   }
 
   /// An executable area was mapped at `time`.
-  void map(const MemoryArea& area, Instant time) { insert(make_region(area, time, {})); }
+  void map(const MemoryArea& area, Instant time) { insert(make_region(area, time, {}, process_)); }
 
   /// The module is valid until the next change.
   CodeAddress find(std::uint64_t address, Instant time) {
@@ -48,7 +80,7 @@ class AddressSpace {
     return {region.placement.module.get(), address - region.placement.bias};
   }
 
-  /// It changes whenever an answer of `find` may.
+  /// It changes whenever an answer of `find` may. Two spaces have the same only if they agree.
   [[nodiscard]] std::uint64_t version() const noexcept { return version_; }
 
   /// Whether `find` answers for `time` as it does for every later time.
@@ -60,6 +92,7 @@ class AddressSpace {
   /// areas that have been mapped since the start and are still among `areas`.
   void distrust(const std::vector<MemoryArea>& areas) {
     uncertain_until_ = Instant::max();
+    if (areas.empty()) return;
     for (Region& region : regions_)
       region.present_since_start = region.present_since_start && still_mapped(region, areas);
   }
@@ -67,14 +100,28 @@ class AddressSpace {
   [[nodiscard]] bool distrusted() const noexcept { return uncertain_until_ == Instant::max(); }
 
   /// Brings the map in line with `areas`, which were read from procfs, and releases unloaded
-  /// modules.
-  void rescan(const std::vector<MemoryArea>& areas, Instant read_at) {
+  /// modules. New areas count from `new_since`, after which nothing else can have been there.
+  void rescan(const std::vector<MemoryArea>& areas, Instant read_at, Instant new_since) {
     if (areas.empty()) return;  // procfs is out of reach, as after chroot.
-    version_ +=
-        std::erase_if(regions_, [&](const Region& region) { return !still_mapped(region, areas); });
-    add_missing(areas, read_at);
+    if (std::erase_if(regions_, [&](const Region& at) { return !still_mapped(at, areas); }) != 0)
+      version_ = next_version();
+    add_missing(areas, read_at, new_since);
     if (distrusted()) uncertain_until_ = read_at;
-    modules_.release_unused();
+    read_at_ = read_at;
+    modules_->release_unused();
+  }
+
+  /// Adds areas that only the process itself vouches for. Nothing of its memory is read for them.
+  void add_unconfirmed(const std::vector<MemoryArea>& areas, Instant read_at, Instant new_since) {
+    for (const MemoryArea& area : areas) {
+      if (has(area)) continue;
+      Region region = make_region(area, read_at, {}, ProcessView{});
+      region.originals.clear();
+      region.since = new_since;
+      insert(std::move(region));
+    }
+    if (distrusted()) uncertain_until_ = new_since;
+    read_at_ = read_at;
   }
 
  private:
@@ -92,6 +139,7 @@ class AddressSpace {
     std::uint64_t file_base = 0;  ///< Where offset 0 of the file would be.
     std::uint64_t inode = 0;
     Instant since = Instant::min();
+    Instant seen_at = Instant::min();
     bool present_since_start = false;
     Placement placement;
     /// The modules that an anonymous area may be a copy of. Applications copy their code to move it
@@ -102,6 +150,11 @@ class AddressSpace {
       return start <= address && address < end;
     }
   };
+
+  static std::uint64_t next_version() noexcept {
+    static constinit std::atomic<std::uint64_t> last{0};
+    return ++last;
+  }
 
   static bool may_be_copy(const MemoryArea& area) noexcept {
     if (area.inode == 0) return area.path != "[vdso]";
@@ -134,10 +187,10 @@ class AddressSpace {
 
   /// Finds which module the area is a copy of, by comparing the code. This waits for the area's
   /// first sample, because only then has the code surely been copied.
-  static void identify_copy(Region& region, std::uint64_t address) {
+  void identify_copy(Region& region, std::uint64_t address) const {
     constexpr std::size_t kCompared = 256;
     const std::uint64_t from = address - address % kCompared;
-    const std::string running = read_own_memory(from, kCompared);
+    const std::string running = process_.memory(from, kCompared);
     for (Placement& original : std::exchange(region.originals, {})) {
       const std::string stored =
           original.module->image->read_loaded(from - original.bias, kCompared);
@@ -152,14 +205,16 @@ class AddressSpace {
                                 [&](const Region& region) { return region.end <= address; });
   }
 
-  Region make_region(const MemoryArea& area, Instant time, std::vector<Placement> neighbours) {
+  Region make_region(const MemoryArea& area, Instant time, std::vector<Placement> neighbours,
+                     const ProcessView& process) {
     Region region;
+    region.seen_at = time;
     region.start = area.start;
     region.end = area.end;
     region.file_base = area.start - area.offset;
     region.inode = area.inode;
     if (area.inode != 0 || area.path == "[vdso]") {
-      const auto module = modules_.open(area, time);
+      const auto module = modules_->open(area, time, process);
       if (auto found = placements(module, area); !found.empty()) {
         region.placement = std::move(found.front());
         return region;
@@ -186,7 +241,8 @@ class AddressSpace {
     while (last != regions_.end() && last->start < region.end) ++last;
     const bool useful = region.placement.module || !region.originals.empty();
     if (!useful && first == last) return;
-    ++version_;
+    version_ = next_version();
+    last_seen_at_ = std::max(last_seen_at_, region.seen_at);
     last_mapped_at_ = std::max(last_mapped_at_, region.since);
 
     std::vector<Region> pieces;
@@ -198,12 +254,10 @@ class AddressSpace {
     regions_.insert(regions_.erase(first, last), pieces.begin(), pieces.end());
   }
 
-  void add_missing(const std::vector<MemoryArea>& areas, Instant read_at) {
+  void add_missing(const std::vector<MemoryArea>& areas, Instant read_at, Instant since) {
     for (std::size_t index = 0; index < areas.size(); ++index) {
       const MemoryArea& area = areas[index];
-      if (!area.executable) continue;
-      const auto known = first_ending_after(area.start);
-      if (known != regions_.end() && known->start == area.start && known->end == area.end) continue;
+      if (!area.executable || has(area)) continue;
 
       // If code was copied before the agent started, the areas on either side still map its file.
       std::vector<Placement> neighbours;
@@ -211,22 +265,25 @@ class AddressSpace {
         if (!may_be_copy(area) || beside >= areas.size()) continue;
         const MemoryArea& other = areas[beside];
         if (other.inode == 0 || (other.end != area.start && other.start != area.end)) continue;
-        for (Placement& placement : placements(modules_.open(other, read_at), other)) {
+        for (Placement& placement : placements(modules_->open(other, read_at, process_), other)) {
           neighbours.push_back(std::move(placement));
         }
       }
-      Region region = make_region(area, read_at, std::move(neighbours));
-      region.since = read_at;
+      Region region = make_region(area, read_at, std::move(neighbours), process_);
+      region.since = since;
       insert(std::move(region));
     }
   }
 
-  ModuleRegistry modules_;
+  std::shared_ptr<ModuleRegistry> modules_;
+  ProcessView process_;
+  Instant read_at_;
   std::vector<Region> regions_;  ///< Sorted and disjoint.
   std::size_t last_ = 0;         ///< The previous look-up's region, and usually the next one's.
   Instant uncertain_until_ = Instant::min();
   Instant last_mapped_at_ = Instant::min();
-  std::uint64_t version_ = 1;
+  Instant last_seen_at_ = Instant::min();
+  std::uint64_t version_ = next_version();
 };
 
 }  // namespace sideband::detail

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <elf.h>
-#include <sys/auxv.h>
 
 #include <algorithm>
 #include <cstring>
@@ -10,17 +9,17 @@
 #include <vector>
 
 #include "sideband/detail/elf/image.hpp"
-#include "sideband/detail/os/procfs.hpp"
+#include "sideband/detail/os/process_view.hpp"
 
 // Images that have no file to open.
 
 namespace sideband::detail {
 
-/// The kernel maps the vDSO whole, section headers included, and nothing unmaps it.
-inline std::optional<ElfImage> copy_vdso(const MemoryArea& area) {
-  if (area.start != ::getauxval(AT_SYSINFO_EHDR)) return std::nullopt;
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): the kernel gives the address as a number.
-  return ElfImage::from_bytes({reinterpret_cast<const char*>(area.start), area.end - area.start});
+/// The kernel maps the vDSO whole, section headers included.
+inline std::optional<ElfImage> copy_vdso(const MemoryArea& area, const ProcessView& process) {
+  constexpr std::uint64_t kMaxSize = std::uint64_t{1} << 20U;
+  return ElfImage::from_bytes(
+      process.memory(area.start, std::min(area.end - area.start, kMaxSize)));
 }
 
 /// Where the ELF header of the file behind `area` is mapped, if `area` itself still is.
@@ -40,11 +39,12 @@ inline std::optional<std::uint64_t> find_loaded_header(const MemoryArea& area,
 
 /// Rebuilds a library whose file is gone from its read-only segments in memory. That gives its
 /// build id and unwind tables, but no symbols. Past 16 MiB only the build id is kept.
-inline std::optional<ElfImage> copy_loaded_image(const MemoryArea& area) {
+inline std::optional<ElfImage> copy_loaded_image(const MemoryArea& area,
+                                                 const ProcessView& process) {
   constexpr std::uint64_t kMaxSize = std::uint64_t{16} << 20U;
   constexpr std::size_t kFirstPage = 4096;
-  const auto base = find_loaded_header(area, own_memory_areas());
-  std::string bytes = base ? read_own_memory(*base, kFirstPage) : std::string{};
+  const auto base = find_loaded_header(area, process.areas());
+  std::string bytes = base ? process.memory(*base, kFirstPage) : std::string{};
   if (bytes.size() < kFirstPage || !bytes.starts_with(ELFMAG)) return std::nullopt;
 
   auto header = load<Elf64_Ehdr>(bytes);
@@ -62,7 +62,7 @@ inline std::optional<ElfImage> copy_loaded_image(const MemoryArea& area) {
   const std::uint64_t bias = *base + parts.front().p_offset - parts.front().p_vaddr;
   if (!fits) parts.clear();
   for (const Elf64_Phdr& part : parts) {
-    const std::string content = read_own_memory(bias + part.p_vaddr, part.p_filesz);
+    const std::string content = process.memory(bias + part.p_vaddr, part.p_filesz);
     if (content.size() != part.p_filesz) return std::nullopt;
     bytes.resize(std::max(bytes.size(), part.p_offset + content.size()));
     bytes.replace(part.p_offset, content.size(), content);

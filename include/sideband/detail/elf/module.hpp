@@ -18,7 +18,7 @@ namespace sideband::detail {
 /// Never reused within one agent, so caches can be keyed by it.
 enum class ModuleId : std::uint32_t {};
 
-/// An executable or library that the process has mapped. Immutable.
+/// An executable or library that a process has mapped. Immutable.
 ///
 /// Addresses in a module are link-time addresses, or file offsets where there is no image.
 struct Module : std::enable_shared_from_this<Module> {
@@ -34,14 +34,16 @@ struct Module : std::enable_shared_from_this<Module> {
 class ModuleRegistry {
  public:
   /// Each module's image holds a descriptor, so modules past `max_modules` get none.
-  explicit ModuleRegistry(std::size_t max_modules) : max_modules_{max_modules} {
+  explicit ModuleRegistry(std::size_t max_modules, const ProcessView& root = ProcessView::own())
+      : max_modules_{max_modules} {
     struct stat status {};
-    if (::stat(kExecutable, &status) == 0) main_inode_ = status.st_ino;
+    if (::stat(root.thread_path("exe").c_str(), &status) == 0) main_inode_ = status.st_ino;
   }
 
-  /// `mapped_at` is when the area was seen to be mapped.
-  std::shared_ptr<const Module> open(const MemoryArea& area, Instant mapped_at) {
-    const std::optional<MappedFile> source = find_mapped_file(area);
+  /// `mapped_at` is when the area was seen to be mapped in `process`.
+  std::shared_ptr<const Module> open(const MemoryArea& area, Instant mapped_at,
+                                     const ProcessView& process) {
+    const std::optional<MappedFile> source = find_mapped_file(area, process);
     // A file that was written after it was mapped may be the next version of an unloaded plugin.
     const bool rewritten = source && source->version.modified > to_wall(mapped_at) &&
                            source->version.modified <= wall_now();
@@ -65,11 +67,11 @@ class ModuleRegistry {
     if (entries_.size() >= max_modules_ && !is_essential(*module)) return module;
 
     if (area.path == "[vdso]") {
-      module->image = copy_vdso(area);
+      module->image = copy_vdso(area, process);
     } else if (!source) {
-      module->image = copy_loaded_image(area);
+      module->image = copy_loaded_image(area, process);
     } else if (!rewritten) {
-      module->image = ElfImage::from_path(source->path);
+      module->image = process.is_own() ? ElfImage::from_path(source->path) : open_warily(*source);
       if (module->image && module->image->version() != version) module->image.reset();
     }
     entries_.push_back({module, version, area.start, rewritten});
@@ -82,8 +84,6 @@ class ModuleRegistry {
   }
 
  private:
-  static constexpr const char* kExecutable = "/proc/thread-self/exe";
-
   struct MappedFile {
     std::string path;
     FileVersion version;
@@ -105,16 +105,25 @@ class ModuleRegistry {
   }
 
   /// A path that leads to the mapped file. The last one needs CAP_SYS_ADMIN.
-  static std::optional<MappedFile> find_mapped_file(const MemoryArea& area) {
-    const std::string by_range =
-        concat("/proc/self/map_files/", hex(area.start), "-", hex(area.end));
-    for (const char* const path : {area.path.c_str(), kExecutable, by_range.c_str()}) {
+  static std::optional<MappedFile> find_mapped_file(const MemoryArea& area,
+                                                    const ProcessView& process) {
+    for (const std::string& path :
+         {area.path, process.thread_path("exe"), process.path(concat("root", area.path)),
+          process.path(concat("map_files/", hex(area.start), "-", hex(area.end)))}) {
       struct stat status {};
-      if (::stat(path, &status) == 0 && S_ISREG(status.st_mode) && status.st_ino == area.inode) {
+      if (::stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode) &&
+          status.st_ino == area.inode)
         return MappedFile{path, FileVersion::of(status)};
-      }
     }
     return std::nullopt;
+  }
+
+  /// Another process may have put a link to a device there by now, and opening one can have
+  /// effects.
+  static std::optional<ElfImage> open_warily(const MappedFile& file) {
+    const auto place = Descriptor::adopt(::open(file.path.c_str(), O_PATH | O_CLOEXEC), "open");
+    if (!place || FileIdentity::of(place->get()) != file.version.identity) return std::nullopt;
+    return ElfImage::from_path(concat("/proc/thread-self/fd/", std::to_string(place->get())));
   }
 
   std::size_t max_modules_;

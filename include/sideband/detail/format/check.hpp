@@ -102,6 +102,7 @@ class BatchChecker {
     const Health& health = extension.health;
     require_amounts(
         {health.sampled_cpu, health.process_user_cpu, health.process_system_cpu, health.agent_cpu});
+    for (const UnsampledCpu& gap : health.unsampled) require_amounts({gap.cpu});
     require(extension.mapping_kinds.size() == batch.mappings.size(), "list of mapping kinds");
     require(extension.times.samples.size() == extension.times.gaps_micros.size(), "list of times");
     const std::vector<std::uint64_t>& waits = extension.times.waits_micros;

@@ -120,6 +120,13 @@ void fields(Is<ReasonCount> auto& message, auto&& field) {
   field(2, message.count);
 }
 
+void fields(Is<UnsampledCpu> auto& message, auto&& field) {
+  field(1, message.reason);
+  field(2, message.process);
+  field(3, message.pid);
+  field(4, message.cpu);
+}
+
 void fields(Is<UploadHealth> auto& message, auto&& field) {
   field(1, message.delivered);
   field(2, message.failed_tries);
@@ -148,6 +155,7 @@ void fields(Is<Health> auto& message, auto&& field) {
   field(19, message.bpf_counters);
   field(20, message.uploads);
   field(21, message.arrangement);
+  field(22, message.unsampled);
 }
 
 void fields(Is<HostInfo> auto& message, auto&& field) {

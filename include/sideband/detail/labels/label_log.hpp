@@ -66,21 +66,27 @@ struct [[gnu::packed]] LabelChange {
 struct LabelChunk {
   std::atomic<std::uint32_t> used;  ///< Stored after the changes that it covers.
   TaskId thread;
+  TaskId process;
   /// When its thread moved to another chunk or exited; 0 until then.
   std::atomic<std::int64_t> until;
-  std::array<char, 4080> changes;
+  std::array<char, 4072> changes;
 };
 
-/// The chunks of all threads. Its memory starts as zeros, and is zeroed again in a forked child.
+/// Whether a process may log. Its memory is zeroed in a child, however that was created.
+struct LabelGate {
+  std::atomic<std::uint32_t> epoch;  ///< Changes when the threads' chunks are no longer theirs.
+  std::atomic<bool> active;
+};
+
+/// The chunks of all threads of a tree of processes. Its memory starts as zeros. A child may write
+/// anything to it, so a size or position is never taken from there unchecked.
 struct LabelPool {
   static constexpr std::size_t kChunks = 4096;
   /// A thread gives up a full chunk only once it has the next. If every chunk had a thread, none
   /// could ever be freed, so fewer threads than chunks may have one.
-  static constexpr std::uint32_t kMaxThreads = 3072;
+  static constexpr std::int32_t kMaxThreads = 3072;
 
-  std::atomic<std::uint32_t> epoch;    ///< Differs from the parent process's.
-  std::atomic<std::uint32_t> threads;  ///< Living threads that have a chunk.
-  std::atomic<bool> active;
+  std::atomic<std::int32_t> threads;  ///< Living threads that have a chunk.
   std::atomic<bool> tsc_is_reliable;  ///< For `TscClock`.
   std::atomic<std::uint64_t> lost_changes;
   std::array<std::atomic<std::uint64_t>, kChunks / 64> taken;
@@ -91,8 +97,9 @@ struct LabelPool {
     for (std::size_t word = 0; word < taken.size(); ++word) {
       for (std::uint64_t bits = taken[word].load(std::memory_order_relaxed); ~bits != 0;) {
         const auto bit = static_cast<unsigned>(std::countr_one(bits));
-        bits = taken[word].fetch_or(std::uint64_t{1} << bit);
-        if ((bits >> bit & 1U) == 0) return &chunks[word * 64 + bit];
+        const std::uint64_t before = taken[word].fetch_or(std::uint64_t{1} << bit);
+        if ((before >> bit & 1U) == 0) return &chunks[word * 64 + bit];
+        bits |= before;
       }
     }
     return nullptr;

@@ -62,11 +62,12 @@ class LabelReader {
     if (pool_ == nullptr) return;
     // The kernel may still be writing a sample from just before.
     const std::int64_t limit = (time - std::chrono::milliseconds{5}).time_since_epoch().count();
+    const std::int64_t corrupt = (time + std::chrono::hours{1}).time_since_epoch().count();
     std::int64_t filled = 0;
     pool_->for_each_written([&](std::size_t index) {
       const std::int64_t until = pool_->chunks[index].until.load(std::memory_order_acquire);
       if (until > forgotten_.time_since_epoch().count()) ++filled;
-      if (until != 0 && until < limit) pool_->release(index);
+      if (until != 0 && (until < limit || until > corrupt)) pool_->release(index);
     });
     constexpr std::int64_t kChunksPerInterval = 256;
     const Nanos elapsed =
@@ -75,6 +76,23 @@ class LabelReader {
     // The interval at most doubles. After a short lull, a long sleep could let the pool run out.
     read_interval_ =
         std::clamp(std::min(at_this_rate, 2 * read_interval_), kMinInterval, kMaxInterval);
+  }
+
+  /// Ends the chunks of processes that are gone. They could not do that themselves.
+  template <class IsAlive>
+  void end_chunks_of_dead_processes(IsAlive is_alive) {
+    if (pool_ == nullptr) return;
+    std::int32_t living = 0;
+    pool_->for_each_written([&](std::size_t index) {
+      LabelChunk& chunk = pool_->chunks[index];
+      if (chunk.until.load() != 0) return;
+      if (is_alive(chunk.process)) {
+        ++living;
+      } else {
+        chunk.until.store(now().time_since_epoch().count());
+      }
+    });
+    pool_->threads.store(living);
   }
 
   /// How soon the log should be read again: the time in which the threads fill a mebibyte at their
@@ -99,15 +117,18 @@ class LabelReader {
 
     void move_to(std::int64_t nanos) {
       if (nanos < std::exchange(time, nanos)) position = 0;
-      const Bytes changes{chunk->changes.data(), chunk->used.load(std::memory_order_acquire)};
-      while (position < changes.size()) {
+      const Bytes changes{chunk->changes.data(),
+                          std::min<std::size_t>(chunk->used.load(std::memory_order_acquire),
+                                                chunk->changes.size())};
+      while (position + sizeof(LabelChange) <= changes.size()) {
         const auto change = load<LabelChange>(changes, position);
         if (change.time > nanos) break;
         const bool known = change.kept < LabelChange::kOverflow;
         labels.state = change.kept == LabelChange::kUnknown ? ThreadLabels::State::unknown
                                                             : ThreadLabels::State::overflow;
         if (known) labels.state = ThreadLabels::State::known;
-        labels.entries.resize(known ? change.kept : 0);
+        labels.entries.resize(known ? std::min<std::size_t>(change.kept, labels.entries.size())
+                                    : 0);
         labels.entries += changes.substr(position + sizeof change, change.added);
         position += sizeof change + change.added;
       }

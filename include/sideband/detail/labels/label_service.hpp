@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <sys/mman.h>
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <new>
@@ -18,33 +19,54 @@ namespace sideband::detail {
 /// here is ever freed except a thread's own writer.
 class LabelService {
  public:
-  /// Starts logging. Returns null if memory has run out. Call it on an application thread.
-  static LabelPool* start(bool in_forked_child) noexcept {
+  /// Starts logging for a new tree. Returns null if memory has run out. Call it on an application
+  /// thread.
+  static LabelPool* start(Sharing sharing) noexcept {
     Shared& state = shared();
-    if (state.pool == nullptr && !create(state)) return nullptr;
-    LabelPool& pool = *state.pool;
-    if (state.process != own_process()) ::madvise(&pool, sizeof pool, MADV_DONTNEED);
-    state.process = own_process();
-    if (pool.epoch.load() == 0) pool.epoch.store(++state.epochs);
-    pool.active.store(true);
-    if (own_writer() != nullptr) own_writer()->log_again();
+    if (state.memory == nullptr && !create(state, sharing)) return nullptr;
+    // Other processes may still be using the old pool, under another agent.
+    if (state.shared_with_others.exchange(false) || state.gate->epoch.load() == 0 ||
+        state.sharing != sharing) {
+      state.sharing = sharing;
+      if (state.epochs != 0 && !state.memory->replace(sharing)) return nullptr;
+      state.gate->epoch.store(++state.epochs);
+    }
+    open_gate();
     static constexpr SidebandLabelCalls kCalls{sizeof(SidebandLabelCalls), &push, &pop, &read,
                                                &write};
-    if (!in_forked_child) publish_label_calls(kCalls);
-    return &pool;
+    publish_label_calls(kCalls);
+    return state.pool;
+  }
+
+  static void before_fork() noexcept { shared().shared_with_others.store(true); }
+
+  /// The child logs to its parent's pool, beginning with the labels that it has inherited.
+  static void continue_in_child() noexcept {
+    Shared& state = shared();
+    if (state.memory == nullptr) return;
+    state.gate->epoch.store(++state.epochs);
+    open_gate();
   }
 
   static void stop() noexcept {
-    if (shared().pool != nullptr) shared().pool->active.store(false);
+    if (shared().memory != nullptr) shared().gate->active.store(false);
   }
 
  private:
   struct Shared {
+    const MappedMemory* memory;
     LabelPool* pool;
+    LabelGate* gate;
     pthread_key_t key;
-    TaskId process;
     std::uint32_t epochs;
+    Sharing sharing;
+    std::atomic<bool> shared_with_others;
   };
+
+  static void open_gate() noexcept {
+    shared().gate->active.store(true);
+    if (own_writer() != nullptr) own_writer()->log_again();
+  }
 
   static Shared& shared() noexcept {
     static constinit Shared state{};
@@ -56,19 +78,17 @@ class LabelService {
     return writer;
   }
 
-  static bool create(Shared& state) noexcept {
-    void* const memory = ::mmap(nullptr, sizeof(LabelPool), PROT_READ | PROT_WRITE,
-                                MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (memory == MAP_FAILED) return false;
+  static bool create(Shared& state, Sharing sharing) noexcept {
+    auto pool = MappedMemory::sparse(sizeof(LabelPool), sharing);
+    auto gate = MappedMemory::anonymous(page_size());
     const auto on_exit = [](void* /*value*/) { delete std::exchange(own_writer(), nullptr); };
-    if (::pthread_key_create(&state.key, on_exit) != 0) {
-      ::munmap(memory, sizeof(LabelPool));
-      return false;
-    }
-    ::madvise(memory, sizeof(LabelPool), MADV_WIPEONFORK);
-    ::madvise(memory, sizeof(LabelPool), MADV_NOHUGEPAGE);
-    state.pool = static_cast<LabelPool*>(memory);
-    return true;
+    if (!pool || !gate || ::pthread_key_create(&state.key, on_exit) != 0) return false;
+    ::madvise(gate->data(), page_size(), MADV_WIPEONFORK);
+    state.pool = reinterpret_cast<LabelPool*>(pool->data());
+    state.gate = reinterpret_cast<LabelGate*>(gate->data());
+    gate->abandon();
+    state.memory = new (std::nothrow) MappedMemory{std::move(*pool)};
+    return state.memory != nullptr;
   }
 
   /// Null if memory has run out.
@@ -84,7 +104,7 @@ class LabelService {
     making = true;
     LabelWriter*& own = own_writer();
     const int saved_errno = errno;
-    own = new (std::nothrow) LabelWriter{*shared().pool};
+    own = new (std::nothrow) LabelWriter{*shared().pool, *shared().gate};
     ::pthread_setspecific(shared().key, own);
     errno = saved_errno;
     making = false;

@@ -10,17 +10,18 @@
 #include "sideband/detail/labels/label_log.hpp"
 #include "sideband/detail/os/threads.hpp"
 #include "sideband/detail/os/tsc_clock.hpp"
+#include "sideband/detail/tree/membership.hpp"
 
 namespace sideband::detail {
 
 /// Holds one thread's labels, and logs their changes. It takes no lock and never waits.
 class LabelWriter {
  public:
-  explicit LabelWriter(LabelPool& pool) noexcept : pool_{&pool} {}
+  LabelWriter(LabelPool& pool, const LabelGate& gate) noexcept : pool_{&pool}, gate_{&gate} {}
   LabelWriter(const LabelWriter&) = delete;
   LabelWriter& operator=(const LabelWriter&) = delete;
   ~LabelWriter() {
-    if (chunk_ == nullptr || epoch_ != pool_->epoch.load()) return;
+    if (chunk_ == nullptr || epoch_ != gate_->epoch.load()) return;
     chunk_->until.store(now_nanos());
     pool_->threads.fetch_sub(1);
   }
@@ -85,7 +86,9 @@ class LabelWriter {
   }
 
   /// For a forked child, whose log is empty.
-  void log_again() noexcept { log(0); }
+  void log_again() noexcept {
+    if (size_ + left_out_ != 0 || epoch_ == gate_->epoch.load()) log(0);
+  }
 
  private:
   // The fast paths write these field by field.
@@ -123,8 +126,8 @@ class LabelWriter {
   /// Whether the fast path applies: the log is up to date, and the chunk has room for the change.
   [[nodiscard]] bool can_append(std::size_t added) const noexcept {
     return last_ == Logged::labels && left_out_ == 0 && has_room(added) &&
-           pool_->epoch.load(std::memory_order_relaxed) == epoch_ &&
-           pool_->active.load(std::memory_order_relaxed);
+           gate_->epoch.load(std::memory_order_relaxed) == epoch_ &&
+           gate_->active.load(std::memory_order_relaxed);
   }
 
   /// A chunk always keeps room for one more record, to say that later changes were lost.
@@ -150,12 +153,11 @@ class LabelWriter {
 
   /// Logs the present labels, whose first `kept` bytes have not changed.
   [[gnu::noinline]] void log(std::size_t kept) noexcept {
-    if (const std::uint32_t epoch = pool_->epoch.load(std::memory_order_relaxed); epoch != epoch_) {
+    if (const std::uint32_t epoch = gate_->epoch.load(std::memory_order_relaxed); epoch != epoch_) {
       epoch_ = epoch;
-      thread_ = own_thread();
       chunk_ = nullptr;
     }
-    if (!pool_->active.load(std::memory_order_relaxed)) return log_unknown();
+    if (!gate_->active.load(std::memory_order_relaxed)) return log_unknown();
     if (last_ != Logged::labels) kept = 0;
 
     LabelChunk* const previous = chunk_;
@@ -166,7 +168,9 @@ class LabelWriter {
         return log_unknown();
       }
       chunk_ = next;
+      if (previous == nullptr) thread_ = Membership::thread();
       chunk_->thread = thread_;
+      chunk_->process = Membership::process();
       used_ = kept = 0;
     }
     last_ = left_out_ == 0 ? Logged::labels : Logged::overflow;
@@ -204,6 +208,7 @@ class LabelWriter {
   enum class Logged : std::uint8_t { labels, overflow, unknown };
 
   LabelPool* pool_;
+  const LabelGate* gate_;
   LabelChunk* chunk_ = nullptr;
   std::size_t used_ = 0;
   std::size_t size_ = 0;

@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "sideband/detail/os/procfs.hpp"
+#include "sideband/detail/os/cpus.hpp"
 
 namespace sideband::detail {
 

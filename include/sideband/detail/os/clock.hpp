@@ -75,19 +75,25 @@ inline Instant from_boot_time(Nanos since_boot) noexcept {
   return now() - (time_since_boot() - since_boot);
 }
 
-/// The CPU time of all of the process's threads, living and dead.
+/// The CPU time of all of a process's threads, living and dead.
 struct ProcessCpu {
   Nanos user{};
   Nanos system{};
 
-  static ProcessCpu read() noexcept {
-    rusage usage{};
-    ::getrusage(RUSAGE_SELF, &usage);
+  static ProcessCpu of(const rusage& usage) noexcept {
     const auto convert = [](const timeval& time) -> Nanos {
       return std::chrono::seconds{time.tv_sec} + std::chrono::microseconds{time.tv_usec};
     };
     return {convert(usage.ru_utime), convert(usage.ru_stime)};
   }
+
+  static ProcessCpu read(int whose = RUSAGE_SELF) noexcept {
+    rusage usage{};
+    ::getrusage(whose, &usage);
+    return of(usage);
+  }
+
+  [[nodiscard]] Nanos total() const noexcept { return user + system; }
 };
 
 }  // namespace sideband::detail

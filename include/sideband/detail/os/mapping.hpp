@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <cstddef>
+#include <cstdint>
 #include <utility>
 
 #include "sideband/detail/os/result.hpp"
@@ -15,6 +16,9 @@ inline std::size_t page_size() noexcept {
   return static_cast<std::size_t>(::sysconf(_SC_PAGESIZE));
 }
 
+/// Whether forked children share memory with their parent, or get a copy.
+enum class Sharing : std::uint8_t { with_children = MAP_SHARED, none = MAP_PRIVATE };
+
 /// Owns readable and writable mapped memory. Views into it must not outlive it.
 class MappedMemory {
  public:
@@ -22,6 +26,14 @@ class MappedMemory {
 
   static Result<MappedMemory> anonymous(std::size_t size) {
     return map(-1, size, MAP_PRIVATE | MAP_ANONYMOUS);
+  }
+
+  /// For memory that is mostly unused. It is left out of core dumps, which would fill all its
+  /// pages.
+  static Result<MappedMemory> sparse(std::size_t size, Sharing sharing) {
+    auto memory = map(-1, size, static_cast<int>(sharing) | MAP_ANONYMOUS | MAP_NORESERVE);
+    if (memory) memory->mark_sparse();
+    return memory;
   }
 
   /// Its first page is a guard.
@@ -46,11 +58,27 @@ class MappedMemory {
 
   [[nodiscard]] char* data() const noexcept { return data_; }
 
+  /// Puts new sparse memory in its place, which no other process has yet. Other threads may be
+  /// using it.
+  bool replace(Sharing sharing) const noexcept {
+    if (::mmap(data_, size_, PROT_READ | PROT_WRITE,
+               static_cast<int>(sharing) | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1,
+               0) == MAP_FAILED)
+      return false;
+    mark_sparse();
+    return true;
+  }
+
   /// Leaves it mapped for good.
   void abandon() noexcept { data_ = nullptr; }
 
  private:
   MappedMemory(char* data, std::size_t size) noexcept : data_{data}, size_{size} {}
+
+  void mark_sparse() const noexcept {
+    ::madvise(data_, size_, MADV_DONTDUMP);
+    ::madvise(data_, size_, MADV_NOHUGEPAGE);
+  }
 
   static Result<MappedMemory> map(int fd, std::size_t size, int flags) {
     void* const base = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, flags, fd, 0);

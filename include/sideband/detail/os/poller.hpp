@@ -1,8 +1,10 @@
 #pragma once
 
 #include <poll.h>
+#include <sys/epoll.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <chrono>
 #include <optional>
@@ -28,7 +30,8 @@ inline void wait_for_any(std::span<pollfd> watched, std::optional<Nanos> timeout
   ::nanosleep(&pause, nullptr);
 }
 
-/// Sleeps until a descriptor is readable or another thread signals the wake-up.
+/// Sleeps until an epoll descriptor has an event or another thread signals the wake-up. The events
+/// are edge-triggered, and it discards them.
 class Poller {
  public:
   Poller(const Wakeup& wakeup, const std::vector<int>& fds) : wakeup_{&wakeup} {
@@ -42,14 +45,18 @@ class Poller {
     bool still_open = wakeup_->fd() >= 0;
     for (pollfd& entry : watched_) {
       if ((entry.revents & POLLNVAL) != 0) still_open = false;
-      // A hang-up persists, and would turn the wait into a spin.
-      if ((entry.revents & (POLLHUP | POLLERR)) != 0) entry.fd = -1;
+      if ((entry.revents & POLLIN) != 0 && &entry != &watched_.front()) discard_events(entry.fd);
     }
     if (watched_.front().revents != 0) wakeup_->clear();
     return still_open;
   }
 
  private:
+  static void discard_events(int epoll) noexcept {
+    std::array<epoll_event, 64> events{};
+    ::epoll_wait(epoll, events.data(), events.size(), 0);
+  }
+
   const Wakeup* wakeup_;
   std::vector<pollfd> watched_;
 };

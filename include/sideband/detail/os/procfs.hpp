@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -18,7 +17,6 @@ namespace sideband::detail {
 
 /// A thread or process, as our pid namespace numbers it.
 enum class TaskId : std::uint32_t {};
-enum class Cpu : std::uint32_t {};
 
 inline TaskId own_process() noexcept { return static_cast<TaskId>(::getpid()); }
 
@@ -47,6 +45,8 @@ inline std::string read_field(const std::string& path, std::string_view key) {
 struct TaskStat {
   std::string name;
   char state;  ///< As in proc(5): `R` is running or runnable, and `Z` has exited.
+  TaskId parent;
+  bool forked_only;  ///< It has executed no program since it was forked.
 };
 
 /// Parses `PID (NAME) STATE ...`. The name may hold any character, so it ends at the last `)`.
@@ -54,48 +54,20 @@ inline std::optional<TaskStat> parse_task_stat(std::string_view content) {
   const std::size_t open = content.find('(');
   const std::size_t close = content.rfind(')');
   if (close == std::string_view::npos || open > close) return std::nullopt;
+  constexpr std::uint64_t kForkedOnly = 0x40;  // PF_FORKNOEXEC
   const std::string_view rest = content.substr(close + 1);
   if (rest.size() < 2 || rest[0] != ' ') return std::nullopt;
-  return TaskStat{std::string{content.substr(open + 1, close - open - 1)}, rest[1]};
+  const std::vector<std::string_view> fields = split(rest, ' ');
+  const auto number = [&](std::size_t at) {
+    return at < fields.size() ? parse_unsigned(fields[at]).value_or(0) : 0;
+  };
+  return TaskStat{std::string{content.substr(open + 1, close - open - 1)}, rest[1],
+                  static_cast<TaskId>(number(1)), (number(6) & kForkedOnly) != 0};
 }
 
 /// Reads a task's `stat` file. Empty if the task is gone or the file cannot be read.
 inline std::optional<TaskStat> read_task_stat(const std::string& path) {
   return parse_task_stat(read_file(path));
-}
-
-/// Reads the kernel's list format, such as `0,2-3`.
-inline std::vector<Cpu> parse_cpu_list(std::string_view list) {
-  constexpr std::uint64_t kMaxCpus = 8192;
-  std::vector<Cpu> cpus;
-  for (std::string_view range : split(list, ',')) {
-    const auto first = parse_unsigned(take_until(range, '-'));
-    const auto last = range.empty() ? first : parse_unsigned(range);
-    if (!first || !last || *last >= kMaxCpus) return {};
-    for (std::uint64_t cpu = *first; cpu <= *last; ++cpu) cpus.push_back(static_cast<Cpu>(cpu));
-  }
-  return cpus;
-}
-
-/// In ascending order. Where sysfs is not mounted, the CPUs are taken to be numbered from 0 without
-/// gaps. In a container, lxcfs makes up a list that may lack the CPUs in use, so those are added.
-inline std::vector<Cpu> online_cpus() {
-  std::vector<Cpu> cpus = parse_cpu_list(read_file("/sys/devices/system/cpu/online"));
-  if (cpus.empty())
-    cpus = parse_cpu_list(concat("0-", std::to_string(::sysconf(_SC_NPROCESSORS_ONLN) - 1)));
-  for (const pid_t thread : {0, ::getpid()}) {
-    std::array<std::uint64_t, 128> allowed{};
-    ::syscall(SYS_sched_getaffinity, thread, sizeof allowed, allowed.data());
-    for (std::size_t word = 0; word < allowed.size(); ++word) {
-      for (std::uint64_t bits = allowed[word]; bits != 0; bits &= bits - 1) {
-        const auto cpu =
-            static_cast<Cpu>(64 * word + static_cast<std::size_t>(std::countr_zero(bits)));
-        const auto place = std::lower_bound(cpus.begin(), cpus.end(), cpu);
-        if (place == cpus.end() || *place != cpu) cpus.insert(place, cpu);
-      }
-    }
-  }
-  return cpus;
 }
 
 /// False in a pid namespace that kept its parent's `/proc`. The ids there are not ours, and would
@@ -147,15 +119,19 @@ inline std::optional<MemoryArea> parse_memory_area(std::string_view line) {
 }
 
 /// The areas that are executable or backed by a file, in address order. Empty on failure.
-inline std::vector<MemoryArea> own_memory_areas() {
+inline std::vector<MemoryArea> read_memory_areas(const std::string& path) {
   std::vector<MemoryArea> areas;
-  if (const auto maps = open_for_reading("/proc/thread-self/maps")) {
+  if (const auto maps = open_for_reading(path)) {
     for_each_line(*maps, [&](std::string_view line) {
       auto area = parse_memory_area(line);
       if (area && (area->executable || area->inode != 0)) areas.push_back(std::move(*area));
     });
   }
   return areas;
+}
+
+inline std::vector<MemoryArea> own_memory_areas() {
+  return read_memory_areas("/proc/thread-self/maps");
 }
 
 /// Reads the process's own memory without the risk of a fault; short where it is unmapped. The

@@ -127,6 +127,9 @@ class Thread {
 
   [[nodiscard]] pthread_t handle() const noexcept { return *handle_; }
 
+  /// Whether `pthread_create` has been given one of these threads.
+  static bool is_entry(void* (*routine)(void*)) noexcept { return routine == &Thread::run; }
+
   /// Joins the thread, or leaves it to finish alone if it is still running at `deadline`.
   ///
   /// It polls, because neither timed join will do. `pthread_timedjoin_np` goes by the wall clock,
@@ -198,5 +201,14 @@ class Thread {
   std::optional<pthread_t> handle_;
   std::optional<MappedMemory> stack_;
 };
+
+/// Runs `work` to its end on a thread with a descriptor table of its own, so that its files take no
+/// number that the application counts on.
+inline void run_with_own_descriptors(const char* name, const std::function<void()>& work) {
+  static_cast<void>(Thread::start(name, [&work] {
+    isolate_descriptors();
+    work();
+  }));
+}
 
 }  // namespace sideband::detail

@@ -1,10 +1,13 @@
 #pragma once
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <csignal>
 #include <cstdint>
+#include <ctime>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -12,13 +15,16 @@
 
 #include "sideband/detail/os/procfs.hpp"
 
-// This process's threads, as procfs shows them.
+// Threads, as procfs shows them.
 
 namespace sideband::detail {
 
-inline constexpr std::array<std::string_view, 7> kAgentThreadNames{
-    "sideband-log", "sideband-cap", "sideband-out",  "sideband-bpf",
-    "sideband-net", "sideband-dns", "sideband-probe"};
+/// The one thread that the agent has in a forked child.
+inline constexpr const char* kStandbyThreadName = "sideband-wait";
+
+inline constexpr std::array<std::string_view, 9> kAgentThreadNames{
+    "sideband-log", "sideband-cap",   "sideband-out",  "sideband-bpf",    "sideband-net",
+    "sideband-dns", "sideband-probe", "sideband-tree", kStandbyThreadName};
 
 inline bool is_agent_thread_name(std::string_view name) noexcept {
   return std::find(kAgentThreadNames.begin(), kAgentThreadNames.end(), name) !=
@@ -27,18 +33,42 @@ inline bool is_agent_thread_name(std::string_view name) noexcept {
 
 inline TaskId own_thread() noexcept { return static_cast<TaskId>(::gettid()); }
 
-struct OwnThread {
+/// Whether this process has the thread.
+inline bool thread_exists(TaskId thread) noexcept {
+  return ::tgkill(::getpid(), static_cast<pid_t>(thread), 0) == 0;
+}
+
+/// Of this process; 0 without procfs. It opens no descriptor.
+inline std::size_t thread_count() noexcept {
+  struct stat status {};
+  return ::stat("/proc/self/task", &status) == 0 ? status.st_nlink - 2 : 0;
+}
+
+/// The kernel's clocks of CPU time. Two of them advance only at its ticks, by a tick's length.
+enum class CpuClock : std::uint8_t { ticks = 0, user_ticks = 1, exact = 2 };
+
+inline clockid_t process_clock(TaskId process, CpuClock kind) noexcept {
+  return static_cast<clockid_t>(~raw(process) << 3U | raw(kind));
+}
+
+/// Only the thread's own process may use it.
+inline clockid_t thread_clock(TaskId thread, CpuClock kind) noexcept {
+  return static_cast<clockid_t>(~raw(thread) << 3U | 4U | raw(kind));
+}
+
+struct ListedThread {
   TaskId id;
   std::string folder;  ///< Its folder in procfs.
 };
 
-inline Result<std::vector<OwnThread>> own_threads() {
-  const auto names = list_folder("/proc/self/task");
+/// `tasks` is a process's `task` folder.
+inline Result<std::vector<ListedThread>> list_threads(const std::string& tasks) {
+  const auto names = list_folder(tasks);
   if (!names) return names.error();
   const bool same_numbers = procfs_is_ours();
-  std::vector<OwnThread> threads;
+  std::vector<ListedThread> threads;
   for (const std::string& name : *names) {
-    std::string folder = concat("/proc/self/task/", name);
+    std::string folder = concat(tasks, "/", name);
     const std::string ids = same_numbers ? name : read_field(concat(folder, "/status"), "NSpid");
     if (const auto id = parse_unsigned(std::string_view{ids}.substr(ids.rfind('\t') + 1))) {
       threads.push_back({static_cast<TaskId>(*id), std::move(folder)});
@@ -47,19 +77,27 @@ inline Result<std::vector<OwnThread>> own_threads() {
   return threads;
 }
 
+inline Result<std::vector<ListedThread>> own_threads() { return list_threads("/proc/self/task"); }
+
+/// io_uring's threads run only in the kernel, and take no signals.
+inline bool is_kernel_thread_name(std::string_view name) noexcept {
+  return name.starts_with("iou-");
+}
+
 enum class Owner : std::uint8_t { application, agent, kernel, none };
 
 /// `none` for a thread that has exited.
-inline Owner owner_of(const OwnThread& thread) {
+inline Owner owner_of(const ListedThread& thread) {
   const auto task = read_task_stat(concat(thread.folder, "/stat"));
   if (!task || task->state == 'Z') return Owner::none;
   if (is_agent_thread_name(task->name)) return Owner::agent;
-  return task->name.starts_with("iou-") ? Owner::kernel : Owner::application;
+  return is_kernel_thread_name(task->name) ? Owner::kernel : Owner::application;
 }
 
-inline Result<std::vector<OwnThread>> threads_of(Owner owner) {
+inline Result<std::vector<ListedThread>> threads_of(Owner owner) {
   auto threads = own_threads();
-  if (threads) std::erase_if(*threads, [&](const OwnThread& at) { return owner_of(at) != owner; });
+  if (threads)
+    std::erase_if(*threads, [&](const ListedThread& at) { return owner_of(at) != owner; });
   return threads;
 }
 
@@ -76,7 +114,7 @@ inline bool only_agent_threads_remain() {
   if (!main_thread_has_exited()) return false;
   const auto threads = own_threads();
   // A file that cannot be read is no proof that its thread has gone.
-  return threads && std::all_of(threads->begin(), threads->end(), [](const OwnThread& thread) {
+  return threads && std::all_of(threads->begin(), threads->end(), [](const ListedThread& thread) {
            return owner_of(thread) != Owner::application &&
                   read_task_stat(concat(thread.folder, "/stat")).has_value();
          });

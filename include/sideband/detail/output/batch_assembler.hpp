@@ -146,6 +146,8 @@ class BatchAssembler {
       sample.labels.push_back(own ? self : host);
       sample.labels.push_back({thread_name, builder_.string(stack.owner.name())});
       if (own) sample.labels.push_back({thread_id, {}, raw(stack.owner.thread()), id_unit});
+      if (const TaskId child = stack.owner.child(); child != TaskId{})
+        sample.labels.push_back({builder_.string(key::kPid), {}, raw(child), id_unit});
       for (const auto& [name, value] : log.labels()[stack.labels]) {
         sample.labels.push_back({builder_.string(name), builder_.string(value)});
       }

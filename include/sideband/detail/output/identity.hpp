@@ -8,7 +8,8 @@
 
 #include "sideband/detail/config/settings.hpp"
 #include "sideband/detail/format/model.hpp"
-#include "sideband/detail/os/procfs.hpp"
+#include "sideband/detail/os/cpus.hpp"
+#include "sideband/detail/os/process_view.hpp"
 #include "sideband/detail/os/random.hpp"
 #include "sideband/detail/os/version.hpp"
 
@@ -48,10 +49,11 @@ inline HostInfo read_host_info() {
           wall_now().time_since_epoch() - time_since_boot()};
 }
 
-inline Identity read_identity(const Config& config) {
+inline Identity read_identity(const Config& config, TaskId target) {
+  const std::string executable = read_link(ProcessView{target}.thread_path("exe"));
   ProcessInfo process{config.service,
-                      raw(own_process()),
-                      std::string{without_deleted_mark(read_link("/proc/thread-self/exe"))},
+                      raw(target),
+                      std::string{without_deleted_mark(executable)},
                       std::string{kVersion},
                       {}};
   for (const auto& [key, value] : config.labels)

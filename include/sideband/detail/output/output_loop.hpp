@@ -19,11 +19,12 @@ namespace sideband::detail {
 /// on that thread.
 class OutputLoop {
  public:
-  OutputLoop(Control& control, const Sinks& sinks, Symbolizer symbolizer, FrameWriter frames)
+  OutputLoop(Control& control, const Sinks& sinks, Symbolizer symbolizer, FrameWriter frames,
+             TaskId target = own_process())
       : control_{&control},
         sinks_{&sinks},
         meter_{control},
-        identity_{read_identity(control.config())},
+        identity_{read_identity(control.config(), target)},
         symbolizer_{std::move(symbolizer)},
         encoder_{std::move(frames)} {}
   OutputLoop(const OutputLoop&) = delete;

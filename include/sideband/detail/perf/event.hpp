@@ -10,8 +10,8 @@
 #include <string_view>
 
 #include "sideband/detail/os/clock.hpp"
+#include "sideband/detail/os/cpus.hpp"
 #include "sideband/detail/os/descriptor.hpp"
-#include "sideband/detail/os/procfs.hpp"
 
 namespace sideband::detail {
 
@@ -74,6 +74,16 @@ inline Result<Descriptor> open_event(const perf_event_attr& attr, std::optional<
   return Descriptor::adopt(
       ::syscall(SYS_perf_event_open, &attr, pid, raw(cpu), -1, PERF_FLAG_FD_CLOEXEC),
       "perf_event_open");
+}
+
+/// Opens an event on the calling thread and closes it again, to learn whether that is allowed.
+inline Result<void> try_event(bool with_kernel) {
+  perf_event_attr attr = dummy_event();
+  attr.exclude_kernel = with_kernel ? 0 : 1;
+  attr.disabled = 1;
+  const auto event = Descriptor::adopt(
+      ::syscall(SYS_perf_event_open, &attr, 0, -1, -1, PERF_FLAG_FD_CLOEXEC), "perf_event_open");
+  return event ? Result<void>{} : event.error();
 }
 
 inline bool is_denial(const Error& error) noexcept {

@@ -1,7 +1,8 @@
 #pragma once
 
+#include <sys/epoll.h>
+
 #include <algorithm>
-#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -16,26 +17,9 @@
 #include "sideband/detail/perf/event.hpp"
 #include "sideband/detail/perf/records.hpp"
 #include "sideband/detail/perf/ring.hpp"
+#include "sideband/detail/perf/ring_size.hpp"
 
 namespace sideband::detail {
-
-/// Sizes are powers of two.
-struct RingSize {
-  std::size_t wanted = 0;
-  std::size_t least = 0;      ///< How far rings may shrink to fit the locked-memory budget.
-  bool wake_at_once = false;  ///< Otherwise the reader is woken when a ring is a quarter full.
-  bool wake_at_half = false;  ///< Applies only to a ring that got its wanted size.
-};
-
-/// A ring's size for `samples` that copy the stack, within a cap for the whole machine.
-inline RingSize ring_size_for(std::size_t samples, std::uint64_t stack_bytes) {
-  constexpr std::size_t kMiB = std::size_t{1} << 20U;
-  const std::size_t record = std::bit_ceil(stack_bytes);
-  const std::size_t share = std::bit_floor(128 * kMiB / online_cpus().size());
-  const std::size_t wanted =
-      std::min(std::bit_ceil(samples * record), std::clamp(share, 8 * record, 4 * kMiB));
-  return {.wanted = std::max(wanted, kMiB / 16), .least = std::max(2 * record, kMiB / 16)};
-}
 
 /// One event and ring for each CPU, read as one stream in the order of time.
 /// A forked child has none of the mappings, and must not destroy the set.
@@ -43,20 +27,22 @@ class RingSet {
  public:
   struct Member {
     Cpu cpu;
-    Descriptor event;
+    Descriptor event;  ///< It may be closed: the mapping keeps the event alive.
     MappedMemory memory;
     RingReader reader;
   };
 
-  static Result<RingSet> open(perf_event_attr attr, std::optional<TaskId> thread, RingSize size) {
-    const std::vector<Cpu> cpus = online_cpus();
-    for (std::size_t bytes = std::max(size.wanted, page_size());; bytes /= 2) {
+  static Result<RingSet> open(perf_event_attr attr, std::optional<TaskId> thread, RingSize size,
+                              const std::vector<Cpu>& cpus = online_cpus()) {
+    for (std::size_t bytes = std::max(size.allowed(cpus.size()), page_size());; bytes /= 2) {
+      auto epoll = Descriptor::adopt(::epoll_create1(EPOLL_CLOEXEC), "epoll_create1");
+      if (!epoll) return epoll.error();
       attr.watermark = 1;
       attr.wakeup_watermark =
           size.wake_at_once ? 1
                             : static_cast<std::uint32_t>(
                                   bytes / (size.wake_at_half && bytes >= size.wanted ? 2 : 4));
-      RingSet set{attr, thread, bytes};
+      RingSet set{attr, thread, bytes, std::move(*epoll)};
       for (const Cpu cpu : cpus) {
         auto event = open_event(attr, thread, cpu);
         if (!event) return event.error();
@@ -92,8 +78,14 @@ class RingSet {
   [[nodiscard]] const std::vector<Member>& members() const noexcept { return members_; }
   [[nodiscard]] std::size_t ring_bytes() const noexcept { return ring_bytes_; }
 
-  void add_fds(std::vector<int>& fds) const {
-    for (const Member& member : members_) fds.push_back(member.event.get());
+  /// Adds one descriptor for a `Poller`, which serves all rings.
+  void add_fds(std::vector<int>& fds) const { fds.push_back(epoll_.get()); }
+
+  /// Saves a descriptor for each ring, or for that of one CPU. The rings go on working.
+  void close_events(std::optional<Cpu> only = {}) noexcept {
+    for (Member& member : members_) {
+      if (only.value_or(member.cpu) == member.cpu) member.event = {};
+    }
   }
 
   /// Any thread may ask. A record leaves its ring only after it has been visited.
@@ -153,13 +145,16 @@ class RingSet {
   }
 
  private:
-  RingSet(const perf_event_attr& attr, std::optional<TaskId> thread,
-          std::size_t ring_bytes) noexcept
-      : attr_{attr}, thread_{thread}, ring_bytes_{ring_bytes} {}
+  RingSet(const perf_event_attr& attr, std::optional<TaskId> thread, std::size_t ring_bytes,
+          Descriptor epoll) noexcept
+      : attr_{attr}, thread_{thread}, ring_bytes_{ring_bytes}, epoll_{std::move(epoll)} {}
 
   Result<void> add(Cpu cpu, Descriptor event) {
     auto memory = MappedMemory::shared(event.get(), page_size() + ring_bytes_);
     if (!memory) return memory.error();
+    epoll_event wanted{EPOLLIN | EPOLLET, {}};
+    if (::epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, event.get(), &wanted) != 0)
+      return system_error("epoll_ctl", errno);
     const RingReader reader{*reinterpret_cast<perf_event_mmap_page*>(memory->data()),
                             {memory->data() + page_size(), ring_bytes_}};
     members_.push_back({cpu, std::move(event), std::move(*memory), reader});
@@ -174,6 +169,7 @@ class RingSet {
   perf_event_attr attr_;
   std::optional<TaskId> thread_;
   std::size_t ring_bytes_;
+  Descriptor epoll_;
   std::vector<Member> members_;
   std::vector<std::tuple<Instant, std::size_t, std::size_t>> heads_;
   std::string scratch_;

@@ -10,14 +10,15 @@
 #include <utility>
 #include <vector>
 
-#include "sideband/detail/os/threads.hpp"
+#include "sideband/detail/os/process_view.hpp"
 #include "sideband/detail/perf/event.hpp"
 #include "sideband/detail/perf/ring_set.hpp"
 
 namespace sideband::detail {
 
-/// One kind of event on every thread of this process. Each thread that exists at the start gets one
-/// for each CPU, later threads inherit them, and all events of a CPU write to one ring.
+/// One kind of event on the threads of some processes. Each thread that is attached gets one for
+/// each CPU, the tasks that it starts inherit them, and all events of a CPU write to one ring. One
+/// filtered event on a whole CPU can take the place of those.
 ///
 /// The rings belong to events on the thread that opens them, so that thread must outlive them.
 class ThreadEvents {
@@ -25,68 +26,99 @@ class ThreadEvents {
   struct Options {
     perf_event_attr attr;
     RingSize rings;
+    std::vector<Cpu> cpus;
     std::size_t max_events = 0;  ///< Each takes a descriptor.
-    /// If false, and kernel sampling is denied, only user code is sampled.
-    bool needs_kernel = false;
+    bool follows_children = false;
     Descriptor filter = {};  ///< A BPF program that decides which samples are written.
-    /// One event for each CPU instead, whose filter keeps this process's samples. It costs nothing
-    /// for each thread or context switch, and needs CAP_PERFMON and CAP_BPF.
-    bool whole_cpus = false;
   };
 
+  /// It has only the rings, and samples nothing yet.
   static Result<ThreadEvents> open(Options options) {
-    options.attr.disabled = options.attr.exclude_idle = options.whole_cpus;
-    auto rings = options.whole_cpus ? RingSet::open(options.attr, std::nullopt, options.rings)
-                                    : RingSet::open(anchor_event(), own_thread(), options.rings);
+    auto rings = RingSet::open(anchor_event(), own_thread(), options.rings, options.cpus);
     if (!rings) return rings.error();
-    ThreadEvents events{std::move(*rings), std::move(options)};
-    if (const auto attached =
-            events.on_whole_cpus() ? events.enable_filtered(std::nullopt) : events.attach_all(0);
-        !attached)
-      return attached.error();
-    return events;
+    return ThreadEvents{std::move(*rings), std::move(options)};
   }
 
   [[nodiscard]] RingSet& rings() noexcept { return rings_; }
-  [[nodiscard]] bool on_whole_cpus() const noexcept { return options_.whole_cpus; }
-  [[nodiscard]] bool sees_kernel() const noexcept { return options_.attr.exclude_kernel == 0; }
-  [[nodiscard]] bool rings_shrunk() const noexcept { return ring_bytes() < options_.rings.wanted; }
+  [[nodiscard]] bool on_whole_cpus() const noexcept { return static_cast<bool>(cpu_filter_); }
   [[nodiscard]] std::size_t ring_bytes() const noexcept { return rings_.ring_bytes(); }
-  [[nodiscard]] std::size_t event_count() const noexcept { return events_.size(); }
+  [[nodiscard]] bool rings_shrunk() const noexcept {
+    return ring_bytes() < options_.rings.for_machine(options_.cpus.size());
+  }
   [[nodiscard]] std::size_t threads_missed() const noexcept { return threads_missed_; }
+
+  /// Of those on threads.
+  [[nodiscard]] std::size_t event_count() const noexcept { return event_count_; }
+
+  /// Attaches to every thread of the processes. It fails only if that works for none.
+  Result<void> attach(const std::vector<TaskId>& processes) { return attach_all(processes, 0); }
+
+  Result<void> attach_thread(TaskId thread, std::size_t first_ring = 0) {
+    if (event_count_ + thread_rings(first_ring) >= options_.max_events)
+      return too_few_descriptors();
+    for (std::size_t ring = first_ring; ring < cpus_.size(); ++ring) {
+      if (cpus_[ring].whole) continue;
+      auto event = open_on(thread, ring);
+      if (!event) return event.error();
+      cpus_[ring].events.push_back(std::move(*event));
+      ++event_count_;
+    }
+    // Add one event that is not inherited. If all of a thread's events are inherited, the kernel
+    // swaps them with a child's at a context switch. A child that then exits takes the parent's
+    // progress towards its next sample with it, so a thread that often starts short threads would
+    // hardly ever be sampled.
+    const bool counts_time = options_.attr.sample_period > 1 && first_ring == 0;
+    if (auto kept = counts_time ? open_event(anchor_event(), thread, cpu_of(0)) : Error{}) {
+      uninherited_.push_back(std::move(*kept));
+      ++event_count_;
+    }
+    return {};
+  }
+
+  /// Replaces the events on threads by one on each CPU, whose `filter` keeps the target's samples.
+  /// That costs nothing for each thread or context switch, and sees the shortest task. It leaves
+  /// out isolated CPUs, which it would interrupt even while the target is elsewhere.
+  Result<void> move_to_whole_cpus(Descriptor filter) {
+    cpu_filter_ = std::move(filter);
+    const std::vector<Cpu> isolated = isolated_cpus();
+    for (std::size_t ring = 0; ring < cpus_.size(); ++ring) {
+      if (has_cpu(isolated, cpu_of(ring))) continue;
+      const Result<void> moved = cover_whole_cpu(ring);
+      if (moved || moved.error().code == ENODEV) continue;  // It is offline.
+      if (thread_rings(0) == cpus_.size()) cpu_filter_ = {};
+      return moved.error();
+    }
+    if (thread_rings(0) == 0) event_count_ -= std::exchange(uninherited_, {}).size();
+    return {};
+  }
 
   /// Starts sampling on a CPU that has come online. Events on threads survive while their CPU is
   /// offline, so they are opened only for a CPU that is new.
-  Result<void> add_cpu(Cpu cpu) {
-    const auto& members = rings_.members();
-    if (options_.whole_cpus) {
-      const auto renewed = rings_.renew(cpu);
-      return renewed ? enable_filtered(cpu) : renewed;
-    }
-    if (std::any_of(members.begin(), members.end(), [&](const auto& at) { return at.cpu == cpu; }))
-      return {};
+  Result<void> add_cpu(Cpu cpu, const std::vector<TaskId>& processes) {
+    std::size_t ring = 0;
+    while (ring < cpus_.size() && cpu_of(ring) != cpu) ++ring;
+    const bool whole = on_whole_cpus() && !has_cpu(isolated_cpus(), cpu);
+    if (ring < cpus_.size() && !whole) return {};
     if (const auto added = rings_.renew(cpu); !added) return added.error();
+    cpus_.resize(rings_.members().size());
+    if (whole) return cover_whole_cpu(ring);
     const std::size_t missed = threads_missed_;
-    if (const auto attached = attach_all(members.size() - 1); !attached) return attached.error();
+    if (const auto attached = attach_all(processes, ring); !attached) return attached.error();
     return threads_missed_ == missed ? Result<void>{} : too_few_descriptors();
   }
 
-  /// Whether a record from one of our rings should be used. Two kinds are dropped. Before Linux
-  /// 5.13, forked children inherit the events too. And a thread that started while we attached can
-  /// have both inherited events and its own, and passes both on to its children. So on each CPU,
-  /// only the first event that reports a thread counts for it.
+  /// Whether a record from one of our rings should be used. A thread that started while we attached
+  /// can have both inherited events and its own, and passes both on to its children. So on each
+  /// CPU, only the first event that reports a thread counts for it.
   bool accepts(const Record& record, std::size_t ring) {
-    if (record.type == PERF_RECORD_LOST) return true;
-    if (record.origin.process != process_) return false;
-    if (options_.whole_cpus ||
+    if (cpus_[ring].whole ||
         (record.type != PERF_RECORD_SAMPLE && record.type != PERF_RECORD_SWITCH))
       return true;
 
     constexpr std::size_t kMaxChoices = std::size_t{1} << 17U;
-    const std::size_t ring_count = rings_.members().size();
-    if (chosen_events_.size() * (ring_count + 8) > kMaxChoices) chosen_events_.clear();
+    if (chosen_events_.size() * (cpus_.size() + 8) > kMaxChoices) chosen_events_.clear();
     std::vector<EventId>& chosen = chosen_events_[record.origin.thread];
-    chosen.resize(ring_count);
+    chosen.resize(cpus_.size());
     if (chosen[ring] == EventId{}) chosen[ring] = record.origin.event;
     return chosen[ring] == record.origin.event;
   }
@@ -96,10 +128,16 @@ class ThreadEvents {
   void forget(TaskId thread) { chosen_events_.erase(thread); }
 
  private:
+  /// The events that write to one ring.
+  struct CpuEvents {
+    std::vector<Descriptor> events;
+    bool whole = false;
+  };
+
   ThreadEvents(RingSet rings, Options options)
-      : rings_{std::move(rings)}, options_{std::move(options)} {
+      : rings_{std::move(rings)}, options_{std::move(options)}, cpus_(rings_.members().size()) {
     options_.attr.inherit = 1;
-    options_.attr.inherit_thread = 1;
+    options_.attr.inherit_thread = options_.follows_children ? 0 : 1;
     options_.attr.remove_on_exec = 1;
   }
 
@@ -114,92 +152,90 @@ class ThreadEvents {
     return attr;
   }
 
-  /// Drops the feature that the kernel has refused, so that the open can be tried again. False if
-  /// there is none to drop.
-  bool reduce_request(const Error& error) noexcept {
+  [[nodiscard]] Cpu cpu_of(std::size_t ring) const noexcept { return rings_.members()[ring].cpu; }
+
+  [[nodiscard]] std::size_t thread_rings(std::size_t first) const noexcept {
+    const auto rest = std::span{cpus_}.subspan(first);
+    return static_cast<std::size_t>(
+        std::count_if(rest.begin(), rest.end(), [](const CpuEvents& at) { return !at.whole; }));
+  }
+
+  [[nodiscard]] Result<Descriptor> connect(Result<Descriptor> event, const Descriptor& filter,
+                                           std::size_t ring) const {
+    if (!event) return event;
+    if (filter && ::ioctl(event->get(), PERF_EVENT_IOC_SET_BPF, filter.get()) != 0)
+      return system_error("PERF_EVENT_IOC_SET_BPF", errno);
+    if (::ioctl(event->get(), PERF_EVENT_IOC_SET_OUTPUT, rings_.members()[ring].event.get()) != 0)
+      return system_error("PERF_EVENT_IOC_SET_OUTPUT", errno);
+    return event;
+  }
+
+  Result<Descriptor> open_on(TaskId thread, std::size_t ring) {
     perf_event_attr& attr = options_.attr;
-    if (error.code == EINVAL && attr.inherit_thread != 0) {
-      attr.inherit_thread = 0;
-      attr.remove_on_exec = 0;
-      return true;
+    auto event = open_event(attr, thread, cpu_of(ring));
+    // Before Linux 5.13 all descendants keep the events, and their records are dropped later.
+    if (event.error().code == EINVAL && attr.remove_on_exec != 0) {
+      attr.inherit_thread = attr.remove_on_exec = 0;
+      event = open_event(attr, thread, cpu_of(ring));
     }
-    if (is_denial(error) && sees_kernel() && !options_.needs_kernel) {
-      attr.exclude_kernel = 1;
-      attr.exclude_callchain_kernel = 1;
-      return true;
-    }
-    return false;
+    return connect(std::move(event), options_.filter, ring);
   }
 
-  Result<void> enable_filtered(std::optional<Cpu> only) {
-    for (const RingSet::Member& ring : rings_.members()) {
-      if (only.value_or(ring.cpu) != ring.cpu) continue;
-      if (::ioctl(ring.event.get(), PERF_EVENT_IOC_SET_BPF, options_.filter.get()) != 0 ||
-          ::ioctl(ring.event.get(), PERF_EVENT_IOC_ENABLE, 0) != 0)
-        return system_error("PERF_EVENT_IOC_SET_BPF", errno);
-    }
+  /// The old events stop within microseconds of the new one's start, which takes its first sample
+  /// a whole period later. So nothing is counted twice.
+  Result<void> cover_whole_cpu(std::size_t ring) {
+    perf_event_attr attr = options_.attr;
+    attr.inherit = attr.inherit_thread = attr.remove_on_exec = 0;
+    attr.disabled = attr.exclude_idle = 1;
+    auto event = connect(open_event(attr, std::nullopt, cpu_of(ring)), cpu_filter_, ring);
+    if (!event) return event.error();
+    if (::ioctl(event->get(), PERF_EVENT_IOC_ENABLE, 0) != 0)
+      return system_error("PERF_EVENT_IOC_ENABLE", errno);
+    CpuEvents& cpu = cpus_[ring];
+    for (const Descriptor& old : cpu.events) ::ioctl(old.get(), PERF_EVENT_IOC_DISABLE, 0);
+    if (!std::exchange(cpu.whole, true)) event_count_ -= cpu.events.size();
+    cpu.events.clear();
+    cpu.events.push_back(std::move(*event));
+    rings_.close_events(cpu_of(ring));
     return {};
   }
 
-  Result<void> attach(TaskId thread, std::size_t first_ring) {
-    for (const RingSet::Member& ring : std::span{rings_.members()}.subspan(first_ring)) {
-      auto event = open_event(options_.attr, thread, ring.cpu);
-      while (!event && events_.empty() && reduce_request(event.error())) {
-        event = open_event(options_.attr, thread, ring.cpu);
-      }
-      if (!event) return event.error();
-      if (options_.filter &&
-          ::ioctl(event->get(), PERF_EVENT_IOC_SET_BPF, options_.filter.get()) != 0) {
-        return system_error("PERF_EVENT_IOC_SET_BPF", errno);
-      }
-      if (::ioctl(event->get(), PERF_EVENT_IOC_SET_OUTPUT, ring.event.get()) != 0) {
-        return system_error("PERF_EVENT_IOC_SET_OUTPUT", errno);
-      }
-      events_.push_back(std::move(*event));
-    }
-    // Add one event that is not inherited. If all of a thread's events are inherited, the kernel
-    // swaps them with a child's at a context switch. A child that then exits takes the parent's
-    // progress towards its next sample with it, so a thread that often starts short threads would
-    // hardly ever be sampled.
-    if (auto uninherited = first_ring == 0
-                               ? open_event(anchor_event(), thread, rings_.members().front().cpu)
-                               : Error{}) {
-      events_.push_back(std::move(*uninherited));
-    }
-    return {};
-  }
-
-  /// Attaches to every thread. One that has no events yet can start others, so the list is read
-  /// again until it has nothing new. The passes are limited because threads may keep starting; by
-  /// then, new ones inherit the events.
-  Result<void> attach_all(std::size_t first_ring) {
+  /// A thread that has no events yet can start others, so the lists are read again until they have
+  /// nothing new. The passes are limited because threads may keep starting; by then, new ones
+  /// inherit the events.
+  Result<void> attach_all(const std::vector<TaskId>& processes, std::size_t first_ring) {
     constexpr int kMaxPasses = 4;
+    if (thread_rings(first_ring) == 0) return {};
     Error failure = too_few_descriptors();
     std::set<TaskId> visited;
     for (int pass = 0; pass < kMaxPasses; ++pass) {
-      const auto threads = own_threads();
-      if (!threads) return Error{concat("procfs is needed: ", threads.error().message), ENOENT};
       const std::size_t known = visited.size();
-      for (const OwnThread& thread : *threads) {
-        if (!visited.insert(thread.id).second) continue;
-        if (events_.size() + rings_.members().size() - first_ring >= options_.max_events) {
-          ++threads_missed_;
-        } else if (const auto done = attach(thread.id, first_ring);
-                   !done && done.error().code != ESRCH) {
+      for (const TaskId process : processes) {
+        const auto threads = ProcessView{process}.threads();
+        if (!threads) {
+          failure = {concat("procfs is needed: ", threads.error().message), ENOENT};
+          continue;
+        }
+        for (const ListedThread& thread : *threads) {
+          if (!visited.insert(thread.id).second) continue;
+          const Result<void> done = attach_thread(thread.id, first_ring);
+          if (done || done.error().code == ESRCH) continue;
           ++threads_missed_;
           failure = done.error();
         }
       }
       if (visited.size() == known) break;
     }
-    return events_.empty() ? failure : Result<void>{};
+    return event_count_ == 0 ? failure : Result<void>{};
   }
 
   RingSet rings_;
   Options options_;
-  std::vector<Descriptor> events_;
+  std::vector<CpuEvents> cpus_;  ///< By ring.
+  std::vector<Descriptor> uninherited_;
+  Descriptor cpu_filter_;
   std::unordered_map<TaskId, std::vector<EventId>> chosen_events_;  ///< By ring.
-  TaskId process_ = own_process();
+  std::size_t event_count_ = 0;
   std::size_t threads_missed_ = 0;
 };
 

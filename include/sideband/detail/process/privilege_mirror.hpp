@@ -48,6 +48,12 @@ class PrivilegeMirror {
   /// Call it once our first thread has ended, since its handle will be reused.
   static void forget_first() noexcept { shared().first.store({}); }
 
+  static bool on_agent_thread() noexcept {
+    std::array<char, 16> name{};
+    ::prctl(PR_GET_NAME, name.data());
+    return is_agent_thread_name(name.data()) || ::pthread_self() == shared().first.load();
+  }
+
   /// A `capset` sends no signal, so one thread of ours calls this now and then.
   void catch_up() {
     Shared& state = shared();
@@ -63,7 +69,7 @@ class PrivilegeMirror {
     const auto threads = threads_of(Owner::agent);
     if (!threads) return mirror(*present);
     seen_ = present;
-    for (const OwnThread& thread : *threads) signal_thread(thread.id, kSetxidSignal);
+    for (const ListedThread& thread : *threads) signal_thread(thread.id, kSetxidSignal);
   }
 
  private:
@@ -128,12 +134,6 @@ class PrivilegeMirror {
     std::array<uid_t, 3> ids{};
     ::getresuid(ids.data(), &ids[1], &ids[2]);
     return (std::uint64_t{ids[0]} << 32U | ids[1]) ^ std::uint64_t{ids[2]} * 0x9E3779B97F4A7C15U;
-  }
-
-  static bool on_agent_thread() noexcept {
-    std::array<char, 16> name{};
-    ::prctl(PR_GET_NAME, name.data());
-    return is_agent_thread_name(name.data()) || ::pthread_self() == shared().first.load();
   }
 
   static void mirror(const Capabilities& reference) noexcept {

@@ -18,7 +18,16 @@ inline constexpr std::string_view kTruncatedName = "[truncated]";
 /// be named after that is unloaded, provided that `retain_owner` keeps the owner alive.
 class Frame {
  public:
-  enum class Kind : std::uint8_t { native, kernel, stub, bpf, truncated, no_stack, unsampled };
+  enum class Kind : std::uint8_t {
+    native,
+    kernel,
+    stub,
+    bpf,
+    truncated,
+    no_stack,
+    unsampled,
+    exit
+  };
 
   /// A null module stands for code that belongs to no file.
   static Frame native(const Module* module, std::uint64_t address) noexcept {
@@ -38,6 +47,9 @@ class Frame {
   /// with `unsampled` none was sampled for the waits at that place.
   static Frame no_stack() noexcept { return {Kind::no_stack, nullptr, 0}; }
   static Frame unsampled() noexcept { return {Kind::unsampled, nullptr, 0}; }
+
+  /// Stands for the time that a child takes to end, in which no timer can reach it.
+  static Frame exit() noexcept { return {Kind::exit, nullptr, 0}; }
 
   [[nodiscard]] Kind kind() const noexcept { return kind_; }
   [[nodiscard]] std::uint64_t address() const noexcept { return address_; }

@@ -78,6 +78,7 @@ class Symbolizer {
         return {frame.stub()->name, frame.stub()->name, {}, kUnknownKernelRange};
       case Frame::Kind::bpf: return bpf(*frame.program(), static_cast<CodeOffset>(frame.address()));
       case Frame::Kind::no_stack: return {"[no stack]", {}, {}, {}};
+      case Frame::Kind::exit: return {"[exit]", {}, {}, {}};
       case Frame::Kind::unsampled: return {"[unsampled]", {}, {}, {}};
       case Frame::Kind::truncated: break;
     }

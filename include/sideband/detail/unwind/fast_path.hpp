@@ -17,10 +17,8 @@ namespace sideband::detail {
 /// full unwinder, which also fills the cache.
 class FastPathCache {
  public:
-  /// Invalidates the cache if the address space has changed. Call it before each stack.
-  void sync_with(const AddressSpace& space) {
-    if (std::exchange(version_, space.version()) != space.version()) ++generation_;
-  }
+  /// Chooses the entries of this address space, as it is now. Call it before each stack.
+  void sync_with(const AddressSpace& space) noexcept { version_ = space.version(); }
 
   /// `rule` is for the frame that a callee returns to at `pc`.
   void insert(std::uint64_t pc, const CodeAddress& code, const Rule& rule) noexcept {
@@ -32,7 +30,7 @@ class FastPathCache {
     if (!matches(pair[0], pc)) pair[1] = pair[0];
     pair[0] = {pc,
                code,
-               generation_,
+               version_,
                rule.cfa_offset,
                rule.return_address,
                rule.saved[kFrameIndex],
@@ -76,7 +74,7 @@ class FastPathCache {
   struct Entry {
     std::uint64_t pc = 0;
     CodeAddress code;
-    std::uint32_t generation = 0;
+    std::uint64_t version = 0;
     std::int32_t cfa_offset = 0;
     std::int16_t return_address = 0;
     std::int16_t saved_frame_pointer = 0;
@@ -85,16 +83,15 @@ class FastPathCache {
   };
 
   [[nodiscard]] bool matches(const Entry& entry, std::uint64_t pc) const noexcept {
-    return entry.pc == pc && entry.generation == generation_;
+    return entry.pc == pc && entry.version == version_;
   }
 
   Entry* pair_for(std::uint64_t pc) noexcept {
-    return &entries_[2 * (pc * 0x9E3779B97F4A7C15U >> (64 - kPairBits))];
+    return &entries_[2 * ((pc + (version_ << 24U)) * 0x9E3779B97F4A7C15U >> (64 - kPairBits))];
   }
 
   std::vector<Entry> entries_ = std::vector<Entry>(std::size_t{2} << kPairBits);
   std::uint64_t version_ = 0;
-  std::uint32_t generation_ = 1;
 };
 
 }  // namespace sideband::detail

@@ -25,7 +25,12 @@ namespace sideband::detail {
 class BpfSource final : public Source {
  public:
   static Result<std::unique_ptr<Source>> open(CaptureContext& context) {
-    if (!context.description.kernel_sampled) return std::unique_ptr<Source>{};
+    if (!context.may_sample_kernel) return std::unique_ptr<Source>{};
+    if (const std::size_t cpus = online_cpus().size();
+        RingSize::for_bpf_programs(cpus) == 0 && context.config.bpf == BpfMode::automatic) {
+      context.note(concat("BPF programs are not profiled: ", why_rings_do_not_fit(cpus)));
+      return std::unique_ptr<Source>{};
+    }
     const auto cache = open_shared_cache(context);
     auto side_band = SideBand::open([cache] { return published_programs(cache); });
     if (!side_band) {
@@ -38,6 +43,7 @@ class BpfSource final : public Source {
     source->enable_counters();
     source->stand_for_election();
     if (auto started = source->thread_.start(source->publishes()); !started) return started.error();
+    context.has_cpu_rings = true;
     context.target.stacks.use_side_band(*source->side_band_);
     return std::unique_ptr<Source>{std::move(source)};
   }
@@ -79,7 +85,7 @@ class BpfSource final : public Source {
 
   Result<void> add_cpu(Cpu cpu) override {
     thread_.add_cpu(cpu);
-    return host_ ? host_->rings().renew(cpu) : Result<void>{};
+    return host_ ? host_->add_cpu(cpu) : Result<void>{};
   }
 
   /// A batch must sample the host for all of its time or for none of it.
@@ -156,8 +162,7 @@ class BpfSource final : public Source {
   /// The side band's events cover whole CPUs, so this agent has the privilege to sample them too.
   void stand_for_election() {
     if (context_->config.bpf != BpfMode::self) {
-      role_.emplace(context_->config, cache_, context_->table, reads_programs_,
-                    context_->control.parent());
+      role_.emplace(context_->config, cache_, context_->table, reads_programs_);
     }
     sample_host(role_ && role_->wanted());
     if (const std::string cause = role_ ? role_->why_no_election() : ""; !cause.empty()) {
@@ -176,6 +181,8 @@ class BpfSource final : public Source {
       context_->note(concat("BPF programs are profiled only under this process's threads (",
                             opened.error().message, ")"));
     }
+    if (host_ && !isolated_cpus().empty())
+      context_->note("other processes' BPF programs are not sampled on isolated CPUs");
     describe_role();
   }
 
@@ -188,11 +195,17 @@ class BpfSource final : public Source {
   void on_host_record(const Record& record) {
     BatchBuilder& batch = context_->main_batch();
     if (record.type != PERF_RECORD_SAMPLE) return batch.count_kernel_loss(record, "host_ring_full");
-    const auto sample = parse_sample(record.body, 0);
-    if (!sample) return batch.count_lost("malformed", 1);
     Target& target = context_->target;
     const Instant time = record.origin.time();
-    const auto frames = target.stacks.frames(target.stacks.read(*sample, time), target.settled);
+    // The target's own samples have its kernel frames already.
+    if (const Process* const own = target.processes.find(record.origin.process);
+        own != nullptr && own->confirmed && own->is_profiled_at(time) &&
+        context_->description.kernel_sampled)
+      return;
+    const auto sample = parse_sample(record.body, 0);
+    if (!sample) return batch.count_lost("malformed", 1);
+    const auto frames =
+        target.stacks.frames(target.stacks.read_kernel_side(*sample, time), target.settled);
     const auto in_program = [](const Frame& frame) { return frame.program() != nullptr; };
     if (std::none_of(frames.begin(), frames.end(), in_program)) return;
     const SampleOwner owner{Scope::host, {}, host_->process_name(record.origin.process)};
@@ -212,7 +225,7 @@ class BpfSource final : public Source {
 };
 
 inline SourceFactory bpf_source(const Config& config) {
-  return config.bpf != BpfMode::off ? SourceFactory{2, &BpfSource::open} : SourceFactory{};
+  return config.bpf != BpfMode::off ? SourceFactory{0, &BpfSource::open} : SourceFactory{};
 }
 
 }  // namespace sideband::detail

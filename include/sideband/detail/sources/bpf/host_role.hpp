@@ -7,6 +7,7 @@
 #include "sideband/detail/config/settings.hpp"
 #include "sideband/detail/os/procfs.hpp"
 #include "sideband/detail/sources/bpf/election.hpp"
+#include "sideband/detail/sources/bpf/host_queue.hpp"
 #include "sideband/detail/sources/bpf/shared_cache.hpp"
 
 namespace sideband::detail {
@@ -16,16 +17,40 @@ class HostRole {
  public:
   /// Without a cache there is no election, and every agent samples the host.
   HostRole(const Config& config, const std::optional<SharedCache>& cache, DescriptorTable table,
-           bool reads_programs, std::optional<TaskId> parent)
+           bool reads_programs, const std::string& queue = HostQueue::kHostsFile)
       : rank_{config.bpf == BpfMode::host ? kForcedRank : static_cast<unsigned>(reads_programs)},
-        name_{concat(config.service, " (pid ", std::to_string(raw(own_process())), ")")},
-        parent_{parent} {
+        name_{concat(config.service, " (pid ", std::to_string(raw(own_process())), ")")} {
     if (cache) election_.emplace(cache->folder(), "host", table);
+    if (cache && table == DescriptorTable::own) queue_.emplace(queue, kForcedRank - rank_);
   }
 
-  /// An agent with `SIDEBAND_BPF=host` needs no election, but stands so that others give way.
+  /// The winners of the elections in different folders then queue for the host. An agent with
+  /// `SIDEBAND_BPF=host` needs neither, but takes part so that others give way.
   bool wanted() {
-    if (defers_to_parent()) return false;
+    const bool elected = stand();
+    return (queue_ ? queue_->is_first(elected) : elected) || rank_ == kForcedRank;
+  }
+
+  /// Why this agent samples the host without having been elected; empty if there is no such cause.
+  [[nodiscard]] std::string why_no_election() const {
+    return election_ && rank_ != kForcedRank && !(queue_ && queue_->works()) ? election_->failure()
+                                                                             : "";
+  }
+
+  /// For `Health::host_sampler`.
+  [[nodiscard]] std::string holder(bool we_sample) const {
+    if (we_sample) return name_;
+    if (!election_) return name_;
+    const std::string other = election_->holder();
+    return other.empty() || other == name_ ? "another agent" : other;
+  }
+
+ private:
+  /// An agent gives way to one of a higher rank. Rank 1 can read all programs, and rank 0 cannot.
+  /// This rank has `SIDEBAND_BPF=host`, and samples the host whether it is elected or not.
+  static constexpr unsigned kForcedRank = 2;
+
+  bool stand() {
     if (!election_) return true;
     if (rank_ > 0) election_->declare(rank_);
     for (unsigned higher = rank_ + 1; higher <= kForcedRank; ++higher) {
@@ -36,33 +61,10 @@ class HostRole {
     return election_->stand(name_) != Election::Outcome::lost || rank_ == kForcedRank;
   }
 
-  /// Why this agent samples the host without having been elected; empty if there is no such cause.
-  [[nodiscard]] std::string why_no_election() const {
-    return election_ && rank_ != kForcedRank ? election_->failure() : "";
-  }
-
-  /// For `Health::host_sampler`.
-  [[nodiscard]] std::string holder(bool we_sample) const {
-    if (we_sample) return name_;
-    if (!election_) return defers_to_parent() ? "its parent" : name_;
-    const std::string other = election_->holder();
-    return other.empty() ? "another agent" : other;
-  }
-
- private:
-  /// An agent gives way to one of a higher rank. Rank 1 can read all programs, and rank 0 cannot.
-  /// This rank has `SIDEBAND_BPF=host`, and samples the host whether it is elected or not.
-  static constexpr unsigned kForcedRank = 2;
-
-  /// True in a forked child for as long as its parent lives. So a daemon takes over.
-  [[nodiscard]] bool defers_to_parent() const noexcept {
-    return parent_ == static_cast<TaskId>(::getppid());
-  }
-
   unsigned rank_;
   std::string name_;
-  std::optional<TaskId> parent_;
   std::optional<Election> election_;
+  std::optional<HostQueue> queue_;
 };
 
 }  // namespace sideband::detail

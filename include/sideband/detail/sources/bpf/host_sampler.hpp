@@ -3,6 +3,7 @@
 #include <chrono>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "sideband/detail/perf/event.hpp"
 #include "sideband/detail/perf/ring_set.hpp"
@@ -10,11 +11,11 @@
 
 namespace sideband::detail {
 
-/// Samples the kernel call chains of all other processes, and never their user state.
+/// Samples the kernel call chains of all processes, and never their user state.
 ///
 /// The caller picks out the chains with BPF frames. A BPF filter on the event would be cheaper, but
 /// the kernel skips it, and the sample, while a tracing program runs. Idle CPUs are sampled too,
-/// since XDP programs run there.
+/// since XDP programs run there, but isolated ones are left in peace.
 class HostSampler {
  public:
   static Result<HostSampler> open(const SampleClock& clock) {
@@ -23,22 +24,29 @@ class HostSampler {
     attr.exclude_user = 1;
     const std::size_t wanted =
         clock.period < std::chrono::milliseconds{4} ? 512 * kKiB : 128 * kKiB;
-    auto rings = RingSet::open(attr, std::nullopt, {.wanted = wanted, .least = 32 * kKiB});
+    std::vector<Cpu> cpus = online_cpus();
+    const std::vector<Cpu> isolated = isolated_cpus();
+    if (isolated.size() < cpus.size())
+      std::erase_if(cpus, [&](Cpu cpu) { return has_cpu(isolated, cpu); });
+    auto rings = RingSet::open(attr, std::nullopt, RingSize::small(wanted), cpus);
     if (!rings) return rings.error();
+    rings->close_events();
     return HostSampler{std::move(*rings)};
   }
 
   [[nodiscard]] RingSet& rings() noexcept { return rings_; }
 
-  /// Like `RingSet::drain`, with `visit(record)`, and without our own samples.
+  Result<void> add_cpu(Cpu cpu) {
+    auto added = has_cpu(isolated_cpus(), cpu) ? Result<void>{} : rings_.renew(cpu);
+    rings_.close_events();
+    return added;
+  }
+
+  /// Like `RingSet::drain`, with `visit(record)`.
   template <class Visit>
   void drain(Instant until, Visit visit) {
     rings_.drain(until, [&](const Record& record, std::size_t /*ring*/) {
-      if (record.type != PERF_RECORD_SAMPLE) {
-        names_.apply(record);
-      } else if (record.origin.process == process_) {
-        return;
-      }
+      if (record.type != PERF_RECORD_SAMPLE) names_.apply(record);
       visit(record);
     });
   }
@@ -53,7 +61,6 @@ class HostSampler {
 
   RingSet rings_;
   TaskNames names_;
-  TaskId process_ = own_process();
   /// The kernel gives 0 for an idle CPU, and for every task outside our pid namespace.
   std::string name_of_pid_zero_ = in_initial_pid_namespace() ? "[idle]" : "[idle or outside]";
 };

@@ -16,4 +16,10 @@ inline void add_cpu_sample(CaptureContext& context, const RawStack& stack, const
     batch.health().sampled_cpu += time;
 }
 
+/// Books a sample to its process, which goes by the name of its main thread.
+inline void book_sample(Process& process, const SampleOwner& owner, Nanos time) {
+  process.cpu.sampled += time;
+  if (owner.thread() == process.id && process.name != owner.name()) process.name = owner.name();
+}
+
 }  // namespace sideband::detail

@@ -1,34 +1,286 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
+#include <cstdint>
 #include <memory>
+#include <optional>
+#include <string_view>
+#include <unordered_set>
+#include <utility>
+#include <vector>
 
-#include "sideband/detail/sources/cpu/perf_source.hpp"
-#include "sideband/detail/sources/cpu/timer_source.hpp"
+#include "sideband/detail/os/random.hpp"
+#include "sideband/detail/os/seccomp.hpp"
+#include "sideband/detail/sources/cpu/cpu_accounts.hpp"
+#include "sideband/detail/sources/cpu/sampler_choice.hpp"
+#include "sideband/detail/sources/cpu/unreached_threads.hpp"
 
 namespace sideband::detail {
 
-/// Opens the best sampler of CPU time that the settings and the kernel allow.
-inline Result<std::unique_ptr<Source>> open_cpu_source(CaptureContext& context) {
-  const Config& config = context.config;
-  context.clock = {Nanos{std::chrono::seconds{1}} / config.hz};
-  context.description.event = "cpu-clock";
-  context.description.rate_asked = config.hz;
+/// Samples the target's CPU time. One sampler is chosen at the start. The other may be added for
+/// the threads that the first would miss, and each thread counts for only one of them.
+class CpuSource final : public Source {
+ public:
+  static Result<std::unique_ptr<Source>> open(CaptureContext& context) {
+    context.clock = {Nanos{std::chrono::seconds{1}} / context.config.hz};
+    context.description.event = "cpu-clock";
+    context.description.rate_asked = context.config.hz;
+    Samplers samplers;
+    if (const auto opened = open_samplers(context, samplers); !opened) return opened.error();
+    context.main_batch().batch().period = context.clock.period.count();
+    context.start = now();
+    return std::unique_ptr<Source>{new CpuSource{context, std::move(samplers)}};
+  }
 
-  auto source = config.sampler == SamplerMode::timer ? Error{"SIDEBAND_SAMPLER is timer"}
-                                                     : PerfCpuSource::open(context);
-  if (!source && config.sampler != SamplerMode::perf)
-    source = TimerCpuSource::open(context, source.error());
+  void add_rings(std::vector<RingSet*>& rings) override {
+    if (perf_) rings.push_back(&perf_->events().rings());
+  }
 
-  context.main_batch().batch().period = context.clock.period.count();
-  // Above this rate a ring holds less than a tenth of a second.
-  if (config.hz > 1280) context.needs_priority = true;
-  // In a forked child the count begins at the fork, so its time without samples shows as a gap.
-  if (!context.control.parent()) context.cpu_at_start = ProcessCpu::read();
-  context.start = now();
-  return source;
-}
+  [[nodiscard]] Nanos max_sleep() const override {
+    return std::min({perf_ ? perf_->max_sleep() : Nanos::max(),
+                     timers_ ? timers_->max_sleep() : Nanos::max(),
+                     unreached_ ? unreached_->max_sleep() : Nanos::max(),
+                     load_ && load_->misses_short_tasks() ? Nanos{} : Nanos::max()});
+  }
 
-inline SourceFactory cpu_source(const Config& /*config*/) { return {1, &open_cpu_source}; }
+  Result<void> maintain() override { return timers_ ? timers_->maintain() : Result<void>{}; }
+
+  void before_records(Instant /*until*/) override {
+    if (perf_) perf_->before_records();
+  }
+
+  bool accepts(const RingRecord& next) override {
+    const auto task = next.record.type == PERF_RECORD_FORK && next.process != nullptr
+                          ? parse_fixed<TaskRecord>(next.record.body)
+                          : std::nullopt;
+    // Under timers it has inherited the events of an unreached thread. Otherwise it starts a timer.
+    if (task && timers_ && next.record.origin.time() >= second_sampler_from_ &&
+        exceptions_.size() < kMaxExceptions)
+      exceptions_.insert(task->thread);
+    return perf_->events().accepts(next.record, next.ring);
+  }
+
+  void on_record(const RingRecord& next) override {
+    const Record& record = next.record;
+    if (record.type != PERF_RECORD_SAMPLE)
+      return context_->main_batch().count_kernel_loss(record, "ring_full");
+    const TaskId thread = record.origin.thread;
+    if (is_perfs(thread) || is_kernel_thread_name(target().names.name(thread)))
+      perf_->add(record, *next.process);
+  }
+
+  void on_task_event(const TaskEvent& event) override {
+    if (perf_ && event.type != TaskEvent::Type::renamed) perf_->events().forget(event.thread);
+    if (load_) load_->count(event);
+    if (event.type != TaskEvent::Type::exited) return;
+    has_short_tasks_ = true;
+    if (exceptions_.contains(event.thread)) ended_exceptions_.push_back(event.thread);
+  }
+
+  void after_records(Instant until) override {
+    if (perf_) perf_->after_records();
+    if (timers_) {
+      timers_->drain(until, [&](const PoolRecord& record, const Process& process) {
+        return counts(record, process);
+      });
+    }
+    for (const TaskId thread : std::exchange(ended_exceptions_, {})) exceptions_.erase(thread);
+    if (accounts_.is_due(until)) update_accounts(until);
+  }
+
+  void checkpoint(Instant time) override {
+    if (context_->main_batch().needs_checkpoint()) update_accounts(time);
+  }
+
+  void on_stop(Instant /*asked_at*/) override {
+    stopping_ = true;
+    stop_watching_load();
+  }
+
+  void end_batch(Instant end) override {
+    update_accounts(end);
+    if (stopping_ && perf_) perf_->give_up_deferred();
+  }
+
+  Result<void> add_cpu(Cpu cpu) override {
+    if (!perf_ || !has_cpu(usable_cpus(target().options.root), cpu)) return {};
+    auto added = perf_->events().add_cpu(cpu, target().processes.confirmed());
+    // What was mapped on that CPU went unreported.
+    target().processes.mappings().note_lost_records();
+    target().processes.mappings().rescan(target().processes.root());
+    return added;
+  }
+
+  Change prepare_change() override {
+    if (unreached_) return cover_unreached_threads() ? Change::within_batch : Change::none;
+    if (!load_ || !perf_) return Change::none;
+    const std::size_t cpus = perf_->events().rings().members().size();
+    if (!load_->misses_short_tasks() && (whole_cpus_failed_ || !load_->is_heavy(cpus)))
+      return Change::none;
+    // The filter must know of the forks in the coming round.
+    if (may_open_events()) static_cast<void>(target().processes.filter());
+    return Change::within_batch;
+  }
+
+  void apply_change(Instant /*time*/) override {
+    if (!load_ || !perf_) return;
+    const bool misses_short_tasks = load_->misses_short_tasks();
+    const Result<void> moved = may_open_events() ? move_to_whole_cpus(*context_, perf_->events())
+                                                 : Error{"a seccomp filter has been added"};
+    context_->control.log().write(
+        LogLevel::info, moved ? "sampling whole CPUs from now on, which suits this service better"
+                              : concat("events stay on threads: ", moved.error().message));
+    whole_cpus_failed_ = !moved;
+    if (moved || misses_short_tasks) stop_watching_load();
+    if (!moved && misses_short_tasks) add_timers_for_new_threads(moved.error());
+  }
+
+ private:
+  static constexpr std::size_t kMaxExceptions = 65536;
+
+  CpuSource(CaptureContext& context, Samplers samplers)
+      : context_{&context},
+        perf_{std::move(samplers.perf)},
+        timers_{samplers.timers},
+        accounts_{context} {
+    if (timers_) unreached_.emplace(target());
+    if (perf_ && !perf_->events().on_whole_cpus() &&
+        context.config.arrangement == Arrangement::automatic)
+      load_.emplace(target());
+    if (TreeMemory* const tree = target().options.tree) {
+      tree->header().ring_at_new_task.store(load_ ? 1 : 0);
+      futex_wake(tree->header().seat);  // Standby threads start or stop their processes' timers.
+    }
+  }
+
+  [[nodiscard]] Target& target() const noexcept { return context_->target; }
+
+  /// A filter that the application has added for all threads may kill for those calls.
+  [[nodiscard]] bool may_open_events() const { return seccomp_.is_unchanged(); }
+
+  [[nodiscard]] bool is_perfs(TaskId thread) const {
+    return !timers_ || exceptions_.contains(thread) == (timers_->mode() == TimerMode::all);
+  }
+
+  void stop_watching_load() {
+    load_.reset();
+    if (TreeMemory* const tree = target().options.tree) tree->header().ring_at_new_task.store(0);
+  }
+
+  void add_timers_for_new_threads(const Error& cause) {
+    if (!may_use_timers(*context_) || !target().options.starts_timers || !may_open_events() ||
+        !TimerSignal::is_unnoticeable())
+      return;
+    second_sampler_from_ = now();
+    static_cast<void>(timers_.emplace(*context_, TimerMode::new_threads).start());
+    context_->note(
+        concat("new threads and children are sampled with timers, so without kernel frames: ",
+               why_no_whole_cpus(cause)));
+  }
+
+  /// A thread that has blocked the signal gets one for all that time when it stops doing so.
+  bool counts(const PoolRecord& record, const Process& process) {
+    if (record.kind == PoolRecord::Kind::deferred_sample) {
+      if (unreached_ && process.id == own_process())
+        unreached_->add({process.id, record.thread, true});
+      if (unreached_) unreached_->suspect(process.id);
+      return false;
+    }
+    return !is_perfs(record.thread) && unsampled_.erase(record.thread) == 0;
+  }
+
+  /// Returns whether it has opened rings.
+  bool cover_unreached_threads() {
+    const bool had_rings = perf_.has_value();
+    for (const auto& [id, thread, blocks_signal] : unreached_->take()) {
+      if (exceptions_.contains(thread) || exceptions_.size() + unsampled_.size() >= kMaxExceptions)
+        continue;
+      if (Process* const process = target().processes.find(id); process != nullptr && blocks_signal)
+        process->cpu.flags |= Member::kBlocksSignal;
+      if (attach_events(thread)) {
+        exceptions_.insert(thread);
+      } else if (blocks_signal && unsampled_.insert(thread).second) {
+        add_count(context_->main_batch().health().gaps, "threads_blocking_signal", 1);
+      }
+    }
+    return perf_.has_value() != had_rings;
+  }
+
+  bool attach_events(TaskId thread) {
+    if (context_->config.sampler == SamplerMode::timer || !may_open_events()) return false;
+    if (!perf_) {
+      auto events = open_cpu_events(cpu_event_options(*context_));
+      if (!events) return false;
+      perf_.emplace(*context_, std::move(*events));
+    }
+    return perf_->events().attach_thread(thread).has_value();
+  }
+
+  void update_accounts(Instant until) {
+    const CpuAccounts::Findings findings = accounts_.update(until, timers_.has_value());
+    for (const auto& [process, cpu] : findings.exits) add_exit_time(process, cpu, until);
+    Health& health = context_->main_batch().health();
+    for (const CpuAccounts::Gap& gap : findings.gaps) {
+      add_unsampled(health.unsampled,
+                    {std::string{reason_for(gap)}, gap.name, raw(gap.process), gap.cpu});
+      const Process* const process = target().processes.find(gap.process);
+      if (process == nullptr || !unreached_ || !timers_) continue;
+      timers_->find_threads(*process);
+      unreached_->suspect(gap.process);
+    }
+  }
+
+  /// No timer reaches a child while the kernel takes it apart. That time is measured, and gives one
+  /// sample for each period of it.
+  void add_exit_time(TaskId id, Nanos cpu, Instant time) {
+    const Nanos period = context_->clock.period;
+    exit_time_ += cpu;
+    if (exit_time_ < period) return;
+    const Nanos sampled = exit_time_ / period * period;
+    exit_time_ -= sampled;
+    const Frame frame = Frame::exit();
+    const SampleOwner owner{Scope::self, id, target().processes.find(id)->name, id};
+    BatchBuilder& batch = context_->main_batch();
+    if (batch.add({{&frame, 1}, std::nullopt, owner, {}, time, sampled.count()}))
+      batch.health().sampled_cpu += sampled;
+  }
+
+  /// Recordings hold these names.
+  std::string_view reason_for(const CpuAccounts::Gap& gap) {
+    if (total(context_->main_batch().health().samples_lost) *
+            static_cast<std::uint64_t>(context_->clock.period.count()) >
+        static_cast<std::uint64_t>(gap.cpu.count()) / 2)
+      return "samples_lost";
+    if (timers_) {
+      if ((gap.flags & Member::kSandboxed) != 0) return "seccomp_filter";
+      if ((gap.flags & Member::kHasNoPool) != 0) return "too_many_users";
+      if ((gap.flags & Member::kLacksTimer) != 0) return "no_timer";
+      return (gap.flags & Member::kBlocksSignal) != 0 ? "signal_blocked" : "not_reached";
+    }
+    if (!perf_ || perf_->events().on_whole_cpus()) return "not_reached";
+    if (perf_->events().threads_missed() != 0) return "no_events";
+    return has_short_tasks_ ? "short_tasks" : "not_reached";
+  }
+
+  CaptureContext* context_;
+  std::optional<PerfSampler> perf_;
+  std::optional<TimerSampler> timers_;
+  CpuAccounts accounts_;
+  SeccompState seccomp_;                       ///< Under which the first sampler was opened.
+  std::optional<EventLoad> load_;              ///< While the arrangement of events may change.
+  std::optional<UnreachedThreads> unreached_;  ///< Where timers are the first sampler.
+
+  std::unordered_set<TaskId> exceptions_;  ///< The threads of the second sampler.
+  std::vector<TaskId> ended_exceptions_;   ///< Their last samples may still be in a pool.
+  std::unordered_set<TaskId> unsampled_;   ///< They block the signal, and have no events.
+  Instant second_sampler_from_;
+  Nanos exit_time_ = random_between({}, context_->clock.period);
+  bool has_short_tasks_ = false;
+  bool whole_cpus_failed_ = false;
+  bool stopping_ = false;
+};
+
+inline SourceFactory cpu_source(const Config& /*config*/) { return {1, &CpuSource::open}; }
 
 }  // namespace sideband::detail

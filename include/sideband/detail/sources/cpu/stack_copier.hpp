@@ -12,6 +12,7 @@
 #include <cstdint>
 #include <span>
 
+#include "sideband/detail/os/readable.hpp"
 #include "sideband/detail/os/threads.hpp"
 
 namespace sideband::detail {
@@ -29,7 +30,8 @@ class StackCopier {
     if (copied >= 0) return static_cast<std::size_t>(copied);
 
     // A sandbox denies that call. Another thread could unmap what lies above this stack, so read
-    // only up to its top. glibc keeps the descriptor of a thread that it started there.
+    // only up to its top. glibc keeps the descriptor of a thread that it started there. A guard
+    // page lies below each stack, so an unbroken range up to its top is inside it.
     for (const std::uint64_t top :
          {own_thread() != own_process() ? ::pthread_self() : 0, main_stack_top_}) {
       if (sp < top && top - sp <= kMaxCheckedBytes && is_readable(sp, top))
@@ -44,18 +46,6 @@ class StackCopier {
  private:
   static constexpr std::uint64_t kPage = 4096;  ///< No page is smaller.
   static constexpr std::uint64_t kMaxCheckedBytes = std::uint64_t{256} << 10U;
-
-  /// A guard page lies below each thread's stack, so an unbroken range up to its top is inside it.
-  ///
-  /// `rt_sigprocmask` reads its mask before it refuses a wrong operation, and every sandbox allows
-  /// it.
-  static bool is_readable(std::uint64_t start, std::uint64_t end) noexcept {
-    for (std::uint64_t page = start - start % kPage; page < end; page += kPage) {
-      ::syscall(SYS_rt_sigprocmask, ~0L, page + 8, nullptr, 8UL);
-      if (errno != EINVAL) return false;
-    }
-    return true;
-  }
 
   /// Not by `memcpy`, since a sanitizer would object to reading between the stack's variables.
   __attribute__((no_sanitize("address", "thread", "alignment"))) static std::size_t copy_words(

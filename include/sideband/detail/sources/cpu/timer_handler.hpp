@@ -1,90 +1,87 @@
 #pragma once
 
-#include <sys/utsname.h>
+#include <sys/prctl.h>
+#include <ucontext.h>
 
-#include <cerrno>
+#include <algorithm>
+#include <atomic>
 #include <csignal>
 #include <cstdint>
-#include <string_view>
+#include <span>
 
-#include "sideband/detail/os/sanitizer.hpp"
-#include "sideband/detail/os/setxid_signal.hpp"
-#include "sideband/detail/os/text.hpp"
+#include "sideband/detail/sources/cpu/stack_copier.hpp"
+#include "sideband/detail/tree/membership.hpp"
+#include "sideband/detail/unwind/machine.hpp"
 
 namespace sideband::detail {
 
-/// Chooses the signal that the timers send, and routes it to `Filter`. For one thread.
-///
-/// The choice is glibc's reserved signal, which no application uses or blocks. In two cases it is
-/// SIGURG instead, which is harmless without a handler. ThreadSanitizer must know of every handler
-/// that runs its code. And only Linux is known to drop a timer's pending signal at `exec`, where
-/// the reserved one would kill the new program. gVisor, which imitates Linux, reports version 4.
-template <SetxidSignal::Filter Filter>
+/// For the kernel's form of a set of signals.
+constexpr bool mask_has(std::uint64_t mask, int signal) noexcept {
+  return (mask >> static_cast<unsigned>(signal - 1) & 1U) != 0;
+}
+
+/// Leaves a sample in the tree's pool when a timer fires. It takes no lock and allocates nothing.
 class TimerHandler {
  public:
-  TimerHandler() noexcept {
-    if (under_thread_sanitizer() || kernel_major_version() < 5 || !SetxidSignal::wrap()) return;
-    SetxidSignal::set_filter(Filter);
-    signal_ = kSetxidSignal;
-    wrapper_ = SetxidSignal::present_handler();
-  }
-  TimerHandler(const TimerHandler&) = delete;
-  TimerHandler& operator=(const TimerHandler&) = delete;
+  /// The value that our timers send with their signal, to tell them from the application's.
+  static void* tag() noexcept { return &state(); }
 
-  ~TimerHandler() {
-    if (signal_ == SIGURG && urgent_action().sa_sigaction == &on_urgent)
-      static_cast<void>(std::signal(SIGURG, SIG_DFL));
-  }
-
-  [[nodiscard]] int signal() const noexcept { return signal_; }
-  [[nodiscard]] std::string_view signal_name() const noexcept {
-    return signal_ == SIGURG ? "SIGURG" : "signal 33";
+  /// Returns whether the signal was ours.
+  static bool on_signal(const siginfo_t& info, void* context) noexcept {
+    if (info.si_code != SI_TIMER || info.si_value.sival_ptr != tag()) return false;
+    const Membership self;
+    if (self && !state().ended.load() && Membership::pool() != nullptr &&
+        self.tree().header().timer_mode.load() != TimerMode::off)
+      record(self, info, *static_cast<const ucontext_t*>(context));
+    return true;
   }
 
-  /// False if the application has set a handler of its own. If it has only reset or ignored SIGURG,
-  /// ours is installed again.
-  [[nodiscard]] bool keep_installed() const noexcept {
-    if (signal_ == kSetxidSignal) return SetxidSignal::present_handler() == wrapper_;
-    const struct sigaction present = urgent_action();
-    if (!is_free(present)) return present.sa_sigaction == &on_urgent;
-    struct sigaction ours {};
-    ours.sa_sigaction = &on_urgent;
-    ours.sa_flags = SA_SIGINFO | SA_RESTART | SA_ONSTACK;
-    ::sigfillset(&ours.sa_mask);
-    struct sigaction replaced {};
-    if (::sigaction(SIGURG, &ours, &replaced) != 0) return false;
-    if (is_free(replaced)) return true;
-    ::sigaction(SIGURG, &replaced, nullptr);  // The application has just installed its own.
-    return false;
+  /// Takes no more samples in this process. Returns whether it has taken any.
+  static bool end() noexcept {
+    state().ended.store(true);
+    return take_sampled();
+  }
+
+  /// Whether it has taken a sample since the last call.
+  static bool take_sampled() noexcept { return state().sampled.exchange(false); }
+
+  static void reset() noexcept {
+    state().ended.store(false);
+    state().sampled.store(false);
   }
 
  private:
-  static std::uint64_t kernel_major_version() noexcept {
-    utsname system{};
-    ::uname(&system);
-    std::string_view release = system.release;
-    return parse_unsigned(take_until(release, '.')).value_or(0);
+  struct State {
+    std::atomic<bool> ended;
+    std::atomic<bool> sampled;
+  };
+
+  static State& state() noexcept {
+    static constinit State own{};
+    return own;
   }
 
-  static bool is_free(const struct sigaction& action) noexcept {
-    return action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN;
+  static void record(const Membership& self, const siginfo_t& info,
+                     const ucontext_t& interrupted) noexcept {
+    const bool deferred =
+        mask_has(load<std::uint64_t>(bytes_of(interrupted.uc_sigmask)), info.si_signo);
+    // Each further signal would interrupt one of its waits too.
+    if (const itimerspec never{}; deferred)
+      ::syscall(SYS_timer_settime, info.si_timerid, 0, &never, nullptr);
+    const SamplePool& pool = *Membership::pool();
+    const auto slot =
+        pool.write(Membership::process(), [&](PoolRecord& sample, std::span<char> data) {
+          sample.kind = deferred ? PoolRecord::Kind::deferred_sample : PoolRecord::Kind::sample;
+          sample.thread = Membership::thread();
+          sample.periods = 1 + static_cast<std::uint32_t>(std::max(info.si_overrun, 0));
+          ::prctl(PR_GET_NAME, sample.name.data());
+          sample.context = interrupted.uc_mcontext;
+          sample.size = StackCopier{}.copy(arch::context_stack_pointer(interrupted.uc_mcontext),
+                                           data.first(self.tree().stack_bytes()));
+        });
+    state().sampled.store(true);
+    if (slot == pool.slots() / 4 || slot == pool.slots() / 2) self.tree().ring();
   }
-
-  static struct sigaction urgent_action() noexcept {
-    struct sigaction present {};
-    ::sigaction(SIGURG, nullptr, &present);
-    return present;
-  }
-
-  static void on_urgent(int /*signal*/, siginfo_t* info, void* context) noexcept {
-    const int saved_errno = errno;
-    // An application's handler that calls the one it replaced may pass null pointers.
-    if (info != nullptr && context != nullptr) Filter(*info, context);
-    errno = saved_errno;
-  }
-
-  int signal_ = SIGURG;
-  SignalHandler wrapper_ = nullptr;
 };
 
 }  // namespace sideband::detail

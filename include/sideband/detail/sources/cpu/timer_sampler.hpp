@@ -1,208 +1,144 @@
 #pragma once
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <chrono>
-#include <csignal>
+#include <cstddef>
 #include <cstdint>
-#include <ctime>
-#include <map>
-#include <memory>
-#include <optional>
 #include <string>
 #include <utility>
 
-#include "sideband/detail/core/health.hpp"
-#include "sideband/detail/os/random.hpp"
-#include "sideband/detail/sources/cpu/timer_signal.hpp"
+#include "sideband/detail/capture/capture_context.hpp"
+#include "sideband/detail/sources/cpu/cpu_sample.hpp"
+#include "sideband/detail/sources/cpu/thread_timers.hpp"
 
 namespace sideband::detail {
 
-/// The CPU clock of any thread of this process, as `pthread_getcpuclockid` would give it.
-inline clockid_t cpu_clock_of(TaskId thread) noexcept {
-  return static_cast<clockid_t>(~raw(thread) << 3U | 6U);
-}
-
-/// Signals one thread each time that it has used a period of CPU time.
-class ThreadTimer {
- public:
-  static Result<ThreadTimer> start(TaskId thread, Nanos period, const TimerSignal& signal) {
-    sigevent event{};
-    event.sigev_value.sival_ptr = signal.timer_tag();
-    event.sigev_signo = signal.number();
-    event.sigev_notify = SIGEV_THREAD_ID;
-    // glibc 2.36 has no `sigev_notify_thread_id` for this field.
-    event._sigev_un._tid = static_cast<pid_t>(thread);
-    timer_t id{};
-    if (::timer_create(cpu_clock_of(thread), &event, &id) != 0)
-      return system_error("timer_create", errno);
-    ThreadTimer timer{id};
-    // With a random phase, a short thread has its fair chance of a sample.
-    const itimerspec times{to_timespec(period), to_timespec(random_between(Nanos{1}, period))};
-    if (::timer_settime(id, 0, &times, nullptr) != 0) return system_error("timer_settime", errno);
-    return timer;
-  }
-
-  ThreadTimer(ThreadTimer&& other) noexcept : id_{std::exchange(other.id_, std::nullopt)} {}
-  ThreadTimer& operator=(ThreadTimer other) noexcept {
-    std::swap(id_, other.id_);
-    return *this;
-  }
-  ~ThreadTimer() {
-    if (id_) ::timer_delete(*id_);
-  }
-
- private:
-  explicit ThreadTimer(timer_t id) noexcept : id_{id} {}
-
-  std::optional<timer_t> id_;  ///< A null `timer_t` is a valid timer.
-};
-
-/// Samples the application's threads with one CPU timer each, for when perf events are denied.
-/// Nothing reports new threads, so the owner must regularly have it scan for them. For one thread.
+/// Reads the samples that the timers of the tree's processes leave in its pools. For the capture
+/// thread. A record may be anything that a child has written.
 class TimerSampler {
  public:
-  static constexpr Nanos kScanInterval = std::chrono::milliseconds{50};
+  /// The target has a tree with pools.
+  TimerSampler(CaptureContext& context, TimerMode mode)
+      : context_{&context}, tree_{context.target.options.tree}, mode_{mode} {}
 
-  static Result<TimerSampler> open(Nanos period, std::size_t stack_bytes,
-                                   StackPointerOf stack_pointer) {
-    // Enough slots for half a second of samples from all CPUs, within 16 MiB. Timers fire at most
-    // once for each kernel tick, which is at most 1000 Hz.
-    const auto each = static_cast<std::size_t>(
-        std::chrono::milliseconds{500} / std::max<Nanos>(period, std::chrono::milliseconds{1}));
-    const std::size_t slots = std::clamp<std::size_t>(
-        each * online_cpus().size(), 32, std::min<std::size_t>((16U << 20U) / stack_bytes, 2048));
-    auto signal = TimerSignal::install(slots, stack_bytes, stack_pointer);
-    if (!signal) return signal.error();
-    if (const auto trial = ThreadTimer::start(own_thread(), std::chrono::hours{1}, **signal);
-        !trial)
-      return trial.error();
-    TimerSampler sampler{std::move(*signal), period, stack_bytes};
-    if (const auto found = sampler.find_threads(); !found) return found.error();
-    return sampler;
+  /// Has the threads that its mode covers start their timers.
+  Result<void> start() {
+    tree_->header().timer_mode.store(mode_);
+    auto started = find_own_threads();
+    if (!started) tree_->header().timer_mode.store(TimerMode::off);
+    return started;
   }
 
-  [[nodiscard]] std::size_t stack_bytes() const noexcept { return stack_bytes_; }
-  [[nodiscard]] bool empty() const noexcept { return signal_->empty(); }
+  [[nodiscard]] TimerMode mode() const noexcept { return mode_; }
 
-  /// Gives new threads a timer, and adds what was missed to `health`. If the application has taken
-  /// the signal, it deletes all timers and fails.
-  Result<void> maintain(Health& health) {
-    if (auto installed = signal_->keep_installed(); !installed) {
-      threads_.clear();
-      return installed;
+  /// A pool that is filling up rings the doorbell. So this is only for threads that have not
+  /// started their own timers, for a signal that may be reset, and for libraries that should be opened before they are replaced.
+  [[nodiscard]] Nanos max_sleep() const noexcept {
+    if (!context_->target.options.starts_timers || ThreadTimers::signal() == SIGURG) return std::chrono::milliseconds{50};
+    return std::chrono::milliseconds{idle_ ? 800 : 250};
+  }
+
+  /// Fails if the application has taken the signal.
+  Result<void> maintain() {
+    tree_->header().timer_mode.store(mode_);
+    if (!ThreadTimers::keep_signal()) {
+      const Error taken{concat("the application has taken ", ThreadTimers::signal_name(),
+                               ", which sampling with timers needs"),
+                        EBUSY};
+      tree_->header().timer_mode.store(TimerMode::off);
+      ThreadTimers::stop_all();
+      return taken;
     }
-    const Nanos cpu = read_clock(CLOCK_PROCESS_CPUTIME_ID);
-    if (cpu - cpu_at_scan_ > std::chrono::milliseconds{1}) {
-      cpu_at_scan_ = cpu;
-      static_cast<void>(find_threads());
-      if (now() >= check_at_) check_silent_threads(health);
-    }
-    add_count(health.samples_lost, "ring_full", signal_->take_lost());
-    add_count(health.gaps, "threads_without_timer", std::exchange(without_timer_, 0));
+    if (mode_ == TimerMode::all && now() >= scan_at_ && threads_without_timer() != without_timer_)
+      static_cast<void>(find_own_threads());
     return {};
   }
 
-  /// Calls `visit(sample)` for those up to `until`.
-  template <class Visit>
-  void drain(Instant until, Health& health, Visit visit) {
-    signal_->drain(until, [&](const TimerSample& sample) {
-      if (!sample.deferred) visit(sample);
-      const auto thread = threads_.find(sample.thread);
-      if (thread == threads_.end()) return;
-      thread->second.sampled = true;
-      if (!sample.deferred) return;
-      thread->second.skipped = true;
-      disarm(thread->second, health);
-    });
+  /// Has a process look for threads without a timer.
+  void find_threads(const Process& process) {
+    if (process.id == own_process()) return static_cast<void>(find_own_threads());
+    if (process.member == nullptr) return;
+    process.member->requests.fetch_or(Member::kFindThreads);
+    tree_->wake_standby(process.id);
+  }
+
+  /// Adds the samples up to `until` for which `counts(record, process)` holds.
+  template <class Counts>
+  void drain(Instant until, Counts counts) {
+    idle_ = true;
+    for (SamplePool& pool : tree_->pools()) {
+      pool.read([&](const PoolRecord& record, Bytes data) {
+        if (record.kind == PoolRecord::Kind::mappings) add_mappings(record, data);
+        return record.kind == PoolRecord::Kind::mappings;
+      });
+      pool.read([&](const PoolRecord& record, Bytes data) {
+        const Instant time = time_of(record);
+        if (record.kind == PoolRecord::Kind::mappings || (until < time && time <= now()))
+          return false;
+        idle_ = false;
+        Process* const process = target().processes.find_or_adopt(record.process);
+        if (process == nullptr || record.kind > PoolRecord::Kind::deferred_sample ||
+            record.periods == 0 || record.periods > kMaxSampledTime / context_->clock.period) {
+          context_->main_batch().count_lost("malformed", 1);
+        } else if (counts(record, *process)) {
+          add_sample(record, data, *process, std::min(time, until));
+        }
+        return true;
+      });
+      context_->main_batch().count_lost("ring_full", pool.take_lost());
+      if (until >= cleaned_at_ + std::chrono::seconds{1}) pool.free_abandoned();
+    }
+    if (until >= cleaned_at_ + std::chrono::seconds{1}) cleaned_at_ = until;
   }
 
  private:
-  static constexpr std::size_t kMaxTimers = 4096;
+  /// The most that one sample stands for: the longest system call that is believed.
+  static constexpr Nanos kMaxSampledTime = std::chrono::minutes{1};
 
-  struct WatchedThread {
-    std::string folder;
-    bool skipped = false;
-    std::optional<ThreadTimer> timer = {};
-    Nanos cpu_at_last_sample = {};
-    bool sampled = false;
-    bool counted_as_blocking = false;
-  };
+  [[nodiscard]] Target& target() const noexcept { return context_->target; }
 
-  TimerSampler(std::unique_ptr<TimerSignal> signal, Nanos period, std::size_t stack_bytes)
-      : signal_{std::move(signal)}, period_{period}, stack_bytes_{stack_bytes} {}
+  static Instant time_of(const PoolRecord& record) noexcept {
+    return Instant{Nanos{std::max<std::int64_t>(record.nanos, 0)}};
+  }
 
-  void arm(TaskId id, WatchedThread& thread) {
-    auto timer = ThreadTimer::start(id, period_, *signal_);
-    if (timer) {
-      thread.timer = std::move(*timer);
-      // These two errors mean that the thread has ended.
-    } else if (timer.error().code != EINVAL && timer.error().code != ESRCH) {
-      ++without_timer_;
+  static std::size_t threads_without_timer() noexcept {
+    return thread_count() - ThreadTimers::count();
+  }
+
+  Result<void> find_own_threads() {
+    const Membership self;
+    if (mode_ != TimerMode::all || !self) return {};
+    scan_at_ = now() + std::chrono::milliseconds{50};
+    auto found = ThreadTimers::start_missing(self);
+    without_timer_ = threads_without_timer();
+    return found;
+  }
+
+  void add_mappings(const PoolRecord& record, Bytes text) {
+    if (Process* const process = target().processes.find(record.process)) {
+      target().processes.mappings().add_published(*process, std::string{text},
+                                                  std::min(time_of(record), now()));
     }
   }
 
-  static void disarm(WatchedThread& thread, Health& health) {
-    thread.timer.reset();
-    if (!std::exchange(thread.counted_as_blocking, true))
-      add_count(health.gaps, "threads_blocking_signal", 1);
+  void add_sample(const PoolRecord& record, Bytes stack, Process& process, Instant time) {
+    const ThreadState state{Registers::from_context(record.context), stack,
+                            stack.size() == tree_->stack_bytes(), time};
+    const SampleOwner owner{Scope::self, record.thread, until_nul(bytes_of(record.name)),
+                            target().child_id(process.id)};
+    book_sample(process, owner, record.periods * context_->clock.period);
+    const RawStack& frames = target().read_stack(process, state, time);
+    add_cpu_sample(*context_, frames, owner, target().labels.at(record.thread, time),
+                   record.periods);
   }
 
-  Result<void> find_threads() {
-    const auto listed = own_threads();
-    if (!listed) return Error{concat("procfs is needed: ", listed.error().message), ENOENT};
-    std::map<TaskId, WatchedThread> living;
-    for (const OwnThread& found : *listed) {
-      if (auto known = threads_.extract(found.id)) {
-        living.insert(std::move(known));
-        continue;
-      }
-      WatchedThread& thread =
-          living[found.id] = {found.folder, owner_of(found) != Owner::application};
-      thread.cpu_at_last_sample = read_clock(cpu_clock_of(found.id));
-      if (thread.skipped) continue;
-      if (living.size() + threads_.size() > kMaxTimers) {
-        thread.skipped = true;
-        ++without_timer_;
-      } else {
-        arm(found.id, thread);
-      }
-    }
-    threads_ = std::move(living);
-    return {};
-  }
-
-  [[nodiscard]] bool blocks_signal(const WatchedThread& thread) const {
-    const auto mask = parse_unsigned(read_field(concat(thread.folder, "/status"), "SigBlk"), 16);
-    return mask_has(mask.value_or(0), signal_->number());
-  }
-
-  /// A thread that blocks the signal loses its timer until it stops doing so. Otherwise all that
-  /// time would be charged to the place where it unblocks.
-  void check_silent_threads(Health& health) {
-    check_at_ = now() + std::chrono::milliseconds{200};
-    for (auto& [id, thread] : threads_) {
-      if (thread.skipped) continue;
-      const Nanos cpu = read_clock(cpu_clock_of(id));
-      if (std::exchange(thread.sampled, false)) thread.cpu_at_last_sample = cpu;
-      if (cpu - thread.cpu_at_last_sample < 2 * period_ + kScanInterval) continue;
-      thread.cpu_at_last_sample = cpu;
-      if (blocks_signal(thread)) {
-        disarm(thread, health);
-      } else if (thread.timer || thread.counted_as_blocking) {
-        arm(id, thread);  // A new timer, in case the id now belongs to another thread.
-      }
-    }
-  }
-
-  std::unique_ptr<TimerSignal> signal_;
-  Nanos period_;
-  std::size_t stack_bytes_;
-  std::map<TaskId, WatchedThread> threads_;
-  Nanos cpu_at_scan_{};
-  Instant check_at_;
-  std::uint64_t without_timer_ = 0;
+  CaptureContext* context_;
+  TreeMemory* tree_;
+  TimerMode mode_;
+  Instant scan_at_;
+  Instant cleaned_at_;
+  std::size_t without_timer_ = 0;  ///< After the last scan, such as io_uring's workers.
+  bool idle_ = false;
 };
 
 }  // namespace sideband::detail

@@ -53,10 +53,11 @@ class OffCpuAggregator {
     state_of(thread).stack = std::move(stack);
   }
 
-  /// Takes a `SWITCH` record.
-  void on_switch(const Record& record) {
+  /// Takes a `SWITCH` record. `child` is as for `SampleOwner`.
+  void on_switch(const Record& record, TaskId child = {}) {
     ThreadWaits& thread = state_of(record.origin.thread);
     if (!thread.followed) return;
+    thread.child = child;
     if ((record.flags & PERF_RECORD_MISC_SWITCH_OUT) != 0) {
       if (record.origin.time() >= end_) return;
       thread.since = thread.began = record.origin.time();
@@ -90,8 +91,8 @@ class OffCpuAggregator {
     for (auto& [id, thread] : threads_) {
       if (!thread.since) continue;
       if (*thread.since < time) account(id, thread, time);
-      const auto stat =
-          read_task_stat(concat("/proc/self/task/", std::to_string(raw(id)), "/stat"));
+      const std::string number = std::to_string(raw(id));
+      const auto stat = read_task_stat(concat("/proc/", number, "/task/", number, "/stat"));
       const bool running = !stat || stat->state == 'R';
       if (running) thread.since.reset();
       const bool was_ready = std::exchange(thread.preempted, false);
@@ -111,7 +112,7 @@ class OffCpuAggregator {
       const Stack& known = sampled != nullptr ? *sampled->stack : missing_;
       const Stack& stack = thread.stack ? *thread.stack : known;
       const LabelView kind = wait_label(thread.preempted);
-      const SampleOwner owner{Scope::self, id, names_->name(id)};
+      const SampleOwner owner{Scope::self, id, names_->name(id), thread.child};
       batch_->add_to_checkpoint({stack.frames,
                                  stack.cut,
                                  owner,
@@ -160,6 +161,7 @@ class OffCpuAggregator {
 
   struct ThreadWaits {
     bool followed = false;
+    TaskId child = {};
     Instant began = {};
     std::optional<Instant> since = {};  ///< Of the part of its wait that is not yet accounted for.
     Nanos checkpointed = {};            ///< How much of that part checkpoints have.
@@ -172,7 +174,7 @@ class OffCpuAggregator {
 
   bool is_applications(TaskId thread) {
     const std::string& name = names_->name(thread);
-    return !is_agent_thread_name(name) && !name.starts_with("iou-");
+    return !is_agent_thread_name(name) && !is_kernel_thread_name(name);
   }
 
   ThreadWaits& state_of(TaskId thread) {
@@ -240,7 +242,7 @@ class OffCpuAggregator {
     const Group* const sampled = nearest_sampled(thread, key);
     const Stack& stack = sampled != nullptr ? *sampled->stack : missing_;
     const LabelView kind = wait_label(std::get<bool>(key));
-    const SampleOwner owner{Scope::self, id, names_->name(id)};
+    const SampleOwner owner{Scope::self, id, names_->name(id), thread.child};
     batch_->add({stack.frames,
                  stack.cut,
                  owner,

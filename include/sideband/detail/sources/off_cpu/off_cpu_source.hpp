@@ -18,19 +18,24 @@ namespace sideband::detail {
 class OffCpuSource final : public Source {
  public:
   static Result<std::unique_ptr<Source>> open(CaptureContext& context) {
-    const bool with_stacks = context.description.kernel_sampled;
+    const bool with_stacks = context.may_sample_kernel;
     auto filter = with_stacks ? load_switch_filter() : Error{};
     const Error filter_error = filter.error();
-    auto sampler = context.uses_perf_events
-                       ? SwitchSampler::open({.register_mask = arch::kPerfRegisterMask,
-                                              .stack_bytes = context.config.stack_size,
-                                              .max_events = context.descriptors.left_for_events(),
-                                              .place_registers = kPlaceRegisterMask,
-                                              .with_stacks = with_stacks,
-                                              .filter = filter ? std::move(*filter) : Descriptor{}})
-                       : Error{"it needs perf events"};
+    auto sampler =
+        context.config.sampler != SamplerMode::timer
+            ? SwitchSampler::open({.register_mask = arch::kPerfRegisterMask,
+                                   .stack_bytes = context.config.stack_size,
+                                   .max_events = context.descriptors.left_for_events(),
+                                   .place_registers = kPlaceRegisterMask,
+                                   .with_stacks = with_stacks,
+                                   .filter = filter ? std::move(*filter) : Descriptor{},
+                                   .processes = context.target.processes.confirmed(),
+                                   .follows_children = context.target.options.follows_children,
+                                   .reports_tasks = !context.uses_perf_events})
+            : Error{"it needs perf events"};
     if (!sampler) {
-      context.note(concat("off-CPU time is not recorded: ", sampler.error().message));
+      context.note(concat("off-CPU time is not recorded: ",
+                          explain_open_failure(sampler.error(), paranoid_level()).message));
       return std::unique_ptr<Source>{};
     }
     if (!with_stacks) {
@@ -44,6 +49,7 @@ class OffCpuSource final : public Source {
       context.note(concat("the waits of ", std::to_string(missed),
                           " threads are missing: raise RLIMIT_NOFILE"));
     }
+    context.has_cpu_rings = true;
     context.descriptors.add_events(sampler->switches.event_count() +
                                    (with_stacks ? sampler->stacks->event_count() : 0));
     return std::unique_ptr<Source>{new OffCpuSource{context, std::move(*sampler)}};
@@ -62,9 +68,10 @@ class OffCpuSource final : public Source {
   void on_record(const RingRecord& next) override {
     const Record& record = next.record;
     if (record.type == PERF_RECORD_SAMPLE) {
-      is_switch(next) ? waits_.note_place(record.origin.thread, record.body) : on_stack(record);
+      is_switch(next) ? waits_.note_place(record.origin.thread, record.body)
+                      : on_stack(record, *next.process);
     } else if (record.type == PERF_RECORD_SWITCH) {
-      waits_.on_switch(record);
+      waits_.on_switch(record, target_->child_id(record.origin.process));
       last_switch_ = record.origin.time();
     } else if (is_switch(next)) {
       batch_->count_kernel_loss(record, "switch_ring_full");
@@ -92,8 +99,11 @@ class OffCpuSource final : public Source {
 
   /// Threads may have woken on that CPU without a record.
   Result<void> add_cpu(Cpu cpu) override {
-    const Result<void> stacks = sampler_.stacks ? sampler_.stacks->add_cpu(cpu) : Result<void>{};
-    const Result<void> switches = sampler_.switches.add_cpu(cpu);
+    if (!has_cpu(usable_cpus(target_->options.root), cpu)) return {};
+    const std::vector<TaskId> processes = target_->processes.confirmed();
+    const Result<void> stacks =
+        sampler_.stacks ? sampler_.stacks->add_cpu(cpu, processes) : Result<void>{};
+    const Result<void> switches = sampler_.switches.add_cpu(cpu, processes);
     waits_.recheck_open_waits(last_switch_);
     return stacks ? switches : stacks;
   }
@@ -109,11 +119,11 @@ class OffCpuSource final : public Source {
     return &next.rings == &sampler_.switches.rings();
   }
 
-  void on_stack(const Record& record) {
+  void on_stack(const Record& record, Process& process) {
     if (!waits_.follows(record.origin.thread)) return;
     const auto sample = parse_sample(record.body, arch::kRegisterCount);
     if (!sample) return;
-    const RawStack& stack = target_->stacks.read(*sample, record.origin.time());
+    const RawStack& stack = target_->read_stack(process, *sample, record.origin.time());
     waits_.note_stack(record.origin.thread, target_->stacks.frames(stack, target_->settled),
                       stack.cut);
   }

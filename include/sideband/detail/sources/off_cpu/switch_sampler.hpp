@@ -4,12 +4,13 @@
 #include <cstdint>
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include "sideband/detail/perf/thread_events.hpp"
 
 namespace sideband::detail {
 
-/// Reports every context switch of this process's threads, and the stacks of some.
+/// Reports every context switch of the target's threads, and the stacks of some.
 struct SwitchSampler {
   /// `SWITCH` records. With `stacks`, each switch away comes after a sample of a few registers.
   ThreadEvents switches;
@@ -25,6 +26,9 @@ struct SwitchSampler {
     /// Picks the switches that get a stack. Without one the kernel aims at 200 a second for each
     /// thread, wherever it waits.
     Descriptor filter;
+    std::vector<TaskId> processes;
+    bool follows_children = false;
+    bool reports_tasks = false;  ///< No other events report the names, starts and ends of threads.
   };
 
   static Result<SwitchSampler> open(Options options) {
@@ -32,22 +36,35 @@ struct SwitchSampler {
     const std::size_t share = options.max_events / (options.with_stacks ? 2 : 1);
     perf_event_attr each = options.with_stacks ? switch_event() : dummy_event();
     each.context_switch = 1;
+    each.exclude_kernel = options.with_stacks ? 0 : 1;
+    each.task = each.comm = options.reports_tasks ? 1 : 0;
     if (options.with_stacks) {
       each.sample_type |= PERF_SAMPLE_REGS_USER;
       each.sample_regs_user = options.place_registers;
     }
-    auto switches = ThreadEvents::open({each, {.wanted = 1024 * kKiB, .least = 16 * kKiB}, share});
+    const std::vector<Cpu> cpus = usable_cpus(options.processes.front());
+    const auto attach = [&](const perf_event_attr& attr, RingSize size, Descriptor filter) {
+      size.limit_divisor = options.with_stacks ? 8 : 4;
+      auto events = ThreadEvents::open(
+          {attr, size, cpus, share, options.follows_children, std::move(filter)});
+      const Result<void> attached = events ? events->attach(options.processes) : events.error();
+      return attached ? std::move(events) : attached.error();
+    };
+    auto switches = attach(each, {.wanted = 1024 * kKiB, .least = 16 * kKiB}, {});
     if (!switches) return switches.error();
     if (!options.with_stacks) return SwitchSampler{std::move(*switches), std::nullopt};
 
     perf_event_attr some = switch_event();
     ask_for_user_stack(some, options.register_mask, options.stack_bytes);
-    if (!options.filter) {
+    // One event that adapts its period would restart the tick of every `nohz_full` CPU.
+    if (!options.filter && isolated_cpus().empty()) {
       some.freq = 1;
       some.sample_freq = 200;
+    } else if (!options.filter) {
+      some.sample_period = 17;
     }
-    auto stacks = ThreadEvents::open({some, ring_size_for(64, options.stack_bytes), share,
-                                      /*needs_kernel=*/true, std::move(options.filter)});
+    auto stacks =
+        attach(some, RingSize::for_stacks(64, options.stack_bytes), std::move(options.filter));
     if (!stacks) return stacks.error();
     return SwitchSampler{std::move(*switches), std::move(*stacks)};
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <linux/bpf.h>
+#include <sched.h>
 #include <sys/ioctl.h>
 
 #include <array>
@@ -20,6 +21,9 @@ enum class AttachMethod : std::uint8_t {
   link,    ///< One link for all of a program's sites: `uprobe_multi` or `kprobe_multi`.
   events,  ///< One perf event for each site.
 };
+
+/// Which processes that map a file get its breakpoints. The kernel offers nothing in between.
+enum class Reach : std::uint8_t { own_process, host };
 
 /// `BPF_TRACE_KPROBE_MULTI` and `BPF_TRACE_UPROBE_MULTI`, which older kernel headers lack.
 inline constexpr auto kKprobeMulti = static_cast<std::uint32_t>(42);
@@ -70,7 +74,7 @@ inline std::uint64_t file_offset(const ElfImage& image, const Site& site) noexce
 /// An event for a uprobe must not be inherited, and works for the whole process as long as the
 /// calling thread lives.
 inline Result<Descriptor> attach_by_event(const ProbePlan& plan, const Site& site,
-                                          const Descriptor& program) {
+                                          const Descriptor& program, Reach reach) {
   const std::string kind = plan.image ? "uprobe" : "kprobe";
   const auto type =
       parse_unsigned(read_line(concat("/sys/bus/event_source/devices/", kind, "/type")));
@@ -81,8 +85,10 @@ inline Result<Descriptor> attach_by_event(const ProbePlan& plan, const Site& sit
   attr.config1 = plan.image ? address_of(plan.path.c_str())
                             : address_of(site.address == 0 ? site.function.c_str() : nullptr);
   attr.config2 = plan.image ? file_offset(*plan.image, site) : site.address;
+  const bool everywhere = reach == Reach::host;  // The program then runs on all CPUs.
   auto event =
-      Descriptor::adopt(::syscall(SYS_perf_event_open, &attr, 0, -1, -1, PERF_FLAG_FD_CLOEXEC),
+      Descriptor::adopt(::syscall(SYS_perf_event_open, &attr, everywhere ? -1 : 0,
+                                  everywhere ? ::sched_getcpu() : -1, -1, PERF_FLAG_FD_CLOEXEC),
                         concat("a ", kind, " at ", site.function));
   if (event && ::ioctl(event->get(), PERF_EVENT_IOC_SET_BPF, program.get()) != 0)
     return system_error("PERF_EVENT_IOC_SET_BPF", errno);
@@ -91,7 +97,7 @@ inline Result<Descriptor> attach_by_event(const ProbePlan& plan, const Site& sit
 
 /// Closing the descriptors detaches the sites.
 inline Result<void> attach_group(const ProbePlan& plan, const ProbePlan::Group& group,
-                                 const Descriptor& program, AttachMethod method,
+                                 const Descriptor& program, AttachMethod method, Reach reach,
                                  std::vector<Descriptor>& held) {
   // An offset into another build would put a breakpoint inside an instruction.
   if (struct stat status{}; plan.image && (::stat(plan.path.c_str(), &status) != 0 ||
@@ -108,13 +114,15 @@ inline Result<void> attach_group(const ProbePlan& plan, const ProbePlan::Group& 
     if (method == AttachMethod::link) {
       const std::uint64_t in_kernel = by_name ? address_of(site.function.c_str()) : site.address;
       places.push_back(plan.image ? file_offset(*plan.image, site) : in_kernel);
-    } else if (const auto done = hold(attach_by_event(plan, site, program)); !done) {
+    } else if (const auto done = hold(attach_by_event(plan, site, program, reach)); !done) {
       return done.error();
     }
   }
   if (method == AttachMethod::events) return {};
   if (plan.image)
-    return hold(uprobe_link(program, plan.path.c_str(), places, raw(own_process())).create());
+    return hold(uprobe_link(program, plan.path.c_str(), places,
+                            reach == Reach::host ? 0 : raw(own_process()))
+                    .create());
   return hold(MultiLink{static_cast<std::uint32_t>(program.get()),
                         0,
                         kKprobeMulti,

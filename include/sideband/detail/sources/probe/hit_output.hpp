@@ -40,7 +40,7 @@ class HitOutput {
           create_map(BPF_MAP_TYPE_PERF_EVENT_ARRAY, "sideband_hits", 4,
                      static_cast<std::uint32_t>(std::max(::libbpf_num_possible_cpus(), 1)));
       if (!events) return events.error();
-      const RingSize size = ring_size_for(output.tiers_.size() == 1 ? 128 : 64, 32768);
+      const RingSize size = RingSize::for_stacks(output.tiers_.size() == 1 ? 128 : 64, 32768);
       auto rings = RingSet::open(attr, std::nullopt, size);
       if (!rings) return rings.error();
       output.tiers_.push_back({std::move(*rings), std::move(*events)});
@@ -64,13 +64,15 @@ class HitOutput {
   }
 
  private:
-  static Result<void> add_to_map(const Tier& tier, std::optional<Cpu> only = {}) {
+  /// The map keeps the events from then on.
+  static Result<void> add_to_map(Tier& tier, std::optional<Cpu> only = {}) {
     for (const RingSet::Member& ring : tier.rings.members()) {
       const int fd = ring.event.get();
       if (only.value_or(ring.cpu) == ring.cpu &&
           ::bpf_map_update_elem(tier.events.get(), &ring.cpu, &fd, BPF_ANY) != 0)
         return system_error("BPF_MAP_UPDATE_ELEM", errno);
     }
+    tier.rings.close_events();
     return {};
   }
 

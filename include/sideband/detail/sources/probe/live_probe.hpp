@@ -19,14 +19,16 @@ namespace sideband::detail {
 /// live as long as they are attached.
 class LiveProbe {
  public:
-  /// The plan and the budget outlive the result. Its groups get numbers from `first_group` on.
+  /// The plan, the budget and the filter outlive the result. Its groups get numbers from
+  /// `first_group` on.
   LiveProbe(const ProbePlan& plan, std::shared_ptr<HandlerObject> object, GroupId first_group,
-            const ProbeBudget& budget, const HitOutput& output)
+            const ProbeBudget& budget, const HitOutput& output, const ProcessFilter& filter)
       : plan_{&plan},
         object_{std::move(object)},
         first_group_{first_group},
         budget_{&budget},
-        output_{&output} {}
+        output_{&output},
+        filter_{&filter} {}
 
   /// Loads and attaches, by links where the kernel has them. It fails if that would take more than
   /// `max_held` descriptors, since each takes time to close at exit.
@@ -53,23 +55,30 @@ class LiveProbe {
     return attach();
   }
 
-  Result<void> attach() {
-    for (std::size_t index = 0; index < programs_.size(); ++index) {
-      if (const auto done =
-              attach_group(*plan_, plan_->groups[index], programs_[index], method_, held_);
-          !done) {
-        detach();
-        return done.error();
-      }
-    }
-    return {};
+  Result<void> attach() { return attach(programs_, Reach::own_process, held_); }
+
+  /// Whether it is attached, but children's calls do not reach it. A kernel probe sees all tasks.
+  [[nodiscard]] bool misses_children() const noexcept {
+    return plan_->image && !held_.empty() && held_for_children_.empty();
   }
 
-  /// Removes our breakpoints from forked children. A child has copies of them, and with a link it
-  /// would trap for ever without running a program. The kernel removes them when another link to
-  /// the same places is closed, so this opens and closes one.
+  /// Every process on the host that maps the file then traps, and the programs keep the children's.
+  Result<void> attach_for_children() {
+    if (children_programs_.empty()) {
+      auto loaded = load(Callers::children);
+      if (!loaded) return loaded.error();
+      children_programs_ = std::move(*loaded);
+    }
+    return attach(children_programs_, Reach::host, held_for_children_);
+  }
+
+  void detach_from_children() noexcept { held_for_children_.clear(); }
+
+  /// Removes our breakpoints from children that are not probed. A child has copies of them, and
+  /// with a link it would trap for ever without running a program. The kernel removes them when
+  /// another link to the same places is closed, so this opens and closes one.
   void sweep_children() {
-    if (!plan_->image || method_ != AttachMethod::link || held_.empty()) return;
+    if (!misses_children() || method_ != AttachMethod::link) return;
     Assembler idle;
     idle.exit_with(0);
     bpf_prog_load_opts options{};
@@ -81,10 +90,15 @@ class LiveProbe {
     for (const ProbePlan::Group& group : plan_->groups)
       all.sites.insert(all.sites.end(), group.sites.begin(), group.sites.end());
     std::vector<Descriptor> temporary_link;
-    if (idle_) static_cast<void>(attach_group(*plan_, all, *idle_, method_, temporary_link));
+    if (idle_)
+      static_cast<void>(
+          attach_group(*plan_, all, *idle_, method_, Reach::own_process, temporary_link));
   }
 
-  void detach() noexcept { held_.clear(); }
+  void detach() noexcept {
+    held_.clear();
+    detach_from_children();
+  }
   [[nodiscard]] std::size_t held() const noexcept { return held_.size(); }
 
  private:
@@ -94,23 +108,44 @@ class LiveProbe {
             E2BIG};
   }
 
+  Result<void> attach(const std::vector<Descriptor>& programs, Reach reach,
+                      std::vector<Descriptor>& held) {
+    for (std::size_t index = 0; index < programs.size(); ++index) {
+      if (const auto done =
+              attach_group(*plan_, plan_->groups[index], programs[index], method_, reach, held);
+          !done) {
+        held.clear();
+        return done.error();
+      }
+    }
+    return {};
+  }
+
   Result<void> load_all(AttachMethod method) {
     method_ = method;
-    programs_.clear();
+    auto loaded = load(plan_->image ? Callers::root : Callers::all);
+    if (!loaded) return loaded.error();
+    programs_ = std::move(*loaded);
+    return {};
+  }
+
+  Result<std::vector<Descriptor>> load(Callers callers) {
+    std::vector<Descriptor> programs;
     for (const ProbePlan::Group& group : plan_->groups) {
-      const auto id = static_cast<GroupId>(raw(first_group_) + programs_.size());
-      std::vector<bpf_insn> code = Prologue::write(
-          {id, group.fetches, !plan_->image, object_ != nullptr, *budget_, *output_});
+      const auto id = static_cast<GroupId>(raw(first_group_) + programs.size());
+      std::vector<bpf_insn> code =
+          Prologue::write({id, group.fetches, !plan_->image, object_ != nullptr, *budget_, *output_,
+                           *filter_, callers});
       bpf_prog_load_opts options{};
-      if (method == AttachMethod::link)
+      if (method_ == AttachMethod::link)
         options.expected_attach_type =
             static_cast<bpf_attach_type>(plan_->image ? kUprobeMulti : kKprobeMulti);
       auto program = object_ ? load_with_handler(std::move(code), group.fetches.size(), options)
                              : load_program(BPF_PROG_TYPE_KPROBE, program_name(), code, options);
       if (!program) return program.error();
-      programs_.push_back(std::move(*program));
+      programs.push_back(std::move(*program));
     }
-    return {};
+    return programs;
   }
 
   [[nodiscard]] std::string program_name() const {
@@ -171,9 +206,12 @@ class LiveProbe {
   GroupId first_group_;
   const ProbeBudget* budget_;
   const HitOutput* output_;
+  const ProcessFilter* filter_;
   AttachMethod method_ = AttachMethod::link;
   std::vector<Descriptor> programs_;
   std::vector<Descriptor> held_;
+  std::vector<Descriptor> children_programs_;
+  std::vector<Descriptor> held_for_children_;
   Result<Descriptor> idle_ = Error{};
 };
 

@@ -20,7 +20,7 @@ class ProbeAggregator {
       : batch_{&batch}, probes_{&probes}, target_{&target} {}
 
   /// Takes a sample from `set`, which is one of the tiers of the probes' output.
-  void add(const Record& record, const RingSet& set) {
+  void add(const Record& record, const RingSet& set, Process& process) {
     const auto& tiers = probes_->output().tiers();
     const bool has_stack = &set != &tiers.back().rings;
     const auto sample =
@@ -30,15 +30,15 @@ class ProbeAggregator {
     const auto [plan, group] = probes_->find(head.group);
     if (!data.ok() || plan == nullptr) return batch_->count_lost("malformed", 1);
 
-    RawStack& stack = target_->stacks.read(*sample, record.origin.time());
-    if (!has_stack && plan->image)
-      stack.user = {target_->stacks.space().find(head.address, stack.time)};
+    RawStack& stack = target_->read_stack(process, *sample, record.origin.time());
+    if (!has_stack && plan->image) stack.user = {process.space->find(head.address, stack.time)};
     if (!has_stack || (stack.cut == Cut::stack_size && &set != &tiers.front().rings))
       stack.cut = Cut::hit_burst;
     const bool in_file = plan->image && !stack.user.empty();
     const Site& site = site_of(*group, in_file ? stack.user.front().address : head.address);
 
-    const std::vector<std::string>& values = values_.read(site, head, data.rest());
+    const std::vector<std::string>& values = values_.read(
+        site, head, data.rest(), process.id == own_process() ? nullptr : process.space.get());
     own_labels_ = {{key::kProbe, plan->definition.name}};
     if (!site.inlined_in.empty()) own_labels_.emplace_back(key::kInlinedSite, site.function);
     for (std::size_t index = 0; index < values.size(); ++index)
@@ -46,7 +46,7 @@ class ProbeAggregator {
     const TaskId thread = record.origin.thread;
     batch_->add({target_->stacks.frames(stack, target_->settled),
                  stack.cut,
-                 {Scope::self, thread, target_->names.name(thread)},
+                 target_->owner(record.origin),
                  target_->labels.at(thread, stack.time),
                  stack.time,
                  {},

@@ -2,6 +2,7 @@
 
 #include <malloc.h>
 
+#include <algorithm>
 #include <chrono>
 #include <cstddef>
 #include <string_view>
@@ -9,6 +10,7 @@
 #include <vector>
 
 #include "sideband/detail/core/control.hpp"
+#include "sideband/detail/sources/probe/fork_gate.hpp"
 #include "sideband/detail/sources/probe/hints.hpp"
 #include "sideband/detail/sources/probe/live_probe.hpp"
 #include "sideband/detail/sources/probe/probe_set.hpp"
@@ -20,6 +22,9 @@ namespace sideband::detail {
 class ProbeManager {
  public:
   ProbeManager(Control& control, ProbeSet& set) : control_{&control}, set_{&set} {}
+  ProbeManager(const ProbeManager&) = delete;
+  ProbeManager& operator=(const ProbeManager&) = delete;
+  ~ProbeManager() { ForkGate::open(); }
 
   void start(const ProbeDefinitions& definitions) {
     for (const SyntaxError& error : definitions.errors)
@@ -48,6 +53,7 @@ class ProbeManager {
       wanted ? resume(probe) : pause(probe);
       busy = true;
     }
+    if (set_->filter().has_children()) follow_children();
     if (now() >= sweep_at_ && set_->take_forked()) {
       for (Managed& probe : managed_) {
         if (!control_->requests().stop) probe.live.sweep_children();
@@ -66,7 +72,31 @@ class ProbeManager {
     LiveProbe live;
     bool broken = false;
     bool has_paused = false;
+    bool leaves_out_children = false;
   };
+
+  /// Probing children makes other processes trap too, so it lasts only while there are children. It
+  /// ends some time after the gate has closed, since a fork may just have passed that.
+  void follow_children() {
+    if (ForkGate::take_wanted()) set_->note_children();
+    const Instant seen_at = set_->children_seen_at();
+    const bool wanted = seen_at > now() - std::chrono::seconds{3};
+    for (Managed& probe : managed_) {
+      if (seen_at < now() - std::chrono::seconds{5}) probe.live.detach_from_children();
+      if (!wanted || probe.leaves_out_children || !probe.live.misses_children()) continue;
+      const auto attached = probe.live.attach_for_children();
+      probe.leaves_out_children = !attached;
+      if (!attached) {
+        set_->add_note(concat("probe ", probe.shared->plan.definition.name,
+                              " misses forked children: ", why_no_probes(attached.error())));
+      }
+    }
+    const auto in_file = [](const Managed& probe) {
+      return static_cast<bool>(probe.shared->plan.image);
+    };
+    wanted || std::none_of(managed_.begin(), managed_.end(), in_file) ? ForkGate::open()
+                                                                      : ForkGate::close();
+  }
 
   /// Called now and then while debug info is read. That takes long, and the probes that are
   /// attached already must keep to their budgets meanwhile.
@@ -84,7 +114,8 @@ class ProbeManager {
     auto budget = ProbeBudget::create(chosen.definition.budget);
     if (!budget) return budget.error();
     ProbeSet::Probe& shared = set_->add(std::move(*plan), std::move(*budget));
-    LiveProbe live{shared.plan, chosen.object, shared.first_group, shared.budget, set_->output()};
+    LiveProbe live{shared.plan,   chosen.object,  shared.first_group,
+                   shared.budget, set_->output(), set_->filter()};
     if (const auto started = live.start(kMaxHeld - held_); !started) return started.error();
     if (!shared.plan.left_out.empty())
       set_->add_note(
@@ -125,10 +156,12 @@ inline Result<void> run_probe_loop(Control& control, ProbeSet& set,
   CpuMeter meter{control};
   ProbeManager manager{control, set};
   manager.start(definitions);
+  manager.enforce_budgets();
   set.set_ready();
-  do {
+  while (!control.requests().stop) {
     meter.update();
-  } while (!control.await_stop(now() + manager.enforce_budgets()));
+    ForkGate::sleep(manager.enforce_budgets());
+  }
   return {};
 }
 

@@ -25,7 +25,11 @@ class ProbeSet {
     bool listed = false;
   };
 
-  explicit ProbeSet(HitOutput output) : output_{std::move(output)} {}
+  /// The filter outlives the set.
+  ProbeSet(HitOutput output, const ProcessFilter& filter)
+      : output_{std::move(output)}, filter_{&filter} {}
+
+  [[nodiscard]] const ProcessFilter& filter() const noexcept { return *filter_; }
 
   /// The capture thread reads its rings. The probe thread uses only its maps.
   [[nodiscard]] HitOutput& output() noexcept { return output_; }
@@ -65,6 +69,10 @@ class ProbeSet {
 
   void note_fork() noexcept { forked_.store(true); }
   bool take_forked() noexcept { return forked_.exchange(false); }
+
+  /// When the target was last seen to have a child that should be probed.
+  void note_children() noexcept { children_seen_at_.store(now()); }
+  [[nodiscard]] Instant children_seen_at() const noexcept { return children_seen_at_.load(); }
 
   /// Whether each definition has been attached or refused.
   [[nodiscard]] bool ready() const noexcept { return ready_.load(); }
@@ -106,6 +114,8 @@ class ProbeSet {
   }
 
   HitOutput output_;
+  const ProcessFilter* filter_;
+  std::atomic<Instant> children_seen_at_{Instant::min()};
   mutable std::mutex mutex_;
   std::deque<Probe> probes_;
   std::vector<std::pair<const ProbePlan*, const ProbePlan::Group*>> groups_;

@@ -24,12 +24,13 @@ class ProbeSource final : public Source {
     auto output = context.uses_perf_events
                       ? HitOutput::open(arch::kPerfRegisterMask, context.config.stack_size)
                       : Error{"they need perf events"};
-    if (!output) {
-      context.note(concat("no probe is attached: ", why_no_probes(output.error())));
+    const auto filter = output ? context.target.processes.filter() : output.error();
+    if (!filter) {
+      context.note(concat("no probe is attached: ", why_no_probes(filter.error())));
       return std::unique_ptr<Source>{};
     }
     context.needs_priority = true;  // Hits come in bursts.
-    auto source = std::make_unique<ProbeSource>(context, std::move(*output));
+    auto source = std::make_unique<ProbeSource>(context, std::move(*output), **filter);
     auto thread = Thread::start(
         "sideband-probe", [&control = context.control, &probes = source->probes_, &definitions] {
           run_guarded(control, [&] { return run_probe_loop(control, probes, definitions); });
@@ -39,15 +40,20 @@ class ProbeSource final : public Source {
     return std::unique_ptr<Source>{std::move(source)};
   }
 
-  ProbeSource(CaptureContext& context, HitOutput output)
+  ProbeSource(CaptureContext& context, HitOutput output, const ProcessFilter& filter)
       : context_{&context},
         batch_{&context.add_batch(BatchKind::probe)},
-        probes_{std::move(output)},
-        hits_{*batch_, probes_, context.target} {}
+        probes_{std::move(output), filter},
+        hits_{*batch_, probes_, context.target} {
+    look_for_children();
+  }
   ProbeSource(const ProbeSource&) = delete;
   ProbeSource& operator=(const ProbeSource&) = delete;
   /// The thread ends when the agent is asked to stop.
-  ~ProbeSource() override { context_->control.request_stop(); }
+  ~ProbeSource() override {
+    context_->control.request_stop();
+    ForkGate::wake_probe_thread();
+  }
 
   /// Probes should see the application's first calls.
   [[nodiscard]] bool is_ready() const override { return probes_.ready(); }
@@ -61,7 +67,14 @@ class ProbeSource final : public Source {
 
   /// The probes' programs count the hits that no ring had room for.
   bool accepts(const RingRecord& next) override { return next.record.type == PERF_RECORD_SAMPLE; }
-  void on_record(const RingRecord& next) override { hits_.add(next.record, next.rings); }
+  void on_record(const RingRecord& next) override {
+    hits_.add(next.record, next.rings, *next.process);
+  }
+
+  void after_records(Instant /*until*/) override { look_for_children(); }
+
+  /// Detaching takes long, and can go on beside the last batch.
+  void on_stop(Instant /*asked_at*/) override { ForkGate::wake_probe_thread(); }
 
   void on_task_event(const TaskEvent& event) override {
     if (event.type == TaskEvent::Type::process_forked) probes_.note_fork();
@@ -75,6 +88,14 @@ class ProbeSource final : public Source {
   Result<void> add_cpu(Cpu cpu) override { return probes_.output().add_cpu(cpu); }
 
  private:
+  void look_for_children() {
+    for (const auto& [id, process] : context_->target.processes.all()) {
+      if (id != context_->target.options.root && process.member != nullptr &&
+          process.is_profiled_at(now()))
+        return probes_.note_children();
+    }
+  }
+
   CaptureContext* context_;
   BatchBuilder* batch_;
   ProbeSet probes_;
@@ -85,7 +106,7 @@ class ProbeSource final : public Source {
 /// It reads the files of definitions now, before the application can change its working folder.
 inline SourceFactory probe_source(const Config& config) {
   if (config.probes.empty()) return {};
-  return {3, [definitions = read_definitions(config.probes)](CaptureContext& context) {
+  return {0, [definitions = read_definitions(config.probes)](CaptureContext& context) {
             return ProbeSource::open(context, definitions);
           }};
 }

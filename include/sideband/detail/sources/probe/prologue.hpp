@@ -29,7 +29,10 @@ inline std::size_t slot_size(const std::optional<Fetch>& fetch) noexcept {
   return 8 + (fetch && fetch->string_bytes != 0 ? kProbeStringBytes : 0);
 }
 
-/// Writes the program for one list of arguments. It keeps our own process's calls, fetches the
+/// Whose calls a program keeps.
+enum class Callers : std::uint8_t { root, children, all };
+
+/// Writes the program for one list of arguments. It keeps the target's calls, fetches the
 /// arguments, asks the user's handler if there is one, and writes the hit.
 class Prologue {
  public:
@@ -40,6 +43,8 @@ class Prologue {
     bool has_handler;  ///< The caller appends the handler's code to the result.
     const ProbeBudget& budget;
     const HitOutput& output;
+    const ProcessFilter& filter;
+    Callers callers;
   };
 
   static std::vector<bpf_insn> write(const Parts& parts) {
@@ -47,6 +52,9 @@ class Prologue {
     Assembler& code = prologue.code_;
     const auto handler = code.new_mark();
     const auto charge = code.new_mark();
+    code.move(kContext, r1);
+    // The root's own program has charged the trap.
+    if (parts.callers == Callers::children) parts.filter.jump_if_root(code, true, prologue.done_);
     prologue.check_budget();
     prologue.skip_other_callers();
     prologue.fetch_all();
@@ -83,7 +91,8 @@ class Prologue {
   /// all tasks, and a `vfork` child shares our breakpoints. Recording the agent's own calls would
   /// cause more of them.
   void skip_other_callers() {
-    jump_unless_own_process(code_, done_);
+    parts_.callers == Callers::root ? parts_.filter.jump_if_root(code_, false, done_)
+                                    : parts_.filter.jump_unless_target(code_, done_);
 
     const auto application_thread = code_.new_mark();
     code_.move_stack_address(r1, -16);
@@ -102,7 +111,6 @@ class Prologue {
   void check_budget() {
     using Account = ProbeBudget::Account;
     const auto within = code_.new_mark();
-    code_.move(kContext, r1);
     code_.call(BPF_FUNC_ktime_get_ns);
     code_.move(kStart, r0);
     code_.move_map_value(kAccount, parts_.budget.map());

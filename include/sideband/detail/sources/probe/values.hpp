@@ -11,26 +11,35 @@
 #include <utility>
 #include <vector>
 
+#include "sideband/detail/elf/address_space.hpp"
 #include "sideband/detail/os/procfs.hpp"
 #include "sideband/detail/sources/probe/prologue.hpp"
 
 namespace sideband::detail {
 
+struct ConstantString {
+  std::string text;
+  MemoryArea code;  ///< Of the same file. A child that has inherited this has the string too.
+};
+
 /// Reads a string that a BPF program could not, because its page was not resident. That is common
 /// for literals. It reads only from read-only file mappings, which cannot have changed since the
 /// hit.
-inline std::optional<std::string> read_constant_string(std::uint64_t address, std::size_t size) {
+inline std::optional<ConstantString> read_constant_string(std::uint64_t address, std::size_t size) {
   const auto maps = address >= 4096 ? open_for_reading("/proc/thread-self/maps") : Error{};
-  bool constant = false;
   if (!maps) return std::nullopt;
+  std::uint64_t file = 0;
+  std::map<std::uint64_t, MemoryArea> code;
   for_each_line(*maps, [&](std::string_view line) {
     const auto area = parse_memory_area(line);
+    if (area && area->executable) code.emplace(area->inode, *area);
     if (!area || address < area->start || address >= area->end) return;
     const std::string_view permissions = line.substr(line.find(' ') + 1, 4);
-    constant = area->inode != 0 && (permissions == "r--p" || permissions == "r-xp");
+    if (permissions == "r--p" || permissions == "r-xp") file = area->inode;
   });
-  std::string text = constant ? read_own_memory(address, size) : "";
-  return text.empty() ? std::nullopt : std::optional{std::move(text)};
+  std::string text = file != 0 ? read_own_memory(address, size) : "";
+  if (text.empty()) return std::nullopt;
+  return ConstantString{std::move(text), code[file]};
 }
 
 inline std::string number_text(std::uint64_t word, const Fetch& fetch,
@@ -48,8 +57,9 @@ inline std::string number_text(std::uint64_t word, const Fetch& fetch,
 /// Turns the data of hits into the values of labels.
 class HitValues {
  public:
-  /// `slots` follows the hit's head.
-  const std::vector<std::string>& read(const Site& site, const HitHead& head, Bytes slots) {
+  /// `slots` follows the hit's head. `child` is null for a hit in this process.
+  const std::vector<std::string>& read(const Site& site, const HitHead& head, Bytes slots,
+                                       AddressSpace* child) {
     values_.clear();
     ByteReader reader{slots};
     for (const SiteArgument& argument : site.arguments) {
@@ -60,7 +70,7 @@ class HitValues {
         values_.push_back(unavailable(reason.substr(0, reason.find("; did you"))));
       } else if (argument.fetch->string_bytes != 0) {
         values_.push_back(
-            string_text(reader.take(kProbeStringBytes), word, *argument.fetch, failed));
+            string_text(reader.take(kProbeStringBytes), word, *argument.fetch, failed, child));
       } else {
         values_.push_back(failed ? unavailable(kUnreadable)
                                  : number_text(word, *argument.fetch, argument.notation));
@@ -77,7 +87,8 @@ class HitValues {
   }
 
   /// An empty string is shown as `""`, since a label's value cannot be empty.
-  std::string string_text(Bytes copy, std::uint64_t address, const Fetch& fetch, bool failed) {
+  std::string string_text(Bytes copy, std::uint64_t address, const Fetch& fetch, bool failed,
+                          AddressSpace* child) {
     constexpr std::size_t kMaxRemembered = 64;
     if (failed) {
       // Each read goes through all the mappings, so the results are cached for a second.
@@ -88,15 +99,17 @@ class HitValues {
       if (!late_reads_.contains(address) && late_reads_.size() < kMaxRemembered)
         late_reads_[address] = read_constant_string(address, fetch.string_bytes - 1);
       const auto late = late_reads_.find(address);
-      if (late == late_reads_.end() || !late->second) return unavailable(kUnreadable);
-      copy = *late->second;
+      if (late == late_reads_.end() || !late->second ||
+          (child != nullptr && !child->has(late->second->code)))
+        return unavailable(kUnreadable);
+      copy = late->second->text;
     }
     const std::string_view text = until_nul(copy);
     return text.empty() ? "\"\"" : concat(text, text.size() == kProbeStringBytes - 1 ? "..." : "");
   }
 
   std::vector<std::string> values_;
-  std::map<std::uint64_t, std::optional<std::string>> late_reads_;
+  std::map<std::uint64_t, std::optional<ConstantString>> late_reads_;
   Instant forget_at_;
 };
 

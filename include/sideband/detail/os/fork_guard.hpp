@@ -25,7 +25,11 @@ class ForkGuard {
     return *page_.data() == 1 && own_process() == process_;
   }
 
-  [[nodiscard]] TaskId creator() const noexcept { return process_; }
+  /// Makes the calling process the creator.
+  void adopt() noexcept {
+    process_ = own_process();
+    *page_.data() = 1;
+  }
 
  private:
   explicit ForkGuard(MappedMemory page) noexcept : page_{std::move(page)} {}

@@ -1,0 +1,122 @@
+#pragma once
+
+#include <linux/filter.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <span>
+
+#include "sideband/detail/agent/agent_threads.hpp"
+#include "sideband/detail/os/readable.hpp"
+
+// What the agent does when the application calls certain functions. These run on the application's
+// threads, in any process of the tree, and leave `errno` alone.
+
+namespace sideband::detail {
+
+/// The agent may be waiting to see whether the service has short-lived tasks.
+inline void on_new_task(const Membership& self) noexcept {
+  if (self && self.tree().header().ring_at_new_task.load() != 0) self.tree().ring();
+}
+
+/// Notes a child's CPU time so far, which tells the agent that it has executed no other program.
+inline void on_process_exit() noexcept {
+  const SavedErrno saved;
+  const Membership self;
+  if (!self || AgentThreads::current().load()->runs_agent()) return;
+  Member& member = Membership::member();
+  if (member.cpu_at_exit.get({})) return;
+  if (TimerHandler::end() && self.tree().header().publish_mappings_at_exit.load() != 0)
+    publish_mappings(self);
+  member.children_cpu_at_exit.set(ProcessCpu::read(RUSAGE_CHILDREN));
+  member.cpu_at_exit.set(ProcessCpu::read());
+}
+
+inline void on_reaped(pid_t child, const rusage& usage) noexcept {
+  const SavedErrno saved;
+  const Membership self;
+  if (!self || Membership::is_nested()) return;
+  if (Member* const member = self.tree().find_member(static_cast<TaskId>(child)))
+    member->cpu_when_reaped.set(ProcessCpu::of(usage));
+}
+
+/// Samples in a library can be named only while it is there.
+inline void before_unload() noexcept {
+  const SavedErrno saved;
+  if (const Membership self; self && TimerHandler::take_sampled()) self.await_round();
+}
+
+inline void after_unload() noexcept {
+  if (const Membership self; self) self.note_unload();
+}
+
+inline void on_user_change() noexcept {
+  const SavedErrno saved;
+  if (const Membership self; self) self.follow_user(AgentThreads::current().load()->runs_agent());
+}
+
+inline void on_raw_signal_mask(std::uint64_t blocked) noexcept {
+  if (!mask_has(blocked, kSetxidSignal)) return;
+  const SavedErrno saved;
+  if (const Membership self; ThreadTimers::are_wanted(self)) self.set_flag(Member::kBlocksSignal);
+}
+
+/// Whether the timers and the code in this file can go on under a filter.
+inline bool spares_timers(const sock_fprog* program) noexcept {
+  constexpr std::array kNeeded{SYS_rt_sigreturn, SYS_getpid,       SYS_gettid,
+                               SYS_getppid,      SYS_futex,        SYS_clock_gettime,
+                               SYS_getresuid,    SYS_timer_create, SYS_timer_settime};
+  constexpr std::array kTried{SYS_prctl,          SYS_process_vm_readv,
+                              SYS_rt_sigprocmask, SYS_rt_sigaction,
+                              SYS_timer_delete,   SYS_tgkill,
+                              SYS_uname,          SYS_getrusage,
+                              SYS_wait4,          SYS_mmap,
+                              SYS_madvise,        SYS_openat,
+                              SYS_read,           SYS_close,
+                              SYS_readlinkat,     SYS_newfstatat};
+  const auto readable = [](const void* start, std::size_t size) {
+    const auto address = reinterpret_cast<std::uintptr_t>(start);
+    return is_readable(address, address + size);
+  };
+  if (!readable(program, sizeof *program) ||
+      !readable(program->filter, program->len * sizeof(sock_filter)))
+    return false;
+  const auto at_worst = [&](const auto& calls, FilterVerdict limit) {
+    return std::all_of(calls.begin(), calls.end(), [&](int call) {
+      return worst_verdict({program->filter, program->len}, static_cast<std::uint32_t>(call)) <=
+             limit;
+    });
+  };
+  try {
+    return at_worst(kNeeded, FilterVerdict::allows) && at_worst(kTried, FilterVerdict::refuses);
+  } catch (const std::exception&) {
+    return false;
+  }
+}
+
+/// `program` is null for the strict mode. Under a filter that could kill for the agent's calls,
+/// this process and its children make none on the application's threads. Perf events then sample
+/// them.
+inline void before_seccomp_filter(const sock_fprog* program) noexcept {
+  const SavedErrno saved;
+  const Membership self;
+  if (!self) return;
+  AgentThreads& threads = *AgentThreads::current().load();
+  threads.before_seccomp_filter();
+  if (program != nullptr && spares_timers(program)) return;
+  const bool has_timers = ThreadTimers::are_wanted(self);
+  Membership::silence();
+  ThreadTimers::stop_all();
+  Membership::await_other_users(1);
+  self.set_flag(Member::kSandboxed);
+  // The filter may cover the agent's threads too, so they open the events first.
+  if (has_timers && threads.runs_agent()) self.await_round();
+}
+
+}  // namespace sideband::detail
