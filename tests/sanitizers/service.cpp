@@ -46,15 +46,13 @@ void run_program(const std::string& path) {
   ::bpf_object__close(object);
 }
 
-/// The child stays long enough to get an agent. LeakSanitizer cannot see the parent's threads
-/// there.
+/// LeakSanitizer checks the child too.
 void fork_child() {
-  if (sideband::detail::under_thread_sanitizer()) return;  // It allows no thread there.
   const pid_t child = ::fork();
   if (child == 0) {
     const sideband::Label role{"role", "child"};
     workload::burn(0.5);
-    ::_exit(0);
+    std::exit(0);
   }
   int status = -1;
   if (::waitpid(child, &status, 0) != child || status != 0) std::abort();

@@ -73,7 +73,7 @@ TEST_F(Machines, ManyCpusAndTheUsualLimitOfDescriptorsGiveWholeStacks) {
   EXPECT_EQ(outcome.err, "");
   const Recording recording{out_};
   EXPECT_EQ(recording.health().bpf, "host");
-  EXPECT_GT(recording.millis("workload::"), 1200);
+  EXPECT_GT(recording.millis("workload::"), 1200) << recording.describe();
   EXPECT_GT(recording.whole(), 98) << recording.describe();
 }
 

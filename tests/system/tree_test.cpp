@@ -3,6 +3,7 @@
 #include <sys/syscall.h>
 
 #include <csignal>
+#include <thread>
 
 #include "sideband/detail/agent/session.hpp"
 #include "support/recording.hpp"
@@ -113,6 +114,27 @@ TEST_P(Tree, FilterThatKillsForTheTimersCallsKillsNobodyAndHidesNothing) {
   }
 }
 
+TEST_P(Tree, EventsOfSandboxedChildrenAreClosedWhenThoseEnd) {
+  SIDEBAND_NEEDS(user_sampling);
+  Launch launch = family({"sandboxes"});
+  launch.limits[RLIMIT_NOFILE] = 64 + 16 * std::thread::hardware_concurrency();
+  EXPECT_THAT(record(launch).millis_by_pid("workload::in_child"), SizeIs(Gt(45)));
+}
+
+TEST_P(Tree, ChildThatResetsEverySignalLivesAndIsSampled) {
+  SIDEBAND_NEEDS(user_sampling);
+  EXPECT_THAT(record(family({"reset"})).millis("workload::in_child"), about(200));
+}
+
+TEST_P(Tree, ProgramsStayOutWhenTheSamplerChanges) {
+  EXPECT_EQ(record(family({"spawner"})).count("clock_gettime"), 0);
+}
+
+TEST_P(Tree, ProgramThatTheFirstProcessBecomesIsNotCounted) {
+  const Health health = record(family({"launcher"})).health();
+  EXPECT_LT(health.process_user_cpu + health.process_system_cpu, std::chrono::milliseconds{800});
+}
+
 TEST_P(Tree, ChildThatScribblesOverSharedMemoryHarmsNobody) {
   for (const char* const seed : {"1", "2", "3"}) {
     fs::remove_all(out_);
@@ -155,6 +177,10 @@ TEST_P(RootsTree, ProbeSeesAChildsFirstCall) {
 
 TEST_P(RootsTree, DroppedWorkersOutliveAKilledParent) {
   expect_orphans_to_be_profiled_by_one_of_them("dropped-orphans");
+}
+
+TEST_P(RootsTree, OneThreadOfAChildMayDropBeforeTheOthers) {
+  EXPECT_EQ(run(family({"thread-drops"})).status, 0);
 }
 
 TEST_P(RootsTree, DaemonThatChangesItsRootAtOnceStaysProfiled) {

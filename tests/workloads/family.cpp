@@ -52,9 +52,9 @@ pid_t start(const std::function<void()>& work) {
   ::_exit(0);
 }
 
-void finish(pid_t child) {
+void finish(pid_t child, int expected = 0) {
   int status = -1;
-  must(::waitpid(child, &status, 0) == child && status == 0);
+  must(::waitpid(child, &status, 0) == child && status == expected << 8);
 }
 
 void print_pid(pid_t process) { ::dprintf(STDOUT_FILENO, "%d\n", process); }
@@ -168,6 +168,17 @@ void sandboxed(unsigned call) {
   confine_and(&in_parent);
 }
 
+/// Many children in turn, each under a filter that kills for the timers' calls.
+void sandboxes() {
+  for (int child = 0; child < 60; ++child) {
+    finish(start([] {
+      add_filter(SECCOMP_RET_KILL_PROCESS, SYS_process_vm_readv);
+      ::usleep(20'000);
+      in_child(0.02);
+    }));
+  }
+}
+
 /// The writable memory that it shares with other processes.
 std::vector<std::span<std::uint64_t>> shared_memory() {
   std::vector<std::span<std::uint64_t>> areas;
@@ -238,12 +249,56 @@ void idle(int count) {
   for (const pid_t child : children) finish(child);
 }
 
+/// A child resets every signal by a raw call, as browsers do.
+void reset_signals() {
+  finish(start([] {
+    const std::array<std::uint64_t, 4> usual{};
+    for (int signal = 1; signal < NSIG; ++signal)
+      ::syscall(SYS_rt_sigaction, signal, usual.data(), nullptr, 8);
+    must(::setgid(::getgid()) == 0);
+    ::usleep(200'000);
+    in_child(0.2);
+  }));
+}
+
+/// One thread of a child drops its own privileges before the whole child does.
+void thread_drops() {
+  finish(start([] {
+    std::thread{[] { must(::syscall(SYS_setresuid, 1, 1, 1) == 0); }}.join();
+    must(::setuid(kNobody) == 0);
+  }));
+}
+
+/// Runs programs until the agent samples whole CPUs, and they work on after that.
+void spawner() {
+  std::array<pid_t, 10> children{};
+  for (pid_t& child : children) {
+    child = start([] {
+      ::unsetenv("LD_PRELOAD");
+      ::execl("/proc/self/exe", "family", "brief", nullptr);
+    });
+    ::usleep(10'000);
+  }
+  for (const pid_t child : children) finish(child);
+}
+
+/// A worker takes over from a parent that has worked and then becomes another program.
+void launcher() {
+  in_parent(0.1);
+  start([] {
+    ::usleep(1'800'000);
+    std::exit(0);
+  });
+  ::unsetenv("LD_PRELOAD");
+  ::execl("/proc/self/exe", "family", "busy", nullptr);
+}
+
 /// The child's only thread ends without `exit`.
 void last_thread() {
   std::thread{[] {
     if (const pid_t child = ::fork(); child != 0) finish(child);
   }}.join();
-  finish(start([] { ::syscall(SYS_exit, 0); }));
+  for (int round = 0; round < 20; ++round) finish(start([] { ::syscall(SYS_exit, 7); }), 7);
 }
 
 }  // namespace workload
@@ -265,6 +320,12 @@ int main(int /*count*/, char** arguments) {
       {"sandboxed", [=] { sandboxed(number()); }},
       {"scribbler", [=] { scribbler(number()); }},
       {"secret", &secret},
+      {"reset", &reset_signals},
+      {"thread-drops", &thread_drops},
+      {"spawner", &spawner},
+      {"launcher", &launcher},
+      {"brief", [] { in_child(0.1); }},
+      {"sandboxes", &sandboxes},
       {"idle", [=] { idle(static_cast<int>(number())); }},
       {"last-thread", &last_thread}};
   cases.at(arguments[1])();

@@ -15,6 +15,7 @@
 #include <utility>
 
 #include "sideband/detail/agent/standby.hpp"
+#include "sideband/detail/os/brief_lock.hpp"
 #include "sideband/detail/os/saved_errno.hpp"
 #include "sideband/detail/process/privilege_mirror.hpp"
 
@@ -61,22 +62,22 @@ class AgentThreads {
   /// have been anywhere.
   void forget_in_child() noexcept {
     std::construct_at(&mutex_);
-    static_cast<void>(session_.release());
-    static_cast<void>(standby_.release());
+    exempt_from_leak_checks(session_.release());
+    exempt_from_leak_checks(standby_.release());
     has_first_session_.store(false);
   }
 
-  void start_standby(bool keeps_root = false) noexcept {
+  void start_standby(Standby::Options options = {}) noexcept {
     const Plan& plan = *inputs_->plan;
-    if (!plan.children_may_have_threads || filtered_ || Membership::is_nested() ||
+    if (!plan.children_may_have_threads || sandboxed_ || Membership::is_nested() ||
         ::prctl(PR_GET_SECCOMP) != plan.seccomp.mode)
       return;
     try {
-      auto standby = Standby::start(*inputs_, keeps_root);
+      auto standby = Standby::start(*inputs_, options);
       if (!standby) return;
       standby_ = std::move(*standby);
       PrivilegeMirror::follow_caller(standby_->handle());
-      dismiss_standby_with_caller();
+      if (options.leave_at == Instant::max()) dismiss_standby_with_caller();
     } catch (const std::exception&) {
       // Out of memory: this process is still sampled, but cannot take over.
     }
@@ -85,8 +86,8 @@ class AgentThreads {
   /// Ends them all. At exit a sleeping standby thread is left to the kernel, which is quicker.
   /// False if a thread may still use this object.
   bool stop(bool process_is_ending) noexcept {
-    const std::lock_guard lock{mutex_};
-    if (process_is_ending && standby_ && standby_->cancel()) return false;
+    const auto lock = lock_briefly(mutex_);
+    if (!lock || (process_is_ending && standby_ && standby_->cancel())) return false;
     const bool ended = end_standby();
     session_.reset();
     PrivilegeMirror::forget_first();
@@ -94,11 +95,13 @@ class AgentThreads {
   }
 
   /// Makes a call that changes only the calling thread, or that the kernel refuses in a process
-  /// with several. The standby thread steps aside, and its successor inherits the change. A whole
-  /// agent does so only if the kernel has refused the call for its sake.
+  /// with several. The standby thread is like the main thread, so for that one it steps aside, and
+  /// its successor inherits the change. A whole agent does so only if the kernel has refused the
+  /// call for its sake.
   template <class Call>
   auto step_aside_for(Change change, Call call) noexcept {
-    const std::unique_lock lock{mutex_, std::try_to_lock};
+    const Uncancellable uncancellable;
+    const auto lock = lock_for_main_thread();
     // One that keeps the old root is about to leave anyway.
     if (!lock || (change == Change::privileges && standby_ && standby_->keeps_root()))
       return call();
@@ -118,33 +121,44 @@ class AgentThreads {
   /// there. So the standby thread keeps the old root, but only for a second: it is a way out of the
   /// new one.
   void before_chroot() noexcept {
-    const std::unique_lock lock{mutex_, std::try_to_lock};
-    if (!lock || !standby_ || !end_standby() || session_) return;
-    start_standby(/*keeps_root=*/true);
-    if (standby_) standby_->leave_by(now() + std::chrono::seconds{1});
+    const Uncancellable uncancellable;
+    const auto lock = lock_for_main_thread();
+    if (lock && standby_ && end_standby() && !session_)
+      start_standby({.keeps_root = true, .leave_at = now() + kGraceTime});
   }
 
-  /// An agent could not start under the new filter, and a thread outside it would be a way around
-  /// it.
-  void before_seccomp_filter() noexcept {
+  /// For a sandbox in which an agent could not start, and around which another thread would be a
+  /// way.
+  void end_standby_for_good() noexcept {
     const std::unique_lock lock{mutex_, std::try_to_lock};
-    filtered_ = true;
+    sandboxed_ = true;
     if (lock) end_standby();
   }
 
-  /// The calling thread is ending. If it is the application's last, the process must end too.
-  void on_thread_exit() noexcept {
-    const std::unique_lock lock{mutex_, std::try_to_lock};
-    if (lock && standby_ && own_thread() == own_process())
-      standby_->leave_by(now() + std::chrono::milliseconds{thread_count() > 2 ? 1000 : 0});
+  /// The process must end with the application's last thread, and with its status. If others
+  /// remain, a daemon still gets its chance to take over.
+  void on_thread_exit(bool is_raw) noexcept {
+    const Uncancellable uncancellable;
+    const auto lock = lock_for_main_thread();
+    if (lock && standby_ && end_standby() && !session_ && !is_raw && thread_count() > 1)
+      start_standby({.leave_at = now() + kGraceTime});
   }
 
  private:
+  static constexpr Nanos kGraceTime = std::chrono::seconds{1};
+
+  /// It tests false on another thread, and in a signal handler that has interrupted one of these
+  /// calls.
+  std::unique_lock<std::mutex> lock_for_main_thread() noexcept {
+    if (own_thread() != own_process()) return {};
+    return {mutex_, std::try_to_lock};
+  }
+
   void dismiss_standby_with_caller() noexcept {
     static const std::optional<pthread_key_t> kKey = []() -> std::optional<pthread_key_t> {
       pthread_key_t key{};
       const auto on_exit = [](void* /*value*/) {
-        if (const Membership self; self) current().load()->on_thread_exit();
+        if (const Membership self; self) current().load()->on_thread_exit(/*is_raw=*/false);
       };
       return ::pthread_key_create(&key, on_exit) == 0 ? std::optional{key} : std::nullopt;
     }();
@@ -155,7 +169,10 @@ class AgentThreads {
   bool end_standby() noexcept {
     if (!standby_) return true;
     const bool ended = standby_->end();
-    if (auto session = standby_->take_session()) session_ = std::move(session);
+    if (auto session = standby_->take_session()) {
+      session_ = std::move(session);
+      static_cast<void>(session_->control()->await_start(now() + kGraceTime));
+    }
     if (!ended) static_cast<void>(standby_.release());
     standby_.reset();
     PrivilegeMirror::forget_first();
@@ -185,7 +202,7 @@ class AgentThreads {
   std::unique_ptr<Session> session_;
   std::unique_ptr<Standby> standby_;
   std::atomic<bool> has_first_session_{false};
-  std::atomic<bool> filtered_{false};  ///< The application has added a seccomp filter.
+  std::atomic<bool> sandboxed_{false};  ///< By `end_standby_for_good`, here or in a parent.
 };
 
 }  // namespace sideband::detail

@@ -276,6 +276,10 @@ class Hooks {
       case SYS_seccomp:
         before_seccomp_call(static_cast<unsigned>(a), static_cast<unsigned>(b), c);
         break;
+      case SYS_rt_sigaction:
+        if (static_cast<int>(a) == kSetxidSignal && b != 0 && e != SetxidSignal::kOwnCall)
+          before_signal_is_taken();
+        break;
       case SYS_chroot: before_chroot(); break;
       case SYS_exit: before_thread_exit(); break;
       default: break;
@@ -291,7 +295,7 @@ class Hooks {
 
   [[gnu::noinline]] static void before_thread_exit() noexcept {
     const Membership self;
-    if (AgentThreads* const threads = threads_of(self)) threads->on_thread_exit();
+    if (AgentThreads* const threads = threads_of(self)) threads->on_thread_exit(/*is_raw=*/true);
   }
 
   [[gnu::noinline]] static long watched_call(long number, long a, long b, long c, long d) noexcept {

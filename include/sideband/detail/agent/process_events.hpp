@@ -30,6 +30,7 @@ inline void on_process_exit() noexcept {
   const SavedErrno saved;
   const Membership self;
   if (!self || AgentThreads::current().load()->runs_agent()) return;
+  const Uncancellable uncancellable;
   Member& member = Membership::member();
   if (member.cpu_at_exit.get({})) return;
   if (TimerHandler::end() && self.tree().header().publish_mappings_at_exit.load() != 0)
@@ -100,23 +101,41 @@ inline bool spares_timers(const sock_fprog* program) noexcept {
   }
 }
 
-/// `program` is null for the strict mode. Under a filter that could kill for the agent's calls,
-/// this process and its children make none on the application's threads. Perf events then sample
-/// them.
-inline void before_seccomp_filter(const sock_fprog* program) noexcept {
-  const SavedErrno saved;
-  const Membership self;
-  if (!self) return;
-  AgentThreads& threads = *AgentThreads::current().load();
-  threads.before_seccomp_filter();
-  if (program != nullptr && spares_timers(program)) return;
-  const bool has_timers = ThreadTimers::are_wanted(self);
+/// From now on this process and its children make no system calls for the agent on the
+/// application's threads. Perf events then sample them.
+inline void give_up_timers(const Membership& self) noexcept {
+  const bool had_timers = ThreadTimers::are_wanted(self);
   Membership::silence();
   ThreadTimers::stop_all();
   Membership::await_other_users(1);
   self.set_flag(Member::kSandboxed);
-  // The filter may cover the agent's threads too, so they open the events first.
-  if (has_timers && threads.runs_agent()) self.await_round();
+  if (!AgentThreads::current().load()->runs_agent()) {
+    for (const SamplePool& pool : self.tree().pools()) pool.hide();
+  } else if (had_timers) {
+    self.await_round();  // A filter may cover the agent's threads too, so they open the events
+                         // first.
+  }
+}
+
+/// `program` is null for the strict mode.
+inline void before_seccomp_filter(const sock_fprog* program) noexcept {
+  const SavedErrno saved;
+  const Uncancellable uncancellable;
+  const Membership self;
+  if (!self) return;
+  AgentThreads::current().load()->end_standby_for_good();
+  if (program == nullptr || !spares_timers(program)) give_up_timers(self);
+}
+
+/// Some programs reset every signal in a child. A timer would then kill it, and so would a `setuid`
+/// beside a standby thread.
+inline void before_signal_is_taken() noexcept {
+  const SavedErrno saved;
+  const Uncancellable uncancellable;
+  const Membership self;
+  if (!self) return;
+  AgentThreads::current().load()->end_standby_for_good();
+  give_up_timers(self);
 }
 
 }  // namespace sideband::detail

@@ -21,27 +21,25 @@ namespace sideband::detail {
 /// then tries to become the next one. Until then it does the little that only this process can do.
 class Standby {
  public:
-  /// The inputs outlive the thread. With `keeps_root`, it has its own root folder when this
-  /// returns.
-  static Result<std::unique_ptr<Standby>> start(const SessionInputs& inputs, bool keeps_root) {
-    std::unique_ptr<Standby> standby{new Standby{inputs, keeps_root}};
+  struct Options {
+    bool keeps_root = false;            ///< It has its own root folder by the time `start` returns.
+    Instant leave_at = Instant::max();  ///< Unless it has taken over by then.
+  };
+
+  /// The inputs outlive the thread.
+  static Result<std::unique_ptr<Standby>> start(const SessionInputs& inputs, Options options) {
+    std::unique_ptr<Standby> standby{new Standby{inputs, options}};
     auto thread = Thread::start(kStandbyThreadName, [self = standby.get()] { self->run(); });
     if (!thread) return thread.error();
     standby->thread_ = std::move(*thread);
-    if (keeps_root)
+    if (options.keeps_root)
       futex_await(standby->thread_id_, kJoinTimeout, [](std::uint32_t id) { return id != 0; });
     return standby;
   }
 
   [[nodiscard]] pthread_t handle() const noexcept { return thread_.handle(); }
-  [[nodiscard]] bool keeps_root() const noexcept { return keeps_root_; }
+  [[nodiscard]] bool keeps_root() const noexcept { return options_.keeps_root; }
   [[nodiscard]] bool has_taken_over() const noexcept { return state_.load() == State::leading; }
-
-  /// It ends at that time, unless it has taken over by then.
-  void leave_by(Instant time) noexcept {
-    leave_at_.store(std::min(leave_at_.load(), time));
-    inputs_->tree->wake_standby(process_);
-  }
 
   /// Keeps it from taking over, without waiting. False if that is too late.
   bool cancel() noexcept {
@@ -73,13 +71,13 @@ class Standby {
 
   static constexpr Nanos kJoinTimeout = std::chrono::milliseconds{500};
 
-  Standby(const SessionInputs& inputs, bool keeps_root) noexcept
-      : inputs_{&inputs}, keeps_root_{keeps_root} {}
+  Standby(const SessionInputs& inputs, Options options) noexcept
+      : inputs_{&inputs}, options_{options} {}
 
   void run() {
-    if (keeps_root_) unshare_filesystem_context();
+    if (options_.keeps_root) unshare_filesystem_context();
     thread_id_.store(raw(own_thread()));
-    if (keeps_root_) futex_wake(thread_id_);
+    if (options_.keeps_root) futex_wake(thread_id_);
     Futex& word = inputs_->tree->header().seat;
     Seat seat{word};
     for (std::uint32_t seen = word.load(); state_.load() == State::waiting; seen = word.load()) {
@@ -89,7 +87,7 @@ class Standby {
       }
       serve_agent();
       // After a raw `exit` of the last other thread, this one would keep the process alive.
-      const Nanos left = std::min<Nanos>(leave_at_.load() - now(), std::chrono::minutes{1});
+      const Nanos left = std::min<Nanos>(options_.leave_at - now(), std::chrono::minutes{1});
       if (left <= Nanos{} || (std::exchange(has_slept_, true) && main_thread_has_exited())) return;
       futex_wait(word, seen, left, TreeMemory::standby_bit(process_));
     }
@@ -109,15 +107,19 @@ class Standby {
     if (thread_count() == 0) return true;  // It has no procfs.
     if (state_.load() != State::waiting || !seat.try_take()) return false;
     State waiting = State::waiting;
-    if (!inputs_->plan->seccomp.is_unchanged() ||
-        !state_.compare_exchange_strong(waiting, State::leading))
-      return true;
+    bool same_filters = false;
+    run_with_own_descriptors(kStandbyThreadName,
+                             [&] { same_filters = inputs_->plan->seccomp.is_unchanged(); });
+    if (!same_filters || !state_.compare_exchange_strong(waiting, State::leading)) return true;
     SessionInputs inputs = *inputs_;
     inputs.target.root = own_process();
-    if (auto session = Session::launch(inputs, /*takes_over=*/true)) {
-      session_ = std::move(*session);
-      static_cast<void>(session_->await_start());  // It logs its own failure.
-      has_session_.store(true);
+    auto session = Session::launch(inputs, /*takes_over=*/true);
+    if (!session) return true;
+    const std::shared_ptr<Control> control = (*session)->control();
+    session_ = std::move(*session);
+    has_session_.store(true);
+    // The session's capture thread takes the seat from this one, or logs why it has failed.
+    while (seat.is_held() && !control->await_end(now() + std::chrono::milliseconds{1})) {
     }
     return true;
   }
@@ -141,14 +143,13 @@ class Standby {
   }
 
   const SessionInputs* inputs_;
-  bool keeps_root_;
+  Options options_;
   bool has_slept_ = false;
   TaskId process_ = Membership::process();
   /// The mode that this process's timers follow.
   TimerMode timer_mode_ =
       ThreadTimers::count() != 0 ? inputs_->tree->header().timer_mode.load() : TimerMode::off;
   std::atomic<State> state_{State::waiting};
-  std::atomic<Instant> leave_at_{Instant::max()};
   Futex thread_id_{0};
   std::atomic<bool> has_session_{false};
   std::unique_ptr<Session> session_;

@@ -33,6 +33,7 @@ struct Process {
   /// The kernel has shown that it belongs to the target. A member's own word is not enough to let
   /// the agent read or sample a process.
   bool confirmed = false;
+  bool fork_recorded = false;
   bool in_filter = false;
   Member* member = nullptr;
   std::size_t member_index = 0;

@@ -35,13 +35,15 @@ class ProcessMappings {
   std::vector<MemoryArea> read_areas(Process& process) {
     std::vector<MemoryArea> areas = ProcessView{process.id}.areas();
     if (process.id == root_ || tree_ == nullptr) return areas;
-    if (tree_inode_ == 0) tree_inode_ = find_tree_inode();
-    const auto is_tree = [&](const MemoryArea& at) {
-      return at.inode == tree_inode_ && at.path == "/dev/zero";
-    };
-    if (std::none_of(areas.begin(), areas.end(), is_tree)) return {};
+    if (!has_tree(areas)) return {};
     process.confirmed = true;
     return areas;
+  }
+
+  /// True only if that is certain.
+  bool has_lost_tree_memory(const Process& process) {
+    const std::vector<MemoryArea> areas = ProcessView{process.id}.areas();
+    return !areas.empty() && !has_tree(areas);
   }
 
   /// For a process that was running before the agent knew of it.
@@ -61,7 +63,7 @@ class ProcessMappings {
       child.losses_seen = losses_ - 1;
       return;
     }
-    child.losses_seen = parent->losses_seen;
+    child.losses_seen = parent->space->distrusted() ? losses_ - 1 : parent->losses_seen;
     child.space = parent->space;
     if (!child.space->is_all_older_than(child.started))
       child.space = std::make_shared<AddressSpace>(child.space->copy_as_of(child.started));
@@ -134,6 +136,13 @@ class ProcessMappings {
   std::vector<TaskId> take_doubted() noexcept { return std::exchange(doubted_, {}); }
 
  private:
+  bool has_tree(const std::vector<MemoryArea>& areas) {
+    if (tree_inode_ == 0) tree_inode_ = find_tree_inode();
+    return std::any_of(areas.begin(), areas.end(), [&](const MemoryArea& at) {
+      return at.inode == tree_inode_ && at.path == "/dev/zero";
+    });
+  }
+
   [[nodiscard]] std::uint64_t find_tree_inode() const {
     for (const MemoryArea& area : own_memory_areas()) {
       const auto header = reinterpret_cast<std::uintptr_t>(&tree_->header());
@@ -160,7 +169,8 @@ class ProcessMappings {
 
   /// Where unloads are not reported, code is named only if it is mapped before and after a sample.
   [[nodiscard]] bool may_have_unloaded(const Process& process, Instant time) const noexcept {
-    const Instant read_at = process.space->read_at();
+    const Instant read_at =
+        std::min(process.space->read_at(), process.owns_space ? Instant::max() : process.started);
     if (!unloads_are_reported || process.member == nullptr)
       return read_at < time && now() >= process.next_look;
     return process.member->unloaded_at.get() > read_at && !process.space->distrusted();

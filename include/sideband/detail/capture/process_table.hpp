@@ -26,9 +26,7 @@ class ProcessTable {
     add(root, {}, nullptr).confirmed = true;
     read_members();
     if (tree == nullptr && follows_children) find_descendants();
-    for (auto& [id, process] : processes_) {
-      if (!process.confirmed) mappings_.read_areas(process);
-    }
+    check_programs();
   }
 
   [[nodiscard]] ProcessMappings& mappings() noexcept { return mappings_; }
@@ -58,6 +56,45 @@ class ProcessTable {
     return ids;
   }
 
+  /// Calls `attach(ids)` for those. A member that joins meanwhile may have been forked too early to
+  /// inherit anything, so it gets a further call. Returns the first call's result.
+  template <class Attach>
+  Result<void> attach_to_all(Attach attach) {
+    constexpr int kMaxPasses = 4;
+    Result<void> first;
+    std::unordered_set<TaskId> done;
+    for (int pass = 0; pass < kMaxPasses; ++pass) {
+      read_members();
+      for (auto& [id, process] : processes_) {
+        if (!process.confirmed) mappings_.read_areas(process);
+        if (process.confirmed) add_to_filter(process);
+      }
+      std::vector<TaskId> ids = confirmed();
+      std::erase_if(ids, [&](TaskId id) { return !done.insert(id).second; });
+      if (ids.empty()) break;
+      const Result<void> outcome = attach(ids);
+      if (pass == 0) first = outcome;
+    }
+    return first;
+  }
+
+  /// Finds out whether a process has executed a program. Events on threads do not report that.
+  void check_program(Process& process) {
+    if (process.id == root_ || process.executed_at != Instant::max()) return;
+    // The first process of a tree has executed its own program before it joined.
+    if (process.member != nullptr && process.member->parent.load() == TaskId{}) {
+      if (!mappings_.has_lost_tree_memory(process)) return;
+    } else if (const auto task = ProcessView{process.id}.stat(); !task || task->forked_only) {
+      return;
+    }
+    process.executed_at = now();
+    if (std::exchange(process.in_filter, false) && filter_) filter_->remove(process.id);
+  }
+
+  void check_programs() {
+    for (auto& [id, process] : processes_) check_program(process);
+  }
+
   /// Null if it is unknown. The result is valid until that process is removed or replaced.
   Process* find(TaskId id) noexcept {
     const auto found = processes_.find(id);
@@ -85,6 +122,11 @@ class ProcessTable {
   void on_fork(Process* parent, TaskId id, Instant time) {
     Process* child = find(id);
     if (id == root_) return;
+    // Two events may report one fork.
+    if (child != nullptr &&
+        std::chrono::abs(time - child->started) < std::chrono::milliseconds{1} &&
+        child->fork_recorded)
+      return;
     // One that was announced as a member has joined after its fork. Any other had the pid before.
     if (child != nullptr && child->started < time) {
       remove(id);
@@ -99,7 +141,7 @@ class ProcessTable {
       child->started = time;
       mappings_.inherit(*child, parent);
     }
-    child->confirmed = true;
+    child->confirmed = child->fork_recorded = true;
     if (!parent->is_profiled_at(time)) child->executed_at = time;
     // The filter knows only the forks that came after it.
     if (filter_ && time < filter_made_at_ + std::chrono::seconds{1}) add_to_filter(*child);
@@ -142,6 +184,7 @@ class ProcessTable {
     if (!made) return made.error();
     filter_ = std::move(*made);
     filter_made_at_ = now();
+    check_programs();
     for (const TaskId id : confirmed()) add_to_filter(*find(id));
     return &*filter_;
   }
@@ -167,7 +210,8 @@ class ProcessTable {
   }
 
   void add_to_filter(Process& process) {
-    if (filter_ && !std::exchange(process.in_filter, true)) filter_->add(process.id);
+    if (filter_ && process.executed_at == Instant::max() && !std::exchange(process.in_filter, true))
+      filter_->add(process.id);
   }
 
   void link(TaskId id, std::size_t index, Instant joined_at) {

@@ -57,6 +57,7 @@ class MappedMemory {
   }
 
   [[nodiscard]] char* data() const noexcept { return data_; }
+  [[nodiscard]] std::size_t size() const noexcept { return size_; }
 
   /// Puts new sparse memory in its place, which no other process has yet. Other threads may be
   /// using it.

@@ -1,13 +1,36 @@
 #pragma once
 
+#include <cstddef>
+
 #include "sideband/detail/os/version.hpp"
 
-// Only its address is used. It has a name of ours, so as not to clash with the sanitizer's header.
+// These have names of ours, so as not to clash with the sanitizers' headers.
 extern "C" [[gnu::weak, gnu::visibility("default")]] void sideband_tsan_mark() __asm__(
     "__tsan_acquire");
+extern "C" {
+[[gnu::weak, gnu::visibility("default")]] void sideband_lsan_add(const void*, std::size_t) __asm__(
+    "__lsan_register_root_region");
+[[gnu::weak, gnu::visibility("default")]] void sideband_lsan_remove(
+    const void*, std::size_t) __asm__("__lsan_unregister_root_region");
+[[gnu::weak, gnu::visibility("default")]] void sideband_lsan_ignore(const void*) __asm__(
+    "__lsan_ignore_object");
+}
 
 namespace sideband::detail {
 
 inline bool under_thread_sanitizer() noexcept { return &sideband_tsan_mark != nullptr; }
+
+// A forked child has the memory of the agent's threads but not the threads, and LeakSanitizer would
+// fail the child for it.
+
+/// Makes it search a thread's stack for pointers, or no longer.
+inline void set_leak_check_root(const void* stack, std::size_t size, bool is_root) noexcept {
+  if (&sideband_lsan_add != nullptr)
+    (is_root ? sideband_lsan_add : sideband_lsan_remove)(stack, size);
+}
+
+inline void exempt_from_leak_checks(const void* object) noexcept {
+  if (&sideband_lsan_ignore != nullptr && object != nullptr) sideband_lsan_ignore(object);
+}
 
 }  // namespace sideband::detail

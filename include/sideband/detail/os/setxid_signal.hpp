@@ -23,6 +23,9 @@ class SetxidSignal {
   /// Returns true if the signal was its own, so that nobody else gets it.
   using Filter = bool (*)(const siginfo_t&, void* context) noexcept;
 
+  /// An extra argument, by which a wrapper of `syscall` tells our own change of the handler.
+  static constexpr long kOwnCall = 0x5B5B5B5B5B5B5B5B;
+
   /// Call it once the process has a second thread, since glibc installs its handler only then.
   /// False if there is no handler to wrap.
   static bool wrap() noexcept {
@@ -35,7 +38,8 @@ class SetxidSignal {
     action.handler = &on_signal;
     // An application's handler that jumped out of ours would leave this signal blocked.
     action.mask = ~std::uint64_t{0};
-    return ::syscall(SYS_rt_sigaction, kSetxidSignal, &action, nullptr, sizeof action.mask) == 0;
+    return ::syscall(SYS_rt_sigaction, kSetxidSignal, &action, nullptr, sizeof action.mask,
+                     kOwnCall) == 0;
   }
 
   static SignalHandler present_handler() noexcept { return present_action().handler; }

@@ -20,6 +20,7 @@
 #include "sideband/detail/os/descriptor.hpp"
 #include "sideband/detail/os/mapping.hpp"
 #include "sideband/detail/os/result.hpp"
+#include "sideband/detail/os/sanitizer.hpp"
 #include "sideband/detail/os/text.hpp"
 
 namespace sideband::detail {
@@ -121,6 +122,8 @@ class Thread {
   }
   ~Thread() {
     if (handle_) ::pthread_join(*handle_, nullptr);
+    if (stack_ && stack_->data() != nullptr)
+      set_leak_check_root(stack_->data(), stack_->size(), false);
   }
 
   explicit operator bool() const noexcept { return handle_.has_value(); }
@@ -183,8 +186,10 @@ class Thread {
     pthread_attr_t native{};
   };
 
-  Thread(pthread_t handle, MappedMemory stack) noexcept
-      : handle_{handle}, stack_{std::move(stack)} {}
+  Thread(pthread_t handle, MappedMemory stack) noexcept : handle_{handle} {
+    set_leak_check_root(stack.data(), stack.size(), true);
+    stack_ = std::move(stack);
+  }
 
   static void* run(void* argument) noexcept {
     const std::unique_ptr<Task> task{static_cast<Task*>(argument)};

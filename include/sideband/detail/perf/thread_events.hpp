@@ -7,6 +7,7 @@
 #include <set>
 #include <span>
 #include <unordered_map>
+#include <unordered_set>
 #include <utility>
 #include <vector>
 
@@ -50,6 +51,10 @@ class ThreadEvents {
   /// Of those on threads.
   [[nodiscard]] std::size_t event_count() const noexcept { return event_count_; }
 
+  [[nodiscard]] bool has_room() const noexcept {
+    return event_count_ + thread_rings(0) < options_.max_events;
+  }
+
   /// Attaches to every thread of the processes. It fails only if that works for none.
   Result<void> attach(const std::vector<TaskId>& processes) { return attach_all(processes, 0); }
 
@@ -60,7 +65,7 @@ class ThreadEvents {
       if (cpus_[ring].whole) continue;
       auto event = open_on(thread, ring);
       if (!event) return event.error();
-      cpus_[ring].events.push_back(std::move(*event));
+      cpus_[ring].events.push_back({thread, std::move(*event)});
       ++event_count_;
     }
     // Add one event that is not inherited. If all of a thread's events are inherited, the kernel
@@ -69,10 +74,18 @@ class ThreadEvents {
     // hardly ever be sampled.
     const bool counts_time = options_.attr.sample_period > 1 && first_ring == 0;
     if (auto kept = counts_time ? open_event(anchor_event(), thread, cpu_of(0)) : Error{}) {
-      uninherited_.push_back(std::move(*kept));
+      uninherited_.push_back({thread, std::move(*kept)});
       ++event_count_;
     }
     return {};
+  }
+
+  /// The tasks that have inherited a thread's events lose them too.
+  void detach_all_but(const std::unordered_set<TaskId>& threads) {
+    const auto is_unused = [&](const Event& event) { return !threads.contains(event.thread); };
+    event_count_ -= std::erase_if(uninherited_, is_unused);
+    for (CpuEvents& cpu : cpus_)
+      event_count_ -= cpu.whole ? 0 : std::erase_if(cpu.events, is_unused);
   }
 
   /// Replaces the events on threads by one on each CPU, whose `filter` keeps the target's samples.
@@ -128,9 +141,14 @@ class ThreadEvents {
   void forget(TaskId thread) { chosen_events_.erase(thread); }
 
  private:
+  struct Event {
+    TaskId thread;
+    Descriptor fd;
+  };
+
   /// The events that write to one ring.
   struct CpuEvents {
-    std::vector<Descriptor> events;
+    std::vector<Event> events;
     bool whole = false;
   };
 
@@ -192,10 +210,10 @@ class ThreadEvents {
     if (::ioctl(event->get(), PERF_EVENT_IOC_ENABLE, 0) != 0)
       return system_error("PERF_EVENT_IOC_ENABLE", errno);
     CpuEvents& cpu = cpus_[ring];
-    for (const Descriptor& old : cpu.events) ::ioctl(old.get(), PERF_EVENT_IOC_DISABLE, 0);
+    for (const Event& old : cpu.events) ::ioctl(old.fd.get(), PERF_EVENT_IOC_DISABLE, 0);
     if (!std::exchange(cpu.whole, true)) event_count_ -= cpu.events.size();
     cpu.events.clear();
-    cpu.events.push_back(std::move(*event));
+    cpu.events.push_back({{}, std::move(*event)});
     rings_.close_events(cpu_of(ring));
     return {};
   }
@@ -232,7 +250,7 @@ class ThreadEvents {
   RingSet rings_;
   Options options_;
   std::vector<CpuEvents> cpus_;  ///< By ring.
-  std::vector<Descriptor> uninherited_;
+  std::vector<Event> uninherited_;
   Descriptor cpu_filter_;
   std::unordered_map<TaskId, std::vector<EventId>> chosen_events_;  ///< By ring.
   std::size_t event_count_ = 0;

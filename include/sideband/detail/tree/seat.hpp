@@ -34,6 +34,8 @@ class Seat {
 
   static bool is_vacant(std::uint32_t word) noexcept { return (word & FUTEX_TID_MASK) == 0; }
 
+  [[nodiscard]] bool is_held() const noexcept { return word_->load() == held_; }
+
   bool try_take() noexcept {
     std::uint32_t seen = word_->load();
     return is_vacant(seen) && word_->compare_exchange_strong(seen, held_);

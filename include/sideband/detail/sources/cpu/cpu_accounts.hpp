@@ -45,6 +45,7 @@ class CpuAccounts {
   explicit CpuAccounts(CaptureContext& context) : context_{&context} {
     for (auto& [id, process] : target().processes.all()) {
       std::vector<ExitTime> earlier;
+      process.cpu.before_start = kLongestLife;  // That lifts the bound on what it has noted.
       process.cpu.counted = measure(process, earlier).value_or(ProcessCpu{});
       process.cpu.before_start = process.cpu.counted.total();
     }
@@ -83,6 +84,8 @@ class CpuAccounts {
   }
 
  private:
+  static constexpr Nanos kLongestLife = Nanos::max() / 8;
+
   [[nodiscard]] Target& target() const noexcept { return context_->target; }
 
   static ProcessCpu at_least_sampled(const CpuAccount& account) noexcept {
@@ -105,12 +108,8 @@ class CpuAccounts {
                              account.sampled -
                                  std::exchange(account.sampled_at_reading, account.sampled) +
                                  2 * resolution();
-    // The first process of a tree has executed its program before it joined.
-    const bool is_child = process.id != target().options.root &&
-                          (process.member == nullptr || process.member->parent.load() != TaskId{});
-    if (is_child && (!std::exchange(account.checked_program, true) || falls_short)) {
-      if (const auto task = view.stat(); task && !task->forked_only) process.executed_at = now();
-    }
+    if (!std::exchange(account.checked_program, true) || falls_short)
+      target().processes.check_program(process);
     return process.is_profiled_at(now()) ? std::optional{view.split(*clock)} : std::nullopt;
   }
 
@@ -120,10 +119,10 @@ class CpuAccounts {
     const Nanos most =
         process.cpu.before_start +
         (now() - std::max(process.started, started_) + std::chrono::seconds{1}) * cpus_;
-    const auto reaped = member.cpu_when_reaped.get(Nanos::max() / 4);
+    const auto reaped = member.cpu_when_reaped.get(kLongestLife);
     if (reaped) process.ended_at = std::min(process.ended_at, now());
     const auto at_exit = member.cpu_at_exit.get(most);
-    const auto children = member.children_cpu_at_exit.get(Nanos::max() / 4);
+    const auto children = member.children_cpu_at_exit.get(kLongestLife);
     if (!at_exit || !reaped || !children) return at_exit;
     const ProcessCpu whole{std::clamp(reaped->user - children->user, Nanos{}, most),
                            std::clamp(reaped->system - children->system, Nanos{}, most)};
@@ -152,8 +151,10 @@ class CpuAccounts {
       account.flags |= process.member->flags.load() & (Member::kHasNoPool | Member::kLacksTimer);
     if (const auto gap = take_gap(account)) {
       gaps.push_back({process.id, name_of(process), *gap, account.flags});
-    } else if (process.has_ended() && ended_.size() < kMaxHealthEntries) {
-      CpuAccount& sum = ended_[name_of(process)];
+    } else if (process.has_ended()) {
+      const std::string& name = name_of(process);
+      CpuAccount& sum =
+          ended_[ended_.size() < kMaxHealthEntries || ended_.contains(name) ? name : "[other]"];
       sum.recent_cpu += std::exchange(account.recent_cpu, {});
       sum.sampled +=
           account.sampled - std::exchange(account.sampled_at_comparison, account.sampled);

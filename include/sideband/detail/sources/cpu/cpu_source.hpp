@@ -14,6 +14,7 @@
 #include "sideband/detail/os/seccomp.hpp"
 #include "sideband/detail/sources/cpu/cpu_accounts.hpp"
 #include "sideband/detail/sources/cpu/sampler_choice.hpp"
+#include "sideband/detail/sources/cpu/thread_split.hpp"
 #include "sideband/detail/sources/cpu/unreached_threads.hpp"
 
 namespace sideband::detail {
@@ -54,10 +55,8 @@ class CpuSource final : public Source {
     const auto task = next.record.type == PERF_RECORD_FORK && next.process != nullptr
                           ? parse_fixed<TaskRecord>(next.record.body)
                           : std::nullopt;
-    // Under timers it has inherited the events of an unreached thread. Otherwise it starts a timer.
-    if (task && timers_ && next.record.origin.time() >= second_sampler_from_ &&
-        exceptions_.size() < kMaxExceptions)
-      exceptions_.insert(task->thread);
+    if (task && split_)
+      split_->on_start(task->thread, task->parent_thread, next.record.origin.time());
     return perf_->events().accepts(next.record, next.ring);
   }
 
@@ -66,7 +65,7 @@ class CpuSource final : public Source {
     if (record.type != PERF_RECORD_SAMPLE)
       return context_->main_batch().count_kernel_loss(record, "ring_full");
     const TaskId thread = record.origin.thread;
-    if (is_perfs(thread) || is_kernel_thread_name(target().names.name(thread)))
+    if (!split_ || split_->counts_perf_sample(thread, record.origin.time(), context_->clock.period))
       perf_->add(record, *next.process);
   }
 
@@ -75,7 +74,7 @@ class CpuSource final : public Source {
     if (load_) load_->count(event);
     if (event.type != TaskEvent::Type::exited) return;
     has_short_tasks_ = true;
-    if (exceptions_.contains(event.thread)) ended_exceptions_.push_back(event.thread);
+    if (split_) split_->on_exit(event.thread);
   }
 
   void after_records(Instant until) override {
@@ -85,7 +84,7 @@ class CpuSource final : public Source {
         return counts(record, process);
       });
     }
-    for (const TaskId thread : std::exchange(ended_exceptions_, {})) exceptions_.erase(thread);
+    if (split_) split_->forget_ended();
     if (accounts_.is_due(until)) update_accounts(until);
   }
 
@@ -137,14 +136,15 @@ class CpuSource final : public Source {
   }
 
  private:
-  static constexpr std::size_t kMaxExceptions = 65536;
-
   CpuSource(CaptureContext& context, Samplers samplers)
       : context_{&context},
         perf_{std::move(samplers.perf)},
         timers_{samplers.timers},
         accounts_{context} {
-    if (timers_) unreached_.emplace(target());
+    if (timers_) {
+      unreached_.emplace(target());
+      split_.emplace(ThreadSplit::First::timers);
+    }
     if (perf_ && !perf_->events().on_whole_cpus() &&
         context.config.arrangement == Arrangement::automatic)
       load_.emplace(target());
@@ -159,10 +159,6 @@ class CpuSource final : public Source {
   /// A filter that the application has added for all threads may kill for those calls.
   [[nodiscard]] bool may_open_events() const { return seccomp_.is_unchanged(); }
 
-  [[nodiscard]] bool is_perfs(TaskId thread) const {
-    return !timers_ || exceptions_.contains(thread) == (timers_->mode() == TimerMode::all);
-  }
-
   void stop_watching_load() {
     load_.reset();
     if (TreeMemory* const tree = target().options.tree) tree->header().ring_at_new_task.store(0);
@@ -172,11 +168,10 @@ class CpuSource final : public Source {
     if (!may_use_timers(*context_) || !target().options.starts_timers || !may_open_events() ||
         !TimerSignal::is_unnoticeable())
       return;
-    second_sampler_from_ = now();
+    split_.emplace(ThreadSplit::First::perf);
     static_cast<void>(timers_.emplace(*context_, TimerMode::new_threads).start());
-    context_->note(
-        concat("new threads and children are sampled with timers, so without kernel frames: ",
-               why_no_whole_cpus(cause)));
+    context_->note(concat("new threads and children begin with timers, so without kernel frames: ",
+                          why_no_whole_cpus(cause)));
   }
 
   /// A thread that has blocked the signal gets one for all that time when it stops doing so.
@@ -187,34 +182,41 @@ class CpuSource final : public Source {
       if (unreached_) unreached_->suspect(process.id);
       return false;
     }
-    return !is_perfs(record.thread) && unsampled_.erase(record.thread) == 0;
+    return split_ && split_->counts_timer_sample(record.thread, Instant{Nanos{record.nanos}}) &&
+           unsampled_.erase(record.thread) == 0;
   }
 
   /// Returns whether it has opened rings.
   bool cover_unreached_threads() {
+    constexpr std::size_t kMaxUnsampled = 65536;
     const bool had_rings = perf_.has_value();
     for (const auto& [id, thread, blocks_signal] : unreached_->take()) {
-      if (exceptions_.contains(thread) || exceptions_.size() + unsampled_.size() >= kMaxExceptions)
-        continue;
+      if (!split_ || split_->has(thread) || split_->is_full()) continue;
       if (Process* const process = target().processes.find(id); process != nullptr && blocks_signal)
         process->cpu.flags |= Member::kBlocksSignal;
-      if (attach_events(thread)) {
-        exceptions_.insert(thread);
-      } else if (blocks_signal && unsampled_.insert(thread).second) {
+      if (attach_events(thread, *split_)) {
+        split_->on_attach(thread);
+      } else if (blocks_signal && unsampled_.size() < kMaxUnsampled &&
+                 unsampled_.insert(thread).second) {
         add_count(context_->main_batch().health().gaps, "threads_blocking_signal", 1);
       }
     }
     return perf_.has_value() != had_rings;
   }
 
-  bool attach_events(TaskId thread) {
+  bool attach_events(TaskId thread, ThreadSplit& split) {
     if (context_->config.sampler == SamplerMode::timer || !may_open_events()) return false;
     if (!perf_) {
       auto events = open_cpu_events(cpu_event_options(*context_));
       if (!events) return false;
       perf_.emplace(*context_, std::move(*events));
     }
-    return perf_->events().attach_thread(thread).has_value();
+    ThreadEvents& events = perf_->events();
+    if (events.event_count() >= 2 * events_in_use_ || !events.has_room()) {
+      events.detach_all_but(split.attached_in_use());
+      events_in_use_ = events.event_count();
+    }
+    return events.attach_thread(thread).has_value();
   }
 
   void update_accounts(Instant until) {
@@ -253,7 +255,7 @@ class CpuSource final : public Source {
         static_cast<std::uint64_t>(gap.cpu.count()) / 2)
       return "samples_lost";
     if (timers_) {
-      if ((gap.flags & Member::kSandboxed) != 0) return "seccomp_filter";
+      if ((gap.flags & Member::kSandboxed) != 0) return "timers_ruled_out";
       if ((gap.flags & Member::kHasNoPool) != 0) return "too_many_users";
       if ((gap.flags & Member::kLacksTimer) != 0) return "no_timer";
       return (gap.flags & Member::kBlocksSignal) != 0 ? "signal_blocked" : "not_reached";
@@ -271,10 +273,9 @@ class CpuSource final : public Source {
   std::optional<EventLoad> load_;              ///< While the arrangement of events may change.
   std::optional<UnreachedThreads> unreached_;  ///< Where timers are the first sampler.
 
-  std::unordered_set<TaskId> exceptions_;  ///< The threads of the second sampler.
-  std::vector<TaskId> ended_exceptions_;   ///< Their last samples may still be in a pool.
-  std::unordered_set<TaskId> unsampled_;   ///< They block the signal, and have no events.
-  Instant second_sampler_from_;
+  std::optional<ThreadSplit> split_;      ///< Where there are timers.
+  std::unordered_set<TaskId> unsampled_;  ///< They block the signal, and have no events.
+  std::size_t events_in_use_ = 0;         ///< For unreached threads, when that was last checked.
   Nanos exit_time_ = random_between({}, context_->clock.period);
   bool has_short_tasks_ = false;
   bool whole_cpus_failed_ = false;

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "sideband/detail/capture/hints.hpp"
 #include "sideband/detail/sources/cpu/cycles.hpp"
@@ -54,6 +55,7 @@ inline Result<void> move_to_whole_cpus(CaptureContext& context, ThreadEvents& ev
   auto filter = processes ? (*processes)->load_for_events() : processes.error();
   if (!filter) return filter.error();
   auto moved = events.move_to_whole_cpus(std::move(*filter));
+  context.target.processes.check_programs();  // From here on, records report them.
   if (events.on_whole_cpus()) context.description.arrangement = "cpus";
   return moved;
 }
@@ -98,7 +100,8 @@ inline Result<void> open_perf(CaptureContext& context, CpuEventOptions options,
                                             options.cpus.size(), options.max_events);
   const Result<void> moved =
       asked_for_cpus || too_many ? move_to_whole_cpus(context, *events) : Result<void>{};
-  const auto attached = events->attach(target.processes.confirmed());
+  const auto attached = target.processes.attach_to_all(
+      [&](const std::vector<TaskId>& ids) { return events->attach(ids); });
   if (!attached && !events->on_whole_cpus())
     return explain_open_failure(attached.error(), paranoid_level());
   if (!moved && asked_for_cpus)

@@ -16,6 +16,7 @@
 #include <span>
 
 #include "sideband/detail/core/index_table.hpp"
+#include "sideband/detail/os/brief_lock.hpp"
 #include "sideband/detail/sources/cpu/timer_signal.hpp"
 
 namespace sideband::detail {
@@ -73,7 +74,8 @@ class ThreadTimers {
 
   static void stop_all() noexcept {
     State& own = state();
-    const std::lock_guard lock{own.mutex};
+    const auto lock = lock_briefly(own.mutex);
+    if (!lock) return;
     while (own.count != 0) stop_locked(own.timers.front().thread);
     own.signal.remove();
   }

@@ -13,7 +13,7 @@
 namespace sideband::detail {
 
 /// Finds the threads that timers cannot reach: those that block the signal by a raw system call,
-/// and those of a process whose seccomp filter forbids the timers. For the capture thread.
+/// and those of a process that has had to give up its timers. For the capture thread.
 class UnreachedThreads {
  public:
   struct Found {

@@ -21,18 +21,16 @@ class OffCpuSource final : public Source {
     const bool with_stacks = context.may_sample_kernel;
     auto filter = with_stacks ? load_switch_filter() : Error{};
     const Error filter_error = filter.error();
-    auto sampler =
-        context.config.sampler != SamplerMode::timer
-            ? SwitchSampler::open({.register_mask = arch::kPerfRegisterMask,
-                                   .stack_bytes = context.config.stack_size,
-                                   .max_events = context.descriptors.left_for_events(),
-                                   .place_registers = kPlaceRegisterMask,
-                                   .with_stacks = with_stacks,
-                                   .filter = filter ? std::move(*filter) : Descriptor{},
-                                   .processes = context.target.processes.confirmed(),
-                                   .follows_children = context.target.options.follows_children,
-                                   .reports_tasks = !context.uses_perf_events})
-            : Error{"it needs perf events"};
+    auto sampler = context.config.sampler != SamplerMode::timer
+                       ? SwitchSampler::open({.register_mask = arch::kPerfRegisterMask,
+                                              .stack_bytes = context.config.stack_size,
+                                              .max_events = context.descriptors.left_for_events(),
+                                              .place_registers = kPlaceRegisterMask,
+                                              .with_stacks = with_stacks,
+                                              .filter = filter ? std::move(*filter) : Descriptor{},
+                                              .reports_tasks = !context.uses_perf_events},
+                                             context.target)
+                       : Error{"it needs perf events"};
     if (!sampler) {
       context.note(concat("off-CPU time is not recorded: ",
                           explain_open_failure(sampler.error(), paranoid_level()).message));

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "sideband/detail/capture/target.hpp"
 #include "sideband/detail/perf/thread_events.hpp"
 
 namespace sideband::detail {
@@ -26,12 +27,10 @@ struct SwitchSampler {
     /// Picks the switches that get a stack. Without one the kernel aims at 200 a second for each
     /// thread, wherever it waits.
     Descriptor filter;
-    std::vector<TaskId> processes;
-    bool follows_children = false;
     bool reports_tasks = false;  ///< No other events report the names, starts and ends of threads.
   };
 
-  static Result<SwitchSampler> open(Options options) {
+  static Result<SwitchSampler> open(Options options, Target& target) {
     constexpr std::size_t kKiB = 1024;
     const std::size_t share = options.max_events / (options.with_stacks ? 2 : 1);
     perf_event_attr each = options.with_stacks ? switch_event() : dummy_event();
@@ -42,12 +41,14 @@ struct SwitchSampler {
       each.sample_type |= PERF_SAMPLE_REGS_USER;
       each.sample_regs_user = options.place_registers;
     }
-    const std::vector<Cpu> cpus = usable_cpus(options.processes.front());
+    const std::vector<Cpu> cpus = usable_cpus(target.options.root);
     const auto attach = [&](const perf_event_attr& attr, RingSize size, Descriptor filter) {
       size.limit_divisor = options.with_stacks ? 8 : 4;
       auto events = ThreadEvents::open(
-          {attr, size, cpus, share, options.follows_children, std::move(filter)});
-      const Result<void> attached = events ? events->attach(options.processes) : events.error();
+          {attr, size, cpus, share, target.options.follows_children, std::move(filter)});
+      const auto attach_to = [&](const std::vector<TaskId>& ids) { return events->attach(ids); };
+      const Result<void> attached =
+          events ? target.processes.attach_to_all(attach_to) : events.error();
       return attached ? std::move(events) : attached.error();
     };
     auto switches = attach(each, {.wanted = 1024 * kKiB, .least = 16 * kKiB}, {});
