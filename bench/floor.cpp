@@ -22,9 +22,10 @@ namespace {
   ask_for_user_stack(attr, arch::kPerfRegisterMask, 32768);
   attr.inherit = attr.inherit_thread = attr.mmap = attr.mmap2 = 1;
   const std::size_t bytes =
-      ring_size_for(std::max<std::size_t>(
-                        static_cast<std::size_t>(std::chrono::milliseconds{100} / period), 32),
-                    32768)
+      RingSize::for_stacks(
+          std::max<std::size_t>(static_cast<std::size_t>(std::chrono::milliseconds{100} / period),
+                                32),
+          32768)
           .wanted;
   for (const Cpu cpu : online_cpus()) {
     auto event = open_event(attr, own_thread(), cpu);

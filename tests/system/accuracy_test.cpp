@@ -138,16 +138,16 @@ TEST(Accuracy, RingsShrinkToTheLockedMemoryLimit) {
 TEST(Accuracy, EightProcessesOfOneUserAllSampleWithinTheLockedMemoryLimit) {
   SIDEBAND_NEEDS(unprivileged_user_sampling);
   const Scratch scratch;
-  Launch launch = profiled({scratch.copy_in(workload_path("host")), "serve"}, scratch / "out",
-                           {{"LD_PRELOAD", scratch.copy_in(preload_path())},
-                            {"SIDEBAND_HZ", "99"},
-                            {"SIDEBAND_SAMPLER", "perf"}});
+  Launch launch =
+      profiled({scratch.copy_in(workload_path("host")), "serve"}, scratch / "out",
+               {{"LD_PRELOAD", scratch.copy_in(preload_path())}, {"SIDEBAND_HZ", "99"}});
   launch.unprivileged = true;
   launch.limits[RLIMIT_MEMLOCK] = 65536;
   std::list<Process> services;
   while (services.size() < 8) ASSERT_EQ(services.emplace_back(launch).read_line(), "ready");
   for (Process& service : services) service.ask("work");
-  for (Process& service : services) EXPECT_THAT(service.finish().err, HasSubstr("RLIMIT_MEMLOCK"));
+  for (Process& service : services)
+    EXPECT_THAT(service.finish().err, Not(HasSubstr("RLIMIT_MEMLOCK")));
   std::set<std::uint32_t> sampled;
   for (const Profile& batch : read_stored(scratch / "out").batches) {
     if (batch.extension->health.samples > 10) sampled.insert(batch.extension->process.pid);

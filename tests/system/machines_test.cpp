@@ -48,7 +48,7 @@ class Machines : public Test {
     }
     service.ask("work");
     EXPECT_EQ(service.finish().status, 0);
-    EXPECT_GT(Recording{out_}.count(";main;"), 10);
+    EXPECT_GT(Recording{out_}.count("workload::before"), 10);
     return bytes / (1U << 20U);
   }
 

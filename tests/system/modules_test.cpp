@@ -47,7 +47,7 @@ class Modules : public Test {
 
   /// The library's hot function has no name, but can be given one later.
   void expect_build_id_and_offset(const Recording& recording) const {
-    EXPECT_GT(recording.count(";libalpha.so+0x"), 200) << recording.describe();
+    EXPECT_GT(recording.millis(";libalpha.so+0x"), 200) << recording.describe();
     EXPECT_EQ(recording.count("_work(double)"), 0) << recording.describe();
     EXPECT_GE(recording.whole(), 99) << recording.describe();
     const Profile& profile = recording.merged().profile;
@@ -131,7 +131,7 @@ TEST_F(Modules, LibraryReplacedBeforeTheStartHasItsBuildIdWithoutPrivilege) {
   const Recording recording = record(
       {"load", alpha_, "rename", omega_, alpha_, "rename", other, loader_, "start", "run", "0.3"});
   expect_build_id_and_offset(recording);
-  EXPECT_GT(recording.count(";main;workload::run_first"), 200) << recording.describe();
+  EXPECT_GT(recording.millis(";main;workload::run_first"), 200) << recording.describe();
 }
 
 TEST_F(Modules, LibraryReplacedBeforeTheStartHasItsNamesAsRoot) {

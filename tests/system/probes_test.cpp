@@ -249,7 +249,7 @@ TEST_F(Probes, WithoutPrivilegeNameItAndSamplingGoesOn) {
   launch.unprivileged = true;
   hits(launch);
   EXPECT_THAT(errors_, AllOf(HasSubstr("no probe is attached"), HasSubstr("grant CAP_SYS_ADMIN")));
-  EXPECT_GT(Samples{out_}.with("workload::before").count(), 100);
+  EXPECT_GT(Samples{out_}.with("workload::before").millis(), 100);
 }
 
 TEST_F(Probes, OlderKernelTakesFewerSitesOneByOne) {

@@ -88,9 +88,8 @@ TEST_F(Stacks, ThreadCreation) {
       20)
       << recording.describe();
   EXPECT_GE(recording.whole(), 99) << recording.describe();
-  // The threads are too brief to be sampled. Their parent must not suffer, and the gap is told.
   EXPECT_GT(recording.count("workload::start_threads()"), 350);
-  EXPECT_THAT(recording.describe(), HasSubstr("of CPU time has no samples"));
+  EXPECT_THAT(recording.describe(), Not(HasSubstr("has no samples")));
 }
 
 TEST_F(Stacks, FiberEndsAtItsEntry) {

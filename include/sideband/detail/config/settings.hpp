@@ -31,21 +31,21 @@ enum class BpfMode : std::uint8_t {
 enum class SampleEvent : std::uint8_t { cpu_clock, cycles };
 
 enum class SamplerMode : std::uint8_t {
-  automatic,  ///< `perf`, or else `timer`.
+  automatic,  ///< `perf` if it may see the kernel, or else `timer`.
   perf,
   timer,  ///< A CPU timer and a signal for each thread. It sees no kernel or BPF frames.
 };
 
 /// Where perf events are placed.
 enum class Arrangement : std::uint8_t {
-  automatic,  ///< `threads`, until `cpus` is cheaper and allowed.
+  automatic,  ///< `threads`, until `cpus` suits the service better and is allowed.
   threads,    ///< One for each thread on each CPU.
   cpus,       ///< One for each CPU, with a BPF filter.
 };
 
 enum class ForkMode : std::uint8_t {
-  follow,  ///< A forked child is profiled too.
-  ignore,  ///< It is left untouched.
+  follow,  ///< Forked children are in the same profile.
+  ignore,  ///< They are left alone.
 };
 
 enum class SymbolMode : std::uint8_t {

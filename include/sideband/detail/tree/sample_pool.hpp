@@ -35,6 +35,7 @@ struct PoolRecord {
   TaskId thread;
   std::uint32_t periods;  ///< More than one where the kernel's tick is longer than the period.
   std::int64_t nanos;
+  std::int64_t cpu_nanos;  ///< By the thread's exact clock.
   std::uint64_t size;
   std::array<char, 16> name;
   mcontext_t context;
@@ -81,12 +82,18 @@ class SamplePool {
     return std::nullopt;
   }
 
-  /// Calls `take(record, data)` for the finished slots, and frees those for which it returns true.
-  /// The record is a copy, and the data lies within its slot.
+  /// Calls `take(record, data)` for the finished slots in the order of their times, and frees those
+  /// for which it returns true. The record is a copy, and the data lies within its slot.
   template <class Take>
   void read(Take take) const {
+    std::vector<std::pair<std::int64_t, std::size_t>> finished;
     for (std::size_t index = 0; index < slots_; ++index) {
-      if (head().states[index].load() != kReady) continue;
+      if (head().states[index].load() == kReady)
+        finished.emplace_back(
+            load<std::int64_t>({slot(index), kRecordBytes}, offsetof(PoolRecord, nanos)), index);
+    }
+    std::sort(finished.begin(), finished.end());
+    for (const auto& [time, index] : finished) {
       const auto record = load<PoolRecord>({slot(index), sizeof(PoolRecord)});
       const Bytes data{slot(index) + kRecordBytes, std::min(record.size, data_bytes_)};
       if (take(record, data)) head().states[index].store(0);

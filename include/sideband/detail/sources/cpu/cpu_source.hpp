@@ -139,7 +139,7 @@ class CpuSource final : public Source {
   CpuSource(CaptureContext& context, Samplers samplers)
       : context_{&context},
         perf_{std::move(samplers.perf)},
-        timers_{samplers.timers},
+        timers_{std::move(samplers.timers)},
         accounts_{context} {
     if (timers_) {
       unreached_.emplace(target());

@@ -139,7 +139,7 @@ inline Result<void> open_timers(CaptureContext& context, const std::string& caus
                  started.error().code};
   context.description.sampler = "timer";
   context.note(concat("sampling with timers, so without kernel or BPF frames: ", cause));
-  samplers.timers = timers;
+  samplers.timers = std::move(timers);
   return {};
 }
 

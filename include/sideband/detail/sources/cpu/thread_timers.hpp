@@ -97,10 +97,15 @@ class ThreadTimers {
     reset_in_child();
   }
 
-  /// False if the application has taken the signal.
+  /// False if the application has taken the signal. If it has only reset it, the timers are dropped
+  /// for `start_missing` to replace: the kernel stops those whose signal is ignored.
   static bool keep_signal() noexcept {
-    const std::lock_guard lock{state().mutex};
-    return state().count == 0 || state().signal.keep_installed();
+    State& own = state();
+    const std::lock_guard lock{own.mutex};
+    if (own.count == 0) return true;
+    for (const bool stopped = own.signal.was_reset(); stopped && own.count != 0;)
+      stop_locked(own.timers.front().thread);
+    return own.signal.keep_installed();
   }
 
   static int signal() noexcept {

@@ -74,6 +74,7 @@ class TimerHandler {
           sample.kind = deferred ? PoolRecord::Kind::deferred_sample : PoolRecord::Kind::sample;
           sample.thread = Membership::thread();
           sample.periods = 1 + static_cast<std::uint32_t>(std::max(info.si_overrun, 0));
+          sample.cpu_nanos = read_clock(CLOCK_THREAD_CPUTIME_ID).count();
           ::prctl(PR_GET_NAME, sample.name.data());
           sample.context = interrupted.uc_mcontext;
           sample.size = StackCopier{}.copy(arch::context_stack_pointer(interrupted.uc_mcontext),

@@ -10,6 +10,7 @@
 #include "sideband/detail/capture/capture_context.hpp"
 #include "sideband/detail/sources/cpu/cpu_sample.hpp"
 #include "sideband/detail/sources/cpu/thread_timers.hpp"
+#include "sideband/detail/sources/cpu/tick_correction.hpp"
 
 namespace sideband::detail {
 
@@ -19,7 +20,10 @@ class TimerSampler {
  public:
   /// The target has a tree with pools.
   TimerSampler(CaptureContext& context, TimerMode mode)
-      : context_{&context}, tree_{context.target.options.tree}, mode_{mode} {}
+      : context_{&context},
+        tree_{context.target.options.tree},
+        mode_{mode},
+        correction_{context.clock.period} {}
 
   /// Has the threads that its mode covers start their timers.
   Result<void> start() {
@@ -32,9 +36,11 @@ class TimerSampler {
   [[nodiscard]] TimerMode mode() const noexcept { return mode_; }
 
   /// A pool that is filling up rings the doorbell. So this is only for threads that have not
-  /// started their own timers, for a signal that may be reset, and for libraries that should be opened before they are replaced.
+  /// started their own timers, for a signal that may be reset, and for libraries that should be
+  /// opened before they are replaced.
   [[nodiscard]] Nanos max_sleep() const noexcept {
-    if (!context_->target.options.starts_timers || ThreadTimers::signal() == SIGURG) return std::chrono::milliseconds{50};
+    if (!context_->target.options.starts_timers || ThreadTimers::signal() == SIGURG)
+      return std::chrono::milliseconds{50};
     return std::chrono::milliseconds{idle_ ? 800 : 250};
   }
 
@@ -82,13 +88,17 @@ class TimerSampler {
           context_->main_batch().count_lost("malformed", 1);
         } else if (counts(record, *process)) {
           add_sample(record, data, *process, std::min(time, until));
+        } else {
+          correction_.forget(record.thread);
         }
         return true;
       });
       context_->main_batch().count_lost("ring_full", pool.take_lost());
-      if (until >= cleaned_at_ + std::chrono::seconds{1}) pool.free_abandoned();
     }
-    if (until >= cleaned_at_ + std::chrono::seconds{1}) cleaned_at_ = until;
+    if (until < cleaned_at_ + std::chrono::seconds{5}) return;
+    cleaned_at_ = until;
+    for (SamplePool& pool : tree_->pools()) pool.free_abandoned();
+    correction_.forget_inactive();
   }
 
  private:
@@ -122,19 +132,22 @@ class TimerSampler {
   }
 
   void add_sample(const PoolRecord& record, Bytes stack, Process& process, Instant time) {
+    const std::int64_t periods = correction_.correct(
+        record.thread, Nanos{std::max<std::int64_t>(record.cpu_nanos, 0)}, record.periods);
+    if (periods == 0) return;
     const ThreadState state{Registers::from_context(record.context), stack,
                             stack.size() == tree_->stack_bytes(), time};
     const SampleOwner owner{Scope::self, record.thread, until_nul(bytes_of(record.name)),
                             target().child_id(process.id)};
-    book_sample(process, owner, record.periods * context_->clock.period);
+    book_sample(process, owner, periods * context_->clock.period);
     const RawStack& frames = target().read_stack(process, state, time);
-    add_cpu_sample(*context_, frames, owner, target().labels.at(record.thread, time),
-                   record.periods);
+    add_cpu_sample(*context_, frames, owner, target().labels.at(record.thread, time), periods);
   }
 
   CaptureContext* context_;
   TreeMemory* tree_;
   TimerMode mode_;
+  TickCorrection correction_;
   Instant scan_at_;
   Instant cleaned_at_;
   std::size_t without_timer_ = 0;  ///< After the last scan, such as io_uring's workers.

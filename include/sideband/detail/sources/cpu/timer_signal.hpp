@@ -51,6 +51,10 @@ class TimerSignal {
     return false;
   }
 
+  [[nodiscard]] bool was_reset() const noexcept {
+    return number_ == SIGURG && is_free(urgent_action());
+  }
+
   void remove() noexcept {
     if (std::exchange(number_, 0) == SIGURG && urgent_action().sa_sigaction == &on_urgent)
       static_cast<void>(std::signal(SIGURG, SIG_DFL));

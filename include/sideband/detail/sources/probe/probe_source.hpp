@@ -23,7 +23,7 @@ class ProbeSource final : public Source {
                                               const ProbeDefinitions& definitions) {
     auto output = context.uses_perf_events
                       ? HitOutput::open(arch::kPerfRegisterMask, context.config.stack_size)
-                      : Error{"they need perf events"};
+                      : Error{"they need perf events", context.may_sample_kernel ? 0 : EPERM};
     const auto filter = output ? context.target.processes.filter() : output.error();
     if (!filter) {
       context.note(concat("no probe is attached: ", why_no_probes(filter.error())));
