@@ -89,7 +89,10 @@ TEST_F(Stacks, ThreadCreation) {
       << recording.describe();
   EXPECT_GE(recording.whole(), 99) << recording.describe();
   EXPECT_GT(recording.count("workload::start_threads()"), 350);
-  EXPECT_THAT(recording.describe(), Not(HasSubstr("has no samples")));
+  // A thread lives for 20 µs here, and is also charged for the idle CPU that wakes up to run it.
+  const Health& health = recording.health();
+  EXPECT_GT(health.sampled_cpu, (health.process_user_cpu + health.process_system_cpu) * 3 / 4)
+      << recording.describe();
 }
 
 TEST_F(Stacks, FiberEndsAtItsEntry) {

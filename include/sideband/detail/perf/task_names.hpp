@@ -40,6 +40,7 @@ class TaskNames {
 
   /// Valid until the next call.
   const std::string& name(TaskId thread) {
+    if (thread == kReleased && !tasks_.contains(thread)) set(thread, "[exiting]");
     if (!tasks_.contains(thread)) {
       const std::string name =
           procfs_is_ours_ ? read_line(concat("/proc/", std::to_string(raw(thread)), "/comm")) : "";
@@ -49,6 +50,8 @@ class TaskNames {
   }
 
  private:
+  /// A thread gives its id back before its last instruction.
+  static constexpr TaskId kReleased{~std::uint32_t{0}};
   static constexpr std::size_t kMaxTasks = 32768;
   /// A task still runs for a moment after its `EXIT` record, so its name is not dropped at once.
   /// Names are dropped together after this many exits.
