@@ -13,7 +13,7 @@ tools=("${agent[@]}" ninja-build libcli11-dev nlohmann-json3-dev libcapstone-dev
 examples=("${tools[@]}" clang)
 tests=("${examples[@]}" libgtest-dev libgmock-dev libbenchmark-dev git lld mold zstd golang-go
   protobuf-compiler redis-server redis-tools libxdp1 libc6-dbg bpftool tmux iproute2 util-linux
-  python3 openssl strace curl nginx libpcap-dev libjemalloc2 elfutils dwz chromium chromium-driver
+  python3 openssl strace time curl nginx libpcap-dev libjemalloc2 elfutils dwz chromium chromium-driver
   python3-selenium fonts-dejavu-core man-db zsh postgresql)
 ci=("${tests[@]}" clang-format clang-tidy-22 shellcheck flake8 mypy qemu-system-x86 busybox-static cpio
   libclang-rt-dev)

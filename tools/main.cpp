@@ -1,8 +1,11 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <cstdio>
+#include <cstdlib>
 #include <exception>
 #include <functional>
 #include <map>
+#include <new>
 #include <string>
 #include <vector>
 
@@ -91,15 +94,32 @@ int run(int count, char** arguments) {
   return actions.at(app.get_subcommands().front())();
 }
 
+/// For an exception that nothing else has caught. It is also the handler for `std::terminate`,
+/// since destructors that allocate throw when memory has run out.
+[[noreturn]] void give_up() noexcept {
+  remove_unfinished_output();
+  try {
+    if (const std::exception_ptr failure = std::current_exception())
+      std::rethrow_exception(failure);
+    std::abort();
+  } catch (const std::bad_alloc&) {
+    static_cast<void>(std::fputs(
+        "sideband: out of memory; --from and --to select less of a recording\n", stderr));
+  } catch (const std::exception& failure) {
+    print_message(failure.what());
+  }
+  std::_Exit(raw(ExitStatus::failed));
+}
+
 }  // namespace
 }  // namespace sideband::tool
 
 int main(int count, char** arguments) {
+  std::set_terminate(&sideband::tool::give_up);
   try {
     sideband::detail::read_time_namespace_offsets();
     return sideband::tool::run(count, arguments);
-  } catch (const std::exception& failure) {
-    sideband::tool::print_message(failure.what());
-    return 1;
+  } catch (const std::exception&) {
+    sideband::tool::give_up();
   }
 }

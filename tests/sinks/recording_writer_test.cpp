@@ -54,11 +54,14 @@ TEST_F(RecordingFiles, DeletesNothingOfOthers) {
 
 TEST_F(RecordingFiles, ManySmallFilesAreCappedToo) {
   fs::create_directory(dir_);
+  const std::string oldest = dir_ + "/shop@-real.sband";
+  write_whole(oldest, "samples");
   for (std::size_t file = 0; file < RecordingFolder::kMaxFiles + 5; ++file) {
     write_whole(concat(dir_, "/shop@", std::to_string(file), ".sband"), "");
   }
   ASSERT_TRUE(sink(1U << 30U).write(batch('a', 1)));
   EXPECT_EQ(files_in(dir_).size(), RecordingFolder::kMaxFiles);
+  EXPECT_TRUE(fs::exists(oldest));
 }
 
 TEST_F(RecordingFiles, ServiceNameCannotLeaveTheFolder) {

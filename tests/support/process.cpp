@@ -20,11 +20,12 @@
 namespace sideband::test {
 namespace {
 
-bool deny(const std::vector<long>& calls) {
+bool deny(const std::vector<long>& calls, bool kills) {
   std::vector<sock_filter> filter{{BPF_LD | BPF_W | BPF_ABS, 0, 0, offsetof(seccomp_data, nr)}};
   for (const long call : calls) {
     filter.push_back({BPF_JMP | BPF_JEQ | BPF_K, 0, 1, static_cast<std::uint32_t>(call)});
-    filter.push_back({BPF_RET | BPF_K, 0, 0, SECCOMP_RET_ERRNO | EPERM});
+    filter.push_back(
+        {BPF_RET | BPF_K, 0, 0, kills ? SECCOMP_RET_KILL_PROCESS : SECCOMP_RET_ERRNO | EPERM});
   }
   filter.push_back({BPF_RET | BPF_K, 0, 0, SECCOMP_RET_ALLOW});
   const sock_fprog program{static_cast<unsigned short>(filter.size()), filter.data()};
@@ -45,7 +46,7 @@ bool deny(const std::vector<long>& calls) {
         ready && ::setgroups(0, nullptr) == 0 && ::setgid(kNobody) == 0 && ::setuid(kNobody) == 0;
   }
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-  ready = ready && (launch.denied_calls.empty() || deny(launch.denied_calls));
+  ready = ready && (launch.denied_calls.empty() || deny(launch.denied_calls, launch.denial_kills));
   std::vector<char*> arguments;
   arguments.reserve(launch.command.size() + 1);
   for (std::string& argument : launch.command) arguments.push_back(argument.data());

@@ -38,6 +38,7 @@ struct Launch {
   std::vector<long> denied_calls = {};                  ///< They fail with EPERM.
   std::map<int, rlim_t> limits = {};
   std::string folder = {};
+  bool denial_kills = false;  ///< In place of EPERM.
 };
 
 struct Outcome {

@@ -25,6 +25,20 @@ class Dropping : public TestWithParam<std::string> {
     return found;
   }
 
+  /// The descriptors and mappings that show kernel addresses or other processes.
+  static int kernel_objects_in(const std::string& pid) {
+    int count =
+        read_whole("/proc/" + pid + "/maps").find("perf_event") != std::string::npos ? 1 : 0;
+    for (const std::string& thread : files_in("/proc/" + pid + "/task")) {
+      for (const std::string& fd : files_in(thread + "/fd")) {
+        std::error_code gone;
+        const std::string target = fs::read_symlink(fd, gone);
+        count += Value(target, AnyOf(HasSubstr("perf_event"), HasSubstr(":bpf"))) ? 1 : 0;
+      }
+    }
+    return count;
+  }
+
   Scratch out_;
 };
 
@@ -37,8 +51,25 @@ TEST_P(Dropping, NeverAbortsAndOurThreadsFollow) {
   EXPECT_TRUE(eventually([&] {
     return files_in("/proc/" + pid + "/task").size() > 1 && credentials_in(pid).size() == 1;
   })) << PrintToString(credentials_in(pid));
+  // Where only a child drops them, the agent keeps its own.
+  if (!GetParam().starts_with("fork")) {
+    EXPECT_TRUE(eventually([&] {
+      return service.errors().find("with timers") != std::string::npos;
+    })) << service.errors();
+    EXPECT_EQ(kernel_objects_in(pid), 0);
+  }
   EXPECT_EQ(service.finish().status, 0);
-  EXPECT_GT(Recording{out_.path()}.count("workload::after_the_drop"), 70);
+  EXPECT_GT(Recording{out_.path()}.millis("workload::after_the_drop"), 70);
+}
+
+TEST_F(Dropping, EventsStayOpenIfThatIsAskedFor) {
+  Process service{profiled({workload_path("dropper"), "setuid", "wait"}, out_.path(),
+                           {{"SIDEBAND_KEEP_EVENTS", "on"}})};
+  EXPECT_GT(kernel_objects_in(service.read_line()), 0);
+  EXPECT_EQ(service.finish().status, 0);
+  const Recording recording{out_.path()};
+  EXPECT_EQ(recording.health().sampler, "perf");
+  EXPECT_GT(recording.count("workload::after_the_drop"), 70);
 }
 
 INSTANTIATE_TEST_SUITE_P(Steps, Dropping,

@@ -11,6 +11,12 @@
 namespace sideband::test {
 namespace {
 
+std::string folded(const tool::MergedProfile& merged) {
+  std::string text;
+  tool::write_folded(merged, [&](Bytes piece) { text += piece; });
+  return text;
+}
+
 constexpr ProfileKind kMadeUpAlloc{.id = BatchKind{100},
                                    .name = "alloc",
                                    .title = "allocated memory",
@@ -86,9 +92,8 @@ TEST_F(NewKinds, BytesAreSummedAndShownAsSizes) {
   auto json = json_report(*merged);
   EXPECT_EQ(json["type"], "alloc");
   EXPECT_EQ(json["alloc"]["total"].dump(), R"({"alloc_objects":40,"alloc_space_bytes":41943040})");
-  EXPECT_EQ(tool::export_folded(*merged), "main;parse 41943040\n");
-  EXPECT_EQ(tool::export_folded(*load({kMadeUpAlloc}, between("5s", "10s"))),
-            "main;parse 5242880\n");
+  EXPECT_EQ(folded(*merged), "main;parse 41943040\n");
+  EXPECT_EQ(folded(*load({kMadeUpAlloc}, between("5s", "10s"))), "main;parse 5242880\n");
 
   write_whole(scratch_ / "out.gz", *tool::export_pprof(*merged));
   const auto pprof = decode<Profile>(run({{"zcat", scratch_ / "out.gz"}}).out);
@@ -109,18 +114,17 @@ TEST_F(NewKinds, DelaysAreShownAsTimes) {
               HasSubstr("Lock delay 2.00 s in 4 contentions, 0.20 threads on average\n"));
   EXPECT_EQ(json_report(*merged)["lock_wait"]["total"].dump(),
             R"({"contentions":4,"delay_ns":2000000000})");
-  EXPECT_EQ(tool::export_folded(*merged), "main;lock 2000000\n");
+  EXPECT_EQ(folded(*merged), "main;lock 2000000\n");
 }
 
 TEST_F(NewKinds, SnapshotIsTheLastSelectedBatchOfEachProcess) {
   record_snapshots();
-  EXPECT_EQ(tool::export_folded(*load({kMadeUpHeap})), "main;cache 1048576\nmain;leak 3145728\n");
+  EXPECT_EQ(folded(*load({kMadeUpHeap})), "main;cache 1048576\nmain;leak 3145728\n");
   EXPECT_THAT(text_report(*load({kMadeUpHeap})), HasSubstr("Live memory 4.0 MiB in 4 objects\n"));
-  EXPECT_EQ(tool::export_folded(*load({kMadeUpHeap}, between("5s", "10s"))),
+  EXPECT_EQ(folded(*load({kMadeUpHeap}, between("5s", "10s"))),
             "main;cache 1048576\nmain;freed 8388608\n");
   // The range covers half of the batch that it takes, and half of the next one.
-  EXPECT_EQ(tool::export_folded(*load({kMadeUpHeap}, between("15s", "25s"))),
-            "main;leak 2097152\n");
+  EXPECT_EQ(folded(*load({kMadeUpHeap}, between("15s", "25s"))), "main;leak 2097152\n");
   EXPECT_THAT(load({kMadeUpHeap}, between("11s", "19s")).error().message,
               HasSubstr("--from 11s --to 19s matches nothing"));
 }
@@ -152,8 +156,10 @@ TEST_F(NewKinds, DiffComparesTwoSnapshots) {
 TEST_F(NewKinds, PageShowsSizesAndATimelineOnlyForSums) {
   path_ = record({memory(kMadeUpAlloc, 0, "parse", 10), memory(kMadeUpHeap, 1, "leak", 3)});
   for (const ProfileKind& kind : {kMadeUpAlloc, kMadeUpHeap}) {
-    write_whole(scratch_ / concat(kind.name, ".html"),
-                tool::profile_page(*load(tool::page_merging(kind)), {}, tool::Scope::service));
+    std::string page;
+    tool::write_profile_page(*load(tool::page_merging(kind)), {}, tool::Scope::service,
+                             [&](Bytes piece) { page += piece; });
+    write_whole(scratch_ / concat(kind.name, ".html"), page);
   }
   const Outcome outcome = run(
       {{"/usr/bin/python3", source_path("tests/tools/drive_page.py"), scratch_.path(), "Sizes"}});

@@ -11,6 +11,20 @@ std::uint64_t DiskBudget::used() const {
   return used_;
 }
 
+/// Users delete files too. Looking for those takes at most a tenth of the time.
+void DiskBudget::forget_deleted() {
+  const Instant start = now();
+  if (start < next_check_) return;
+  std::erase_if(files_, [&](const File& file) {
+    if (&file == &files_.back() || ::access(file.path.c_str(), F_OK) == 0 || errno != ENOENT)
+      return false;
+    used_ -= file.size;
+    by_path_.erase(file.path);
+    return true;
+  });
+  next_check_ = start + 10 * (now() - start);
+}
+
 Result<void> DiskBudget::claim(const std::string& path, std::uint64_t size) {
   const std::lock_guard lock{mutex_};
   if (const auto known = by_path_.find(path); known != by_path_.end()) {
@@ -21,7 +35,8 @@ Result<void> DiskBudget::claim(const std::string& path, std::uint64_t size) {
   }
   used_ += size - std::exchange(files_.back().size, size);
 
-  while ((used_ > cap_ || files_.size() > kMaxFiles) && files_.size() > 1) {
+  if (is_over()) forget_deleted();
+  while (is_over() && files_.size() > 1) {
     const File& oldest = files_.front();
     if (::unlink(oldest.path.c_str()) != 0 && errno != ENOENT) {
       return system_error(concat("deleting ", oldest.path), errno);

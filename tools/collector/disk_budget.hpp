@@ -6,6 +6,7 @@
 #include <string>
 #include <unordered_map>
 
+#include "sideband/detail/os/clock.hpp"
 #include "util/console.hpp"
 
 namespace sideband::tool {
@@ -30,7 +31,11 @@ class DiskBudget {
     std::uint64_t size;
   };
 
+  [[nodiscard]] bool is_over() const noexcept { return used_ > cap_ || files_.size() > kMaxFiles; }
+  void forget_deleted();
+
   std::uint64_t cap_;
+  Instant next_check_;
   mutable std::mutex mutex_;
   std::uint64_t used_ = 0;
   std::list<File> files_;  ///< The oldest first.

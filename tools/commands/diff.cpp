@@ -26,7 +26,8 @@ Result<MergedProfile> merge_side(std::string_view side, const std::vector<Record
 
 Result<void> write_comparison(const Comparison& comparison, const DiffOptions& options) {
   if (!options.html.empty()) {
-    auto written = write_output(options.html, diff_page(comparison));
+    auto written =
+        write_output(options.html, [&](const Write& write) { write_diff_page(comparison, write); });
     if (!written || options.html == "-") return written;
   }
   return write_standard_output(

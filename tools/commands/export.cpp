@@ -28,11 +28,17 @@ MergeOptions merging_for(std::string_view format, const ProfileKind& kind) {
   return options;
 }
 
-Result<std::string> convert_to(std::string_view format, MergedProfile merged,
-                               const std::vector<RecordingPath>& files, Scope scope) {
-  if (format == "html") return profile_page(merged, files, scope);
-  if (format == "folded") return export_folded(merged);
-  return export_pprof(std::move(merged));
+Result<void> write_as(std::string_view format, MergedProfile merged,
+                      const std::vector<RecordingPath>& files, const ExportOptions& options) {
+  if (format == "pprof") {
+    const auto bytes = export_pprof(std::move(merged));
+    if (!bytes) return bytes.error();
+    return write_output(options.output, [&](const Write& write) { write(*bytes); });
+  }
+  return write_output(options.output, [&](const Write& write) {
+    if (format == "folded") return write_folded(merged, write);
+    write_profile_page(merged, files, scope_of(options.selection), write);
+  });
 }
 
 }  // namespace
@@ -67,8 +73,7 @@ ExitStatus run_export(const ExportOptions& options) {
   for (const std::string& warning : health_warnings(merged))
     print_message(concat("warning: ", warning));
 
-  const auto bytes = convert_to(format, std::move(merged), *files, scope_of(options.selection));
-  const auto written = bytes ? write_output(options.output, *bytes) : bytes.error();
+  const auto written = write_as(format, std::move(merged), *files, options);
   return written ? status : fail(written.error());
 }
 

@@ -65,8 +65,8 @@ void describe_outcome(const std::string& dir, const std::vector<RecordingPath>& 
     ++(old.contains(file.path) ? earlier : added);
   if (added == 0) {
     return print_message(
-        "nothing was recorded: the program may be static or setuid, or have ended within its first "
-        "second by a signal or _exit");
+        "nothing was recorded: the program may be static or setuid, or have ended before its first "
+        "sample, or within its first second by a signal or _exit");
   }
   const bool plain = dir.find_first_of(" \t\"$`\\*?;&|<>()") == std::string::npos;
   print_message(

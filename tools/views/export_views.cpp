@@ -6,6 +6,7 @@
 
 #include "sideband/detail/format/encode.hpp"
 #include "sideband/detail/format/gzip.hpp"
+#include "views/sorted_stacks.hpp"
 #include "views/warnings.hpp"
 
 namespace sideband::tool {
@@ -28,6 +29,38 @@ std::int64_t folded_count(const MergedProfile& merged, const Sample& sample) {
   return std::max<std::int64_t>(saturating_sum(sample.values.back(), period / 2) / period, 1);
 }
 
+/// The samples' stacks, as indexes into `names`, which are sorted.
+SortedStacks folded_stacks(const Profile& profile, std::vector<std::string>& names) {
+  std::map<std::string, std::uint32_t> ranks{{"[host]", 0}};
+  std::vector<const std::uint32_t*> of_functions{&ranks[""]};
+  for (const Function& function : profile.functions)
+    of_functions.push_back(&ranks[folded_name(profile.at(function.name))]);
+  const auto process_of = [&](const Sample& sample) -> const std::uint32_t* {
+    if (profile.label(sample, key::kScope) != key::kHost) return nullptr;
+    return &ranks[folded_name(profile.label(sample, key::kThreadName))];
+  };
+  for (const Sample& sample : profile.samples) static_cast<void>(process_of(sample));
+  for (auto& [name, rank] : ranks) {
+    rank = static_cast<std::uint32_t>(names.size());
+    names.push_back(name);
+  }
+
+  SortedStacks stacks;
+  for (const Sample& sample : profile.samples) {
+    if (const std::uint32_t* const process = process_of(sample)) {
+      stacks.add_frame(ranks["[host]"]);
+      stacks.add_frame(*process);
+    }
+    for (auto id = sample.locations.rbegin(); id != sample.locations.rend(); ++id) {
+      const std::vector<Line>& lines = profile.at(*id).lines;
+      for (auto line = lines.rbegin(); line != lines.rend(); ++line)
+        stacks.add_frame(*of_functions[raw(line->function)]);
+    }
+    stacks.end_stack();
+  }
+  return stacks;
+}
+
 }  // namespace
 
 Result<std::string> export_pprof(MergedProfile merged) {
@@ -42,33 +75,21 @@ Result<std::string> export_pprof(MergedProfile merged) {
   return gzip(std::move(bytes));
 }
 
-std::string export_folded(const MergedProfile& merged) {
-  const Profile& profile = merged.profile;
-  std::vector<std::string> names{""};
-  for (const Function& function : profile.functions) {
-    names.push_back(folded_name(profile.at(function.name)));
-  }
-  std::map<std::string, std::int64_t> stacks;
-  for (const Sample& sample : profile.samples) {
-    std::string stack;
-    if (profile.label(sample, key::kScope) == key::kHost) {
-      stack = concat("[host];", folded_name(profile.label(sample, key::kThreadName)));
-    }
-    for (auto id = sample.locations.rbegin(); id != sample.locations.rend(); ++id) {
-      const std::vector<Line>& lines = profile.at(*id).lines;
-      for (auto line = lines.rbegin(); line != lines.rend(); ++line) {
-        stack.append(stack.empty() ? "" : ";").append(names[raw(line->function)]);
-      }
-    }
-    std::int64_t& count = stacks[stack];
-    count = saturating_sum(count, folded_count(merged, sample));
-  }
+void write_folded(const MergedProfile& merged, const Write& write) {
+  std::vector<std::string> names;
+  const SortedStacks stacks = folded_stacks(merged.profile, names);
+  const std::vector<std::uint32_t> order = stacks.order();
   const std::int64_t unit = measures_time(merged.kind) && !merged.kind.periodic ? 1000 : 1;
-  std::string text;
-  for (const auto& [stack, count] : stacks) {
-    text += concat(stack, " ", std::to_string(saturating_sum(count, unit / 2) / unit), "\n");
+  for (auto next = order.begin(); next != order.end();) {
+    const std::span<const std::uint32_t> stack = stacks.at(*next);
+    std::int64_t count = 0;
+    for (; next != order.end() && std::ranges::equal(stacks.at(*next), stack); ++next)
+      count = saturating_sum(count, folded_count(merged, merged.profile.samples[*next]));
+    std::string line;
+    for (const std::uint32_t frame : stack)
+      line.append(line.empty() ? "" : ";").append(names[frame]);
+    write(concat(line, " ", std::to_string(saturating_sum(count, unit / 2) / unit), "\n"));
   }
-  return text;
 }
 
 }  // namespace sideband::tool

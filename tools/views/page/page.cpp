@@ -23,10 +23,8 @@ std::string policy_source(const PageAsset& asset) {
   return concat("'sha256-", base64(hash), "'");
 }
 
-/// All text from the recording is in `data`. Every `<` in it is escaped, so it cannot close the
-/// script element.
-std::string page_with(const Json& data) {
-  std::string page = concat(
+void write_page(std::span<const MergedProfile* const> sides, const Json& data, const Write& write) {
+  write(concat(
       R"(<!DOCTYPE html>
 <html lang="en">
 <head>
@@ -38,16 +36,10 @@ std::string page_with(const Json& data) {
 <title>Sideband</title>
 <style>)",
       kPageStyle.text, "</style>\n</head>\n<body>\n", kPageBody,
-      R"(<script type="application/json" id="data">)");
-  for (const char letter : data.dump(-1, ' ', true, Json::error_handler_t::replace)) {
-    if (letter == '<') {
-      page += "\\u003c";
-    } else {
-      page += letter;
-    }
-  }
-  return page.append(
-      concat("</script>\n<script>", kPageScript.text, "</script>\n</body>\n</html>\n"));
+      R"(<script type="application/json" id="data">{)"));
+  write_stack_data(sides, write);
+  write_members(data, write);
+  write(concat("}</script>\n<script>", kPageScript.text, "</script>\n</body>\n</html>\n"));
 }
 
 Json text_lines(const std::vector<std::string>& lines) {
@@ -111,7 +103,7 @@ Json table_data(const ChangeTable& table) {
 
 /// The data that the page of a profile and the page of a comparison share.
 Json page_data(std::span<const MergedProfile* const> sides) {
-  Json data = stack_data(sides);
+  Json data;
   data["title"] = printable(service_names(*sides.back()));
   const ProfileKind& kind = sides.back()->kind;
   data["measure"] = kind.title;
@@ -134,8 +126,8 @@ MergeOptions page_merging(const ProfileKind& kind) {
       .kind = kind, .extra_labels = {std::string{kServiceLabel}}, .timeline = !is_snapshot(kind)};
 }
 
-std::string profile_page(const MergedProfile& merged, const std::vector<RecordingPath>& files,
-                         Scope scope) {
+void write_profile_page(const MergedProfile& merged, const std::vector<RecordingPath>& files,
+                        Scope scope, const Write& write) {
   const Summary summary = summarize(merged, scope);
   std::vector<std::string> heading{describe_recording(merged), describe_total(merged, summary)};
   if (merged.selection) heading.push_back(describe_selection(merged, summary));
@@ -145,16 +137,16 @@ std::string profile_page(const MergedProfile& merged, const std::vector<Recordin
   if (is_cpu(merged.kind.id)) data["programs"] = programs_data(merged, summary, files);
   data["health"] = text_lines(describe_health(merged, summary));
   data["warnings"] = text_lines(health_warnings(merged));
-  return page_with(data);
+  write_page(std::array{&merged}, data, write);
 }
 
-std::string diff_page(const Comparison& comparison) {
+void write_diff_page(const Comparison& comparison, const Write& write) {
   Json data = page_data(comparison.sides);
   data["heading"] = text_lines(diff_heading(comparison));
   data["normalize"] = normalize_name(comparison.normalize);
   data["tables"] = rows_json(diff_tables(comparison, {}), std::nullopt, table_data);
   data["warnings"] = text_lines(diff_warnings(comparison));
-  return page_with(data);
+  write_page(comparison.sides, data, write);
 }
 
 }  // namespace sideband::tool

@@ -1,5 +1,7 @@
 #include "views/page/stack_data.hpp"
 
+#include <algorithm>
+#include <array>
 #include <chrono>
 #include <cmath>
 #include <map>
@@ -7,6 +9,7 @@
 #include "sideband/detail/elf/demangle.hpp"
 #include "views/diff/comparison.hpp"
 #include "views/headings.hpp"
+#include "views/sorted_stacks.hpp"
 
 namespace sideband::tool {
 namespace {
@@ -20,8 +23,7 @@ class StackData {
       frame_rows_.push_back({printable(frame.name), printable(brief_name(frame.name)),
                              printable(frame.module), code_kind_name(frame.kind), frame.inlined});
     }
-    node(kNoParent, add_title(service_names(*sides.back())));
-    node(kNoParent, add_title("[host]"));
+    roots_ = {add_title(service_names(*sides.back())), add_title("[host]")};
     for (std::size_t side = 0; side < sides.size(); ++side) {
       const Profile& profile = sides[side]->profile;
       for (std::size_t index = 0; index < profile.samples.size(); ++index) {
@@ -32,49 +34,73 @@ class StackData {
     }
   }
 
-  [[nodiscard]] Json json() const {
-    return {{"frames", frame_rows_},
-            {"nodes", {{"parent", parents_}, {"frame", node_frames_}}},
-            {"labels", label_rows_},
-            {"labelSets", label_sets_},
-            {"samples",
-             {{"node", sample_nodes_},
-              {"labelSet", sample_sets_},
-              {"weight", weights_},
-              {"variance", variances_}}}};
+  /// The tree may have millions of nodes, so it is never held in memory.
+  void write_to(const Write& write) const {
+    write_members({{"frames", frame_rows_}, {"labels", label_rows_}, {"labelSets", label_sets_}},
+                  write);
+    const std::vector<std::uint32_t> order = stacks_.order();
+    write(R"(,"nodes":{"parent":[-1,-1)");
+    const std::vector<std::uint32_t> leaves =
+        walk_tree(order, [&](std::uint32_t parent, std::uint32_t /*frame*/) {
+          write("," + std::to_string(parent));
+        });
+    write(concat(R"(],"frame":[)", std::to_string(roots_[0]), ",", std::to_string(roots_[1])));
+    walk_tree(order, [&](std::uint32_t /*parent*/, std::uint32_t frame) {
+      write("," + std::to_string(frame));
+    });
+    write(R"(]},"samples":{)");
+    const auto member = [&](const char* name, const auto& values, Bytes end) {
+      write_members({{name, values}}, write);
+      write(end);
+    };
+    member("node", leaves, ",");
+    member("labelSet", sample_sets_, ",");
+    member("weight", weights_, ",");
+    member("variance", variances_, "},");
   }
 
  private:
-  static constexpr std::int32_t kNoParent = -1;
-
   /// Adds a frame that names a service or a process, and not a function.
   std::uint32_t add_title(std::string_view name) {
     frame_rows_.push_back({printable(name), printable(name), "", "title", false});
     return static_cast<std::uint32_t>(frame_rows_.size() - 1);
   }
 
-  std::int32_t node(std::int32_t parent, std::uint32_t frame) {
-    const auto found = nodes_.intern(
-        mix(mix(0, static_cast<std::uint32_t>(parent)), frame),
-        [&](std::uint32_t at) { return parents_[at] == parent && node_frames_[at] == frame; });
-    if (found.is_new) {
-      parents_.push_back(parent);
-      node_frames_.push_back(frame);
+  /// Calls `visit(parent, frame)` for each node below the roots, parents first. Returns each
+  /// sample's node.
+  template <class Visit>
+  std::vector<std::uint32_t> walk_tree(const std::vector<std::uint32_t>& order, Visit visit) const {
+    std::vector<std::uint32_t> leaves(order.size());
+    std::vector<std::uint32_t> path;
+    std::span<const std::uint32_t> previous;
+    std::uint32_t next_node = 2;
+    for (const std::uint32_t sample : order) {
+      const std::span<const std::uint32_t> stack = stacks_.at(sample);
+      path.resize(
+          static_cast<std::size_t>(std::ranges::mismatch(stack, previous).in1 - stack.begin()));
+      if (path.empty()) path.push_back(stack.front());
+      while (path.size() < stack.size()) {
+        visit(path.back(), stack[path.size()]);
+        path.push_back(next_node++);
+      }
+      leaves[sample] = path.back();
+      previous = stack;
     }
-    return static_cast<std::int32_t>(found.index);
+    return leaves;
   }
 
   void add_sample(const Profile& profile, const Sample& sample,
                   const std::vector<std::uint32_t>& stack) {
-    std::int32_t at = 0;
-    if (is_of_host(profile, sample)) {
+    const bool of_host = is_of_host(profile, sample);
+    stacks_.add_frame(of_host ? 1 : 0);
+    if (of_host) {
       const auto [process, is_new] =
           processes_.try_emplace(profile.label(sample, key::kThreadName));
       if (is_new) process->second = add_title(process->first);
-      at = node(1, process->second);
+      stacks_.add_frame(process->second);
     }
-    for (auto frame = stack.rbegin(); frame != stack.rend(); ++frame) at = node(at, *frame);
-    sample_nodes_.push_back(at);
+    for (auto frame = stack.rbegin(); frame != stack.rend(); ++frame) stacks_.add_frame(*frame);
+    stacks_.end_stack();
     sample_sets_.push_back(label_set(profile, sample));
     weights_.push_back(sample.values.back());
   }
@@ -100,16 +126,14 @@ class StackData {
   Json frame_rows_ = Json::array();
   std::map<std::string_view, std::uint32_t> processes_;  ///< Their frames.
 
-  IndexTable nodes_;
-  std::vector<std::int32_t> parents_;
-  std::vector<std::uint32_t> node_frames_;
+  std::array<std::uint32_t, 2> roots_{};  ///< The frames of nodes 0 and 1.
+  SortedStacks stacks_;                   ///< Each sample's root node, and then its frames.
 
   std::map<std::pair<std::string_view, std::string>, std::size_t> labels_;
   Json label_rows_ = Json::array();
   std::map<std::vector<std::size_t>, std::size_t> set_indexes_;
   std::vector<std::vector<std::size_t>> label_sets_;
 
-  std::vector<std::int32_t> sample_nodes_;
   std::vector<std::size_t> sample_sets_;
   std::vector<std::int64_t> weights_;
   std::vector<double> variances_;
@@ -117,7 +141,19 @@ class StackData {
 
 }  // namespace
 
-Json stack_data(std::span<const MergedProfile* const> sides) { return StackData{sides}.json(); }
+void write_members(const Json& object, const Write& write) {
+  const std::string text = object.dump(-1, ' ', true, Json::error_handler_t::replace);
+  Bytes rest = Bytes{text}.substr(1, text.size() - 2);
+  for (std::size_t at = 0; (at = rest.find('<')) != Bytes::npos; rest.remove_prefix(at + 1)) {
+    write(rest.substr(0, at));
+    write("\\u003c");
+  }
+  write(rest);
+}
+
+void write_stack_data(std::span<const MergedProfile* const> sides, const Write& write) {
+  StackData{sides}.write_to(write);
+}
 
 Json timeline_data(const Timeline& timeline) {
   using Seconds = std::chrono::duration<double>;

@@ -3,13 +3,18 @@
 #include <span>
 
 #include "load/merged_profile.hpp"
+#include "util/output_file.hpp"
 #include "views/json.hpp"
 
 namespace sideband::tool {
 
+/// Writes an object's members without its braces. All text from a recording goes through here:
+/// every `<` is escaped, so it cannot close the script element.
+void write_members(const Json& object, const Write& write);
+
 /// The stacks and labels of one profile, or of the two that are compared, as script/model.js
-/// describes them.
-Json stack_data(std::span<const MergedProfile* const> sides);
+/// describes them. Each member is followed by a comma.
+void write_stack_data(std::span<const MergedProfile* const> sides, const Write& write);
 
 /// Null if there is no time to show.
 Json timeline_data(const Timeline& timeline);

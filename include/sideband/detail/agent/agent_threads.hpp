@@ -88,8 +88,12 @@ class AgentThreads {
   bool stop(bool process_is_ending) noexcept {
     const auto lock = lock_briefly(mutex_);
     if (!lock || (process_is_ending && standby_ && standby_->cancel())) return false;
+    if (process_is_ending && standby_ && standby_->end()) {
+      session_ = standby_->take_session();
+      if (!under_thread_sanitizer()) exempt_from_leak_checks(standby_.release());
+    }
     const bool ended = end_standby();
-    session_.reset();
+    process_is_ending ? Session::end_with_process(std::move(session_)) : session_.reset();
     PrivilegeMirror::forget_first();
     return ended;
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <poll.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -35,6 +36,9 @@ inline void report_staying_off(const Config& config, const Error& cause) {
   log->close();
   if (auto thread = Thread::start("sideband-log", [log] { log->deliver(); })) {
     thread->join_or_abandon(now() + std::chrono::seconds{1});
+  } else if (pollfd output{STDERR_FILENO, POLLOUT, 0};
+             ::poll(&output, 1, 0) == 1 && output.revents == POLLOUT) {
+    log->deliver();  // The lack of threads is the likely cause.
   }
 }
 

@@ -20,15 +20,16 @@ namespace sideband::detail {
 /// The capture thread's loop: it empties the rings in time, and ends batches.
 class CaptureLoop {
  public:
-  /// `cpus` was made before the sources were opened.
+  /// `cpus` and `process` describe the time before the sources were opened.
   CaptureLoop(CaptureContext& context, const Sources& sources, RecordDispatcher& dispatcher,
-              CpuWatch cpus, BatchQueue& queue)
+              CpuWatch cpus, ProcessWatch process, BatchQueue& queue)
       : context_{&context},
         sources_{&sources},
         dispatcher_{&dispatcher},
         queue_{&queue},
         meter_{context.control},
         timer_{context.config, context.start},
+        process_{process},
         cpus_{std::move(cpus)} {}
 
   /// Returns after the last batch is queued.
@@ -53,6 +54,7 @@ class CaptureLoop {
   }
 
  private:
+  static constexpr Nanos kBriefLife = std::chrono::milliseconds{100};
   static constexpr Nanos kCpuCheckInterval = std::chrono::seconds{2};
   static constexpr Nanos kFullQueueRetry = std::chrono::milliseconds{20};
   static constexpr Nanos kSettleTimeout = std::chrono::milliseconds{250};
@@ -109,7 +111,7 @@ class CaptureLoop {
     while (!dispatcher_->read_until(until) && asked && now() < until + kSettleTimeout)
       std::this_thread::sleep_for(std::chrono::milliseconds{1});
     find_new_cpus(/*thorough=*/ends_batch);
-    ends_batch ? end_batch(until, requests.flush) : checkpoint_if_due(until);
+    ends_batch ? end_batch(until, requests) : checkpoint_if_due(until);
     context_->target.release_unloaded(until);
     return until;
   }
@@ -148,16 +150,34 @@ class CaptureLoop {
     return true;
   }
 
-  void end_batch(Instant end, FlushTicket flush) {
+  void end_batch(Instant end, const Requests& requests) {
     for (const auto& source : *sources_) source->end_batch(end);
     add_count(context_->main_batch().health().gaps, "label_changes_lost",
               context_->target.labels.take_lost());
+    if (requests.process_is_ending && has_nothing_to_tell(end)) return;
 
+    const FlushTicket flush = requests.flush;
     auto interval = std::make_unique<CapturedInterval>();
     interval->span = timer_.end_batch(end);
     if (std::exchange(flushed_, flush) != flush) interval->flush = flush;
     for (BatchBuilder& builder : context_->batches()) interval->batches.push_back(builder.take());
     hand_over(std::move(interval));
+  }
+
+  /// A script may run thousands of brief commands. Those without a sample of their own leave no
+  /// file and wait for no server.
+  [[nodiscard]] bool has_nothing_to_tell(Instant end) const {
+    const auto is_agents = [](const SampleLog::Stack& stack) {
+      return is_agent_thread_name(stack.owner.name());
+    };
+    const auto is_blank = [&](BatchBuilder& builder) {
+      const CapturedBatch& batch = builder.batch();
+      return batch.probes.empty() && batch.health.samples_lost.empty() &&
+             batch.health.unsampled.empty() &&
+             std::all_of(batch.samples.stacks().begin(), batch.samples.stacks().end(), is_agents);
+    };
+    return !has_handed_over_ && end < context_->start + kBriefLife &&
+           std::all_of(context_->batches().begin(), context_->batches().end(), is_blank);
   }
 
   [[nodiscard]] bool needs_checkpoint() const {
@@ -181,6 +201,7 @@ class CaptureLoop {
 
   void hand_over(std::unique_ptr<CapturedInterval> interval) {
     for (CapturedBatch& batch : interval->batches) accumulate(batch.health, context_->description);
+    has_handed_over_ = true;
     meter_.update();
     queue_->push(std::move(interval));
     control().wake_output();
@@ -193,6 +214,7 @@ class CaptureLoop {
   CpuMeter meter_;
   BatchTimer timer_;
   FlushTicket flushed_{};
+  bool has_handed_over_ = false;
   ProcessWatch process_;
   CpuWatch cpus_;
   Instant cpu_check_;

@@ -22,7 +22,8 @@
 namespace sideband::detail {
 
 /// The life of the capture thread. It takes a descriptor table of its own, opens the sources,
-/// starts the output thread, and runs the capture loop.
+/// starts the output thread, and runs the capture loop. After a drop of privileges it closes all of
+/// that and begins again.
 class Pipeline {
  public:
   static Result<void> run(Control& control, const Plan& plan, const Sinks& sinks,
@@ -31,14 +32,20 @@ class Pipeline {
     const DescriptorTable table =
         under_thread_sanitizer() ? DescriptorTable::shared_with_application : isolate_descriptors();
     unshare_filesystem_context();
-    auto wakeup = Wakeup::create();
-    if (!wakeup) return wakeup.error();
-
-    Pipeline pipeline{control, table, sinks, target, std::move(*wakeup)};
-    if (auto opened = pipeline.open_sources(plan); !opened) return opened;
-    pipeline.open_kernel_file();
-    if (auto started = pipeline.start_threads(); !started) return started;
-    return pipeline.capture();
+    std::optional<Seat> seat;
+    if (target.tree != nullptr) seat.emplace(target.tree->header().seat).take();
+    for (const SeccompState seccomp;;) {
+      auto wakeup = Wakeup::create();
+      if (!wakeup) return wakeup.error();
+      auto outcome =
+          Pipeline{control, table, sinks, target, seat, std::move(*wakeup)}.open_and_capture(plan);
+      if (!outcome || !control.resume()) return outcome;
+      if (!seccomp.is_unchanged())
+        return Error{
+            "the service has dropped its privileges, and its new seccomp filter may forbid "
+            "opening events again; see SIDEBAND_KEEP_EVENTS",
+            EPERM};
+    }
   }
 
   Pipeline(const Pipeline&) = delete;
@@ -46,8 +53,9 @@ class Pipeline {
 
   /// Tells the other threads to finish. The members' destructors then join them.
   ~Pipeline() {
-    seat_.reset();  // A child can take over while the last batch is being written.
-    context_.control.request_stop();
+    // A child can take over while the last batch is being written.
+    if (!context_.control.restarts()) seat_->reset();
+    context_.control.wind_down();
     queue_.close();
     context_.control.wake_output();
   }
@@ -59,12 +67,18 @@ class Pipeline {
   static constexpr Nanos kNamingTimeoutAtStop = std::chrono::milliseconds{450};
 
   Pipeline(Control& control, DescriptorTable table, const Sinks& sinks, const TargetOptions& target,
-           Wakeup wakeup)
+           std::optional<Seat>& seat, Wakeup wakeup)
       : context_{control, table, target},
         sinks_{&sinks},
+        seat_{&seat},
         wakeup_{std::move(wakeup)},
-        cpus_{target.root} {
-    if (target.tree != nullptr) seat_.emplace(target.tree->header().seat).take();
+        cpus_{target.root} {}
+
+  Result<void> open_and_capture(const Plan& plan) {
+    if (auto opened = open_sources(plan); !opened) return opened;
+    open_kernel_file();
+    if (auto started = start_threads(); !started) return started;
+    return capture();
   }
 
   Result<void> open_sources(const Plan& plan) {
@@ -161,7 +175,9 @@ class Pipeline {
       if (auto reported = report_start(); !reported) return reported;
     }
     if (context_.needs_priority) raise_thread_priority();
-    CaptureLoop{context_, sources_, dispatcher, std::move(cpus_), queue_}.run(wakeup_);
+    CaptureLoop{context_, sources_, dispatcher, std::move(cpus_), ProcessWatch{capabilities_},
+                queue_}
+        .run(wakeup_);
     return {};
   }
 
@@ -188,7 +204,9 @@ class Pipeline {
 
   CaptureContext context_;
   const Sinks* sinks_;
-  std::optional<Seat> seat_;
+  std::optional<Seat>* seat_;
+  Capabilities capabilities_ =
+      Capabilities::of().value_or(Capabilities{});  ///< Before any source is opened.
   Wakeup wakeup_;
   CpuWatch cpus_;
   KernelSymbols kernel_;  ///< The output thread takes this and the next.

@@ -38,7 +38,8 @@ class Runtime final : public RunningAgent {
 
   /// A child that is only exiting stays in the profile to its end.
   void stop() noexcept override {
-    if (lifetime_ == Lifetime::object || !guard_.in_creator() || threads_.runs_agent()) return leave_tree();
+    if (lifetime_ == Lifetime::object || !guard_.in_creator() || threads_.runs_agent())
+      return leave_tree(/*process_is_ending=*/lifetime_ == Lifetime::process);
     const SavedErrno saved;
     threads_.stop(/*process_is_ending=*/true);
     on_process_exit();
@@ -104,12 +105,12 @@ class Runtime final : public RunningAgent {
 
   [[nodiscard]] TreeMemory& tree() const noexcept { return *inputs_.tree; }
 
-  void leave_tree() noexcept {
+  void leave_tree(bool process_is_ending) noexcept {
     if (!guard_.in_creator() || stopped_.exchange(true) || slot_ == nullptr) return;
     const Uncancellable uncancellable;
     const SavedErrno saved;
     followed().store(nullptr);
-    in_use_ = !threads_.stop(/*process_is_ending=*/false);
+    in_use_ = !threads_.stop(process_is_ending);
     LabelService::stop();
     in_use_ = !Membership::leave() || in_use_;
     ThreadTimers::stop_all();
@@ -119,13 +120,17 @@ class Runtime final : public RunningAgent {
   Result<void> start_first_session() {
     // A child that could never take over may have an agent of its own instead.
     if (Runtime* const inherited = followed().load();
-        inherited != nullptr && !inherited->inputs_.plan->children_may_have_threads && !inherited->threads_.runs_agent())
-      inherited->leave_tree();
+        inherited != nullptr && !inherited->inputs_.plan->children_may_have_threads &&
+        !inherited->threads_.runs_agent())
+      inherited->leave_tree(/*process_is_ending=*/false);
     SidebandProcessSlot& slot = process_slot();
     if (!claim(slot.agent_pid))
       return Error{"an agent is already running in this process", EALREADY};
     slot_ = &slot;
+    use_true_clocks();
     read_time_namespace_offsets();
+    FatalCalls::find();
+    Placement::prepare();
     ThreadTimers::prepare();
     AgentThreads::current().store(&threads_);
     if (auto entered = Membership::enter(tree()); !entered) return entered;

@@ -39,13 +39,21 @@ class Session {
   /// Threads that are stuck on a disk or a terminal are left to finish alone.
   ~Session() {
     const Uncancellable uncancellable;
-    control_->request_stop();
-    Log& log = control_->log();
-    if (thread_ && !control_->await_end(now() + kStopTimeout)) {
-      log.write(LogLevel::warn, "stopping takes too long, so the last batch may be lost");
-    }
+    request_and_await_stop(/*process_is_ending=*/false);
     thread_.join_or_abandon(now() + kLogTimeout);
-    log.abandon();
+    control_->log().abandon();
+  }
+
+  /// Ends a session without allocating or freeing on this thread: a signal handler may have called
+  /// `exit` from inside `malloc`.
+  static void end_with_process(std::unique_ptr<Session> owned) noexcept {
+    if (!owned) return;
+    owned->request_and_await_stop(/*process_is_ending=*/true);
+    if (under_thread_sanitizer()) return;  // It reports a thread that is not joined.
+    Session* const session = owned.release();
+    exempt_from_leak_checks(session);
+    session->thread_.await_end(now() + kLogTimeout);
+    session->control_->log().abandon();
   }
 
   [[nodiscard]] const std::shared_ptr<Control>& control() const noexcept { return control_; }
@@ -58,6 +66,13 @@ class Session {
   static constexpr Nanos kLogTimeout = std::chrono::milliseconds{80};
 
   explicit Session(std::shared_ptr<Control> control) : control_{std::move(control)} {}
+
+  void request_and_await_stop(bool process_is_ending) noexcept {
+    if (std::exchange(stopped_, true)) return;
+    control_->request_stop(process_is_ending);
+    if (thread_ && !control_->await_end(now() + kStopTimeout))
+      control_->log().write_last("stopping takes too long, so the last batch may be lost");
+  }
 
   /// This thread has the application's descriptor table, and is the first to start and the last to
   /// end. If it outlives the application's threads, it is the one that runs the application's exit
@@ -85,6 +100,7 @@ class Session {
 
   std::shared_ptr<Control> control_;
   Thread thread_;
+  bool stopped_ = false;
 };
 
 }  // namespace sideband::detail

@@ -1,10 +1,13 @@
 #pragma once
 
 #include <bpf/bpf.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -12,6 +15,7 @@
 
 #include "sideband/detail/os/bytes.hpp"
 #include "sideband/detail/os/descriptor.hpp"
+#include "sideband/detail/os/fatal_calls.hpp"
 #include "sideband/detail/os/text.hpp"
 
 namespace sideband::detail {
@@ -129,12 +133,30 @@ class Assembler {
 /// The kernel allows its tracing helpers only in programs with a GPL-compatible licence.
 inline constexpr const char* kOwnBpfLicence = "Dual MIT/GPL";
 
+/// Not through libbpf, which raises the process's RLIMIT_MEMLOCK when BPF is denied.
+inline Result<Descriptor> create_map(bpf_map_type type, const char* name, std::uint32_t value_size,
+                                     std::uint32_t entries, std::uint32_t flags = 0,
+                                     std::uint32_t key_size = 4) {
+  bpf_attr map;
+  std::memset(&map, 0, sizeof map);
+  map.map_type = type;
+  map.key_size = key_size;
+  map.value_size = value_size;
+  map.max_entries = entries;
+  map.map_flags = flags;
+  std::string_view{name}.copy(map.map_name, sizeof map.map_name - 1);
+  return Descriptor::adopt(static_cast<int>(try_call(SYS_bpf, BPF_MAP_CREATE, &map, sizeof map)),
+                           "BPF_MAP_CREATE");
+}
+
 /// If the verifier refuses the program, the error has the last lines of its log.
 inline Result<Descriptor> load_program(bpf_prog_type type, const std::string& name,
                                        const std::vector<bpf_insn>& code,
                                        bpf_prog_load_opts options = {},
                                        const char* licence = kOwnBpfLicence) {
   constexpr std::size_t kShownLines = 4;
+  if (const auto trial = create_map(BPF_MAP_TYPE_ARRAY, "sideband_trial", 4, 1); !trial)
+    return system_error("BPF_PROG_LOAD", trial.error().code);  // Before libbpf finds that out.
   options.sz = sizeof options;
   const auto attempt = [&] {
     return Descriptor::adopt(
@@ -158,16 +180,6 @@ inline Result<Descriptor> load_program(bpf_prog_type type, const std::string& na
         concat(at == first ? "; the verifier's log ends: " : " | ", lines[at].substr(0, 200));
   }
   return error;
-}
-
-inline Result<Descriptor> create_map(bpf_map_type type, const char* name, std::uint32_t value_size,
-                                     std::uint32_t entries, std::uint32_t flags = 0,
-                                     std::uint32_t key_size = 4) {
-  bpf_map_create_opts options{};
-  options.sz = sizeof options;
-  options.map_flags = flags;
-  return Descriptor::adopt(::bpf_map_create(type, name, key_size, value_size, entries, &options),
-                           "BPF_MAP_CREATE");
 }
 
 }  // namespace sideband::detail

@@ -14,6 +14,7 @@
 #include "sideband/detail/bpf/btf.hpp"
 #include "sideband/detail/bpf/program.hpp"
 #include "sideband/detail/os/descriptor.hpp"
+#include "sideband/detail/os/fatal_calls.hpp"
 #include "sideband/detail/os/procfs.hpp"
 
 namespace sideband::detail {
@@ -46,11 +47,24 @@ struct KernelProgram {
     visit(lines, &Info::nr_line_info, &Info::line_info);
     visit(line_addresses, &Info::nr_jited_line_info, &Info::jited_line_info);
   }
+
+  /// `reply` is what the kernel made of the request for the arrays. A withheld array comes back
+  /// unfilled, with its count intact and a null pointer. For a hardened program the kernel says so
+  /// only of the instructions, and leaves all later arrays untouched.
+  void drop_unfilled(const bpf_prog_info& reply) {
+    const bool is_hardened = !addresses.empty() && addresses.front() == 0;
+    for_each_array([&](auto& array, auto count, auto pointer) {
+      const bool filled =
+          reply.*pointer != 0 && (!is_hardened || pointer == &bpf_prog_info::map_ids);
+      array.resize(filled ? std::min<std::size_t>(array.size(), reply.*count) : 0);
+    });
+  }
 };
 
 /// The descriptor keeps the program loaded, so it must not be kept.
 inline Result<Descriptor> open_program(ProgramId id) {
-  return Descriptor::adopt(::bpf_prog_get_fd_by_id(raw(id)), "BPF_PROG_GET_FD_BY_ID");
+  return Descriptor::adopt(may_call(SYS_bpf) ? ::bpf_prog_get_fd_by_id(raw(id)) : -1,
+                           "BPF_PROG_GET_FD_BY_ID");
 }
 
 inline Result<void> query_program(const Descriptor& fd, bpf_prog_info& info) {
@@ -75,11 +89,7 @@ inline Result<KernelProgram> read_kernel_program(const Descriptor& fd) {
     if (!array.empty()) request.*pointer = reinterpret_cast<std::uintptr_t>(array.data());
   });
   if (const auto filled = query_program(fd, request); !filled) return filled.error();
-
-  // A withheld array comes back with its count intact, unfilled, and with a null pointer.
-  program.for_each_array([&](auto& array, auto count, auto pointer) {
-    array.resize(request.*pointer == 0 ? 0 : std::min<std::size_t>(array.size(), request.*count));
-  });
+  program.drop_unfilled(request);
   return program;
 }
 
@@ -137,7 +147,7 @@ class ProgramReader {
   /// The ids of all loaded programs.
   static Result<std::vector<ProgramId>> list() {
     std::vector<ProgramId> ids;
-    for (std::uint32_t id = 0; ::bpf_prog_get_next_id(id, &id) == 0;) {
+    for (std::uint32_t id = 0; may_call(SYS_bpf) && ::bpf_prog_get_next_id(id, &id) == 0;) {
       ids.push_back(static_cast<ProgramId>(id));
     }
     if (errno != ENOENT) return system_error("BPF_PROG_GET_NEXT_ID", errno);

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "sideband/detail/bpf/program_reader.hpp"
+#include "sideband/detail/os/fatal_calls.hpp"
 #include "sideband/detail/os/procfs.hpp"
 
 namespace sideband::detail {
@@ -17,7 +18,8 @@ namespace sideband::detail {
 /// The kernel counts each program's runs for as long as the result is held, which adds two clock
 /// reads to every run on the host. Needs CAP_SYS_ADMIN.
 inline Result<Descriptor> enable_run_counters() {
-  return Descriptor::adopt(::bpf_enable_stats(BPF_STATS_RUN_TIME), "BPF_ENABLE_STATS");
+  return Descriptor::adopt(may_call(SYS_bpf) ? ::bpf_enable_stats(BPF_STATS_RUN_TIME) : -1,
+                           "BPF_ENABLE_STATS");
 }
 
 inline std::optional<RunCounters> read_run_counters(ProgramId id) {

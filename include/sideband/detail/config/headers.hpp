@@ -71,7 +71,7 @@ inline std::pair<std::string, std::string> split_header(std::string_view text) {
   return {std::string{unquote(name)}, std::string{unquote(text)}};
 }
 
-/// One header a line. Empty lines and those that start with `#` are skipped.
+/// One header a line. Empty lines and comments are skipped.
 inline Result<Headers> read_headers_file(const std::string& path) {
   const auto content = read_small_file(path, 4 * kMaxHeaderBytes);
   if (!content) return content.error();
@@ -82,7 +82,11 @@ inline Result<Headers> read_headers_file(const std::string& path) {
   for (std::size_t number = 1; !text.empty(); ++number) {
     const std::string_view line = trim(take_until(text, '\n'));
     if (line.empty() || line.starts_with('#')) continue;
-    const auto& [name, value] = headers.emplace_back(split_header(line));
+    // Either the whole line or its value may be quoted.
+    const std::size_t start =
+        line.starts_with('"') || line.starts_with('\'') ? 0 : line.find_first_of("=:") + 1;
+    const auto& [name, value] = headers.emplace_back(
+        split_header(line.substr(0, start + without_comment(line.substr(start)).size())));
     if (const auto checked = check_header(name, value); !checked) {
       return Error{concat(path, ", line ", std::to_string(number), ": ", checked.error().message),
                    EINVAL};

@@ -148,6 +148,9 @@ struct Config {
   bool upload_probe_arguments = false;
   /// SIDEBAND_ARRANGEMENT
   Arrangement arrangement = Arrangement::automatic;
+  /// SIDEBAND_KEEP_EVENTS: whether what was opened with privileges stays open after they are
+  /// dropped.
+  bool keep_events = false;
 
   /// The defaults, changed by the `SIDEBAND_*` variables.
   [[nodiscard]] static Config from_env() { return from_env_impl(nullptr); }

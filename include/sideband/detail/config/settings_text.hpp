@@ -15,15 +15,6 @@ namespace sideband::detail {
 
 using VariableValues = std::map<std::string, std::string, std::less<>>;
 
-/// `value` without a comment, which begins at a `#` that follows a space, outside quotes.
-inline std::string_view without_comment(std::string_view value) noexcept {
-  const std::size_t first = value.find_first_not_of(" \t");
-  const bool quoted =
-      first != std::string_view::npos && (value[first] == '"' || value[first] == '\'');
-  const std::size_t from = quoted ? value.find(value[first], first + 1) : 0;
-  return value.substr(0, std::min(value.find(" #", from), value.find("\t#", from)));
-}
-
 /// The proxies' variables have two spellings, and a line replaces both.
 inline std::string canonical_variable(std::string_view name) {
   return is_proxy_variable(name) ? lowercase(name) : std::string{name};

@@ -24,6 +24,15 @@ inline std::string_view unquote(std::string_view text) noexcept {
   return quoted ? trim(text.substr(1, text.size() - 2)) : text;
 }
 
+/// `value` without a comment, which begins at a `#` that follows a space, outside quotes.
+inline std::string_view without_comment(std::string_view value) noexcept {
+  const std::size_t first = value.find_first_not_of(" \t");
+  const bool quoted =
+      first != std::string_view::npos && (value[first] == '"' || value[first] == '\'');
+  const std::size_t from = quoted ? value.find(value[first], first + 1) : 0;
+  return value.substr(0, std::min(value.find(" #", from), value.find("\t#", from)));
+}
+
 inline std::string lowercase(std::string_view text) {
   std::string lower{text};
   for (char& letter : lower) {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <atomic>
-#include <condition_variable>
 #include <cstdint>
 #include <exception>
 #include <mutex>
@@ -13,6 +12,7 @@
 #include "sideband/detail/core/log.hpp"
 #include "sideband/detail/os/bytes.hpp"
 #include "sideband/detail/os/clock.hpp"
+#include "sideband/detail/os/condition.hpp"
 #include "sideband/detail/os/procfs.hpp"
 
 namespace sideband::detail {
@@ -23,6 +23,7 @@ enum class FlushTicket : std::uint64_t {};
 struct Requests {
   FlushTicket flush{};  ///< The latest that was asked for.
   bool stop = false;
+  bool process_is_ending = false;
 
   bool operator==(const Requests&) const = default;
 };
@@ -44,7 +45,8 @@ class Control {
 
   Result<void> await_start(Instant deadline) {
     std::unique_lock lock{mutex_};
-    application_.wait_until(lock, deadline, [&] { return started_.has_value(); });
+    application_.wait(
+        lock, [&] { return started_.has_value(); }, deadline);
     return started_.value_or(Error{"the agent's threads did not start in time", ETIMEDOUT});
   }
 
@@ -62,7 +64,8 @@ class Control {
 
   Result<void> await_flush(FlushTicket ticket, Instant deadline) {
     std::unique_lock lock{mutex_};
-    application_.wait_until(lock, deadline, [&] { return flushed_ >= ticket || ended_; });
+    application_.wait(
+        lock, [&] { return flushed_ >= ticket || ended_; }, deadline);
     if (flushed_ >= ticket) return flush_outcome_;
     if (ended_) return Error{"the agent has stopped", ESRCH};
     return slow_flush();
@@ -72,16 +75,18 @@ class Control {
     return {"the flush is taking too long, and goes on in the background", ETIMEDOUT};
   }
 
-  void request_stop() {
+  void request_stop(bool process_is_ending = false) {
     std::unique_lock lock{mutex_};
-    if (!std::exchange(requests_.stop, true)) stop_asked_at_ = now();
-    wake_output(lock);
+    requests_.process_is_ending |= process_is_ending;
+    restarts_ = false;
+    wind_down(lock);
   }
 
   /// False if the agent is still at work at `deadline`.
   bool await_end(Instant deadline) {
     std::unique_lock lock{mutex_};
-    return application_.wait_until(lock, deadline, [&] { return ended_; });
+    return application_.wait(
+        lock, [&] { return ended_; }, deadline);
   }
 
   [[nodiscard]] Health health() const {
@@ -91,12 +96,37 @@ class Control {
 
   // For the agent's threads.
 
+  /// Tells the threads to finish, whether for a stop or a restart.
+  void wind_down() {
+    std::unique_lock lock{mutex_};
+    wind_down(lock);
+  }
+
+  /// The threads are to finish, and then to open everything anew. A stop overrides it.
+  void request_restart() {
+    std::unique_lock lock{mutex_};
+    restarts_ = restarts_ || !requests_.stop;
+    wind_down(lock);
+  }
+
+  [[nodiscard]] bool restarts() const {
+    const std::lock_guard lock{mutex_};
+    return restarts_;
+  }
+
+  /// Once the threads have finished: whether they are to begin again.
+  bool resume() {
+    const std::lock_guard lock{mutex_};
+    requests_.stop = !std::exchange(restarts_, false);
+    return !requests_.stop;
+  }
+
   /// Only the first call counts. Returns whether this was it.
   bool report_start(Result<void> outcome) {
     const std::lock_guard lock{mutex_};
     if (started_) return false;
     started_ = std::move(outcome);
-    application_.notify_all();
+    application_.notify();
     return true;
   }
 
@@ -116,7 +146,7 @@ class Control {
   void report_end() {
     const std::lock_guard lock{mutex_};
     ended_ = true;
-    application_.notify_all();
+    application_.notify();
   }
 
   [[nodiscard]] Requests requests() const {
@@ -146,7 +176,7 @@ class Control {
     if (ticket <= flushed_) return;
     flushed_ = ticket;
     flush_outcome_ = std::move(outcome);
-    application_.notify_all();
+    application_.notify();
   }
 
   /// Wakes the output thread, for a batch or a request.
@@ -158,11 +188,7 @@ class Control {
   void await_output_wakeup(std::optional<Instant> deadline) {
     std::unique_lock lock{mutex_};
     const auto woken = [&] { return std::exchange(output_woken_, false); };
-    if (deadline) {
-      output_.wait_until(lock, *deadline, woken);
-    } else {
-      output_.wait(lock, woken);
-    }
+    output_.wait(lock, woken, deadline.value_or(Instant::max()));
   }
 
   void add_agent_cpu(Nanos spent) noexcept { agent_cpu_ += spent.count(); }
@@ -170,9 +196,14 @@ class Control {
   Nanos take_agent_cpu() noexcept { return Nanos{agent_cpu_.exchange(0)}; }
 
  private:
+  void wind_down(const std::unique_lock<std::mutex>& held) {
+    if (!std::exchange(requests_.stop, true)) stop_asked_at_ = now();
+    wake_output(held);
+  }
+
   void wake_output(const std::unique_lock<std::mutex>& /*held*/) {
     output_woken_ = true;
-    output_.notify_one();
+    output_.notify();
   }
 
   const Config config_;
@@ -181,8 +212,8 @@ class Control {
   std::atomic<std::int64_t> agent_cpu_{0};
 
   mutable std::mutex mutex_;
-  std::condition_variable application_;
-  std::condition_variable output_;
+  Condition application_;
+  Condition output_;
   std::optional<Result<void>> started_;
   Requests requests_;
   Instant stop_asked_at_;
@@ -190,6 +221,7 @@ class Control {
   Result<void> flush_outcome_;
   Health health_;
   bool output_woken_ = false;
+  bool restarts_ = false;
   bool ended_ = false;
 };
 

@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <atomic>
-#include <condition_variable>
 #include <functional>
 #include <mutex>
 #include <optional>
@@ -12,6 +11,7 @@
 #include <vector>
 
 #include "sideband/detail/config/settings.hpp"
+#include "sideband/detail/os/condition.hpp"
 #include "sideband/detail/os/descriptor.hpp"
 #include "sideband/detail/os/text.hpp"
 
@@ -30,14 +30,22 @@ class Log {
     if (level > level_) return;
     const std::lock_guard lock{mutex_};
     if (waiting_.size() < kMaxWaiting) waiting_.emplace_back(level, printable(message));
-    changed_.notify_one();
+    changed_.notify();
+  }
+
+  /// A warning that needs no allocation. `message` is a literal.
+  void write_last(const char* message) {
+    if (LogLevel::warn > level_) return;
+    const std::lock_guard lock{mutex_};
+    last_ = message;
+    changed_.notify();
   }
 
   /// Lets `deliver` return once it has nothing left.
   void close() {
     const std::lock_guard lock{mutex_};
     closed_ = true;
-    changed_.notify_one();
+    changed_.notify();
   }
 
   /// No call of the callback begins after this, since what it refers to may be gone.
@@ -47,7 +55,8 @@ class Log {
   void deliver() {
     for (;;) {
       std::unique_lock lock{mutex_};
-      changed_.wait(lock, [&] { return closed_ || !waiting_.empty(); });
+      changed_.wait(lock, [&] { return closed_ || !waiting_.empty() || last_ != nullptr; });
+      if (last_ != nullptr) waiting_.emplace_back(LogLevel::warn, std::exchange(last_, nullptr));
       const auto messages = std::exchange(waiting_, {});
       lock.unlock();
       if (messages.empty()) return;
@@ -76,8 +85,9 @@ class Log {
   std::optional<FileIdentity> standard_error_;
 
   std::mutex mutex_;
-  std::condition_variable changed_;
+  Condition changed_;
   std::vector<std::pair<LogLevel, std::string>> waiting_;
+  const char* last_ = nullptr;
   bool closed_ = false;
   std::atomic<bool> abandoned_{false};
 };

@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <condition_variable>
 #include <cstring>
 #include <memory>
 #include <mutex>
@@ -18,6 +17,7 @@
 #include "sideband/detail/config/url.hpp"
 #include "sideband/detail/http/cancellable_wait.hpp"
 #include "sideband/detail/os/bytes.hpp"
+#include "sideband/detail/os/condition.hpp"
 #include "sideband/detail/os/thread.hpp"
 
 namespace sideband::detail {
@@ -68,7 +68,7 @@ class Resolver {
   ~Resolver() {
     std::unique_lock lock{state_->mutex};
     state_->closed = true;
-    state_->changed.notify_all();
+    state_->changed.notify();
     lock.unlock();
     thread_.join_or_abandon(now() + std::chrono::milliseconds{20});
   }
@@ -79,12 +79,13 @@ class Resolver {
     State& state = *state_;
     std::unique_lock lock{state.mutex};
     state.pending = static_cast<bool>(thread_);
-    state.changed.notify_all();
+    state.changed.notify();
     if (!state.addresses.empty()) deadline = std::min(deadline, now() + milliseconds{250});
     // Cancellation uses an eventfd, which cannot wake this condition variable, so check every 20
     // ms.
     while (state.pending && now() < wait.limit(deadline)) {
-      state.changed.wait_for(lock, milliseconds{20});
+      state.changed.wait(
+          lock, [&] { return !state.pending; }, now() + milliseconds{20});
     }
     if (!state.addresses.empty()) return state.addresses;
     return state.pending ? Error{"looking up the name takes too long", ETIMEDOUT} : state.failure;
@@ -95,7 +96,7 @@ class Resolver {
 
   struct State {
     std::mutex mutex;
-    std::condition_variable changed;
+    Condition changed;
     bool pending = false;
     bool closed = false;
     Addresses addresses;  ///< From the last lookup that succeeded.
@@ -131,7 +132,7 @@ class Resolver {
       state.failure = found.error();
       if (found) state.addresses = std::move(*found);
       state.pending = false;
-      state.changed.notify_all();
+      state.changed.notify();
     }
   }
 

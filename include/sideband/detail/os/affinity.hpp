@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "sideband/detail/os/cpus.hpp"
+#include "sideband/detail/os/fatal_calls.hpp"
 
 namespace sideband::detail {
 
@@ -15,7 +16,7 @@ class CpuPin {
   [[nodiscard]] bool pinned() const noexcept { return cpu_.has_value(); }
 
   void pin_to(Cpu cpu) noexcept {
-    if (cpu_ == cpu || raw(cpu) >= CPU_SETSIZE) return;
+    if (cpu_ == cpu || raw(cpu) >= CPU_SETSIZE || !may_call(SYS_sched_setaffinity)) return;
     if (!cpu_ && ::sched_getaffinity(0, sizeof allowed_, &allowed_) != 0) return;
     cpu_set_t one{};
     CPU_SET(raw(cpu), &one);

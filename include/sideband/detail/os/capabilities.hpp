@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "sideband/detail/os/fatal_calls.hpp"
 #include "sideband/detail/os/procfs.hpp"
 
 namespace sideband::detail {
@@ -46,7 +47,7 @@ struct Capabilities {
                                     static_cast<std::uint32_t>(inheritable >> shift)};
     };
     const std::array halves{half(0), half(32)};
-    ::syscall(SYS_capset, &header, halves.data());
+    try_call(SYS_capset, &header, halves.data());
   }
 };
 

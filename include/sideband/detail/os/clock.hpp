@@ -1,5 +1,7 @@
 #pragma once
 
+#include <dlfcn.h>
+#include <gnu/lib-names.h>
 #include <sys/resource.h>
 
 #include <atomic>
@@ -25,9 +27,24 @@ inline timespec to_timespec(Nanos time) noexcept {
   return {seconds.count(), (time - seconds).count()};
 }
 
+using ClockReader = int (*)(clockid_t, timespec*);
+
+inline std::atomic<ClockReader>& clock_reader() noexcept {
+  static constinit std::atomic<ClockReader> reader{&::clock_gettime};
+  return reader;
+}
+
+/// Bypasses a library that replaces the clocks, such as libfaketime: the kernel's records have the
+/// true time. It takes the loader's lock.
+inline void use_true_clocks() noexcept {
+  void* const libc = ::dlopen(LIBC_SO, RTLD_LAZY | RTLD_NOLOAD);
+  if (void* const reader = libc != nullptr ? ::dlsym(libc, "clock_gettime") : nullptr)
+    clock_reader().store(reinterpret_cast<ClockReader>(reader));
+}
+
 inline Nanos read_clock(clockid_t clock) noexcept {
   timespec time{};
-  ::clock_gettime(clock, &time);
+  clock_reader().load(std::memory_order_relaxed)(clock, &time);
   return to_nanos(time);
 }
 

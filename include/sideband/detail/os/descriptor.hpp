@@ -14,6 +14,7 @@
 #include <string_view>
 #include <utility>
 
+#include "sideband/detail/os/fatal_calls.hpp"
 #include "sideband/detail/os/result.hpp"
 #include "sideband/detail/os/text.hpp"
 
@@ -102,7 +103,7 @@ class Descriptor {
 /// application can then neither close our descriptors nor pass them to a child. Where the kernel
 /// lacks the call or a filter denies it, the table stays shared.
 inline DescriptorTable isolate_descriptors() noexcept {
-  if (::close_range(0, ~0U, CLOSE_RANGE_UNSHARE) != 0)
+  if (!may_call(SYS_close_range) || ::close_range(0, ~0U, CLOSE_RANGE_UNSHARE) != 0)
     return DescriptorTable::shared_with_application;
 
   // A library that prints to standard error must not hit a recording that took number 2.

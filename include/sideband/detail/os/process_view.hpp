@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "sideband/detail/os/clock.hpp"
+#include "sideband/detail/os/fatal_calls.hpp"
 #include "sideband/detail/os/threads.hpp"
 
 namespace sideband::detail {
@@ -45,7 +46,7 @@ class ProcessView {
     const iovec local{bytes.data(), size};
     const iovec remote{reinterpret_cast<void*>(address),
                        size};  // NOLINT(performance-no-int-to-ptr)
-    const long copied = ::syscall(SYS_process_vm_readv, raw(id_), &local, 1UL, &remote, 1UL, 0UL);
+    const long copied = try_call(SYS_process_vm_readv, raw(id_), &local, 1UL, &remote, 1UL, 0UL);
     bytes.resize(copied < 0 ? 0 : static_cast<std::size_t>(copied));
     return bytes;
   }
@@ -72,7 +73,7 @@ class ProcessView {
  private:
   [[nodiscard]] std::optional<Nanos> read(CpuClock kind) const noexcept {
     timespec time{};
-    if (::clock_gettime(process_clock(id_, kind), &time) != 0) return std::nullopt;
+    if (clock_reader().load()(process_clock(id_, kind), &time) != 0) return std::nullopt;
     return to_nanos(time);
   }
 

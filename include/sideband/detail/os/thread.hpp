@@ -3,8 +3,6 @@
 #include <link.h>
 #include <pthread.h>
 #include <sched.h>
-#include <sys/resource.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -18,9 +16,11 @@
 
 #include "sideband/detail/os/clock.hpp"
 #include "sideband/detail/os/descriptor.hpp"
+#include "sideband/detail/os/fatal_calls.hpp"
 #include "sideband/detail/os/mapping.hpp"
 #include "sideband/detail/os/result.hpp"
 #include "sideband/detail/os/sanitizer.hpp"
+#include "sideband/detail/os/scheduling.hpp"
 #include "sideband/detail/os/text.hpp"
 
 namespace sideband::detail {
@@ -37,30 +37,11 @@ class Uncancellable {
   int previous_ = PTHREAD_CANCEL_ENABLE;
 };
 
-/// Lets the calling thread run as soon as it is woken, as far as the kernel allows: the best nice
-/// value, and from Linux 6.12 the shortest slice. It gets no real-time priority.
-inline void raise_thread_priority() noexcept {
-  struct Attributes {  // The kernel's sched_attr. glibc declares it only from 2.41.
-    std::uint32_t size = sizeof(Attributes);
-    std::uint32_t policy = SCHED_OTHER;
-    std::uint64_t flags = 0;
-    std::int32_t nice = -20;
-    std::uint32_t priority = 0;
-    std::uint64_t slice_nanos = 100'000;
-    std::uint64_t deadline = 0;
-    std::uint64_t period = 0;
-  } attributes;
-  if (::sched_getscheduler(0) != SCHED_OTHER) return;
-  if (::syscall(SYS_sched_setattr, 0, &attributes, 0) == 0) return;
-  attributes.nice = ::getpriority(PRIO_PROCESS, 0);
-  ::syscall(SYS_sched_setattr, 0, &attributes, 0);
-}
-
 /// Gives the calling thread, and those that it starts, their own root and working folder. The
 /// application's `chroot` then does not affect them, and they do not keep its working folder busy.
 /// If `unshare` is denied, they go on sharing both with the application.
 inline void unshare_filesystem_context() noexcept {
-  if (::unshare(CLONE_FS) != 0) return;
+  if (!may_call(SYS_unshare) || ::unshare(CLONE_FS) != 0) return;
   [[maybe_unused]] const int moved = ::chdir("/");
 }
 
@@ -97,6 +78,7 @@ class Thread {
     if (!stack)
       return Error{concat("cannot start a thread: ", stack.error().message), stack.error().code};
     auto task = std::make_unique<Task>(Task{name, std::move(body)});
+    const Placement placement = task->placement;
     sigset_t all;
     sigset_t previous;
     ::sigfillset(&all);
@@ -110,6 +92,7 @@ class Thread {
       task.reset(handed_over);
       return system_error("cannot start a thread", code);
     }
+    placement.make_way();
     return Thread{handle, std::move(*stack)};
   }
 
@@ -139,7 +122,6 @@ class Thread {
   /// which can be set back. ThreadSanitizer does not intercept `pthread_clockjoin_np`, and would
   /// report races and a leaked thread in every application that uses the agent.
   void join_or_abandon(Instant deadline) noexcept {
-    constexpr useconds_t kPollMicros = 200;
     if (!handle_) return;
     while (::pthread_tryjoin_np(*handle_, nullptr) != 0) {
       // A thread gets to wait for itself if a callback on it calls `exit`.
@@ -153,7 +135,15 @@ class Thread {
     handle_.reset();
   }
 
+  /// Waits like that without joining, which would free memory.
+  void await_end(Instant deadline) const noexcept {
+    clockid_t clock{};
+    while (handle_ && ::pthread_getcpuclockid(*handle_, &clock) == 0 && now() < deadline)
+      ::usleep(kPollMicros);
+  }
+
  private:
+  static constexpr useconds_t kPollMicros = 200;
   static constexpr std::size_t kMinStackSize = std::size_t{1} << 20U;
   static constexpr std::size_t kMaxStackSize = std::size_t{8} << 20U;
 
@@ -161,6 +151,7 @@ class Thread {
     const char* name;
     std::function<void()> body;
     DescriptorTable table = table_of_thread();
+    Placement placement = {};
   };
 
   struct Attributes {
@@ -195,6 +186,7 @@ class Thread {
     const std::unique_ptr<Task> task{static_cast<Task*>(argument)};
     ::pthread_setname_np(::pthread_self(), task->name);
     table_of_thread() = task->table;
+    task->placement.apply();
     try {
       task->body();
     } catch (...) {

@@ -16,6 +16,7 @@
 #include <utility>
 
 #include "sideband/detail/os/bytes.hpp"
+#include "sideband/detail/os/fatal_calls.hpp"
 #include "sideband/detail/os/result.hpp"
 #include "sideband/detail/os/text.hpp"
 
@@ -27,6 +28,8 @@ namespace sideband::detail {
 class Uring {
  public:
   static Result<Uring> create() {
+    if (!may_call(SYS_io_uring_setup, SYS_io_uring_enter, SYS_io_uring_register))
+      return system_error("io_uring_setup", EPERM);
     auto memory = std::make_unique<io_uring>();
     if (const int code = ::io_uring_queue_init(2, memory.get(), 0); code < 0) {
       return system_error("io_uring_setup", -code);

@@ -12,6 +12,7 @@
 #include "sideband/detail/os/clock.hpp"
 #include "sideband/detail/os/cpus.hpp"
 #include "sideband/detail/os/descriptor.hpp"
+#include "sideband/detail/os/fatal_calls.hpp"
 
 namespace sideband::detail {
 
@@ -72,7 +73,7 @@ inline Result<Descriptor> open_event(const perf_event_attr& attr, std::optional<
                                      Cpu cpu) {
   const int pid = thread ? static_cast<int>(*thread) : -1;
   return Descriptor::adopt(
-      ::syscall(SYS_perf_event_open, &attr, pid, raw(cpu), -1, PERF_FLAG_FD_CLOEXEC),
+      try_call(SYS_perf_event_open, &attr, pid, raw(cpu), -1, PERF_FLAG_FD_CLOEXEC),
       "perf_event_open");
 }
 
@@ -82,7 +83,7 @@ inline Result<void> try_event(bool with_kernel) {
   attr.exclude_kernel = with_kernel ? 0 : 1;
   attr.disabled = 1;
   const auto event = Descriptor::adopt(
-      ::syscall(SYS_perf_event_open, &attr, 0, -1, -1, PERF_FLAG_FD_CLOEXEC), "perf_event_open");
+      try_call(SYS_perf_event_open, &attr, 0, -1, -1, PERF_FLAG_FD_CLOEXEC), "perf_event_open");
   return event ? Result<void>{} : event.error();
 }
 

@@ -39,7 +39,9 @@ class PrivilegeMirror {
     state.process.store(own_process());
     state.reference_call.store(Call::none);
     if (state.installed.load()) return watch_for_exit();
-    if (Capabilities::of().value_or(Capabilities{}).permitted == 0 || !SetxidSignal::wrap()) return;
+    if (Capabilities::of().value_or(Capabilities{}).permitted == 0 || !may_call(SYS_capset) ||
+        !SetxidSignal::wrap())
+      return;
     SetxidSignal::set_handler(&on_signal);
     state.installed.store(true);
     watch_for_exit();

@@ -137,6 +137,11 @@ class RecordingFolder {
     if (fits()) return {};
 
     std::sort(files.begin(), files.end());
+    // If only their number is too high, the smallest of the older half go first.
+    if (used + bytes <= cap_) {
+      std::stable_sort(files.begin(), files.begin() + kMaxFiles / 2,
+                       [](const auto& left, const auto& right) { return left.size < right.size; });
+    }
     int code = ENOSPC;
     for (const auto& [modified, file, size] : files) {
       if (::unlink(file.c_str()) == 0 || errno == ENOENT) {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <condition_variable>
 #include <cstdint>
 #include <functional>
 #include <list>
@@ -11,6 +10,7 @@
 
 #include "sideband/detail/core/health.hpp"
 #include "sideband/detail/format/batch_frame.hpp"
+#include "sideband/detail/os/condition.hpp"
 
 namespace sideband::detail {
 
@@ -87,7 +87,8 @@ class UploadQueue {
   /// Sleeps until `deadline`, unless something has happened since the last call.
   Events await(Instant deadline) {
     std::unique_lock lock{mutex_};
-    if (now() < deadline) changed_.wait_until(lock, deadline, [&] { return notified_; });
+    changed_.wait(
+        lock, [&] { return notified_; }, deadline);
     notified_ = false;
     return {std::exchange(events_.waiters, {}), events_.closed};
   }
@@ -95,7 +96,7 @@ class UploadQueue {
  private:
   void notify() {
     notified_ = true;
-    changed_.notify_one();
+    changed_.notify();
   }
 
   Entry take_front() {
@@ -106,7 +107,7 @@ class UploadQueue {
   }
 
   mutable std::mutex mutex_;
-  std::condition_variable changed_;
+  Condition changed_;
   std::list<Entry> entries_;
   std::size_t bytes_ = 0;
   std::uint64_t end_ = 0;

@@ -56,6 +56,9 @@ class UploadScheduler {
   /// Whether the last reply said that the URL or the credentials are wrong.
   [[nodiscard]] bool settings_refused() const noexcept { return settings_refused_; }
 
+  /// Of the last attempt to read the file of headers again.
+  [[nodiscard]] const Result<void>& headers_outcome() const noexcept { return headers_outcome_; }
+
   /// Batches go one at a time. Another is needed only to compare the suspects with.
   [[nodiscard]] bool wants_more() const noexcept {
     for (const Job& job : jobs_) {
@@ -168,7 +171,7 @@ class UploadScheduler {
 
   UploadResult attempt(Job& job, Job* suspect) {
     UploadRequests& requests = *job.requests;
-    static_cast<void>(destination_.read_headers());
+    headers_outcome_ = destination_.read_headers();
     Headers headers = destination_.headers();
     for (auto& header : requests.headers()) headers.push_back(std::move(header));
     const auto reply = environment_->post(headers, requests.body());
@@ -231,6 +234,7 @@ class UploadScheduler {
 
   Destination destination_;
   UploadEnvironment* environment_;
+  Result<void> headers_outcome_;
   Backoff backoff_;
   std::list<Job> jobs_;
   Job* just_failed_ = nullptr;  ///< The suspect whose request was the last one sent.

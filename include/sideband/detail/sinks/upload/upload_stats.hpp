@@ -58,6 +58,15 @@ class UploadStats {
                reason == "parts_refused" ? " with its programs' code" : "", " (", why, ")"));
   }
 
+  /// Logs each new fault of the file of headers.
+  void read_headers(const Result<void>& outcome) {
+    const std::lock_guard lock{mutex_};
+    const std::string& fault = outcome.error().message;
+    if (std::exchange(headers_fault_, fault) == fault || outcome || !header_lines_.allow()) return;
+    log_->write(LogLevel::warn,
+                concat("SIDEBAND_HEADERS: ", fault, "; the earlier headers stay in use"));
+  }
+
   /// Batches that are still unsent at exit.
   void left_at_exit(std::uint64_t batches, bool spooled) {
     if (batches == 0) return;
@@ -111,6 +120,8 @@ class UploadStats {
   UploadHealth unreported_;
   LogRateLimit outage_lines_;
   LogRateLimit drop_lines_;
+  LogRateLimit header_lines_;
+  std::string headers_fault_;
   bool outage_logged_ = false;
   Instant remind_at_;
 };

@@ -64,6 +64,7 @@ class Uploader {
 
   void step() {
     const UploadScheduler::Step step = scheduler_->step();
+    stats_->read_headers(scheduler_->headers_outcome());
     if (step.result && step.result->kind == UploadResult::Kind::retry) {
       set_failure(step.result->cause);
       fail_flushes(failure_);

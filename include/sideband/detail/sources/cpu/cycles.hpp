@@ -7,6 +7,7 @@
 #include <chrono>
 #include <cstdint>
 
+#include "sideband/detail/os/fatal_calls.hpp"
 #include "sideband/detail/perf/event.hpp"
 
 namespace sideband::detail {
@@ -21,7 +22,7 @@ inline Result<SampleClock> cycle_clock(Nanos period) {
   attr.exclude_kernel = 1;
   attr.exclude_callchain_kernel = 1;
   const auto counter = Descriptor::adopt(
-      ::syscall(SYS_perf_event_open, &attr, 0, -1, -1, PERF_FLAG_FD_CLOEXEC), "perf_event_open");
+      try_call(SYS_perf_event_open, &attr, 0, -1, -1, PERF_FLAG_FD_CLOEXEC), "perf_event_open");
   if (!counter) return counter.error();
 
   const int fd = counter->get();

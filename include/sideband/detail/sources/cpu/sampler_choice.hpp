@@ -128,7 +128,8 @@ inline Result<void> open_perf(CaptureContext& context, CpuEventOptions options,
 }
 
 inline bool may_use_timers(const CaptureContext& context) noexcept {
-  return context.target.options.tree != nullptr && !context.target.options.tree->pools().empty();
+  return context.target.options.tree != nullptr && !context.target.options.tree->pools().empty() &&
+         !Membership::is_silenced();
 }
 
 inline Result<void> open_timers(CaptureContext& context, const std::string& cause,

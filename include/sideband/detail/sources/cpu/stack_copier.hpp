@@ -12,6 +12,7 @@
 #include <cstdint>
 #include <span>
 
+#include "sideband/detail/os/fatal_calls.hpp"
 #include "sideband/detail/os/readable.hpp"
 #include "sideband/detail/os/threads.hpp"
 
@@ -26,7 +27,7 @@ class StackCopier {
     // NOLINTNEXTLINE(performance-no-int-to-ptr): the address is a register's value.
     const iovec remote{reinterpret_cast<void*>(sp), into.size()};
     const ssize_t copied =
-        ::syscall(SYS_process_vm_readv, raw(own_thread()), &local, 1UL, &remote, 1UL, 0UL);
+        try_call(SYS_process_vm_readv, raw(own_thread()), &local, 1UL, &remote, 1UL, 0UL);
     if (copied >= 0) return static_cast<std::size_t>(copied);
 
     // A sandbox denies that call. Another thread could unmap what lies above this stack, so read

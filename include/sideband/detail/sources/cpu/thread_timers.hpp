@@ -17,6 +17,7 @@
 
 #include "sideband/detail/core/index_table.hpp"
 #include "sideband/detail/os/brief_lock.hpp"
+#include "sideband/detail/os/fatal_calls.hpp"
 #include "sideband/detail/sources/cpu/timer_signal.hpp"
 
 namespace sideband::detail {
@@ -178,6 +179,7 @@ class ThreadTimers {
     int id = 0;
     errno = EAGAIN;
     if (own.count == kMaxTimers ||
+        !may_call(SYS_timer_create, SYS_timer_settime, SYS_timer_delete) ||
         ::syscall(SYS_timer_create, thread_clock(thread, CpuClock::ticks), &event, &id) != 0) {
       const int code = errno;
       if (!thread_exists(thread)) return 0;

@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "sideband/detail/os/fatal_calls.hpp"
 #include "sideband/detail/perf/event.hpp"
 #include "sideband/detail/sources/probe/plan.hpp"
 
@@ -38,7 +39,7 @@ struct MultiLink {
   std::array<std::uint64_t, 6> details;
 
   [[nodiscard]] Result<Descriptor> create() const {
-    return Descriptor::adopt(::syscall(SYS_bpf, BPF_LINK_CREATE, this, sizeof *this),
+    return Descriptor::adopt(try_call(SYS_bpf, BPF_LINK_CREATE, this, sizeof *this),
                              "BPF_LINK_CREATE");
   }
 };
@@ -87,8 +88,8 @@ inline Result<Descriptor> attach_by_event(const ProbePlan& plan, const Site& sit
   attr.config2 = plan.image ? file_offset(*plan.image, site) : site.address;
   const bool everywhere = reach == Reach::host;  // The program then runs on all CPUs.
   auto event =
-      Descriptor::adopt(::syscall(SYS_perf_event_open, &attr, everywhere ? -1 : 0,
-                                  everywhere ? ::sched_getcpu() : -1, -1, PERF_FLAG_FD_CLOEXEC),
+      Descriptor::adopt(try_call(SYS_perf_event_open, &attr, everywhere ? -1 : 0,
+                                 everywhere ? ::sched_getcpu() : -1, -1, PERF_FLAG_FD_CLOEXEC),
                         concat("a ", kind, " at ", site.function));
   if (event && ::ioctl(event->get(), PERF_EVENT_IOC_SET_BPF, program.get()) != 0)
     return system_error("PERF_EVENT_IOC_SET_BPF", errno);

@@ -51,7 +51,7 @@ class ProbeSource final : public Source {
   ProbeSource& operator=(const ProbeSource&) = delete;
   /// The thread ends when the agent is asked to stop.
   ~ProbeSource() override {
-    context_->control.request_stop();
+    context_->control.wind_down();
     ForkGate::wake_probe_thread();
   }
 
