@@ -3,20 +3,23 @@
 import array
 import contextlib
 import glob
-import json
+import itertools
 import os
 import shutil
 import signal
 import socket
+import statistics
 import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from alone import health
 from peers import take_turn
-from running import QUIET, Service, read, spread
+from running import QUIET, Service, cpu_seconds, read, spread
 
+PROFILERS = ("sideband", "perf", "gperftools")
 POSTGRES = "/usr/lib/postgresql/15/bin"
 NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
 CAPABILITIES = "+perfmon,+bpf,+syslog,+ipc_lock"
@@ -79,7 +82,9 @@ def tasks(case: str) -> Callable[[str], Workload]:
 WORKLOADS: dict[str, Callable[[str], Workload]] = {
     "postgres": postgres, "nginx": nginx,
     "python": lambda folder: Workload(["/usr/bin/python3", "-c", POOL]),
-    "threads": tasks("threads"), "children": tasks("children"), "calls": tasks("calls")}
+    "threads": tasks("threads"), "children": tasks("children"), "calls": tasks("calls"),
+    "killed": lambda folder: Workload([f"{folder}/tasks", "calls", "9"], lambda: time.sleep(2),
+                                      signal.SIGKILL)}
 
 
 def gperftools_seconds(path: str) -> float:
@@ -93,20 +98,21 @@ def gperftools_seconds(path: str) -> float:
 
 def sampled_seconds(build: str, profiler: str, run: str) -> float:
     if profiler == "sideband":
-        report = subprocess.check_output([f"{build}/bin/sideband", "report", "--json", f"{run}/out"])
-        return float(json.loads(report)["health"]["sampled_cpu_ns"]) / 1e9
+        return float(health(build, run)["sampled_cpu_ns"]) / 1e9
     if profiler == "perf":
-        periods = subprocess.check_output(["perf", "script", "-f", "-F", "period", "-i", f"{run}/perf"])
+        periods = subprocess.check_output(["perf", "script", "-f", "-Fperiod", "-i", f"{run}/perf"])
         return sum(map(int, periods.split())) / 1e9
     return sum(map(gperftools_seconds, glob.glob(f"{run}/profile*")))
 
 
-def percent_covered(build: str, folder: str, workload: Workload, profiler: str, root: bool) -> float:
+def percent_covered(build: str, folder: str, workload: Workload, profiler: str,
+                    root: bool) -> float:
     run = f"{folder}/run"
     shutil.rmtree(run, ignore_errors=True)
     os.mkdir(run)
     os.chmod(run, 0o777)
-    settings = {"sideband": [f"LD_PRELOAD={folder}/libsideband-preload.so", f"SIDEBAND_DIR={run}/out"],
+    settings = {"sideband": [f"LD_PRELOAD={folder}/libsideband-preload.so",
+                             f"SIDEBAND_DIR={run}/out"],
                 "gperftools": ["LD_PRELOAD=libprofiler.so.0", f"CPUPROFILE={run}/profile"]}
     capable = [*NOBODY, f"--inh-caps={CAPABILITIES}", f"--ambient-caps={CAPABILITIES}"]
     command = [*([] if root else NOBODY),
@@ -129,7 +135,8 @@ def open_folder(build: str) -> Iterator[str]:
     """With copies of the programs, which an ordinary user may be unable to reach in the build."""
     with tempfile.TemporaryDirectory() as folder:
         os.chmod(folder, 0o777)
-        for path in ("lib/libsideband-preload.so", "tests/workloads/tasks"):
+        for path in ("lib/libsideband-preload.so", "tests/workloads/tasks",
+                     "tests/workloads/family"):
             shutil.copy(f"{build}/{path}", folder)
         yield folder
 
@@ -142,19 +149,49 @@ def switching(build: str) -> None:
         time.sleep(3)
         for service in services.values():
             service.send(signal.SIGSTOP)
-        turns = [{name: take_turn(service)[0] for name, service in services.items()} for _ in range(25)]
+        turns = [{name: take_turn(service)[0] for name, service in services.items()}
+                 for _ in range(25)]
+        recorder = services["perf"].recorder
+        if recorder.poll() is not None:
+            raise RuntimeError("perf has ended early")
         print("switching: " + ", ".join(
             f"{name} {spread([turn[name] / turn['none'] for turn in turns], 2)}"
             for name in list(services)[1:]))
 
 
+def children(build: str) -> None:
+    """What idle children cost. All trees run at once."""
+    def proportional_kib(pids: list[int]) -> float:
+        return statistics.median(int(read(f"/proc/{pid}/smaps_rollup").split("Pss:")[1].split()[0])
+                                 for pid in pids)
+
+    with open_folder(build) as folder, contextlib.ExitStack() as stack:
+        trees = {}
+        for user, count, on in itertools.product((0, 65534), (1, 100), (False, True)):
+            variables = {"LD_PRELOAD": f"{folder}/libsideband-preload.so", "SIDEBAND_BPF": "self",
+                         "SIDEBAND_DIR": f"{folder}/{user}-{count}", "SIDEBAND_LOG": "off"}
+            parent = stack.enter_context(subprocess.Popen(
+                [f"{folder}/family", "idle", str(count)], env=variables if on else {}, user=user,
+                stdin=subprocess.PIPE, stdout=subprocess.PIPE))
+            assert parent.stdout
+            trees[user, count, on] = [parent.pid, *map(int, itertools.islice(parent.stdout, count))]
+        time.sleep(11)
+        before = {key: sum(map(cpu_seconds, pids)) for key, pids in trees.items()}
+        time.sleep(20)
+        spent = {key: sum(map(cpu_seconds, pids)) - before[key] for key, pids in trees.items()}
+        for user in (0, 65534):
+            added = (proportional_kib(trees[user, 100, True])
+                     - proportional_kib(trees[user, 100, False]))
+            print(f"user {user}: {added:.0f} KiB a child; % of a core with 1 and 100 children: "
+                  f"{spent[user, 1, True] * 5:.3f}, {spent[user, 100, True] * 5:.3f}")
+
+
 def run(build: str) -> None:
-    profilers = ("sideband", "perf", "gperftools")
     print("\n% of the CPU time that is in the profile: as root, as an ordinary user\n| | "
-          + " | ".join(profilers) + " |")
+          + " | ".join(PROFILERS) + " |")
     with open_folder(build) as folder:
         for name, prepare in WORKLOADS.items():
-            cells = (", ".join(f"{percent_covered(build, folder, prepare(folder), profiler, root):.0f}"
-                               for root in (True, False)) for profiler in profilers)
-            print(f"| {name} | " + " | ".join(cells) + " |", flush=True)
+            print(f"| {name} |", *(
+                ", ".join(f"{percent_covered(build, folder, prepare(folder), profiler, root):.0f}"
+                          for root in (True, False)) + " |" for profiler in PROFILERS), flush=True)
     switching(build)

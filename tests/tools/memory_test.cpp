@@ -1,5 +1,6 @@
 // The tool on many distinct stacks.
 
+#include <numeric>
 #include <random>
 
 #include "support/recording.hpp"
@@ -17,7 +18,9 @@ class ManyStacks : public Test {
       batch.entries[0].frames.push_back(concat(std::string(60, 'f'), std::to_string(name)));
     Profile profile = batch.profile();
     const Sample all = profile.samples.at(0);
-    profile.extension->times = {};
+    SampleTimes& times = profile.extension->times;
+    times = {std::vector<std::uint32_t>(1000), std::vector<std::uint64_t>(1000, 9000), {}};
+    std::iota(times.samples.begin(), times.samples.end(), 0);
     profile.samples.assign(1000, all);
     std::string bytes;
     for (profile.extension->sequence = 0; profile.extension->sequence < 20;
@@ -60,7 +63,7 @@ TEST_F(ManyStacks, ExportsNeedAtMostTwiceTheMemoryOfAReport) {
 
 TEST_F(ManyStacks, RunningOutOfMemoryGivesAMessageAndNoFile) {
   int failures = 0;
-  for (rlim_t limit = 6;; limit += 2) {
+  for (rlim_t limit = 6;; limit += limit / 4) {
     const Outcome outcome = within(limit, {"export", "-o", scratch_ / "a.html"});
     if (outcome.status == 0) break;
     ASSERT_EQ(outcome.status, 1) << limit << outcome.err;

@@ -38,6 +38,7 @@ void write_page(std::span<const MergedProfile* const> sides, const Json& data, c
       kPageStyle.text, "</style>\n</head>\n<body>\n", kPageBody,
       R"(<script type="application/json" id="data">{)"));
   write_stack_data(sides, write);
+  write_timeline(sides.front()->timeline, write);
   write_members(data, write);
   write(concat("}</script>\n<script>", kPageScript.text, "</script>\n</body>\n</html>\n"));
 }
@@ -133,7 +134,6 @@ void write_profile_page(const MergedProfile& merged, const std::vector<Recording
   if (merged.selection) heading.push_back(describe_selection(merged, summary));
   Json data = page_data(std::array{&merged});
   data["heading"] = text_lines(heading);
-  data["timeline"] = timeline_data(merged.timeline);
   if (is_cpu(merged.kind.id)) data["programs"] = programs_data(merged, summary, files);
   data["health"] = text_lines(describe_health(merged, summary));
   data["warnings"] = text_lines(health_warnings(merged));

@@ -4,6 +4,7 @@
 #include <array>
 #include <chrono>
 #include <cmath>
+#include <functional>
 #include <map>
 
 #include "sideband/detail/elf/demangle.hpp"
@@ -13,6 +14,18 @@
 
 namespace sideband::tool {
 namespace {
+
+/// Writes `"name":[...]` and then `end`, with `convert(row)` for each row.
+template <class Rows, class Convert = std::identity>
+void write_array(const Write& write, Bytes name, const Rows& rows, Bytes end,
+                 Convert convert = {}) {
+  write(concat("\"", name, "\":["));
+  for (const auto& row : rows) {
+    if (&row != rows.data()) write(",");
+    write(Json(convert(row)).dump());
+  }
+  write(concat("]", end));
+}
 
 class StackData {
  public:
@@ -49,14 +62,10 @@ class StackData {
       write("," + std::to_string(frame));
     });
     write(R"(]},"samples":{)");
-    const auto member = [&](const char* name, const auto& values, Bytes end) {
-      write_members({{name, values}}, write);
-      write(end);
-    };
-    member("node", leaves, ",");
-    member("labelSet", sample_sets_, ",");
-    member("weight", weights_, ",");
-    member("variance", variances_, "},");
+    write_array(write, "node", leaves, ",");
+    write_array(write, "labelSet", sample_sets_, ",");
+    write_array(write, "weight", weights_, ",");
+    write_array(write, "variance", variances_, "},");
   }
 
  private:
@@ -155,26 +164,26 @@ void write_stack_data(std::span<const MergedProfile* const> sides, const Write& 
   StackData{sides}.write_to(write);
 }
 
-Json timeline_data(const Timeline& timeline) {
+void write_timeline(const Timeline& timeline, const Write& write) {
   using Seconds = std::chrono::duration<double>;
-  if (timeline.cells().empty()) return {};
+  using Cell = Timeline::Cell;
+  if (timeline.cells().empty()) return;
   const std::int64_t first = timeline.first_step();
-  std::vector<std::uint32_t> samples;
-  std::vector<std::int64_t> steps;
-  Json weights = Json::array();
-  for (const Timeline::Cell& cell : timeline.cells()) {
-    samples.push_back(cell.sample);
-    steps.push_back(cell.step - first);
-    // Rounding makes the page smaller, but would lose small weights, such as a fraction of a hit.
-    weights.push_back(cell.weight < 1000 ? Json(cell.weight) : Json(std::llround(cell.weight)));
-  }
   const Seconds length = timeline.step_length();
-  return {{"start", (Seconds{timeline.origin()} + static_cast<double>(first) * length).count()},
-          {"stepSeconds", length.count()},
-          {"steps", timeline.last_step() - first + 1},
-          {"sample", samples},
-          {"step", steps},
-          {"weight", std::move(weights)}};
+  write(R"("timeline":{)");
+  write_array(write, "sample", timeline.cells(), ",", [](const Cell& at) { return at.sample; });
+  write_array(write, "step", timeline.cells(), ",",
+              [&](const Cell& at) { return at.step - first; });
+  // Rounding makes the page smaller, but would lose small weights, such as a fraction of a hit.
+  write_array(write, "weight", timeline.cells(), ",", [](const Cell& at) {
+    return at.weight < 1000 ? Json(at.weight) : Json(std::llround(at.weight));
+  });
+  write_members(
+      {{"start", (Seconds{timeline.origin()} + static_cast<double>(first) * length).count()},
+       {"stepSeconds", length.count()},
+       {"steps", timeline.last_step() - first + 1}},
+      write);
+  write("},");
 }
 
 }  // namespace sideband::tool

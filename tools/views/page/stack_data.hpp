@@ -16,7 +16,7 @@ void write_members(const Json& object, const Write& write);
 /// describes them. Each member is followed by a comma.
 void write_stack_data(std::span<const MergedProfile* const> sides, const Write& write);
 
-/// Null if there is no time to show.
-Json timeline_data(const Timeline& timeline);
+/// Likewise, unless there is no time to show.
+void write_timeline(const Timeline& timeline, const Write& write);
 
 }  // namespace sideband::tool

@@ -165,7 +165,7 @@ class CaptureLoop {
   }
 
   /// A script may run thousands of brief commands. Those without a sample of their own leave no
-  /// file and wait for no server.
+  /// file and wait for no server, unless they have used so much CPU time that samples are missing.
   [[nodiscard]] bool has_nothing_to_tell(Instant end) const {
     const auto is_agents = [](const SampleLog::Stack& stack) {
       return is_agent_thread_name(stack.owner.name());
@@ -177,6 +177,7 @@ class CaptureLoop {
              std::all_of(batch.samples.stacks().begin(), batch.samples.stacks().end(), is_agents);
     };
     return !has_handed_over_ && end < context_->start + kBriefLife &&
+           ProcessCpu::read().total() < 2 * context_->clock.period &&
            std::all_of(context_->batches().begin(), context_->batches().end(), is_blank);
   }
 
