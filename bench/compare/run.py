@@ -17,7 +17,7 @@ import whole_services
 PARTS = {"peers": peers.run, "steady": alone.steady, "idle": alone.idle, "host": alone.host,
          "waits": alone.waits, "rate": alone.top_rate, "start": alone.start, "day": alone.day,
          "compiling": alone.compiling, "services": whole_services.run,
-         "children": whole_services.children}
+         "switching": whole_services.switching, "children": whole_services.children}
 
 if len(sys.argv) < 2 or not os.path.isdir(sys.argv[1]) or not set(sys.argv[2:]) <= set(PARTS):
     sys.exit(f"{__doc__}\nThe parts are {', '.join(PARTS)}.")

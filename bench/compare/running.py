@@ -74,7 +74,7 @@ class Service:
         self.folder = self.scratch.name
         self.counter = f"{self.folder}/counter"
         self.client = self.recorder = self.redis = None
-        as_user = {"user": user} | QUIET
+        as_user = {"user": user, "group": user} | QUIET
         if user is not None:  # It may be unable to reach the build.
             for path in ("bench/loads", "lib/libsideband-preload.so"):
                 os.mkdir(f"{self.folder}/{os.path.dirname(path)}")
@@ -93,6 +93,8 @@ class Service:
             self.process = subprocess.Popen(command, env=variables, **as_user)
         if profiler == "perf":
             command = perf_record(hz, self.folder) + ["-p", str(self.process.pid)]
+            if user is not None:  # With -p it does not fall back to this by itself.
+                command[command.index("cpu-clock")] += ":u"
             self.recorder = subprocess.Popen(command, **as_user)
 
     def start_redis(self, variables):

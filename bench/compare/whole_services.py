@@ -194,4 +194,3 @@ def run(build: str) -> None:
             print(f"| {name} |", *(
                 ", ".join(f"{percent_covered(build, folder, prepare(folder), profiler, root):.0f}"
                           for root in (True, False)) + " |" for profiler in PROFILERS), flush=True)
-    switching(build)

@@ -164,7 +164,7 @@ TEST_F(Dispatching, MappingIsKnownToTheSamplesAfterIt) {
   path.resize((path.size() / 8 + 1) * 8);
 
   const std::int64_t start = now().time_since_epoch().count();
-  target_.processes.load({}, Instant{Nanos{start}}, 16);
+  target_.processes.load({}, Instant{Nanos{start}}, std::make_shared<ModuleRegistry>(16));
   std::vector<std::string> files;
   second_.inspect = [&](const Record& record) {
     const Module* const module =

@@ -107,9 +107,9 @@ TEST(Environment, HeadersAsPeopleTypeThem) {
   write_whole(scratch / "file", "\xEF\xBB\xBF# comment\r\nA = one, two\r\n\r\nB: 'three'");
   EXPECT_THAT(*read_headers_file(scratch / "file"),
               ElementsAre(Pair("A", "one, two"), Pair("B", "three")));
-  write_whole(scratch / "file", "A=it's#1 # Ann's\nB='a # b'\t# \"c\"\n  # d");
+  write_whole(scratch / "file", "A=it's#1 # Ann's\nB='a # b'\t# \"c\"\n  # d\n'C': 'c #c' # e");
   EXPECT_THAT(*read_headers_file(scratch / "file"),
-              ElementsAre(Pair("A", "it's#1"), Pair("B", "a # b")));
+              ElementsAre(Pair("A", "it's#1"), Pair("B", "a # b"), Pair("C", "c #c")));
   write_whole(scratch / "file", "A=1\ns3cret==\n");
   EXPECT_THAT(read_headers_file(scratch / "file").error().message,
               AllOf(HasSubstr("line 2"), Not(HasSubstr("s3cret"))));

@@ -26,7 +26,7 @@ inline Health read_scribbled_tree(Bytes writes) {
                          DescriptorTable::shared_with_application,
                          {own_process(), true, tree->get(), &label_pool, true, true}};
   context.clock.period = std::chrono::milliseconds{10};
-  context.target.processes.load({}, now(), 16);
+  context.target.processes.load({}, now(), std::make_shared<ModuleRegistry>(16));
   CpuAccounts accounts{context};
 
   TreeHeader& header = (*tree)->header();

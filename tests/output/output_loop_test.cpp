@@ -43,8 +43,10 @@ class Delivering : public Test {
     BatchQueue queue;
     queue.push(std::move(interval));
     queue.close();
-    OutputLoop{control_, sinks_, {KernelSymbols{"/nonexistent"}, {}}, *FrameWriter::create()}.run(
-        queue, *Wakeup::create());
+    BatchSeries series;
+    OutputLoop{
+        control_, sinks_, {KernelSymbols{"/nonexistent"}, {}}, *FrameWriter::create(), series}
+        .run(queue, *Wakeup::create());
   }
 
   Control control_{Config{}, std::nullopt};
@@ -71,8 +73,9 @@ TEST_F(Delivering, EverySinkGetsEveryBatchAndTheMainOneReportsTheirLosses) {
 
 TEST_F(Delivering, FlushFailsIfAnyBatchFailsInAnySink) {
   for (std::size_t failing = 0; failing <= 4; ++failing) {
-    auto flushed = std::async(std::launch::async,
-                              [&] { return control_.await_flush(control_.begin_flush(), now() + std::chrono::seconds{30}); });
+    auto flushed = std::async(std::launch::async, [&] {
+      return control_.await_flush(control_.begin_flush(), now() + std::chrono::seconds{30});
+    });
     control_.await_output_wakeup(std::nullopt);
     deliver(control_.requests().flush);
     std::vector<Sink::Done> writes = std::exchange(first_.unfinished, {});

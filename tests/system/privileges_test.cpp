@@ -62,6 +62,19 @@ TEST_P(Dropping, NeverAbortsAndOurThreadsFollow) {
   EXPECT_GT(Recording{out_.path()}.millis("workload::after_the_drop"), 70);
 }
 
+TEST_F(Dropping, RecordingAndNamesGoOnThoughTheNewUserCannotOpenTheProgram) {
+  const Scratch closed;
+  const std::string program = closed.copy_in(workload_path("dropper"));
+  fs::permissions(program, fs::perms::owner_all);
+  fs::permissions(closed.path(), fs::perms::owner_all);
+  EXPECT_EQ(run(profiled({program, "wait", "setuid", "wait", "wait"}, out_.path())).status, 0);
+  const Recording recording{out_.path()};
+  EXPECT_GT(recording.millis(";main;workload::after_the_drop"), 70) << recording.describe();
+  EXPECT_THAT(recording.health().unsampled, Contains(Field(&UnsampledCpu::reason, "restarting")));
+  EXPECT_THAT(files_in(out_.path()), SizeIs(1));
+  EXPECT_EQ(read_stored(out_.path()).batches.back().extension->health.sampler, "timer");
+}
+
 TEST_F(Dropping, EventsStayOpenIfThatIsAskedFor) {
   Process service{profiled({workload_path("dropper"), "setuid", "wait"}, out_.path(),
                            {{"SIDEBAND_KEEP_EVENTS", "on"}})};

@@ -15,7 +15,7 @@ namespace {
 /// A reason that this version does not know is shown by its name.
 std::string explain(const std::string& reason) {
   using Meaning = std::pair<std::string_view, std::string_view>;
-  constexpr std::array<Meaning, 45> kMeanings{{
+  constexpr std::array<Meaning, 46> kMeanings{{
       {"stack_size", "deeper than the copy; raise SIDEBAND_STACK_SIZE"},
       {"stack_unreadable", "the kernel could not copy the stack"},
       {"signal_stack", "in a handler on an alternate signal stack"},
@@ -62,6 +62,7 @@ std::string explain(const std::string& reason) {
       {"no_events", "threads got no perf events; raise RLIMIT_NOFILE"},
       {"short_tasks",
        "threads or children ended between samples; SIDEBAND_ARRANGEMENT=auto sees them"},
+      {"restarting", "the agent was starting again, after a drop of privileges"},
       {"not_reached", "the sampler did not reach it, for a reason that the agent cannot see"},
   }};
   const auto* const known = std::find_if(kMeanings.begin(), kMeanings.end(),

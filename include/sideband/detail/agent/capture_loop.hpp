@@ -22,13 +22,14 @@ class CaptureLoop {
  public:
   /// `cpus` and `process` describe the time before the sources were opened.
   CaptureLoop(CaptureContext& context, const Sources& sources, RecordDispatcher& dispatcher,
-              CpuWatch cpus, ProcessWatch process, BatchQueue& queue)
+              CpuWatch cpus, ProcessWatch process, BatchQueue& queue, CpuMeter& meter)
       : context_{&context},
         sources_{&sources},
         dispatcher_{&dispatcher},
         queue_{&queue},
-        meter_{context.control},
+        meter_{&meter},
         timer_{context.config, context.start},
+        flushed_{context.control.last_flushed()},
         process_{process},
         cpus_{std::move(cpus)} {}
 
@@ -203,7 +204,7 @@ class CaptureLoop {
   void hand_over(std::unique_ptr<CapturedInterval> interval) {
     for (CapturedBatch& batch : interval->batches) accumulate(batch.health, context_->description);
     has_handed_over_ = true;
-    meter_.update();
+    meter_->update();
     queue_->push(std::move(interval));
     control().wake_output();
   }
@@ -212,9 +213,9 @@ class CaptureLoop {
   const Sources* sources_;
   RecordDispatcher* dispatcher_;
   BatchQueue* queue_;
-  CpuMeter meter_;
+  CpuMeter* meter_;
   BatchTimer timer_;
-  FlushTicket flushed_{};
+  FlushTicket flushed_;
   bool has_handed_over_ = false;
   ProcessWatch process_;
   CpuWatch cpus_;

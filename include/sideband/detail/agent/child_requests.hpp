@@ -109,7 +109,7 @@ class DoorbellThread {
   /// Returns whether one is still wanted.
   bool serve_flush() {
     TreeHeader& header = tree_->header();
-    if (flush_ && control_->has_flushed(flush_->ticket)) {
+    if (flush_ && control_->last_flushed() >= flush_->ticket) {
       const Result<void> outcome = control_->await_flush(flush_->ticket, now());
       const Error& error = outcome.error();
       header.flush_message = {};

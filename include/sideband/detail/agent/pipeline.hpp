@@ -32,13 +32,13 @@ class Pipeline {
     const DescriptorTable table =
         under_thread_sanitizer() ? DescriptorTable::shared_with_application : isolate_descriptors();
     unshare_filesystem_context();
-    std::optional<Seat> seat;
-    if (target.tree != nullptr) seat.emplace(target.tree->header().seat).take();
+    Lasting lasting{sinks, CpuMeter{control}, {target.root}};
+    if (target.tree != nullptr) lasting.seat.emplace(target.tree->header().seat).take();
     for (const SeccompState seccomp;;) {
       auto wakeup = Wakeup::create();
       if (!wakeup) return wakeup.error();
       auto outcome =
-          Pipeline{control, table, sinks, target, seat, std::move(*wakeup)}.open_and_capture(plan);
+          Pipeline{control, table, target, lasting, std::move(*wakeup)}.open_and_capture(plan);
       if (!outcome || !control.resume()) return outcome;
       if (!seccomp.is_unchanged())
         return Error{
@@ -54,7 +54,7 @@ class Pipeline {
   /// Tells the other threads to finish. The members' destructors then join them.
   ~Pipeline() {
     // A child can take over while the last batch is being written.
-    if (!context_.control.restarts()) seat_->reset();
+    if (!context_.control.restarts()) lasting_->seat.reset();
     context_.control.wind_down();
     queue_.close();
     context_.control.wake_output();
@@ -66,16 +66,36 @@ class Pipeline {
   /// last batch with some frames unnamed is better than none.
   static constexpr Nanos kNamingTimeoutAtStop = std::chrono::milliseconds{450};
 
-  Pipeline(Control& control, DescriptorTable table, const Sinks& sinks, const TargetOptions& target,
-           std::optional<Seat>& seat, Wakeup wakeup)
+  /// What outlasts a restart. The new user may be unable to open the same files.
+  struct Lasting {
+    Lasting(const Sinks& all, CpuMeter own_meter, BatchSeries first)
+        : sinks{&all}, meter{own_meter}, series{std::move(first)} {}
+    Lasting(const Lasting&) = delete;
+    Lasting& operator=(const Lasting&) = delete;
+    ~Lasting() {
+      seat.reset();
+      for (const auto& sink : *sinks) sink->close();
+    }
+
+    const Sinks* sinks;
+    CpuMeter meter;
+    BatchSeries series;
+    std::optional<Seat> seat;
+    std::shared_ptr<ModuleRegistry> modules;
+    std::optional<ProcessCpu> cpu_at_stop;
+  };
+
+  Pipeline(Control& control, DescriptorTable table, const TargetOptions& target, Lasting& lasting,
+           Wakeup wakeup)
       : context_{control, table, target},
-        sinks_{&sinks},
-        seat_{&seat},
+        sinks_{lasting.sinks},
+        lasting_{&lasting},
         wakeup_{std::move(wakeup)},
         cpus_{target.root} {}
 
   Result<void> open_and_capture(const Plan& plan) {
     if (auto opened = open_sources(plan); !opened) return opened;
+    if (lasting_->cpu_at_stop) count_unsampled_since(*lasting_->cpu_at_stop);
     open_kernel_file();
     if (auto started = start_threads(); !started) return started;
     return capture();
@@ -98,6 +118,15 @@ class Pipeline {
       if (*source) sources_.push_back(std::move(*source));
     }
     return {};
+  }
+
+  void count_unsampled_since(const ProcessCpu& before) {
+    const ProcessCpu after = ProcessCpu::read();
+    Health& health = context_.main_batch().health();
+    add_time(health.process_user_cpu, after.user - before.user);
+    add_time(health.process_system_cpu, after.system - before.system);
+    add_unsampled(health.unsampled, {"restarting", context_.target.names.name(own_process()),
+                                     raw(own_process()), after.total() - before.total()});
   }
 
   void open_kernel_file() {
@@ -134,7 +163,7 @@ class Pipeline {
     symbolizer.use_kernel_file(std::move(kernel_file_));
 
     OutputLoop output{control, *sinks_, std::move(symbolizer), std::move(*frames),
-                      context_.target.options.root};
+                      lasting_->series};
     for (const auto& source : sources_) {
       auto task = source->make_output_task();
       if (!task) return task.error();
@@ -159,7 +188,11 @@ class Pipeline {
 
     if (LabelPool* const labels = context_.target.options.labels)
       labels->tsc_is_reliable.store(TscClock::tsc_is_reliable());
-    context_.target.processes.load(areas, areas_read_at, context_.descriptors.max_modules());
+    if (!lasting_->modules) {
+      lasting_->modules = std::make_shared<ModuleRegistry>(
+          context_.descriptors.max_modules(), ProcessView{context_.target.options.root});
+    }
+    context_.target.processes.load(areas, areas_read_at, lasting_->modules);
     for (const auto& sink : *sinks_) context_.takes_checkpoints |= sink->wants_checkpoints();
     for (BatchBuilder& batch : context_.batches()) {
       if (context_.takes_checkpoints) batch.enable_checkpoints();
@@ -175,9 +208,10 @@ class Pipeline {
       if (auto reported = report_start(); !reported) return reported;
     }
     if (context_.needs_priority) raise_thread_priority();
-    CaptureLoop{context_, sources_, dispatcher, std::move(cpus_), ProcessWatch{capabilities_},
-                queue_}
+    CaptureLoop{context_, sources_,       dispatcher, std::move(cpus_), ProcessWatch{capabilities_},
+                queue_,   lasting_->meter}
         .run(wakeup_);
+    lasting_->cpu_at_stop = ProcessCpu::read();
     return {};
   }
 
@@ -204,7 +238,7 @@ class Pipeline {
 
   CaptureContext context_;
   const Sinks* sinks_;
-  std::optional<Seat>* seat_;
+  Lasting* lasting_;
   Capabilities capabilities_ =
       Capabilities::of().value_or(Capabilities{});  ///< Before any source is opened.
   Wakeup wakeup_;

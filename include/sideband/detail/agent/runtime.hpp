@@ -129,7 +129,10 @@ class Runtime final : public RunningAgent {
     slot_ = &slot;
     use_true_clocks();
     read_time_namespace_offsets();
-    FatalCalls::find();
+    // In a new pid namespace the trial's child would be the first process, and end it.
+    if (inputs_.plan->config.seccomp_trial && inputs_.plan->seccomp.mode > 0 &&
+        read_link("/proc/thread-self/ns/pid") == read_link("/proc/thread-self/ns/pid_for_children"))
+      FatalCalls::find();
     Placement::prepare();
     ThreadTimers::prepare();
     AgentThreads::current().store(&threads_);

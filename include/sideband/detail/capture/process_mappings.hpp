@@ -27,8 +27,8 @@ class ProcessMappings {
   bool unloads_are_reported = false;  ///< Members note each `dlclose`.
 
   /// Until this, no address is known and no file is opened.
-  void allow_modules(std::size_t max_modules) {
-    modules_ = std::make_shared<ModuleRegistry>(max_modules, ProcessView{root_});
+  void use_modules(std::shared_ptr<ModuleRegistry> modules) noexcept {
+    modules_ = std::move(modules);
   }
 
   /// Empty unless they can be read, and are those of a process of the target.

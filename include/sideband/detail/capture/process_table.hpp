@@ -37,8 +37,9 @@ class ProcessTable {
   [[nodiscard]] std::uint64_t added() const noexcept { return added_; }
 
   /// Opens the modules of the processes that are there at the start.
-  void load(const std::vector<MemoryArea>& root_areas, Instant read_at, std::size_t max_modules) {
-    mappings_.allow_modules(max_modules);
+  void load(const std::vector<MemoryArea>& root_areas, Instant read_at,
+            std::shared_ptr<ModuleRegistry> modules) {
+    mappings_.use_modules(std::move(modules));
     mappings_.start(root(), root_areas, read_at);
     for (auto& [id, process] : processes_) {
       if (id != root_) mappings_.start(process, mappings_.read_areas(process), read_at);

@@ -82,9 +82,11 @@ inline Result<Headers> read_headers_file(const std::string& path) {
   for (std::size_t number = 1; !text.empty(); ++number) {
     const std::string_view line = trim(take_until(text, '\n'));
     if (line.empty() || line.starts_with('#')) continue;
-    // Either the whole line or its value may be quoted.
-    const std::size_t start =
-        line.starts_with('"') || line.starts_with('\'') ? 0 : line.find_first_of("=:") + 1;
+    // Either the whole line or its parts may be quoted.
+    const std::size_t separator = line.find_first_of("=:");
+    const bool is_quoted =
+        (line.starts_with('"') || line.starts_with('\'')) && line.find(line.front(), 1) > separator;
+    const std::size_t start = is_quoted ? 0 : separator + 1;
     const auto& [name, value] = headers.emplace_back(
         split_header(line.substr(0, start + without_comment(line.substr(start)).size())));
     if (const auto checked = check_header(name, value); !checked) {

@@ -151,6 +151,8 @@ struct Config {
   /// SIDEBAND_KEEP_EVENTS: whether what was opened with privileges stays open after they are
   /// dropped.
   bool keep_events = false;
+  /// SIDEBAND_SECCOMP_TRIAL: whether a child tries which calls a seccomp filter kills for.
+  bool seccomp_trial = true;
 
   /// The defaults, changed by the `SIDEBAND_*` variables.
   [[nodiscard]] static Config from_env() { return from_env_impl(nullptr); }

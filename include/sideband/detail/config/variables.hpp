@@ -132,7 +132,7 @@ inline bool valid_labels(const Config& config) {
   return true;
 }
 
-inline constexpr std::array<Variable, 30> kVariables{{
+inline constexpr std::array<Variable, 31> kVariables{{
     {"SIDEBAND_DIR", "dir", "a folder's path of at most 3800 bytes, or off",
      &read_folder<&Config::dir>, [](const Config& config) { return valid_path(config.dir); }},
     {"SIDEBAND_URL", "url", kUrlAllowed, &read_text<&Config::url>,
@@ -205,6 +205,7 @@ inline constexpr std::array<Variable, 30> kVariables{{
     {"SIDEBAND_UPLOAD_PROBE_ARGUMENTS", "upload_probe_arguments", "on or off",
      &read_switch<&Config::upload_probe_arguments>},
     {"SIDEBAND_KEEP_EVENTS", "keep_events", "on or off", &read_switch<&Config::keep_events>},
+    {"SIDEBAND_SECCOMP_TRIAL", "seccomp_trial", "on or off", &read_switch<&Config::seccomp_trial>},
     {"SIDEBAND_BPF", "bpf", "auto, host, self or off",
      [](Config& config, std::string_view text) {
        return choose(config.bpf, text,

@@ -57,9 +57,9 @@ class Control {
     return requests_.flush;
   }
 
-  [[nodiscard]] bool has_flushed(FlushTicket ticket) const {
+  [[nodiscard]] FlushTicket last_flushed() const {
     const std::lock_guard lock{mutex_};
-    return flushed_ >= ticket;
+    return flushed_;
   }
 
   Result<void> await_flush(FlushTicket ticket, Instant deadline) {

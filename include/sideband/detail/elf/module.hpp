@@ -51,6 +51,8 @@ class ModuleRegistry {
     for (const Entry& entry : entries_) {
       const Module& known = *entry.module;
       const bool same = known.inode == area.inode && known.path == area.path;
+      // The open file keeps its inode from being reused, also once its path is out of reach.
+      if (same && !source && known.image && entry.start == area.start) return entry.module;
       // Without a file to compare, a copy from memory is reused only for the same address.
       const bool trusted = version != FileVersion{} || !known.image || entry.start == area.start;
       if (same && entry.version == version && entry.rewritten == rewritten && trusted) {

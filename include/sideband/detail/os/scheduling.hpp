@@ -66,7 +66,7 @@ inline void raise_thread_priority() noexcept {
   struct Attributes {  // The kernel's sched_attr. glibc declares it only from 2.41.
     std::uint32_t size = sizeof(Attributes);
     std::uint32_t policy = SCHED_OTHER;
-    std::uint64_t flags = 0;
+    std::uint64_t flags = 1;  // SCHED_FLAG_RESET_ON_FORK: its new threads do not inherit this.
     std::int32_t nice = -20;
     std::uint32_t priority = 0;
     std::uint64_t slice_nanos = 100'000;

@@ -15,27 +15,40 @@
 
 namespace sideband::detail {
 
+/// The numbered batches of one instance. It outlasts a restart, and its sinks then stay open.
+struct BatchSeries {
+  TaskId target = own_process();
+  std::optional<Identity> identity = {};
+  std::uint64_t sequence = 0;
+  bool sinks_are_open = false;
+};
+
 /// The output thread's loop: it names and encodes batches, and gives them to the sinks. Create it
 /// on that thread.
 class OutputLoop {
  public:
   OutputLoop(Control& control, const Sinks& sinks, Symbolizer symbolizer, FrameWriter frames,
-             TaskId target = own_process())
+             BatchSeries& series)
       : control_{&control},
         sinks_{&sinks},
         meter_{control},
-        identity_{read_identity(control.config(), target)},
+        series_{&series},
+        identity_{series.identity
+                      ? *series.identity
+                      : series.identity.emplace(read_identity(control.config(), series.target))},
         symbolizer_{std::move(symbolizer)},
         encoder_{std::move(frames)} {}
   OutputLoop(const OutputLoop&) = delete;
   OutputLoop& operator=(const OutputLoop&) = delete;
   ~OutputLoop() {
+    if (control_->restarts()) return;
     for (const auto& sink : *sinks_) sink->close();
   }
 
   void add_task(std::unique_ptr<OutputTask> task) { tasks_.push_back(std::move(task)); }
 
   Result<void> open_sinks(DescriptorTable table) {
+    if (std::exchange(series_->sinks_are_open, true)) return {};
     SinkContext context{*control_, table, identity_.writer()};
     for (const auto& sink : *sinks_) {
       if (auto opened = sink->open(context); !opened) return opened;
@@ -94,7 +107,7 @@ class OutputLoop {
   /// Its counters are left for the batch itself to take.
   void save_checkpoint(CapturedInterval& interval) {
     meter_.update();
-    std::uint64_t sequence = sequence_;
+    std::uint64_t sequence = series_->sequence;
     for (CapturedBatch& captured : interval.batches) {
       AssembledBatch batch = assemble(captured, interval.span, sequence++);
       Health& health = batch.profile.extension->health = captured.health;
@@ -165,7 +178,7 @@ class OutputLoop {
 
   Result<EncodedBatch> encode_batch(CapturedBatch& captured, const TimeSpan& span) {
     symbolizer_.trim_caches();
-    AssembledBatch batch = assemble(captured, span, sequence_++);
+    AssembledBatch batch = assemble(captured, span, series_->sequence++);
     for (const auto& task : tasks_) task->end_batch(captured.health);
     complete_health(captured);
     batch.profile.extension->health = captured.health;
@@ -186,11 +199,11 @@ class OutputLoop {
   Control* control_;
   const Sinks* sinks_;
   CpuMeter meter_;
+  BatchSeries* series_;
   Identity identity_;
   Symbolizer symbolizer_;
   BatchEncoder encoder_;
   std::vector<std::unique_ptr<OutputTask>> tasks_;
-  std::uint64_t sequence_ = 0;
   SampleLoss not_encoded_;
 };
 

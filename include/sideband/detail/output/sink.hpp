@@ -74,7 +74,7 @@ class Sink {
   [[nodiscard]] virtual bool wants_checkpoints() const { return false; }
   /// Gets the samples since the last checkpoint, under the number that their batch will have.
   virtual void checkpoint(const StoredBatch& /*checkpoint*/) {}
-  /// Called last, even if `open` was not, or failed.
+  /// Called last, even if `open` was not, or failed. The capture thread may call it once more.
   virtual void close() = 0;
 
   /// As `Health::io` says it.

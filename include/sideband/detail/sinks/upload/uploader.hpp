@@ -45,7 +45,8 @@ class Uploader {
   /// A flush or an exit gets a try at once, without waiting for the backoff.
   void handle(UploadQueue::Events events) {
     if (!events.waiters.empty() || events.closed != closed_) scheduler_->skip_backoff();
-    if (events.closed != closed_) pending_->search_now();
+    // A process that has had nothing to deliver does not wait for others' batches.
+    if (events.closed != closed_ && queue_->end() != 0) pending_->search_now();
     closed_ = events.closed;
     for (UploadQueue::Waiter& waiter : events.waiters) waiters_.push_back(std::move(waiter));
     // The batch may have been delivered before its waiter was seen.
