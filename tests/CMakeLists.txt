@@ -26,9 +26,9 @@ add_subdirectory(http/mixed_build)
 
 # Workloads go by their own CPU clocks, so most tests can share the machine. These need all of its
 # CPUs or BPF programs to themselves.
-set(alone "Accuracy*:AgentApi.*:Bpf*:Demo.*:Modules.Churn*")
+set(alone "Accuracy*:AgentApi.*:Bpf*:Demo.*:Modules.Churn*:Suites.*")
 string(JOIN : long_alone AgentApi.Churning* AgentApi.Cycles* AgentApi.Losses* AgentApi.StaysOn*
-  BpfSharing.* BpfLifecycle.MemoryLevelsOff* Bpf/BpfShortLives.*/2 BpfViews.* Demo.*
+  BpfSharing.* BpfLifecycle.MemoryLevelsOff* Bpf/BpfShortLives.*/2 BpfViews.* Demo.* Suites.*
   Accuracy/Services.* Accuracy/Database.* Accuracy/*/WithPerfmon)
 gtest_discover_tests(system_tests DISCOVERY_MODE PRE_TEST TEST_FILTER "${alone}-${long_alone}"
   PROPERTIES TIMEOUT 240 RUN_SERIAL ON)

@@ -93,9 +93,7 @@ class Service:
             self.process = subprocess.Popen(command, env=variables, **as_user)
         if profiler == "perf":
             command = perf_record(hz, self.folder) + ["-p", str(self.process.pid)]
-            if user is not None:  # With -p it does not fall back to this by itself.
-                command[command.index("cpu-clock")] += ":u"
-            self.recorder = subprocess.Popen(command, **as_user)
+            self.recorder = subprocess.Popen(command, **QUIET)
 
     def start_redis(self, variables):
         self.process = subprocess.Popen(

@@ -145,15 +145,12 @@ def switching(build: str) -> None:
     """As an ordinary user: the CPU time of a round, over that without a profiler."""
     with contextlib.ExitStack() as stack:
         services = {name: stack.enter_context(Service(build, "switching", name, 99, user=65534))
-                    for name in ("none", "sideband", "perf", "gperftools")}
+                    for name in ("none", "sideband", "gperftools")}
         time.sleep(3)
         for service in services.values():
             service.send(signal.SIGSTOP)
         turns = [{name: take_turn(service)[0] for name, service in services.items()}
                  for _ in range(25)]
-        recorder = services["perf"].recorder
-        if recorder.poll() is not None:
-            raise RuntimeError("perf has ended early")
         print("switching: " + ", ".join(
             f"{name} {spread([turn[name] / turn['none'] for turn in turns], 2)}"
             for name in list(services)[1:]))

@@ -188,6 +188,7 @@ std::vector<std::span<std::uint64_t>> shared_memory() {
     std::size_t dash = 0;
     const std::uint64_t first = std::stoull(line, &dash, 16);
     const std::uint64_t last = std::stoull(line.substr(dash + 1), nullptr, 16);
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
     areas.emplace_back(reinterpret_cast<std::uint64_t*>(first),
                        (last - first) / 8);  // NOLINT(performance-no-int-to-ptr)
   }
@@ -206,7 +207,7 @@ void scribbler(unsigned seed) {
       // Small values are the ones that look valid, and the start of an area is in use.
       area[random() % (1 + (area.size() - 1) / (1U << random() % 16))] = random() >> random() % 64;
     });
-    ::raise(SIGKILL);
+    static_cast<void>(::raise(SIGKILL));
   });
   in_parent(0.5);
   ::waitpid(child, nullptr, 0);

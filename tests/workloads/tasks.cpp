@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <cmath>
 #include <cstdlib>
 #include <string_view>
 #include <thread>
@@ -37,7 +38,7 @@ void short_threads(double seconds) {
 
 /// All of it is in children of 30 ms.
 void short_children(double seconds) {
-  for (int left = static_cast<int>(seconds / 0.03 + 0.5); left > 0; --left) {
+  for (long left = std::lround(seconds / 0.03); left > 0; --left) {
     const pid_t child = ::fork();
     if (child == 0) {
       task(0.03);

@@ -246,6 +246,17 @@ class Merger::Tables {
     return labels;
   }
 
+  void copy_kept_labels(const Profile& batch, const Sample& sample,
+                        std::vector<SampleLabel>& into) {
+    for (const SampleLabel& label : sample.labels) {
+      std::optional<bool>& keep = kept_keys_[raw(label.key)];
+      if (!keep) keep = keeps_label(batch.at(label.key));
+      if (!*keep) continue;
+      into.push_back(
+          {copy(batch, label.key), copy(batch, label.text), label.number, copy(batch, label.unit)});
+    }
+  }
+
   void add_samples(const Profile& batch, const std::vector<LocationId>& locations,
                    const std::vector<std::int64_t>& covered) {
     std::vector<LocationId> stack;
@@ -266,13 +277,7 @@ class Merger::Tables {
       for (const LocationId id : sample.locations) stack.push_back(locations[raw(id)]);
       const std::uint32_t child = shared.empty() ? 0 : child_of(batch, sample);
       labels = child == 0 ? shared : process_labels(batch.extension->process, child);
-      for (const SampleLabel& label : sample.labels) {
-        std::optional<bool>& keep = kept_keys_[raw(label.key)];
-        if (!keep) keep = keeps_label(batch.at(label.key));
-        if (!*keep) continue;
-        labels.push_back({copy(batch, label.key), copy(batch, label.text), label.number,
-                          copy(batch, label.unit)});
-      }
+      copy_kept_labels(batch, sample, labels);
       const std::uint32_t target = builder_.sample(stack, labels);
       std::vector<std::int64_t>& values = builder_.profile().samples[target].values;
       for (std::size_t type = 0; type < std::min(values.size(), sample.values.size()); ++type) {

@@ -54,7 +54,7 @@ inline void before_unload() noexcept {
 }
 
 inline void after_unload() noexcept {
-  if (const Membership self; self) self.note_unload();
+  if (const Membership self; self) Membership::note_unload();
 }
 
 inline void on_user_change() noexcept {

@@ -76,7 +76,7 @@ class ProcessMappings {
       look(parent);
   }
 
-  void map(Process& process, const MemoryArea& area, Instant time) {
+  static void map(Process& process, const MemoryArea& area, Instant time) {
     edit(process, /*vouched_for=*/true).map(area, time);
   }
 

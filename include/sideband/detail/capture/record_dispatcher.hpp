@@ -82,8 +82,7 @@ class RecordDispatcher {
     const Instant time = record.origin.time();
     if (process == nullptr || !(wakes || process->is_profiled_at(time))) return;
     if (record.type == PERF_RECORD_MMAP2) {
-      if (const auto area = parse_mmap(record.body))
-        processes.mappings().map(*process, *area, time);
+      if (const auto area = parse_mmap(record.body)) ProcessMappings::map(*process, *area, time);
     } else if (record.type == PERF_RECORD_COMM) {
       on_rename(record, *process);
     } else {

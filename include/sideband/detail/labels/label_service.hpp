@@ -54,13 +54,13 @@ class LabelService {
 
  private:
   struct Shared {
-    const MappedMemory* memory;
-    LabelPool* pool;
-    LabelGate* gate;
-    pthread_key_t key;
-    std::uint32_t epochs;
-    Sharing sharing;
-    std::atomic<bool> shared_with_others;
+    const MappedMemory* memory = nullptr;
+    LabelPool* pool = nullptr;
+    LabelGate* gate = nullptr;
+    pthread_key_t key = 0;
+    std::uint32_t epochs = 0;
+    Sharing sharing = Sharing::none;
+    std::atomic<bool> shared_with_others{false};
   };
 
   static void open_gate() noexcept {

@@ -44,8 +44,8 @@ class ProcessView {
     if (own_) return read_own_memory(address, size);
     std::string bytes(size, '\0');
     const iovec local{bytes.data(), size};
-    const iovec remote{reinterpret_cast<void*>(address),
-                       size};  // NOLINT(performance-no-int-to-ptr)
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): the address is another process's.
+    const iovec remote{reinterpret_cast<void*>(address), size};
     const long copied = try_call(SYS_process_vm_readv, raw(id_), &local, 1UL, &remote, 1UL, 0UL);
     bytes.resize(copied < 0 ? 0 : static_cast<std::size_t>(copied));
     return bytes;

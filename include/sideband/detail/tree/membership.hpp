@@ -143,7 +143,7 @@ class Membership {
     for (const SamplePool& pool : tree->pools()) pool.hide();
   }
 
-  void note_unload() const noexcept {
+  static void note_unload() noexcept {
     const Instant time = now();
     state().unloaded_at.store(time);
     member().unloaded_at.set(time);

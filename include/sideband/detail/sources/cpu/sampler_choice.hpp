@@ -156,7 +156,7 @@ inline Result<void> open_samplers(CaptureContext& context, Samplers& samplers) {
     const Result<void> timers = open_timers(context, cause, samplers);
     return timers || !open_perf(context, options, samplers) ? timers : Result<void>{};
   }
-  const Result<void> perf = open_perf(context, options, samplers);
+  Result<void> perf = open_perf(context, options, samplers);
   if (perf || !may_use_timers(context)) return perf;
   return open_timers(context, perf.error().message, samplers);
 }
