@@ -14,7 +14,7 @@ examples=("${tools[@]}" clang)
 tests=("${examples[@]}" libgtest-dev libgmock-dev libbenchmark-dev git lld mold zstd golang-go
   protobuf-compiler redis-server redis-tools libxdp1 libc6-dbg bpftool tmux iproute2 util-linux
   python3 openssl strace time curl nginx libpcap-dev libjemalloc2 elfutils dwz chromium chromium-driver
-  python3-selenium fonts-dejavu-core man-db zsh postgresql '?name(^libpython3.*-testsuite$)' stress-ng)
+  python3-selenium fonts-dejavu-core man-db zsh postgresql 'libpython3*-testsuite' stress-ng)
 ci=("${tests[@]}" clang-format clang-tidy-22 shellcheck flake8 mypy qemu-system-x86 busybox-static cpio
   libclang-rt-dev)
 bench=("${ci[@]}" linux-perf libgoogle-perftools4)

@@ -189,8 +189,7 @@ std::vector<std::span<std::uint64_t>> shared_memory() {
     const std::uint64_t first = std::stoull(line, &dash, 16);
     const std::uint64_t last = std::stoull(line.substr(dash + 1), nullptr, 16);
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    areas.emplace_back(reinterpret_cast<std::uint64_t*>(first),
-                       (last - first) / 8);  // NOLINT(performance-no-int-to-ptr)
+    areas.emplace_back(reinterpret_cast<std::uint64_t*>(first), (last - first) / 8);
   }
   return areas;
 }
