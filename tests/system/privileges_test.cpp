@@ -59,7 +59,7 @@ TEST_P(Dropping, NeverAbortsAndOurThreadsFollow) {
     EXPECT_EQ(kernel_objects_in(pid), 0);
   }
   EXPECT_EQ(service.finish().status, 0);
-  EXPECT_GT(Recording{out_.path()}.millis("workload::after_the_drop"), 70);
+  EXPECT_GT(Recording{out_.path()}.millis("workload::after_the_drop"), 300);
 }
 
 TEST_F(Dropping, RecordingAndNamesGoOnThoughTheNewUserCannotOpenTheProgram) {
@@ -69,7 +69,7 @@ TEST_F(Dropping, RecordingAndNamesGoOnThoughTheNewUserCannotOpenTheProgram) {
   fs::permissions(closed.path(), fs::perms::owner_all);
   EXPECT_EQ(run(profiled({program, "wait", "setuid", "wait", "wait"}, out_.path())).status, 0);
   const Recording recording{out_.path()};
-  EXPECT_GT(recording.millis(";main;workload::after_the_drop"), 70) << recording.describe();
+  EXPECT_GT(recording.millis(";main;workload::after_the_drop"), 300) << recording.describe();
   EXPECT_THAT(recording.health().unsampled, Contains(Field(&UnsampledCpu::reason, "restarting")));
   EXPECT_THAT(files_in(out_.path()), SizeIs(1));
   EXPECT_EQ(read_stored(out_.path()).batches.back().extension->health.sampler, "timer");
@@ -82,7 +82,7 @@ TEST_F(Dropping, EventsStayOpenIfThatIsAskedFor) {
   EXPECT_EQ(service.finish().status, 0);
   const Recording recording{out_.path()};
   EXPECT_EQ(recording.health().sampler, "perf");
-  EXPECT_GT(recording.count("workload::after_the_drop"), 70);
+  EXPECT_GT(recording.count("workload::after_the_drop"), 350);
 }
 
 INSTANTIATE_TEST_SUITE_P(Steps, Dropping,
@@ -107,7 +107,7 @@ TEST(Confinement, AfterChrootRecordingsGoWhereTheyWent) {
   const Scratch scratch;
   const Scratch jail;
   EXPECT_EQ(run(profiled({workload_path("dropper"), jail.path()}, scratch / "out")).status, 0);
-  EXPECT_GT(Recording{scratch / "out"}.count(";main;workload::after_the_drop"), 70);
+  EXPECT_GT(Recording{scratch / "out"}.count(";main;workload::after_the_drop"), 350);
   EXPECT_THAT(files_in(jail.path()), IsEmpty());
 }
 

@@ -21,7 +21,7 @@ namespace workload {
 
 constexpr uid_t kNobody = 65534;
 
-WORKLOAD_FUNCTION void after_the_drop() { burn(0.1); }
+WORKLOAD_FUNCTION void after_the_drop() { burn(0.5); }
 
 bool set_capabilities(std::uint32_t low) {
   __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
