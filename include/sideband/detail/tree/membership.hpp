@@ -11,6 +11,7 @@
 #include <thread>
 
 #include "sideband/detail/os/fork_guard.hpp"
+#include "sideband/detail/os/threads.hpp"
 #include "sideband/detail/tree/tree_memory.hpp"
 
 namespace sideband::detail {
