@@ -43,10 +43,9 @@ std::vector<StoredBatch> batches_for(const StoredBatch& model, std::uint64_t age
 std::uint64_t send_all(const Destination& destination, std::vector<StoredBatch> batches,
                        Instant due, Nanos period) {
   const CancellableWait waiter{std::move(*Wakeup::create())};
-  Resolver resolver{destination.route().first_hop()};
   Log log{Config{}};
   IoBackend io{IoMode::automatic, DescriptorTable::own, log, "plain sockets"};
-  NetworkEnvironment network{destination.route(), resolver, io, waiter};
+  NetworkEnvironment network{destination.route(), io, waiter};
   UploadScheduler scheduler{destination, network};
   std::uint64_t failures = 0;
   for (StoredBatch& batch : batches) {

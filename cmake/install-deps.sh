@@ -7,7 +7,7 @@
 set -euo pipefail
 
 agent=(g++ make cmake pkg-config libbpf-dev liburing-dev libconcurrentqueue-dev libzstd-dev
-  zlib1g-dev libdw-dev libelf-dev libprotozero-dev libssl-dev)
+  zlib1g-dev libdw-dev libelf-dev libprotozero-dev libssl-dev libc-ares-dev)
 tools=("${agent[@]}" ninja-build libcli11-dev nlohmann-json3-dev libcapstone-dev libncurses-dev
   libdebuginfod-dev)
 examples=("${tools[@]}" clang)

@@ -32,6 +32,7 @@ _sideband_find(DW elfutils/libdw.h dw libdw-dev)
 _sideband_find(ELF gelf.h elf libelf-dev)
 _sideband_find(ZSTD zstd.h zstd libzstd-dev)
 _sideband_find(ZLIB zlib.h z zlib1g-dev)
+_sideband_find(CARES ares.h cares libc-ares-dev)
 _sideband_find(PROTOZERO protozero/pbf_writer.hpp - libprotozero-dev)
 _sideband_find(QUEUE concurrentqueue.h - libconcurrentqueue-dev)
 
@@ -70,6 +71,7 @@ endfunction()
 _sideband_check_version(BPF bpf/libbpf_version.h libbpf 1.0 LIBBPF_MAJOR_VERSION LIBBPF_MINOR_VERSION)
 _sideband_check_version(DW elfutils/version.h elfutils 186 _ELFUTILS_VERSION)
 _sideband_check_version(ZSTD zstd.h zstd 1.4 ZSTD_VERSION_MAJOR ZSTD_VERSION_MINOR)
+_sideband_check_version(CARES ares_version.h c-ares 1.18 ARES_VERSION_MAJOR ARES_VERSION_MINOR)
 _sideband_check_version(PROTOZERO protozero/version.hpp protozero 1.7
   PROTOZERO_VERSION_MAJOR PROTOZERO_VERSION_MINOR)
 # These two are known by a function, since not every release has a macro with its version.

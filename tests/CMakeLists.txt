@@ -26,7 +26,7 @@ add_subdirectory(http/mixed_build)
 
 # Workloads go by their own CPU clocks, so most tests can share the machine. These need all of its
 # CPUs or BPF programs to themselves.
-set(alone "Accuracy*:AgentApi.*:Bpf*:Demo.*:Modules.Churn*:Suites.*")
+set(alone "Accuracy*:AgentApi.*:Bpf*:Demo.*:Modules.Churn*:Restrictions.RealTime*:Suites.*")
 string(JOIN : long_alone AgentApi.Churning* AgentApi.Cycles* AgentApi.Losses* AgentApi.StaysOn*
   BpfSharing.* BpfLifecycle.MemoryLevelsOff* Bpf/BpfShortLives.*/2 BpfViews.* Demo.* Suites.*
   Accuracy/Services.* Accuracy/Database.* Accuracy/*/WithPerfmon)

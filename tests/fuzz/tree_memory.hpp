@@ -18,9 +18,9 @@ inline Health read_scribbled_tree(Bytes writes) {
   constexpr TaskId kChild{~0U >> 4U};  // No process has this pid, so nothing else is read.
   const Config config{.hz = 1, .stack_size = 1024, .log = LogLevel::off};
   const auto tree = TreeMemory::create(config);
-  const auto labels = MappedMemory::anonymous(sizeof(LabelPool));
+  const auto labels = LabelPool::create(Sharing::none);
   if (!tree || !labels) std::abort();
-  auto& label_pool = *reinterpret_cast<LabelPool*>(labels->data());
+  LabelPool& label_pool = *labels;
   Control control{config, std::nullopt};
   CaptureContext context{control,
                          DescriptorTable::shared_with_application,
@@ -48,9 +48,14 @@ inline Health read_scribbled_tree(Bytes writes) {
   const auto bytes = [](auto& object) {
     return std::span{reinterpret_cast<char*>(&object), sizeof object};
   };
-  const std::array<std::span<char>, 6> areas{bytes(header),     bytes(header.members),
-                                             pool.memory(),     pool.memory().subspan(8192),
-                                             bytes(label_pool), bytes(label_pool.chunks)};
+  const std::array<std::span<char>, 7> areas{
+      bytes(header),
+      bytes(header.members),
+      pool.memory(std::nullopt),
+      pool.memory(0),
+      pool.memory(1),
+      bytes(label_pool.head()),
+      std::span{label_pool.memory().item(0), 16 * sizeof(LabelChunk)}};
   for (ByteReader reader{writes}; !reader.rest().empty();) {
     const std::span<char> area = areas[reader.read<std::uint8_t>() % areas.size()];
     const std::size_t offset = reader.read<std::uint16_t>() % area.size();

@@ -37,7 +37,7 @@ class LabelLog : public Test {
     return text;
   }
 
-  std::unique_ptr<LabelPool> pool_ = std::make_unique<LabelPool>();
+  std::unique_ptr<LabelPool> pool_ = LabelPool::create(Sharing::with_children);
   LabelReader reader_{pool_.get()};
   LabelGate gate_{1, true};
   LabelWriter writer_{*pool_, gate_};
@@ -68,7 +68,7 @@ TEST_F(LabelLog, AgreesWithAPlainListWhateverTheOrderOfEnds) {
 TEST_F(LabelLog, FullPoolGivesUnknownAndNeverAStaleLabel) {
   const std::string value(500, 'x');
   writer_.push("route", "/a");
-  while (pool_->lost_changes == 0) writer_.pop(writer_.push("step", value));
+  while (pool_->head().lost_changes == 0) writer_.pop(writer_.push("step", value));
   const LabelToken step = writer_.push("step", value);
   const Instant during = tick();
   EXPECT_EQ(labels_at(during), "?");
@@ -96,7 +96,7 @@ TEST_F(LabelLog, MoreThreadsThanChunksDoNotStopThoseThatHaveOne) {
 TEST_F(LabelLog, ReaderStaysAlertThroughAShortLull) {
   using std::chrono::milliseconds;
   const std::string value(500, 'x');
-  while (pool_->lost_changes == 0) writer_.pop(writer_.push("step", value));
+  while (pool_->head().lost_changes == 0) writer_.pop(writer_.push("step", value));
   const Instant end = now();
   reader_.forget_before(end);
   reader_.forget_before(end + milliseconds{2});

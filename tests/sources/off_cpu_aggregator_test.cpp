@@ -40,7 +40,7 @@ class Waits : public Test {
     return sums;
   }
 
-  std::unique_ptr<LabelPool> pool_ = std::make_unique<LabelPool>();
+  std::unique_ptr<LabelPool> pool_ = LabelPool::create(Sharing::with_children);
   LabelGate gate_{1, true};
   LabelReader labels_{pool_.get()};
   TaskNames names_;

@@ -33,13 +33,23 @@ class Suites : public Test {
 TEST_F(Suites, CPython) {
   // They mostly sleep, so all run at once.
   std::list<Process> running;
-  for (const char* const name :
-       {"test_os", "test_signal", "test_subprocess", "test_threading", "test_multiprocessing_fork"})
-    running.emplace_back(confined({"/usr/bin/python3", "-m", "test", "-W", name}, true));
+  for (const bool with_agent : {false, true}) {
+    for (const char* const name : {"test_os", "test_signal", "test_subprocess", "test_threading",
+                                   "test_multiprocessing_fork"})
+      running.emplace_back(confined({"/usr/bin/python3", "-m", "test", "-v", name}, with_agent));
+  }
+  std::vector<std::string> summaries;
   for (Process& suite : running) {
     const Outcome outcome = suite.finish();
     EXPECT_EQ(outcome.status, 0) << outcome.out << outcome.err;
+    std::string& summary = summaries.emplace_back();
+    for (const std::string_view line : split(outcome.out, '\n')) {
+      if (line.starts_with("Ran ") || line.starts_with("OK"))
+        summary += line.substr(0, line.find(" in "));
+    }
   }
+  EXPECT_THAT(summaries, Each(StartsWith("Ran ")));
+  EXPECT_THAT(std::span{summaries}.last(5), ElementsAreArray(summaries.data(), 5));
   EXPECT_GT(Recording{out_}.count("_PyEval_EvalFrameDefault"), 100);
 }
 

@@ -69,6 +69,35 @@ TEST_P(Surroundings, FilterThatKillsCostsOnlyWhatItForbids) {
   }
 }
 
+TEST_P(Surroundings, LockingMemoryWorksAsItDoesAlone) {
+  constexpr std::int64_t kMiB = 1024;
+  Launch launch = service({"locker"}, {{"SIDEBAND_BPF", "auto"}});
+  launch.limits = {{RLIMIT_MEMLOCK, 8U << 20U}};
+  const std::string with = run(launch).out;
+  launch.environment["LD_PRELOAD"] = "";
+  const std::string alone = run(launch).out;
+  ASSERT_THAT(alone, StartsWith("locked "));
+  ASSERT_THAT(with, StartsWith("locked "));
+  const auto added = [&](std::size_t field) {
+    return std::stoll(std::string{split(with, ' ')[field]}) -
+           std::stoll(std::string{split(alone, ' ')[field]});
+  };
+  // Each CPU past the second has a little over a mebibyte of rings.
+  const auto more_rings =
+      static_cast<std::int64_t>(std::max<std::size_t>(online_cpus().size(), 2) - 2) * 1300;
+  EXPECT_LE(added(1), 24 * kMiB + more_rings);
+  EXPECT_LE(added(2), 14 * kMiB + more_rings);
+  EXPECT_THAT(Recording{out_}.millis("workload::while_locked"), near(300, 80, stolen_.millis()));
+}
+
+TEST_P(Surroundings, SmallAddressSpaceIsEnough) {
+  Launch launch = service({"tasks", "calls", "0.5"});
+  launch.limits = {{RLIMIT_AS, 48U << 20U}};
+  const Outcome outcome = run(launch);
+  ASSERT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_THAT(Recording{out_}.millis(";main;"), near(500, 130, stolen_.millis())) << outcome.err;
+}
+
 INSTANTIATE_TEST_SUITE_P(Users, Surroundings, Values(User::root, User::ordinary), user_name);
 
 class Restrictions : public Test {
@@ -101,6 +130,46 @@ TEST_F(Restrictions, AgentThreadsDoNotInheritARealTimePolicyOrASingleCpu) {
                 has(thread, SCHED_OTHER, static_cast<int>(cpus.size()), CPU_SETSIZE))
         << read_whole(folder + "/comm");
   }
+}
+
+TEST_F(Restrictions, RealTimeWorkOnEveryCpuIsSampledOrCounted) {
+  const Outcome outcome =
+      run(profiled({"chrt", "-f", "1", "env", "LD_PRELOAD=" + preload_path(), "bash", "-c",
+                    "for cpu in $(seq $0); do (while ((++n < 400000)); do :; done) & done; wait",
+                    std::to_string(online_cpus().size())},
+                   out_, {{"LD_PRELOAD", ""}, {"SIDEBAND_SERVICE", "spin"}}));
+  ASSERT_EQ(outcome.status, 0) << outcome.err;
+  const Recording recording{out_};
+  const Health& health = recording.health();
+  EXPECT_GT(health.sampled_cpu + total(health.samples_lost) * std::chrono::milliseconds{1},
+            visible_cpu(health) * 8 / 10)
+      << recording.describe();
+}
+
+TEST_F(Restrictions, ApplicationGetsItsOwnCopyOfEachLibrary) {
+  EXPECT_THAT(split(run({{"bash", "-c", "readelf -d $0 | grep NEEDED; nm -D --defined-only $0",
+                          preload_path()}})
+                        .out,
+                    '\n'),
+              Each(ContainsRegex("libc.so|libm.so|ld-linux")));
+  const char* const script = R"(
+    echo 'int newer(void) { return 7; }' >newer.c
+    echo 'int newer(void); int plugin(void) { return newer(); }' >plugin.c
+    echo 'void* dlopen(const char*, int); int main(void) { return !dlopen("./plugin.so", 2); }' >host.c
+    cc host.c -o host
+    for name in libcrypto.so.3 libz.so.1 libzstd.so.1 libelf.so.1 liblzma.so.5 libcares.so.2 libgcc_s.so.1; do
+      cc -shared -fPIC newer.c -Wl,-soname,$name -o $name
+      cc -shared -fPIC plugin.c ./$name -Wl,-rpath,$PWD -o plugin.so
+      LD_PRELOAD=$0 ./host || echo $name
+      rm $name
+    done)";
+  Launch launch = profiled({"bash", "-ec", script, preload_path()}, out_,
+                           {{"LD_PRELOAD", ""}, {"SIDEBAND_URL", "https://127.0.0.1:1"}});
+  launch.folder = scratch_.path();
+  const Outcome outcome = run(launch);
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_EQ(outcome.out, "");
+  EXPECT_THAT(outcome.err, Not(HasSubstr("not profiling")));
 }
 
 TEST_F(Restrictions, LackOfThreadsIsReported) {

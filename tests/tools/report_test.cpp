@@ -29,6 +29,8 @@ TEST_F(Reports, SayWhatElseTheRecordingHasAndWhatWasSelected) {
       HasSubstr("--type off_cpu, --type probe; labels for --by and --label: route, span_id"));
   EXPECT_THAT(output_of({"report", path_, "--label", "route=/pay"}),
               HasSubstr("Selected by --label route=/pay: 70.0% of the recording's 1.00 s"));
+  EXPECT_THAT(output_of({"report", path_, "--from", "-5m"}),
+              HasSubstr("Selected by --from -5m, counted back from the last batch at "));
   const Outcome lacking = run_tool({"report", "--type", "probe", record({{}}, "cpu.sband")});
   EXPECT_EQ(lacking.status, 1);
   EXPECT_THAT(lacking.err, HasSubstr("no probe samples; they have --type cpu"));

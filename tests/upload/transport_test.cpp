@@ -220,11 +220,64 @@ TEST_F(Transport, StalledServerDelaysNeitherFilesNorExit) {
   expect_undisturbed(service(server.url(), {{"SIDEBAND_IO", "plain"}}));
 }
 
-TEST_F(Transport, EndlessLookupDelaysNeitherFilesNorExit) {
+class Names : public Transport {
+ protected:
+  void SetUp() override { SIDEBAND_NEEDS(root); }
+
+  /// It sees only our name server.
+  Launch service_by_name(const std::string& url) {
+    write_whole(scratch_ / "resolv.conf",
+                concat("nameserver ", names_.read_line(), "\nsearch shop.test\n"));
+    Launch launch = service(url, {{"LD_PRELOAD", ""}});
+    launch.command.insert(
+        launch.command.begin(),
+        {"unshare", "--mount", "sh", "-c", R"(mount --bind "$0" /etc/resolv.conf && exec env "$@")",
+         scratch_ / "resolv.conf",
+         concat("LD_PRELOAD=", workload_path("libno_lookups.so"), ":", preload_path())});
+    return launch;
+  }
+
+  Process names_{
+      {{"/usr/bin/python3", source_path("tests/servers/names.py"), "collector.shop.test"}}};
+};
+
+TEST_F(Names, AreLookedUpWithoutTheApplicationsLocksOrDescriptors) {
+  StandIn server;
+  Process shop{service_by_name("http://collector" + server.url().substr(server.url().rfind(':')))};
+  ASSERT_TRUE(eventually([&] { return !server.requests().empty(); })) << shop.errors();
+  for (const std::string& fd : files_in(concat("/proc/", std::to_string(shop.pid()), "/fd")))
+    EXPECT_THAT(read_link(fd), Not(StartsWith("socket:")));
+  EXPECT_EQ(shop.finish().status, 0);
+}
+
+TEST_F(Names, UnknownOneIsReported) {
+  Process shop{service_by_name("http://other:1")};
+  EXPECT_TRUE(eventually([&] {
+    return shop.errors().find("looking up other: ") != std::string::npos;
+  })) << shop.errors();
+}
+
+TEST_F(Names, EndlessLookupDelaysNeitherFilesNorExit) {
+  expect_undisturbed(service_by_name("http://slow.test:1"));
+}
+
+TEST_F(Transport, CommandsWithASpoolDoNotEachWaitForAStalledServer) {
   SIDEBAND_NEEDS(user_sampling);
-  expect_undisturbed(
-      service("http://localhost:1",
-              {{"LD_PRELOAD", workload_path("libslow_lookup.so") + ":" + preload_path()}}));
+  StandIn server;
+  server.tell("always stall");
+  const Launch command =
+      profiled({workload_path("tasks"), "calls", "0.05"}, out_, {{"SIDEBAND_URL", server.url()}});
+  const std::string mark = out_ + "/.spool/tasks@stalled";
+  ASSERT_EQ(run(command).status, 0);
+  ASSERT_TRUE(fs::exists(mark));
+  // A command that waits to the end renews the mark.
+  const auto marked_at = fs::last_write_time(mark);
+  for (int round = 0; round < 3; ++round) ASSERT_EQ(run(command).status, 0);
+  EXPECT_EQ(fs::last_write_time(mark), marked_at);
+
+  server.tell("always ok");
+  EXPECT_TRUE(eventually([&] { return run(command).status == 0 && !fs::exists(mark); }));
+  EXPECT_THAT(server.statuses(), Contains(200).Times(static_cast<int>(batches_below(out_).size())));
 }
 
 }  // namespace

@@ -87,10 +87,9 @@ ExitStatus upload_files(const Config& config, const Destination& destination,
   auto wakeup = Wakeup::create();
   if (!wakeup) return fail(wakeup.error());
   const CancellableWait waiter{std::move(*wakeup)};
-  Resolver resolver{destination.route().first_hop()};
   Log unused_log{config};
   IoBackend io{config.io, DescriptorTable::own, unused_log, "plain sockets"};
-  NetworkEnvironment network{destination.route(), resolver, io, waiter};
+  NetworkEnvironment network{destination.route(), io, waiter};
   UploadScheduler scheduler{destination, network};
   if (const auto ready = scheduler.prepare(); !ready) return fail(ready.error());
 

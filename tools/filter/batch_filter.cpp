@@ -40,6 +40,10 @@ BatchFilter::BatchFilter(const std::vector<RecordingPath>& files, const Selectio
     : selection_{selection},
       range_{resolve_range(files, selection)},
       summary_{flag_text(selection), {}, {}} {
+  if (selection.to && selection.to->base == TimeArgument::Base::end)
+    summary_.counted_back_from = range_.to + selection.to->offset;
+  if (selection.from && selection.from->base == TimeArgument::Base::end)
+    summary_.counted_back_from = range_.from + selection.from->offset;
   for (const Filter& filter : selection.filters) {
     const auto same = std::find_if(groups_.begin(), groups_.end(), [&](const auto& alternatives) {
       const Filter& known = alternatives.front().filter();

@@ -21,6 +21,7 @@ struct SelectionSummary {
   /// By probe, the largest possible error of its covered time. Pauses have no timestamps, so it is
   /// unknown on which side of `--from` or `--to` they were.
   std::map<std::string, Nanos> coverage_error = {};
+  std::optional<Nanos> counted_back_from = {};  ///< For a time such as `-5m`.
 };
 
 /// Applies a selection to batches, and remembers enough to explain one that matches nothing.
@@ -47,10 +48,10 @@ class BatchFilter {
 
  private:
   void add_to_whole(const Profile& batch);
-  /// Clears `wanted` for the samples that fail a filter. False if the batch's process is not
-  /// wanted.
   /// Whether `--pid` keeps only children of the process that wrote the batch.
   [[nodiscard]] bool drops_own_process(const Profile& batch) const;
+  /// Clears `wanted` for the samples that fail a filter. False if the batch's process is not
+  /// wanted.
   bool match(const Profile& batch, std::vector<bool>& wanted);
 
   Selection selection_;

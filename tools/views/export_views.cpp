@@ -4,6 +4,7 @@
 #include <map>
 #include <utility>
 
+#include "model/samples.hpp"
 #include "sideband/detail/format/encode.hpp"
 #include "sideband/detail/format/gzip.hpp"
 #include "views/sorted_stacks.hpp"
@@ -36,7 +37,7 @@ SortedStacks folded_stacks(const Profile& profile, std::vector<std::string>& nam
   for (const Function& function : profile.functions)
     of_functions.push_back(&ranks[folded_name(profile.at(function.name))]);
   const auto process_of = [&](const Sample& sample) -> const std::uint32_t* {
-    if (profile.label(sample, key::kScope) != key::kHost) return nullptr;
+    if (!is_of_host(profile, sample)) return nullptr;
     return &ranks[folded_name(profile.label(sample, key::kThreadName))];
   };
   for (const Sample& sample : profile.samples) static_cast<void>(process_of(sample));

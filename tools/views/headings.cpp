@@ -86,7 +86,9 @@ std::string describe_selection(const MergedProfile& merged, const Summary& summa
       (host ? merged.selection->whole_host : merged.selection->whole_service).weight;
   const std::string_view owner =
       is_snapshot(merged.kind) ? "the last snapshots' " : "the recording's ";
-  return concat("Selected by ", merged.selection->flags, ": ",
+  const std::optional<Nanos> end = merged.selection->counted_back_from;
+  return concat("Selected by ", merged.selection->flags,
+                end ? concat(", counted back from the last batch at ", format_utc(*end)) : "", ": ",
                 format_percent(percent(summary.breakdown.total.weight, whole)), " of ",
                 host ? "other processes' " : owner, format_weight(merged.kind, whole),
                 merged.kind.value ? " of " : " ", merged.kind.title);

@@ -15,10 +15,9 @@ using namespace sideband::detail;  // NOLINT(google-build-using-namespace)
 void post(const char* url, const char* ca_file) {
   const Route route{.server = *Url::parse(url), .tls = {ca_file, "", ""}};
   const CancellableWait wait{std::move(*Wakeup::create())};
-  Resolver resolver{route.server};
   Log log{Config{}};
   IoBackend io{IoMode::plain, DescriptorTable::shared_with_application, log, "plain sockets"};
-  HttpClient client{route, resolver, io, wait};
+  HttpClient client{route, io, wait};
   const auto reply = client.post({}, "hello");
   std::printf("%zu %s\n", sizeof client,
               (reply ? std::to_string(reply->status) : reply.error().message).c_str());

@@ -13,6 +13,7 @@
 #include <string_view>
 #include <utility>
 
+#include "sideband/detail/agent/libraries.hpp"
 #include "sideband/detail/agent/runtime.hpp"
 #include "sideband/detail/config/environment.hpp"
 
@@ -53,14 +54,16 @@ inline void report_staying_off(const Config& config, const Error& cause) {
 
 /// Null if there is to be no agent, or another copy of this code has had its try already.
 [[gnu::noinline]] inline RunningAgent::Handle start_automatically() noexcept {
-  const int saved_errno = errno;
+  const SavedErrno saved;
   const Uncancellable uncancellable;
   RunningAgent::Handle agent;
   try {
     const Config config = read_own_environment();
     const bool wanted = config.enabled() || !config.error.empty() || !config.warnings.empty();
     if (wanted && claim(process_slot().automatic_pid)) {
-      auto started = Runtime::start(config, Runtime::Lifetime::process);
+      auto* const load = validate(config) ? &load_private_libraries : nullptr;
+      const Result<void> loaded = load != nullptr ? load(config) : Result<void>{};
+      auto started = loaded ? Runtime::start(config, Runtime::Lifetime::process) : loaded.error();
       if (started) {
         agent = std::move(*started);
       } else if (started.error().code != EALREADY) {
@@ -70,7 +73,6 @@ inline void report_staying_off(const Config& config, const Error& cause) {
   } catch (const std::exception&) {
     // Out of memory before main: the application will have its own trouble to report.
   }
-  errno = saved_errno;
   return agent;
 }
 

@@ -12,10 +12,12 @@
 #include <atomic>
 #include <csignal>
 #include <cstdint>
+#include <exception>
 #include <utility>
 
 #include "sideband/detail/agent/process_events.hpp"
 #include "sideband/detail/os/libc_hooks.hpp"
+#include "sideband/detail/process/memory_lock.hpp"
 
 namespace sideband::detail {
 
@@ -48,6 +50,7 @@ class Hooks {
                            hook("setuid", &set_user, libc.setuid),
                            hook("setreuid", &set_two_users, libc.setreuid),
                            hook("setresuid", &set_three_users, libc.setresuid),
+                           hook("mlockall", &lock_memory, libc.mlockall),
                            hook("prctl", &control_process, libc.prctl),
                            hook("syscall", &system_call, libc.syscall)};
     if (!std::exchange(libc.installed, true)) install_libc_hooks(hooks);
@@ -81,6 +84,7 @@ class Hooks {
     int (*setuid)(uid_t);
     int (*setreuid)(uid_t, uid_t);
     int (*setresuid)(uid_t, uid_t, uid_t);
+    int (*mlockall)(int);
     int (*prctl)(int, long, long, long, long);
     long (*syscall)(long, long, long, long, long, long, long);
   };
@@ -152,6 +156,16 @@ class Hooks {
     const int result = originals().dlclose(handle);
     after_unload();
     return result;
+  }
+
+  static int lock_memory(int flags) {
+    if (Membership::is_silenced()) return originals().mlockall(flags);
+    try {
+      const Uncancellable uncancellable;
+      return lock_application_memory(flags, originals().mlockall);
+    } catch (const std::exception&) {
+      return originals().mlockall(flags);
+    }
   }
 
   // The ends of children.

@@ -26,13 +26,12 @@ namespace sideband::detail {
 /// that and begins again.
 class Pipeline {
  public:
-  static Result<void> run(Control& control, const Plan& plan, const Sinks& sinks,
-                          const TargetOptions& target) {
+  static Result<void> run(Control& control, const Plan& plan, const TargetOptions& target) {
     // ThreadSanitizer knows descriptors by number, and would take ours for the application's.
     const DescriptorTable table =
         under_thread_sanitizer() ? DescriptorTable::shared_with_application : isolate_descriptors();
     unshare_filesystem_context();
-    Lasting lasting{sinks, CpuMeter{control}, {target.root}};
+    Lasting lasting{plan, CpuMeter{control}, {target.root}};
     if (target.tree != nullptr) lasting.seat.emplace(target.tree->header().seat).take();
     for (const SeccompState seccomp;;) {
       auto wakeup = Wakeup::create();
@@ -68,16 +67,18 @@ class Pipeline {
 
   /// What outlasts a restart. The new user may be unable to open the same files.
   struct Lasting {
-    Lasting(const Sinks& all, CpuMeter own_meter, BatchSeries first)
-        : sinks{&all}, meter{own_meter}, series{std::move(first)} {}
+    Lasting(const Plan& plan, CpuMeter own_meter, BatchSeries first)
+        : meter{own_meter}, series{std::move(first)} {
+      for (const SinkFactory& make_sink : plan.sinks) sinks.push_back(make_sink());
+    }
     Lasting(const Lasting&) = delete;
     Lasting& operator=(const Lasting&) = delete;
     ~Lasting() {
       seat.reset();
-      for (const auto& sink : *sinks) sink->close();
+      for (const auto& sink : sinks) sink->close();
     }
 
-    const Sinks* sinks;
+    Sinks sinks;
     CpuMeter meter;
     BatchSeries series;
     std::optional<Seat> seat;
@@ -88,7 +89,6 @@ class Pipeline {
   Pipeline(Control& control, DescriptorTable table, const TargetOptions& target, Lasting& lasting,
            Wakeup wakeup)
       : context_{control, table, target},
-        sinks_{lasting.sinks},
         lasting_{&lasting},
         wakeup_{std::move(wakeup)},
         cpus_{target.root} {}
@@ -142,7 +142,8 @@ class Pipeline {
 
   Result<void> start_threads() {
     auto thread = Thread::start(
-        "sideband-out", [this] { run_guarded(context_.control, [&] { return write_batches(); }); });
+        "sideband-out", [this] { run_guarded(context_.control, [&] { return write_batches(); }); },
+        {.stack_kib = 512, .heap_kib = 2048});
     if (!thread) return thread.error();
     output_thread_ = std::move(*thread);
     const TreeMemory* const tree = context_.target.options.tree;
@@ -162,7 +163,7 @@ class Pipeline {
     if (control.config().symbols == SymbolMode::lines) symbolizer.add_lines();
     symbolizer.use_kernel_file(std::move(kernel_file_));
 
-    OutputLoop output{control, *sinks_, std::move(symbolizer), std::move(*frames),
+    OutputLoop output{control, lasting_->sinks, std::move(symbolizer), std::move(*frames),
                       lasting_->series};
     for (const auto& source : sources_) {
       auto task = source->make_output_task();
@@ -187,13 +188,14 @@ class Pipeline {
     if (auto reported = ready ? report_start() : Result<void>{}; !reported) return reported;
 
     if (LabelPool* const labels = context_.target.options.labels)
-      labels->tsc_is_reliable.store(TscClock::tsc_is_reliable());
+      labels->head().tsc_is_reliable.store(TscClock::tsc_is_reliable());
     if (!lasting_->modules) {
       lasting_->modules = std::make_shared<ModuleRegistry>(
           context_.descriptors.max_modules(), ProcessView{context_.target.options.root});
     }
     context_.target.processes.load(areas, areas_read_at, lasting_->modules);
-    for (const auto& sink : *sinks_) context_.takes_checkpoints |= sink->wants_checkpoints();
+    for (const auto& sink : lasting_->sinks)
+      context_.takes_checkpoints |= sink->wants_checkpoints();
     for (BatchBuilder& batch : context_.batches()) {
       if (context_.takes_checkpoints) batch.enable_checkpoints();
     }
@@ -223,7 +225,8 @@ class Pipeline {
     Control& control = context_.control;
     const Health& description = context_.description;
     std::string places;
-    for (const auto& sink : *sinks_) places += concat(places.empty() ? "" : " and ", sink->place());
+    for (const auto& sink : lasting_->sinks)
+      places += concat(places.empty() ? "" : " and ", sink->place());
     control.log().write(LogLevel::info, concat("profiling ", context_.config.service, " at ",
                                                std::to_string(description.rate_asked), " Hz into ",
                                                places, " (BPF: ", description.bpf, ")"));
@@ -237,7 +240,6 @@ class Pipeline {
   }
 
   CaptureContext context_;
-  const Sinks* sinks_;
   Lasting* lasting_;
   Capabilities capabilities_ =
       Capabilities::of().value_or(Capabilities{});  ///< Before any source is opened.

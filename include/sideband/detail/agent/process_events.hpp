@@ -7,9 +7,11 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cerrno>
 #include <cstddef>
 #include <cstdint>
 #include <exception>
+#include <initializer_list>
 #include <span>
 
 #include "sideband/detail/agent/agent_threads.hpp"
@@ -68,37 +70,36 @@ inline void on_raw_signal_mask(std::uint64_t blocked) noexcept {
   if (const Membership self; ThreadTimers::are_wanted(self)) self.set_flag(Member::kBlocksSignal);
 }
 
-/// Whether the timers and the code in this file can go on under a filter.
-inline bool spares_timers(const sock_fprog* program) noexcept {
-  constexpr std::array kNeeded{SYS_rt_sigreturn, SYS_getpid,       SYS_gettid,
-                               SYS_getppid,      SYS_futex,        SYS_clock_gettime,
-                               SYS_getresuid,    SYS_timer_create, SYS_timer_settime};
-  constexpr std::array kTried{SYS_prctl,          SYS_process_vm_readv,
-                              SYS_rt_sigprocmask, SYS_rt_sigaction,
-                              SYS_timer_delete,   SYS_tgkill,
-                              SYS_uname,          SYS_getrusage,
-                              SYS_wait4,          SYS_mmap,
-                              SYS_madvise,        SYS_openat,
-                              SYS_read,           SYS_close,
-                              SYS_readlinkat,     SYS_newfstatat};
+/// Whether a filter does nothing worse than `limit` for any of `calls`.
+inline bool is_at_worst(const sock_fprog* program, FilterVerdict limit,
+                        std::initializer_list<int> calls) noexcept {
   const auto readable = [](const void* start, std::size_t size) {
     const auto address = reinterpret_cast<std::uintptr_t>(start);
     return is_readable(address, address + size);
   };
-  if (!readable(program, sizeof *program) ||
+  if (program == nullptr || !readable(program, sizeof *program) ||
       !readable(program->filter, program->len * sizeof(sock_filter)))
     return false;
-  const auto at_worst = [&](const auto& calls, FilterVerdict limit) {
+  try {
     return std::all_of(calls.begin(), calls.end(), [&](int call) {
       return worst_verdict({program->filter, program->len}, static_cast<std::uint32_t>(call)) <=
              limit;
     });
-  };
-  try {
-    return at_worst(kNeeded, FilterVerdict::allows) && at_worst(kTried, FilterVerdict::refuses);
   } catch (const std::exception&) {
     return false;
   }
+}
+
+/// Whether the timers and the code in this file can go on under a filter.
+inline bool spares_timers(const sock_fprog* program) noexcept {
+  return is_at_worst(program, FilterVerdict::allows,
+                     {SYS_rt_sigreturn, SYS_getpid, SYS_gettid, SYS_getppid, SYS_futex,
+                      SYS_clock_gettime, SYS_getresuid, SYS_timer_create, SYS_timer_settime}) &&
+         is_at_worst(
+             program, FilterVerdict::refuses,
+             {SYS_prctl, SYS_process_vm_readv, SYS_rt_sigprocmask, SYS_rt_sigaction,
+              SYS_timer_delete, SYS_tgkill, SYS_uname, SYS_getrusage, SYS_wait4, SYS_mmap,
+              SYS_madvise, SYS_openat, SYS_read, SYS_close, SYS_readlinkat, SYS_newfstatat});
 }
 
 /// From now on this process and its children make no system calls for the agent on the
@@ -124,7 +125,15 @@ inline void before_seccomp_filter(const sock_fprog* program) noexcept {
   const Membership self;
   if (!self) return;
   AgentThreads::current().load()->end_standby_for_good();
-  if (program == nullptr || !spares_timers(program)) give_up_timers(self);
+  if (!spares_timers(program)) give_up_timers(self);
+  if (!is_at_worst(program, FilterVerdict::refuses, {SYS_munlock}))
+    OwnMemory::unlock_later_ranges(false);
+  if (is_at_worst(program, FilterVerdict::allows, {SYS_mremap, SYS_munmap, SYS_mmap, SYS_madvise}))
+    return;
+  if (LabelPool* const labels = AgentThreads::current().load()->inputs().target.labels)
+    labels->memory().map_all();
+  if (Membership::is_silenced()) return;
+  for (const SamplePool& pool : self.tree().pools()) pool.map_all();
 }
 
 /// Some programs reset every signal in a child. A timer would then kill it, and so would a `setuid`

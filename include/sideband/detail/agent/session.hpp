@@ -26,8 +26,10 @@ class Session {
     const Plan& plan = *inputs.plan;
     std::unique_ptr<Session> session{
         new Session{std::make_shared<Control>(plan.config, plan.standard_error, takes_over)}};
+    // It runs the application's log callback, and perhaps its exit handlers.
     auto thread = Thread::start(
-        "sideband-log", [control = session->control_, inputs] { supervise(*control, inputs); });
+        "sideband-log", [control = session->control_, inputs] { supervise(*control, inputs); },
+        {.stack_kib = 1024});
     if (!thread) return thread.error();
     session->thread_ = std::move(*thread);
     return session;
@@ -80,17 +82,17 @@ class Session {
   static void supervise(Control& control, const SessionInputs& inputs) {
     for (const std::string& warning : control.config().warnings)
       control.log().write(control.takes_over() ? LogLevel::info : LogLevel::warn, warning);
-    Sinks sinks;
-    for (const SinkFactory& make_sink : inputs.plan->sinks) sinks.push_back(make_sink());
     const auto end = [&control] {
       control.log().close();
       control.report_end();
     };
-    const auto capture = Thread::start("sideband-cap", [&control, &sinks, &inputs, end] {
-      run_guarded(control,
-                  [&] { return Pipeline::run(control, *inputs.plan, sinks, inputs.target); });
-      end();
-    });
+    const auto capture = Thread::start(
+        "sideband-cap",
+        [&control, &inputs, end] {
+          run_guarded(control, [&] { return Pipeline::run(control, *inputs.plan, inputs.target); });
+          end();
+        },
+        {.heap_kib = 2048});
     if (!capture) {
       control.fail(capture.error());
       end();

@@ -72,7 +72,6 @@ class CaptureContext {
 
   // The source of CPU time, which is opened first, sets these.
   SampleClock clock;
-  bool uses_perf_events = false;  ///< For all threads, whose mappings and tasks they report.
   bool may_sample_kernel = false;
   Instant start;  ///< Of the first batch.
 

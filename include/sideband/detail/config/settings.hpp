@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <string>
@@ -19,6 +20,9 @@ namespace detail {
 /// types into their linker names, so a program whose strings or vectors have another layout, as
 /// with `_GLIBCXX_DEBUG`, fails to link. Otherwise it would corrupt memory.
 using StandardLibraryTag = const std::vector<std::string>*;
+
+/// How much of a deep stack is read.
+inline constexpr std::size_t kMaxStackBytes = std::size_t{264} << 10U;
 }  // namespace detail
 
 enum class BpfMode : std::uint8_t {

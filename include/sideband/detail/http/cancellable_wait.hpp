@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cstddef>
 #include <utility>
 
 #include "sideband/detail/os/clock.hpp"
@@ -31,13 +32,24 @@ class CancellableWait {
 
   /// False if the time ran out before `fd` was ready.
   [[nodiscard]] bool wait(int fd, short events, Instant deadline) const noexcept {
-    for (;;) {
-      const Nanos left = limit(deadline) - now();
-      if (left <= Nanos{}) return false;
-      std::array<pollfd, 2> watched{{{fd, events, 0}, {wakeup_.fd(), POLLIN, 0}}};
-      wait_for_any(watched, left);
-      if (watched[0].revents != 0) return true;
-      if (watched[1].revents != 0) wakeup_.clear();
+    std::array<pollfd, 1> watched{{{fd, events, 0}}};
+    wait(watched, deadline);
+    return watched[0].revents != 0;
+  }
+
+  /// Returns once one of them has `revents`, or the time has run out.
+  template <std::size_t Count>
+  void wait(std::array<pollfd, Count>& watched, Instant deadline) const noexcept {
+    std::array<pollfd, Count + 1> all{};
+    std::copy(watched.begin(), watched.end(), all.begin());
+    for (Nanos left{}; (left = limit(deadline) - now()) > Nanos{};) {
+      all.back() = {wakeup_.fd(), POLLIN, 0};
+      wait_for_any(all, left);
+      std::copy(all.begin(), all.end() - 1, watched.begin());
+      if (std::any_of(watched.begin(), watched.end(),
+                      [](const pollfd& at) { return at.revents != 0; }))
+        return;
+      if (all.back().revents != 0) wakeup_.clear();
     }
   }
 

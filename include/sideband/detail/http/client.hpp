@@ -17,8 +17,8 @@ namespace sideband::detail {
 /// Posts to one URL, over a connection that it keeps. It follows no redirect. For one thread.
 class HttpClient {
  public:
-  HttpClient(Route route, Resolver& resolver, IoBackend& io, const CancellableWait& wait)
-      : route_{std::move(route)}, resolver_{&resolver}, io_{&io}, wait_{&wait} {}
+  HttpClient(Route route, IoBackend& io, const CancellableWait& wait)
+      : route_{std::move(route)}, io_{&io}, wait_{&wait} {}
 
   /// Reads the certificates, which otherwise happens at the first request.
   Result<void> prepare() {
@@ -107,7 +107,7 @@ class HttpClient {
   }
 
   Result<Socket> connect() {
-    const auto addresses = resolver_->resolve(*wait_, deadline());
+    const auto addresses = resolver_.resolve(route_.first_hop(), *wait_, deadline());
     if (!addresses) return addresses.error();
     Error failure{"the name has no address", EHOSTUNREACH};
     const Nanos time_each = route_.timeout / std::clamp(static_cast<int>(addresses->size()), 1, 3);
@@ -164,7 +164,7 @@ class HttpClient {
   }
 
   Route route_;
-  Resolver* resolver_;
+  Resolver resolver_;
   IoBackend* io_;
   const CancellableWait* wait_;
   std::unique_ptr<TlsContext> tls_;  ///< Null until https needs it.

@@ -5,13 +5,16 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "sideband/detail/config/label_keys.hpp"
 #include "sideband/detail/os/bytes.hpp"
 #include "sideband/detail/os/clock.hpp"
+#include "sideband/detail/os/lazy_array.hpp"
 #include "sideband/detail/os/procfs.hpp"
 
 namespace sideband::detail {
@@ -78,27 +81,41 @@ struct LabelGate {
   std::atomic<bool> active;
 };
 
-/// The chunks of all threads of a tree of processes. Its memory starts as zeros. A child may write
-/// anything to it, so a size or position is never taken from there unchecked.
-struct LabelPool {
+/// The chunks of all threads of a tree of processes. A child may write anything to its memory, so a
+/// size or position is never taken from there unchecked.
+class LabelPool {
+ public:
   static constexpr std::size_t kChunks = 4096;
   /// A thread gives up a full chunk only once it has the next. If every chunk had a thread, none
   /// could ever be freed, so fewer threads than chunks may have one.
   static constexpr std::int32_t kMaxThreads = 3072;
 
-  std::atomic<std::int32_t> threads;  ///< Living threads that have a chunk.
-  std::atomic<bool> tsc_is_reliable;  ///< For `TscClock`.
-  std::atomic<std::uint64_t> lost_changes;
-  std::array<std::atomic<std::uint64_t>, kChunks / 64> taken;
-  alignas(4096) std::array<LabelChunk, kChunks> chunks;
+  struct Head {
+    std::atomic<std::int32_t> threads;  ///< Living threads that have a chunk.
+    std::atomic<bool> tsc_is_reliable;  ///< For `TscClock`.
+    std::atomic<std::uint64_t> lost_changes;
+    std::array<std::atomic<std::uint64_t>, kChunks / 64> taken;
+  };
 
-  /// The lowest free chunk, so that the others' pages are never touched; null if there is none.
-  LabelChunk* take() noexcept {
+  /// Null if memory has run out.
+  static std::unique_ptr<LabelPool> create(Sharing sharing) {
+    auto memory = LazyArray::create(sizeof(Head), sizeof(LabelChunk), kChunks, sharing);
+    return std::unique_ptr<LabelPool>{memory ? new LabelPool{std::move(*memory)} : nullptr};
+  }
+
+  [[nodiscard]] LazyArray& memory() const noexcept { return *memory_; }
+  [[nodiscard]] Head& head() const noexcept { return *reinterpret_cast<Head*>(memory_->head()); }
+
+  /// The lowest free chunk, so that the others are never mapped; null if there is none.
+  [[nodiscard]] LabelChunk* take() const noexcept {
+    auto& taken = head().taken;
     for (std::size_t word = 0; word < taken.size(); ++word) {
       for (std::uint64_t bits = taken[word].load(std::memory_order_relaxed); ~bits != 0;) {
         const auto bit = static_cast<unsigned>(std::countr_one(bits));
+        LabelChunk* const chunk = chunk_at(word * 64 + bit);
+        if (chunk == nullptr) return nullptr;
         const std::uint64_t before = taken[word].fetch_or(std::uint64_t{1} << bit);
-        if ((before >> bit & 1U) == 0) return &chunks[word * 64 + bit];
+        if ((before >> bit & 1U) == 0) return chunk;
         bits |= before;
       }
     }
@@ -106,28 +123,37 @@ struct LabelPool {
   }
 
   /// Like `take`, for a thread that has no chunk yet. Null past `kMaxThreads`.
-  LabelChunk* take_first() noexcept {
-    LabelChunk* const chunk = threads.fetch_add(1) < kMaxThreads ? take() : nullptr;
-    if (chunk == nullptr) threads.fetch_sub(1);
+  [[nodiscard]] LabelChunk* take_first() const noexcept {
+    LabelChunk* const chunk = head().threads.fetch_add(1) < kMaxThreads ? take() : nullptr;
+    if (chunk == nullptr) head().threads.fetch_sub(1);
     return chunk;
   }
 
-  /// Calls `visit(index)` for the chunks that hold a change.
-  template <class Visit>
-  void for_each_written(Visit visit) {
+  /// Calls `keep(chunk)` for the chunks that hold a change, and frees those for which it is false.
+  template <class Keep>
+  void for_each_written(Keep keep) const {
+    auto& taken = head().taken;
     for (std::size_t word = 0; word < taken.size(); ++word) {
       for (std::uint64_t bits = taken[word].load(); bits != 0; bits &= bits - 1) {
-        const std::size_t index = word * 64 + static_cast<std::size_t>(std::countr_zero(bits));
-        if (chunks[index].used.load(std::memory_order_acquire) != 0) visit(index);
+        const auto bit = static_cast<unsigned>(std::countr_zero(bits));
+        LabelChunk* const chunk = chunk_at(word * 64 + bit);
+        if (chunk == nullptr || chunk->used.load(std::memory_order_acquire) == 0 || keep(*chunk))
+          continue;
+        chunk->used.store(0);
+        chunk->until.store(0);
+        taken[word].fetch_and(~(std::uint64_t{1} << bit));
       }
     }
   }
 
-  void release(std::size_t index) noexcept {
-    chunks[index].used.store(0);
-    chunks[index].until.store(0);
-    taken[index / 64].fetch_and(~(std::uint64_t{1} << index % 64));
+ private:
+  explicit LabelPool(std::unique_ptr<LazyArray> memory) noexcept : memory_{std::move(memory)} {}
+
+  [[nodiscard]] LabelChunk* chunk_at(std::size_t index) const noexcept {
+    return reinterpret_cast<LabelChunk*>(memory_->item(index));
   }
+
+  std::unique_ptr<LazyArray> memory_;
 };
 
 }  // namespace sideband::detail

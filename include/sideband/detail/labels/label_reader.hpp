@@ -64,10 +64,10 @@ class LabelReader {
     const std::int64_t limit = (time - std::chrono::milliseconds{5}).time_since_epoch().count();
     const std::int64_t corrupt = (time + std::chrono::hours{1}).time_since_epoch().count();
     std::int64_t filled = 0;
-    pool_->for_each_written([&](std::size_t index) {
-      const std::int64_t until = pool_->chunks[index].until.load(std::memory_order_acquire);
+    pool_->for_each_written([&](const LabelChunk& chunk) {
+      const std::int64_t until = chunk.until.load(std::memory_order_acquire);
       if (until > forgotten_.time_since_epoch().count()) ++filled;
-      if (until != 0 && (until < limit || until > corrupt)) pool_->release(index);
+      return until == 0 || (until >= limit && until <= corrupt);
     });
     constexpr std::int64_t kChunksPerInterval = 256;
     const Nanos elapsed =
@@ -83,16 +83,16 @@ class LabelReader {
   void end_chunks_of_dead_processes(IsAlive is_alive) {
     if (pool_ == nullptr) return;
     std::int32_t living = 0;
-    pool_->for_each_written([&](std::size_t index) {
-      LabelChunk& chunk = pool_->chunks[index];
-      if (chunk.until.load() != 0) return;
+    pool_->for_each_written([&](LabelChunk& chunk) {
+      if (chunk.until.load() != 0) return true;
       if (is_alive(chunk.process)) {
         ++living;
       } else {
         chunk.until.store(now().time_since_epoch().count());
       }
+      return true;
     });
-    pool_->threads.store(living);
+    pool_->head().threads.store(living);
   }
 
   /// How soon the log should be read again: the time in which the threads fill a mebibyte at their
@@ -100,7 +100,7 @@ class LabelReader {
   [[nodiscard]] Nanos read_interval() const noexcept { return read_interval_; }
 
   std::uint64_t take_lost() noexcept {
-    return pool_ != nullptr ? pool_->lost_changes.exchange(0) : 0;
+    return pool_ != nullptr ? pool_->head().lost_changes.exchange(0) : 0;
   }
 
  private:
@@ -138,11 +138,11 @@ class LabelReader {
   void build_index() {
     index_.clear();
     if (pool_ == nullptr) return;
-    pool_->for_each_written([&](std::size_t index) {
-      const LabelChunk& chunk = pool_->chunks[index];
+    pool_->for_each_written([&](const LabelChunk& chunk) {
       index_.push_back({chunk.thread,
                         load<LabelChange>({chunk.changes.data(), sizeof(LabelChange)}).time,
                         &chunk});
+      return true;
     });
     std::sort(index_.begin(), index_.end(), [](const Cursor& left, const Cursor& right) {
       return std::pair{left.thread, left.first} < std::pair{right.thread, right.first};

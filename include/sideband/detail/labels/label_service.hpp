@@ -12,6 +12,7 @@
 #include "sideband/detail/labels/label_slot.hpp"
 #include "sideband/detail/labels/label_writer.hpp"
 #include "sideband/detail/os/mapping.hpp"
+#include "sideband/detail/os/saved_errno.hpp"
 
 namespace sideband::detail {
 
@@ -21,14 +22,14 @@ class LabelService {
  public:
   /// Starts logging for a new tree. Returns null if memory has run out. Call it on an application
   /// thread.
-  static LabelPool* start(Sharing sharing) noexcept {
+  static LabelPool* start(Sharing sharing) {
     Shared& state = shared();
-    if (state.memory == nullptr && !create(state, sharing)) return nullptr;
+    if (state.pool == nullptr && !create(state, sharing)) return nullptr;
     // Other processes may still be using the old pool, under another agent.
     if (state.shared_with_others.exchange(false) || state.gate->epoch.load() == 0 ||
         state.sharing != sharing) {
       state.sharing = sharing;
-      if (state.epochs != 0 && !state.memory->replace(sharing)) return nullptr;
+      if (state.epochs != 0 && !state.pool->memory().replace(sharing)) return nullptr;
       state.gate->epoch.store(++state.epochs);
     }
     open_gate();
@@ -43,18 +44,17 @@ class LabelService {
   /// The child logs to its parent's pool, beginning with the labels that it has inherited.
   static void continue_in_child() noexcept {
     Shared& state = shared();
-    if (state.memory == nullptr) return;
+    if (state.pool == nullptr) return;
     state.gate->epoch.store(++state.epochs);
     open_gate();
   }
 
   static void stop() noexcept {
-    if (shared().memory != nullptr) shared().gate->active.store(false);
+    if (shared().pool != nullptr) shared().gate->active.store(false);
   }
 
  private:
   struct Shared {
-    const MappedMemory* memory = nullptr;
     LabelPool* pool = nullptr;
     LabelGate* gate = nullptr;
     pthread_key_t key = 0;
@@ -78,17 +78,16 @@ class LabelService {
     return writer;
   }
 
-  static bool create(Shared& state, Sharing sharing) noexcept {
-    auto pool = MappedMemory::sparse(sizeof(LabelPool), sharing);
+  static bool create(Shared& state, Sharing sharing) {
+    auto pool = LabelPool::create(sharing);
     auto gate = MappedMemory::anonymous(page_size());
     const auto on_exit = [](void* /*value*/) { delete std::exchange(own_writer(), nullptr); };
     if (!pool || !gate || ::pthread_key_create(&state.key, on_exit) != 0) return false;
     ::madvise(gate->data(), page_size(), MADV_WIPEONFORK);
-    state.pool = reinterpret_cast<LabelPool*>(pool->data());
+    state.pool = pool.release();
     state.gate = reinterpret_cast<LabelGate*>(gate->data());
     gate->abandon();
-    state.memory = new (std::nothrow) MappedMemory{std::move(*pool)};
-    return state.memory != nullptr;
+    return true;
   }
 
   /// Null if memory has run out.
@@ -103,10 +102,9 @@ class LabelService {
     if (making) return nullptr;
     making = true;
     LabelWriter*& own = own_writer();
-    const int saved_errno = errno;
+    const SavedErrno saved;
     own = new (std::nothrow) LabelWriter{*shared().pool, *shared().gate};
     ::pthread_setspecific(shared().key, own);
-    errno = saved_errno;
     making = false;
     return own;
   }

@@ -23,7 +23,7 @@ class LabelWriter {
   ~LabelWriter() {
     if (chunk_ == nullptr || epoch_ != gate_->epoch.load()) return;
     chunk_->until.store(now_nanos());
-    pool_->threads.fetch_sub(1);
+    pool_->head().threads.fetch_sub(1);
   }
 
   /// Returns what `pop` takes.
@@ -164,7 +164,7 @@ class LabelWriter {
     if (!has_room(size_ - kept)) {
       LabelChunk* const next = previous != nullptr ? pool_->take() : pool_->take_first();
       if (next == nullptr) {
-        ++pool_->lost_changes;
+        ++pool_->head().lost_changes;
         return log_unknown();
       }
       chunk_ = next;
@@ -217,7 +217,7 @@ class LabelWriter {
   TaskId thread_{};
   Logged last_ = Logged::unknown;
   std::uint64_t last_token_ = std::uint64_t{raw(own_thread())} << 40U;
-  TscClock clock_{pool_->tsc_is_reliable};
+  TscClock clock_{pool_->head().tsc_is_reliable};
   std::array<char, kMaxLabelsBytes> entries_{};
 };
 

@@ -3,10 +3,12 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <cstddef>
 #include <cstdint>
 #include <utility>
 
+#include "sideband/detail/os/own_memory.hpp"
 #include "sideband/detail/os/result.hpp"
 #include "sideband/detail/os/text.hpp"
 
@@ -16,8 +18,18 @@ inline std::size_t page_size() noexcept {
   return static_cast<std::size_t>(::sysconf(_SC_PAGESIZE));
 }
 
+inline std::size_t whole_pages(std::size_t bytes) noexcept {
+  return (bytes + page_size() - 1) / page_size() * page_size();
+}
+
 /// Whether forked children share memory with their parent, or get a copy.
 enum class Sharing : std::uint8_t { with_children = MAP_SHARED, none = MAP_PRIVATE };
+
+/// Leaves memory that is mostly unused out of core dumps and huge pages, which would fill it.
+inline void mark_sparse(void* start, std::size_t size) noexcept {
+  ::madvise(start, size, MADV_DONTDUMP);
+  ::madvise(start, size, MADV_NOHUGEPAGE);
+}
 
 /// Owns readable and writable mapped memory. Views into it must not outlive it.
 class MappedMemory {
@@ -28,11 +40,10 @@ class MappedMemory {
     return map(-1, size, MAP_PRIVATE | MAP_ANONYMOUS);
   }
 
-  /// For memory that is mostly unused. It is left out of core dumps, which would fill all its
-  /// pages.
+  /// For memory that is mostly unused.
   static Result<MappedMemory> sparse(std::size_t size, Sharing sharing) {
     auto memory = map(-1, size, static_cast<int>(sharing) | MAP_ANONYMOUS | MAP_NORESERVE);
-    if (memory) memory->mark_sparse();
+    if (memory) mark_sparse(memory->data_, size);
     return memory;
   }
 
@@ -53,20 +64,20 @@ class MappedMemory {
     return *this;
   }
   ~MappedMemory() {
-    if (data_ != nullptr) ::munmap(data_, size_);
+    if (data_ == nullptr) return;
+    OwnMemory::remove(data_);
+    ::munmap(data_, size_);
   }
 
   [[nodiscard]] char* data() const noexcept { return data_; }
   [[nodiscard]] std::size_t size() const noexcept { return size_; }
 
-  /// Puts new sparse memory in its place, which no other process has yet. Other threads may be
-  /// using it.
-  bool replace(Sharing sharing) const noexcept {
-    if (::mmap(data_, size_, PROT_READ | PROT_WRITE,
-               static_cast<int>(sharing) | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1,
-               0) == MAP_FAILED)
-      return false;
-    mark_sparse();
+  /// For anonymous memory, which may move.
+  [[nodiscard]] bool resize(std::size_t size) noexcept {
+    void* const moved = ::mremap(data_, size_, size, MREMAP_MAYMOVE);
+    if (moved == MAP_FAILED) return false;
+    OwnMemory::remove(std::exchange(data_, static_cast<char*>(moved)));
+    OwnMemory::add(data_, size_ = size);
     return true;
   }
 
@@ -76,14 +87,10 @@ class MappedMemory {
  private:
   MappedMemory(char* data, std::size_t size) noexcept : data_{data}, size_{size} {}
 
-  void mark_sparse() const noexcept {
-    ::madvise(data_, size_, MADV_DONTDUMP);
-    ::madvise(data_, size_, MADV_NOHUGEPAGE);
-  }
-
   static Result<MappedMemory> map(int fd, std::size_t size, int flags) {
     void* const base = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, flags, fd, 0);
     if (base == MAP_FAILED) return system_error("mmap", errno);
+    if (fd < 0) OwnMemory::add(base, whole_pages(size));
     return MappedMemory{static_cast<char*>(base), size};
   }
 

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <atomic>
 #include <csignal>
+#include <cstddef>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -17,6 +18,7 @@
 #include "sideband/detail/os/clock.hpp"
 #include "sideband/detail/os/descriptor.hpp"
 #include "sideband/detail/os/fatal_calls.hpp"
+#include "sideband/detail/os/malloc_arena.hpp"
 #include "sideband/detail/os/mapping.hpp"
 #include "sideband/detail/os/result.hpp"
 #include "sideband/detail/os/sanitizer.hpp"
@@ -65,6 +67,12 @@ inline std::size_t thread_local_bytes() noexcept {
   return bytes;
 }
 
+/// The addresses that a thread gets.
+struct ThreadSize {
+  std::size_t stack_kib = 256;
+  std::size_t heap_kib = 256;  ///< Past this, `malloc` reserves more. It is a power of two.
+};
+
 /// A named thread that takes none of the application's signals and lets no exception escape. The
 /// destructor joins it.
 class Thread {
@@ -72,12 +80,12 @@ class Thread {
   Thread() = default;
 
   /// `name` is a literal of at most 15 characters.
-  static Result<Thread> start(const char* name, std::function<void()> body) {
+  static Result<Thread> start(const char* name, std::function<void()> body, ThreadSize size = {}) {
     Attributes attributes;
-    auto stack = attributes.make_stack();
+    auto stack = attributes.make_stack(size.stack_kib << 10U);
     if (!stack)
       return Error{concat("cannot start a thread: ", stack.error().message), stack.error().code};
-    auto task = std::make_unique<Task>(Task{name, std::move(body)});
+    auto task = std::make_unique<Task>(Task{name, std::move(body), size.heap_kib << 10U});
     const Placement placement = task->placement;
     sigset_t all;
     sigset_t previous;
@@ -144,12 +152,11 @@ class Thread {
 
  private:
   static constexpr useconds_t kPollMicros = 200;
-  static constexpr std::size_t kMinStackSize = std::size_t{1} << 20U;
-  static constexpr std::size_t kMaxStackSize = std::size_t{8} << 20U;
 
   struct Task {
     const char* name;
     std::function<void()> body;
+    std::size_t heap_bytes;
     DescriptorTable table = table_of_thread();
     Placement placement = {};
   };
@@ -164,11 +171,8 @@ class Thread {
     /// parent's threads, and the child may still use data on that stack.
     ///
     /// glibc takes the program's thread-local data out of it, so it is that much larger.
-    Result<MappedMemory> make_stack() {
-      std::size_t size = 0;
-      ::pthread_attr_getstacksize(&native, &size);
-      size = std::clamp(size, kMinStackSize, kMaxStackSize) + thread_local_bytes();
-      size = size / page_size() * page_size();
+    Result<MappedMemory> make_stack(std::size_t size) {
+      size = whole_pages(size + thread_local_bytes());
       auto stack = MappedMemory::stack(page_size() + size);
       if (stack) ::pthread_attr_setstack(&native, stack->data() + page_size(), size);
       return stack;
@@ -187,6 +191,7 @@ class Thread {
     ::pthread_setname_np(::pthread_self(), task->name);
     table_of_thread() = task->table;
     task->placement.apply();
+    trim_malloc_arena(task->heap_bytes);
     try {
       task->body();
     } catch (...) {

@@ -22,9 +22,9 @@ namespace sideband::detail {
 /// The one thread that the agent has in a forked child.
 inline constexpr const char* kStandbyThreadName = "sideband-wait";
 
-inline constexpr std::array<std::string_view, 9> kAgentThreadNames{
-    "sideband-log", "sideband-cap",   "sideband-out",  "sideband-bpf",    "sideband-net",
-    "sideband-dns", "sideband-probe", "sideband-tree", kStandbyThreadName};
+inline constexpr std::array<std::string_view, 8> kAgentThreadNames{
+    "sideband-log", "sideband-cap",   "sideband-out",  "sideband-bpf",
+    "sideband-net", "sideband-probe", "sideband-tree", kStandbyThreadName};
 
 inline bool is_agent_thread_name(std::string_view name) noexcept {
   return std::find(kAgentThreadNames.begin(), kAgentThreadNames.end(), name) !=

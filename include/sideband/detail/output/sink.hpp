@@ -50,9 +50,8 @@ struct SinkContext {
 
 /// A place where batches go.
 ///
-/// It is made and destroyed on a thread with the application's descriptor table. Everything from
-/// `open` to `close` happens on the output thread, which a sink must not keep waiting for a
-/// network.
+/// It is made and destroyed on the capture thread. Everything from `open` to `close` happens on the
+/// output thread, which a sink must not keep waiting for a network.
 class Sink {
  public:
   /// Gets the outcome of a write, once, on any thread.

@@ -9,6 +9,7 @@
 #include <string>
 
 #include "sideband/detail/os/loaded_notes.hpp"
+#include "sideband/detail/os/saved_errno.hpp"
 
 extern "C" {
 
@@ -39,14 +40,13 @@ namespace sideband::detail {
 /// Makes `dlclose` leave the library that contains `address` in place. Call it on a thread of the
 /// application's: it takes the loader's lock.
 inline void keep_loaded(const void* address) noexcept {
-  const int saved_errno = errno;
+  const SavedErrno saved;
   Dl_info info{};
   void* found = nullptr;
   if (::dladdr1(address, &info, &found, RTLD_DL_LINKMAP) != 0) {
     const char* const name = static_cast<const link_map*>(found)->l_name;
     if (*name != '\0') ::dlopen(name, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
   }
-  errno = saved_errno;
 }
 
 /// The process-wide slot. The library that holds it, and the one that holds this code, can no

@@ -3,13 +3,16 @@
 #include <algorithm>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "sideband/detail/bpf/program.hpp"
 #include "sideband/detail/elf/image.hpp"
 #include "sideband/detail/os/file.hpp"
+#include "sideband/detail/os/mapped_vector.hpp"
 
 namespace sideband::detail {
 
@@ -61,10 +64,6 @@ class KernelSymbols {
     if (!visible()) return;
 
     core_ = {"[kernel.kallsyms]", kernel_build_id()};
-    // Reserved pages cost nothing until they are touched, while growing would leave old copies in
-    // the heap.
-    entries_.reserve(std::size_t{1} << 18U);
-    names_.reserve(std::size_t{1} << 23U);
     bool cut_short = false;
     for_each_line(
         kallsyms_, [&](std::string_view line) { add(line); },
@@ -74,22 +73,23 @@ class KernelSymbols {
     const auto lower = [](const Entry& left, const Entry& right) {
       return left.address < right.address;
     };
-    const auto unsorted = std::is_sorted_until(entries_.begin(), entries_.end(), lower);
-    std::stable_sort(unsorted, entries_.end(), lower);
-    std::inplace_merge(entries_.begin(), unsorted, entries_.end(), lower);
+    const std::span<Entry> entries = entries_.items();
+    const auto unsorted = std::is_sorted_until(entries.begin(), entries.end(), lower);
+    std::stable_sort(unsorted, entries.end(), lower);
+    std::inplace_merge(entries.begin(), unsorted, entries.end(), lower);
   }
 
   /// Valid until the next `refresh`.
   [[nodiscard]] std::optional<KernelSymbol> find(std::uint64_t address) const noexcept {
     const KernelImage* const image = image_at(address);
     if (image == nullptr) return std::nullopt;
-    const auto after = std::partition_point(entries_.begin(), entries_.end(),
+    const std::span<const Entry> entries = entries_.items();
+    const auto after = std::partition_point(entries.begin(), entries.end(),
                                             [&](const Entry& at) { return at.address <= address; });
-    if (after == entries_.begin() || (after - 1)->address < image->start) {
+    if (after == entries.begin() || (after - 1)->address < image->start) {
       return KernelSymbol{image, {}};
     }
-    return KernelSymbol{image, until_nul(Bytes{names_}.substr((after - 1)->name)),
-                        (after - 1)->address};
+    return KernelSymbol{image, &names_.items()[(after - 1)->name], (after - 1)->address};
   }
 
   /// The address of `kHelperBase`; 0 if it is unknown.
@@ -137,8 +137,9 @@ class KernelSymbols {
     // BPF addresses are reused, so they are resolved by time elsewhere. `__pfx_` marks padding.
     const bool code = type.find_first_of("tTwW") != std::string_view::npos;
     if (address == 0 || !code || line == "[bpf]" || name.starts_with("__pfx_")) return;
-    entries_.push_back({address, static_cast<std::uint32_t>(names_.size())});
-    names_.append(name).push_back('\0');
+    entries_.push_back({address, static_cast<std::uint32_t>(names_.items().size())});
+    names_.append(name);
+    names_.push_back('\0');
   }
 
   Descriptor kallsyms_;
@@ -147,8 +148,8 @@ class KernelSymbols {
   KernelImage core_;
   std::uint64_t helper_base_ = 0;
   std::vector<KernelImage> module_images_;
-  std::vector<Entry> entries_;
-  std::string names_;
+  MappedVector<Entry> entries_;
+  MappedVector<char> names_;
 };
 
 }  // namespace sideband::detail

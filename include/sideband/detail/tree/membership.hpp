@@ -57,12 +57,10 @@ class Membership {
 
   [[nodiscard]] static bool is_nested() noexcept { return state().nested; }
 
-  /// Returns whether that is news.
-  bool set_flag(std::uint32_t flag) const noexcept {
-    if ((member().flags.fetch_or(flag) & flag) != 0) return false;
+  void set_flag(std::uint32_t flag) const noexcept {
+    if ((member().flags.fetch_or(flag) & flag) != 0) return;
     ++tree_->header().flag_changes;
     tree_->ring();
-    return true;
   }
 
   /// Waits briefly until the agent has read all that happened so far.

@@ -47,7 +47,7 @@ inline void publish_mappings(const Membership& self) noexcept {
         record.size = copy_executable_lines(maps, data);
       });
   ::close(maps);
-  if (slot >= pool->slots() / 4) self.tree().ring();
+  if (!slot || pool->is_filling_up(*slot)) self.tree().ring();
 }
 
 /// The result is in address order, without overlaps, whatever the text is.

@@ -8,14 +8,16 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <memory>
 #include <optional>
 #include <span>
 #include <utility>
 #include <vector>
 
+#include "sideband/detail/config/settings.hpp"
 #include "sideband/detail/os/bytes.hpp"
 #include "sideband/detail/os/clock.hpp"
-#include "sideband/detail/os/mapping.hpp"
+#include "sideband/detail/os/lazy_array.hpp"
 #include "sideband/detail/os/procfs.hpp"
 
 namespace sideband::detail {
@@ -48,63 +50,90 @@ class SamplePool {
   static constexpr std::size_t kMaxSlots = 2048;
   static constexpr std::size_t kMaxUsers = 4;
 
+  /// A few further slots are this large, for deep stacks.
+  static constexpr std::size_t kLargeBytes = kMaxStackBytes;
+
+  enum class Size : std::uint8_t { usual, large };
+
   static Result<SamplePool> create(std::size_t slots, std::size_t data_bytes, Sharing sharing) {
-    slots = std::min(slots, kMaxSlots);
+    slots = std::min(slots, kMaxSlots - kLargeSlots);
     data_bytes = (data_bytes + 63) / 64 * 64;
-    auto memory = MappedMemory::sparse(size_of(slots, data_bytes), sharing);
-    if (!memory) return memory.error();
-    return SamplePool{std::move(*memory), slots, data_bytes};
+    auto usual = LazyArray::create(sizeof(Head), kRecordBytes + data_bytes, slots, sharing);
+    auto large = usual ? LazyArray::create(1, kRecordBytes + kLargeBytes, kLargeSlots, sharing)
+                       : usual.error();
+    if (!large) return large.error();
+    return SamplePool{std::move(*usual), std::move(*large), slots, data_bytes};
   }
 
-  [[nodiscard]] std::size_t slots() const noexcept { return slots_; }
-  [[nodiscard]] std::span<char> memory() const noexcept {
-    return {memory_.data(), size_of(slots_, data_bytes_)};
+  /// Whether the agent should be woken now that this slot is in use.
+  [[nodiscard]] bool is_filling_up(std::size_t slot) const noexcept {
+    const std::size_t place = slot < slots_ ? slot : slot - slots_;
+    const std::size_t count = slot < slots_ ? slots_ : kLargeSlots / 2;
+    return place == count / 4 || place == count / 2;
+  }
+
+  /// The head, or a slot with its record. It is empty if that cannot be mapped.
+  [[nodiscard]] std::span<char> memory(std::optional<std::size_t> index) const noexcept {
+    if (!index) return {usual_->head(), sizeof(Head)};
+    char* const start = *index < slots_ ? usual_->item(*index) : large_->item(*index - slots_);
+    if (start == nullptr) return {};
+    return {start, kRecordBytes + (*index < slots_ ? data_bytes_ : kLargeBytes)};
   }
 
   /// Calls `fill(record, data)` for a free slot, and returns its number. The lowest is taken, so
-  /// that the others' pages are never touched. It is async-signal-safe.
+  /// that the others are never mapped. If no large one is free, a usual one must do. It is
+  /// async-signal-safe.
   template <class Fill>
-  std::optional<std::size_t> write(TaskId process, Fill fill) const noexcept {
+  std::optional<std::size_t> write(TaskId process, Fill fill,
+                                   Size size = Size::usual) const noexcept {
     const std::uint32_t filling = raw(process) << 1U;
-    for (std::size_t index = 0; index < slots_; ++index) {
-      std::atomic<std::uint32_t>& state = head().states[index];
-      std::uint32_t expected = 0;
-      if (state.load() != 0 || !state.compare_exchange_strong(expected, filling)) continue;
-      auto& record = *reinterpret_cast<PoolRecord*>(slot(index));
-      record.process = process;
-      record.nanos = now().time_since_epoch().count();
-      fill(record, std::span{slot(index) + kRecordBytes, data_bytes_});
-      expected = filling;
-      state.compare_exchange_strong(expected, kReady);
-      return index;
+    auto index = size == Size::large ? claim(slots_, slots_ + kLargeSlots, filling) : std::nullopt;
+    if (!index) index = claim(0, slots_, filling);
+    if (!index) {
+      ++head().lost;
+      return std::nullopt;
     }
-    ++head().lost;
-    return std::nullopt;
+    const std::span<char> slot = memory(index);
+    auto& record = *reinterpret_cast<PoolRecord*>(slot.data());
+    record.process = process;
+    record.nanos = now().time_since_epoch().count();
+    fill(record, slot.subspan(kRecordBytes));
+    std::uint32_t expected = filling;
+    head().states[*index].compare_exchange_strong(expected, kReady);
+    return index;
   }
 
   /// Calls `take(record, data)` for the finished slots in the order of their times, and frees those
   /// for which it returns true. The record is a copy, and the data lies within its slot.
   template <class Take>
   void read(Take take) const {
+    const auto bytes = [&](std::size_t index) {
+      const std::span<char> slot = memory(index);
+      return Bytes{slot.data(), slot.size()};
+    };
     std::vector<std::pair<std::int64_t, std::size_t>> finished;
-    for (std::size_t index = 0; index < slots_; ++index) {
-      if (head().states[index].load() == kReady)
-        finished.emplace_back(
-            load<std::int64_t>({slot(index), kRecordBytes}, offsetof(PoolRecord, nanos)), index);
+    for (std::size_t index = 0; index < slots_ + kLargeSlots; ++index) {
+      if (head().states[index].load() != kReady) continue;
+      if (const Bytes slot = bytes(index); !slot.empty()) {
+        finished.emplace_back(load<std::int64_t>(slot, offsetof(PoolRecord, nanos)), index);
+      } else {
+        ++head().lost;
+        head().states[index].store(0);
+      }
     }
     std::sort(finished.begin(), finished.end());
     for (const auto& [time, index] : finished) {
-      const auto record = load<PoolRecord>({slot(index), sizeof(PoolRecord)});
-      const Bytes data{slot(index) + kRecordBytes, std::min(record.size, data_bytes_)};
-      if (take(record, data)) head().states[index].store(0);
+      const auto record = load<PoolRecord>(bytes(index));
+      if (take(record, bytes(index).substr(kRecordBytes, record.size)))
+        head().states[index].store(0);
     }
   }
 
   /// Frees the slots that were being filled at the previous call too, since their writers have been
   /// killed or stopped.
   void free_abandoned() {
-    filling_.resize(slots_);
-    for (std::size_t index = 0; index < slots_; ++index) {
+    filling_.resize(slots_ + kLargeSlots);
+    for (std::size_t index = 0; index < filling_.size(); ++index) {
       std::uint32_t state = head().states[index].load();
       if (std::exchange(filling_[index], state) != state || state == 0 || state == kReady) continue;
       head().states[index].compare_exchange_strong(state, 0);
@@ -121,9 +150,17 @@ class SamplePool {
   }
 
   /// From now on this process can neither read nor reach what the others write.
-  void hide() const noexcept { memory_.replace(Sharing::none); }
+  void hide() const noexcept {
+    for (LazyArray* const slots : {usual_.get(), large_.get()}) slots->replace(Sharing::none);
+  }
+
+  /// After this, writing maps nothing.
+  void map_all() const noexcept {
+    for (LazyArray* const slots : {usual_.get(), large_.get()}) slots->map_all();
+  }
 
  private:
+  static constexpr std::size_t kLargeSlots = 32;
   static constexpr std::uint32_t kReady = 1;
   static constexpr std::size_t kRecordBytes = (sizeof(PoolRecord) + 63) / 64 * 64;
 
@@ -134,19 +171,28 @@ class SamplePool {
     std::array<std::atomic<std::uint32_t>, kMaxSlots> states;
   };
 
-  SamplePool(MappedMemory memory, std::size_t slots, std::size_t data_bytes) noexcept
-      : memory_{std::move(memory)}, slots_{slots}, data_bytes_{data_bytes} {}
+  SamplePool(std::unique_ptr<LazyArray> usual, std::unique_ptr<LazyArray> large, std::size_t slots,
+             std::size_t data_bytes) noexcept
+      : usual_{std::move(usual)},
+        large_{std::move(large)},
+        slots_{slots},
+        data_bytes_{data_bytes} {}
 
-  static std::size_t size_of(std::size_t slots, std::size_t data_bytes) noexcept {
-    return sizeof(Head) + slots * (kRecordBytes + data_bytes);
+  [[nodiscard]] Head& head() const noexcept { return *reinterpret_cast<Head*>(usual_->head()); }
+
+  [[nodiscard]] std::optional<std::size_t> claim(std::size_t first, std::size_t end,
+                                                 std::uint32_t filling) const noexcept {
+    for (std::size_t index = first; index < end; ++index) {
+      std::atomic<std::uint32_t>& state = head().states[index];
+      if (state.load() != 0) continue;
+      if (memory(index).empty()) break;
+      if (std::uint32_t none = 0; state.compare_exchange_strong(none, filling)) return index;
+    }
+    return std::nullopt;
   }
 
-  [[nodiscard]] Head& head() const noexcept { return *reinterpret_cast<Head*>(memory_.data()); }
-  [[nodiscard]] char* slot(std::size_t index) const noexcept {
-    return memory_.data() + size_of(index, data_bytes_);
-  }
-
-  MappedMemory memory_;
+  std::unique_ptr<LazyArray> usual_;
+  std::unique_ptr<LazyArray> large_;
   std::size_t slots_;
   std::size_t data_bytes_;
   std::vector<std::uint32_t> filling_;

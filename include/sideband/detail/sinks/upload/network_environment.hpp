@@ -11,8 +11,8 @@ namespace sideband::detail {
 /// A real server, the monotonic clock and the kernel's randomness. For one thread.
 class NetworkEnvironment final : public UploadEnvironment {
  public:
-  NetworkEnvironment(Route route, Resolver& resolver, IoBackend& io, const CancellableWait& wait)
-      : client_{std::move(route), resolver, io, wait} {}
+  NetworkEnvironment(Route route, IoBackend& io, const CancellableWait& wait)
+      : client_{std::move(route), io, wait} {}
 
   Result<void> prepare() override { return client_.prepare(); }
   Result<Reply> post(const Headers& headers, Bytes body) override {

@@ -38,6 +38,8 @@ class PendingBatches {
     ensure_spool();
   }
 
+  [[nodiscard]] bool has_spool() const noexcept { return spool_.has_value(); }
+
   /// When `feed` will next look for orphaned spools.
   [[nodiscard]] Instant due() const noexcept { return search_at_; }
 

@@ -13,12 +13,12 @@ namespace sideband::detail {
 /// Uploads batches to `SIDEBAND_URL`.
 class UploadSink final : public Sink {
  public:
-  explicit UploadSink(const Destination& destination) : endpoint_{destination} {}
+  explicit UploadSink(Destination destination) : destination_{std::move(destination)} {}
 
-  [[nodiscard]] std::string place() const override { return endpoint_.destination.shown(); }
+  [[nodiscard]] std::string place() const override { return destination_.shown(); }
 
   Result<void> open(SinkContext& context) override {
-    auto thread = UploadThread::start(context, endpoint_);
+    auto thread = UploadThread::start(context, destination_);
     if (!thread) return thread.error();
     thread_ = std::move(*thread);
     return {};
@@ -34,7 +34,7 @@ class UploadSink final : public Sink {
   void report(Health& health) override { health.uploads = thread_->take_health(); }
 
  private:
-  UploadEndpoint endpoint_;
+  Destination destination_;
   std::unique_ptr<UploadThread> thread_;
 };
 

@@ -1,44 +1,41 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
+#include <vector>
 
 #include "sideband/detail/output/sink.hpp"
 #include "sideband/detail/sinks/upload/network_environment.hpp"
+#include "sideband/detail/sinks/upload/stall_mark.hpp"
 #include "sideband/detail/sinks/upload/uploader.hpp"
 
 namespace sideband::detail {
-
-/// Where batches are uploaded to, and the resolver that finds its address.
-struct UploadEndpoint {
-  explicit UploadEndpoint(Destination target)
-      : destination{std::move(target)}, resolver{destination.route().first_hop()} {}
-
-  Destination destination;
-  Resolver resolver;
-};
 
 /// The thread that uploads, as the output thread sees it. Nothing here waits for the network but
 /// the destructor, and that only until shortly before the application stops waiting.
 class UploadThread {
  public:
   static Result<std::unique_ptr<UploadThread>> start(const SinkContext& context,
-                                                     UploadEndpoint& endpoint) {
+                                                     const Destination& destination) {
     Control& control = context.control;
     auto wakeup = Wakeup::create();
     if (!wakeup) return wakeup.error();
     std::unique_ptr<UploadThread> self{
-        new UploadThread{control, endpoint.destination, std::move(*wakeup), context.writer}};
+        new UploadThread{control, destination, std::move(*wakeup), context.writer}};
     // A service that keeps crashing may not live until the first regular search.
     if (context.recovered_samples) self->pending_.search_now();
-    auto thread = Thread::start("sideband-net",
-                                [state = self.get(), &control, &endpoint, table = context.table] {
-                                  run_guarded(control, [&] { return state->run(endpoint, table); });
-                                });
+    auto thread =
+        Thread::start("sideband-net",
+                      [state = self.get(), &control, &destination, table = context.table] {
+                        run_guarded(control, [&] { return state->run(destination, table); });
+                      },
+                      {.stack_kib = 512, .heap_kib = 2048});
     if (!thread) return thread.error();
     self->thread_ = std::move(*thread);
     return self;
@@ -48,8 +45,12 @@ class UploadThread {
   UploadThread& operator=(const UploadThread&) = delete;
 
   ~UploadThread() {
-    waiter_.end_at(control_->stop_deadline(kStopTimeout).value_or(now()));
+    const bool is_stalled = stall_ && stall_->is_recent();
+    waiter_.end_at(is_stalled ? std::min(now() + kStalledTimeout, stop_deadline())
+                              : stop_deadline());
     queue_.close();
+    thread_ = {};
+    if (stall_ && now() >= stop_deadline()) stall_->set();
   }
 
   /// As `Health::io` says it.
@@ -74,6 +75,18 @@ class UploadThread {
 
  private:
   static constexpr Nanos kStopTimeout = std::chrono::milliseconds{800};
+  static constexpr Nanos kStalledTimeout = std::chrono::milliseconds{50};
+
+  [[nodiscard]] Instant stop_deadline() const {
+    return control_->stop_deadline(kStopTimeout).value_or(now());
+  }
+
+  /// A server that answers gets all the time that an exit has.
+  void on_accepted() {
+    if (!stall_) return;
+    stall_->clear();
+    if (waiter_.limit(Instant::max()) != Instant::max()) waiter_.end_at(stop_deadline());
+  }
 
   static std::optional<Spool::Key> spool_key(const Config& config, const Destination& destination) {
     if (config.dir.empty()) return std::nullopt;
@@ -89,15 +102,17 @@ class UploadThread {
                                             : concat("in ", control.config().dir),
                [&control](const UploadHealth& change) { control.add_uploads(change); }},
         pending_{queue_, stats_, spool_key(control.config(), destination), writer,
-                 control.config().interval} {}
+                 control.config().interval} {
+    if (const auto spooled = spool_key(control.config(), destination)) stall_.emplace(*spooled);
+  }
 
-  Result<void> run(UploadEndpoint& endpoint, DescriptorTable table) {
+  Result<void> run(const Destination& destination, DescriptorTable table) {
     CpuMeter meter{*control_};
     IoBackend io{control_->config().io, table, control_->log(), "plain sockets"};
     uses_uring_.store(io.uring() != nullptr);
-    NetworkEnvironment network{endpoint.destination.route(), endpoint.resolver, io, waiter_};
-    UploadScheduler scheduler{endpoint.destination, network};
-    Uploader{queue_, pending_, scheduler, stats_, waiter_}.run([&] {
+    NetworkEnvironment network{destination.route(), io, waiter_};
+    UploadScheduler scheduler{destination, network};
+    Uploader{queue_, pending_, scheduler, stats_, waiter_, [this] { on_accepted(); }}.run([&] {
       meter.update();
       uses_uring_.store(io.uring() != nullptr);
     });
@@ -109,6 +124,7 @@ class UploadThread {
   UploadQueue queue_;
   UploadStats stats_;
   PendingBatches pending_;
+  std::optional<StallMark> stall_;
   std::atomic<bool> uses_uring_{false};
   Thread thread_;
 };

@@ -15,8 +15,13 @@ namespace sideband::detail {
 class Uploader {
  public:
   Uploader(UploadQueue& queue, PendingBatches& pending, UploadScheduler& scheduler,
-           UploadStats& stats, const CancellableWait& wait)
-      : queue_{&queue}, pending_{&pending}, scheduler_{&scheduler}, stats_{&stats}, wait_{&wait} {}
+           UploadStats& stats, const CancellableWait& wait, std::function<void()> on_accepted)
+      : queue_{&queue},
+        pending_{&pending},
+        scheduler_{&scheduler},
+        stats_{&stats},
+        wait_{&wait},
+        on_accepted_{std::move(on_accepted)} {}
 
   /// Returns once the queue is closed, and either all is sent or `wait` has reached its deadline.
   /// It calls `after_work` after each pass of the loop.
@@ -27,7 +32,10 @@ class Uploader {
       handle(queue_->await(wake_at));
       if (scheduler_->wants_more() && !out_of_time()) pending_->feed(*scheduler_, out_of_time);
       const Instant due = scheduler_->idle() ? Instant::max() : scheduler_->due();
-      if (std::max(due, now()) >= deadline() && closed_) break;
+      // What is in a spool is not worth waiting for a retry.
+      if (closed_ &&
+          (std::max(due, now()) >= deadline() || (has_failed_last_try_ && pending_->has_spool())))
+        break;
       if (due <= now() && !out_of_time()) {
         step();
         wake_at = now();
@@ -68,11 +76,13 @@ class Uploader {
     stats_->read_headers(scheduler_->headers_outcome());
     if (step.result && step.result->kind == UploadResult::Kind::retry) {
       set_failure(step.result->cause);
+      has_failed_last_try_ = closed_;
       fail_flushes(failure_);
       // A try that our own exit cut short says nothing about the server.
       if (now() < deadline()) stats_->failed(step.result->cause);
     } else if (step.result && step.result->kind == UploadResult::Kind::accepted) {
       stats_->accepted();
+      on_accepted_();
     }
     if (step.finished) count_finished(*step.finished);
     pending_->save(*scheduler_);
@@ -111,10 +121,12 @@ class Uploader {
   UploadScheduler* scheduler_;
   UploadStats* stats_;
   const CancellableWait* wait_;
+  std::function<void()> on_accepted_;
   std::vector<UploadQueue::Waiter> waiters_;
   Error failure_{"the agent is stopping", ESRCH};
   std::optional<std::uint64_t> last_dropped_;
   bool closed_ = false;
+  bool has_failed_last_try_ = false;  ///< One that was made after the queue was closed.
 };
 
 }  // namespace sideband::detail

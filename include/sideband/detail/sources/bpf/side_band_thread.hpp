@@ -35,9 +35,10 @@ class SideBandThread {
     auto wakeup = Wakeup::create();
     if (!wakeup) return wakeup.error();
     wakeup_ = std::move(*wakeup);
-    auto thread = Thread::start("sideband-bpf", [this, reports_changes] {
-      run_guarded(*control_, [&] { return run(reports_changes); });
-    });
+    auto thread = Thread::start(
+        "sideband-bpf",
+        [this, reports_changes] { run_guarded(*control_, [&] { return run(reports_changes); }); },
+        {.heap_kib = 512});
     if (!thread) return thread.error();
     thread_ = std::move(*thread);
     return {};

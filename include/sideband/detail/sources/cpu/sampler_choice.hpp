@@ -62,7 +62,7 @@ inline Result<void> move_to_whole_cpus(CaptureContext& context, ThreadEvents& ev
 
 inline void describe_events(const ThreadEvents& events, CaptureContext& context) {
   context.has_cpu_rings = true;
-  context.uses_perf_events = context.target.processes.mappings().are_recorded = true;
+  context.target.processes.mappings().are_recorded = true;
   context.descriptors.add_events(events.event_count());
   Health& health = context.description;
   health.sampler = "perf";

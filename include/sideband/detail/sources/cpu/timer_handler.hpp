@@ -81,7 +81,7 @@ class TimerHandler {
                                            data.first(self.tree().stack_bytes()));
         });
     state().sampled.store(true);
-    if (slot == pool.slots() / 4 || slot == pool.slots() / 2) self.tree().ring();
+    if (slot && pool.is_filling_up(*slot)) self.tree().ring();
   }
 };
 

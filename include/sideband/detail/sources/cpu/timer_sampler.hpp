@@ -33,8 +33,6 @@ class TimerSampler {
     return started;
   }
 
-  [[nodiscard]] TimerMode mode() const noexcept { return mode_; }
-
   /// A pool that is filling up rings the doorbell. So this is only for threads that have not
   /// started their own timers, for a signal that may be reset, and for libraries that should be
   /// opened before they are replaced.

@@ -22,14 +22,15 @@ class OffCpuSource final : public Source {
     auto filter = with_stacks ? load_switch_filter() : Error{};
     const Error filter_error = filter.error();
     auto sampler = context.config.sampler != SamplerMode::timer
-                       ? SwitchSampler::open({.register_mask = arch::kPerfRegisterMask,
-                                              .stack_bytes = context.config.stack_size,
-                                              .max_events = context.descriptors.left_for_events(),
-                                              .place_registers = kPlaceRegisterMask,
-                                              .with_stacks = with_stacks,
-                                              .filter = filter ? std::move(*filter) : Descriptor{},
-                                              .reports_tasks = !context.uses_perf_events},
-                                             context.target)
+                       ? SwitchSampler::open(
+                             {.register_mask = arch::kPerfRegisterMask,
+                              .stack_bytes = context.config.stack_size,
+                              .max_events = context.descriptors.left_for_events(),
+                              .place_registers = kPlaceRegisterMask,
+                              .with_stacks = with_stacks,
+                              .filter = filter ? std::move(*filter) : Descriptor{},
+                              .reports_tasks = !context.target.processes.mappings().are_recorded},
+                             context.target)
                        : Error{"it needs perf events"};
     if (!sampler) {
       context.note(concat("off-CPU time is not recorded: ",

@@ -21,7 +21,7 @@ class ProbeSource final : public Source {
   /// The `definitions` outlive the source.
   static Result<std::unique_ptr<Source>> open(CaptureContext& context,
                                               const ProbeDefinitions& definitions) {
-    auto output = context.uses_perf_events
+    auto output = context.target.processes.mappings().are_recorded
                       ? HitOutput::open(arch::kPerfRegisterMask, context.config.stack_size)
                       : Error{"they need perf events", context.may_sample_kernel ? 0 : EPERM};
     const auto filter = output ? context.target.processes.filter() : output.error();
@@ -32,9 +32,11 @@ class ProbeSource final : public Source {
     context.needs_priority = true;  // Hits come in bursts.
     auto source = std::make_unique<ProbeSource>(context, std::move(*output), **filter);
     auto thread = Thread::start(
-        "sideband-probe", [&control = context.control, &probes = source->probes_, &definitions] {
+        "sideband-probe",
+        [&control = context.control, &probes = source->probes_, &definitions] {
           run_guarded(control, [&] { return run_probe_loop(control, probes, definitions); });
-        });
+        },
+        {.stack_kib = 1024, .heap_kib = 4096});
     if (!thread) return thread.error();
     source->thread_ = std::move(*thread);
     return std::unique_ptr<Source>{std::move(source)};

@@ -1,9 +1,9 @@
-// Preloaded, it makes every name look-up last an hour.
+// Preloaded, it ends a process that looks a name up through the C library, whose locks a fork can
+// catch.
 
 #include <unistd.h>
 
 extern "C" int getaddrinfo(const char* /*name*/, const char* /*service*/, const void* /*hints*/,
                            void** /*found*/) {
-  ::sleep(3600);
-  return -1;
+  ::_exit(99);
 }
