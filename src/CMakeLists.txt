@@ -54,3 +54,14 @@ check_linker_flag(CXX "-static-libstdc++" SIDEBAND_HAS_STATIC_LIBSTDCXX)
 if(SIDEBAND_HAS_STATIC_LIBSTDCXX)
   target_link_options(sideband-preload PRIVATE -static-libstdc++ -static-libgcc)
 endif()
+
+add_library(sideband-record MODULE record_stub.cpp)
+target_compile_options(sideband-record PRIVATE -fno-stack-protector -fno-exceptions -fno-sanitize=all)
+target_link_options(sideband-record PRIVATE -nostdlib)
+target_link_libraries(sideband-record PRIVATE sideband_warnings)
+sideband_link_with_exports(sideband-record preload.map)
+# AddressSanitizer ends a program unless the first library's name has "libasan.so" in it, and another
+# if a mapped file's has. So the tool preloads this link.
+add_custom_command(TARGET sideband-record POST_BUILD VERBATIM
+  COMMAND "${CMAKE_COMMAND}" -E create_symlink libsideband-record.so
+    "$<TARGET_FILE_DIR:sideband-record>/libsideband-record-before-libasan.so")

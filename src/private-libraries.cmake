@@ -21,6 +21,7 @@ endmacro()
 
 sideband_load_privately(SIDEBAND "${SIDEBAND_ZLIB_LIBRARY}" deflate crc32)
 sideband_load_privately(SIDEBAND "${SIDEBAND_ZSTD_LIBRARY}" ZSTD_)
+sideband_load_privately(SIDEBAND "${SIDEBAND_LZMA_LIBRARY}" lzma_)
 sideband_load_privately(SIDEBAND "${SIDEBAND_ELF_LIBRARY}" elf_ gelf_)
 sideband_load_privately(SIDEBAND "${SIDEBAND_DW_LIBRARY}" dwarf_ dwelf_)
 sideband_load_privately(SIDEBAND "${SIDEBAND_BPF_LIBRARY}" bpf_ btf_ libbpf_)

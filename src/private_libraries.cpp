@@ -18,6 +18,8 @@
 // copy would get ours. So it needs only the C library, and loads the others into a link-map
 // namespace of their own.
 
+extern "C" void register_with_libgcc(const void* tables) __asm__("__register_frame");
+
 namespace sideband::detail {
 
 namespace {
@@ -43,25 +45,40 @@ LoadedObject object_of(const link_map& map) {
 }
 
 /// The application may have replaced these. 0 for other names.
-std::uint64_t allocator_function(std::string_view name) {
-  for (const std::string_view known : {"malloc", "calloc", "realloc", "reallocarray", "free",
-                                       "aligned_alloc", "posix_memalign", "memalign"}) {
-    if (name == known)
-      return number(::dlsym(RTLD_DEFAULT,
-                            known.data()));  // NOLINT(bugprone-suspicious-stringview-data-usage)
+std::uint64_t replaceable_function(std::string_view name) {
+  for (const char* const known : {"malloc", "calloc", "realloc", "reallocarray", "free",
+                                  "aligned_alloc", "posix_memalign", "memalign", "syscall"}) {
+    if (name == known) return number(::dlsym(RTLD_DEFAULT, known));
   }
   return 0;
 }
 
+struct Namespace {
+  Lmid_t id = 0;
+  const link_map* own_libc = nullptr;
+  const link_map* libc = nullptr;  ///< The application's.
+  const link_map* last_adopted = nullptr;
+};
+
+Namespace& private_namespace() {
+  static constinit Namespace space{};
+  return space;
+}
+
+void* open_privately(const char* name, int flags);
+
 /// The namespace has a C library of its own, whose locks no fork would release, and whose keys for
 /// thread-specific data would collide with the application's. So all calls go to the application's.
-void use_application_libc(const link_map& library, const link_map& own_libc, const link_map& libc) {
-  const std::size_t libc_size = object_of(own_libc).extent().size();
+void use_application_libc(const link_map& library) {
+  const Namespace& space = private_namespace();
+  const std::size_t libc_size = object_of(*space.own_libc).extent().size();
   object_of(library).redirect_imports([&](const LoadedObject::Import& import) -> std::uint64_t {
-    const std::uint64_t offset = import.address - own_libc.l_addr;
+    const std::uint64_t offset = import.address - space.own_libc->l_addr;
     if (offset >= libc_size) return 0;
-    const std::uint64_t replaced = allocator_function(import.name);
-    return replaced != 0 ? replaced : libc.l_addr + offset;
+    if (std::string_view{import.name} == "dlopen")
+      return number(reinterpret_cast<void*>(&open_privately));
+    const std::uint64_t replaced = replaceable_function(import.name);
+    return replaced != 0 ? replaced : space.libc->l_addr + offset;
   });
 }
 
@@ -73,6 +90,29 @@ void touch_thread_local_data(const link_map& library) {
   auto* const find =
       reinterpret_cast<void* (*)(std::size_t*)>(::dlsym(RTLD_DEFAULT, "__tls_get_addr"));
   if (module_and_offset[0] != 0 && find != nullptr) find(module_and_offset.data());
+}
+
+/// An exception passes through libdw when memory runs out. Before glibc 2.35 and GCC 12, the
+/// unwinder does not search other namespaces.
+void register_unwind_tables(const link_map& library) {
+  if (!base_name(library.l_name).starts_with("libdw")) return;
+  if (const char* const tables = object_of(library).unwind_tables()) register_with_libgcc(tables);
+}
+
+/// Like `dlopen`. OpenSSL calls it too, for the providers that its configuration names. What it
+/// loads stays.
+void* open_privately(const char* name, int flags) {
+  Namespace& space = private_namespace();
+  void* const handle = ::dlmopen(space.id, name, RTLD_NOW | RTLD_NODELETE | (flags & RTLD_NOLOAD));
+  for (const link_map* at = space.last_adopted->l_next; at != nullptr; at = at->l_next) {
+    space.last_adopted = at;
+    if (base_name(at->l_name).starts_with("ld-")) continue;
+    OwnMemory::add(object_of(*at).extent().data(), object_of(*at).extent().size());
+    use_application_libc(*at);
+    touch_thread_local_data(*at);
+    register_unwind_tables(*at);
+  }
+  return handle;
 }
 
 /// The build has made the agent's references to those libraries weak, so that it loads without
@@ -115,26 +155,21 @@ Result<void> load_private_libraries(const Config& config) {
   void* const libc = ::dlopen(LIBC_SO, RTLD_LAZY | RTLD_NOLOAD);
   void* const own_libc =
       libc != nullptr ? ::dlmopen(LM_ID_NEWLM, map_of(libc).l_name, RTLD_LAZY) : nullptr;
-  Lmid_t space = 0;
-  if (own_libc == nullptr || ::dlinfo(own_libc, RTLD_DI_LMID, &space) != 0) return loader_error();
+  Namespace& space = private_namespace();
+  if (own_libc == nullptr || ::dlinfo(own_libc, RTLD_DI_LMID, &space.id) != 0)
+    return loader_error();
+  space.libc = &map_of(libc);
+  space.last_adopted = space.own_libc = &map_of(own_libc);
+  OwnMemory::add(object_of(*space.own_libc).extent().data(),
+                 object_of(*space.own_libc).extent().size());
+
   std::vector<void*> libraries;
   for (const std::string_view path : split(paths, ':')) {
+    void* library = open_privately(std::string{path}.c_str(), 0);
     // On another machine, it may be in another folder.
-    for (const std::string_view name : {path, base_name(path)}) {
-      libraries.push_back(::dlmopen(space, std::string{name}.c_str(), RTLD_NOW));
-      if (libraries.back() != nullptr) break;
-      libraries.pop_back();
-      if (name != path) return loader_error();
-    }
-  }
-
-  for (const link_map* at = &map_of(own_libc); at != nullptr; at = at->l_next) {
-    if (base_name(at->l_name).starts_with("ld-")) continue;
-    const std::span<const char> extent = object_of(*at).extent();
-    OwnMemory::add(extent.data(), extent.size());
-    if (at == &map_of(own_libc)) continue;
-    use_application_libc(*at, map_of(own_libc), map_of(libc));
-    touch_thread_local_data(*at);
+    if (library == nullptr) library = open_privately(std::string{base_name(path)}.c_str(), 0);
+    if (library == nullptr) return loader_error();
+    libraries.push_back(library);
   }
   return bind_agent(libraries, split(prefixes, ':'));
 }

@@ -58,10 +58,12 @@ add_library(sideband_tool_parts STATIC
   commands/top.cpp
   commands/upload.cpp
   commands/variables.cpp
+  live/descendants.cpp
   live/live_agent.cpp
   live/machine_checks.cpp
   load/recording_follower.cpp
   symbols/batch_symbolizer.cpp
+  symbols/late_names.cpp
   util/child_process.cpp
   util/output_file.cpp
   util/text_width.cpp
@@ -83,6 +85,7 @@ add_library(sideband_tool_parts STATIC
   views/report/probe_views.cpp
   views/report/report_json.cpp
   views/report/report_text.cpp
+  views/symbol_advice.cpp
   views/table.cpp
   views/top/terminal.cpp
   views/top/top_view.cpp
@@ -111,7 +114,7 @@ target_link_libraries(sideband_tool PRIVATE sideband_main)
 set_target_properties(sideband_tool PROPERTIES
   OUTPUT_NAME sideband LINKER_LANGUAGE CXX
   RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
-add_dependencies(sideband_tool sideband-preload)
+add_dependencies(sideband_tool sideband-preload sideband-record)
 
 # The tool writes these itself, so a build for another machine goes without them.
 if(NOT CMAKE_CROSSCOMPILING)
@@ -132,6 +135,9 @@ endif()
 
 if(SIDEBAND_INSTALL)
   install(TARGETS sideband_tool RUNTIME DESTINATION "${CMAKE_INSTALL_BINDIR}")
+  install(TARGETS sideband-record LIBRARY DESTINATION "${CMAKE_INSTALL_LIBDIR}")
+  install(FILES "$<TARGET_FILE_DIR:sideband-record>/libsideband-record-before-libasan.so"
+    DESTINATION "${CMAKE_INSTALL_LIBDIR}")
   configure_file(../cmake/sideband-host.service.in sideband-host.service @ONLY)
   install(FILES "${CMAKE_CURRENT_BINARY_DIR}/sideband-host.service" DESTINATION lib/systemd/system)
 endif()

@@ -13,11 +13,13 @@ import sys
 import alone
 import peers
 import whole_services
+import whole_stacks
 
 PARTS = {"peers": peers.run, "steady": alone.steady, "idle": alone.idle, "host": alone.host,
          "waits": alone.waits, "rate": alone.top_rate, "start": alone.start, "day": alone.day,
          "compiling": alone.compiling, "services": whole_services.run,
-         "switching": whole_services.switching, "children": whole_services.children}
+         "switching": whole_services.switching, "children": whole_services.children,
+         "stacks": whole_stacks.run}
 
 if len(sys.argv) < 2 or not os.path.isdir(sys.argv[1]) or not set(sys.argv[2:]) <= set(PARTS):
     sys.exit(f"{__doc__}\nThe parts are {', '.join(PARTS)}.")

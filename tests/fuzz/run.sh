@@ -5,7 +5,8 @@
 #   tests/fuzz/run.sh [SECONDS_EACH [SEED]]      after cmake/install-deps.sh ci
 set -euo pipefail
 root=$(cd "$(dirname "$0")/../.." && pwd)
-targets=(recording perf_records cache_entry http_reply http_request settings unwinder probes tree_memory)
+targets=(recording perf_records cache_entry http_reply http_request settings unwinder probes tree_memory
+  names code jit_files go_table)
 mkdir -p "$root/build/fuzz"
 cd "$root/build/fuzz"
 mkdir -p "${targets[@]}"
@@ -13,7 +14,7 @@ mkdir -p "${targets[@]}"
 if [ ! -x fuzzer ] || [ -n "$(find "$root"/{include,tools,tests/fuzz} -name '*pp' -newer fuzzer)" ]; then
   clang++ -std=c++20 -gline-tables-only -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
     -I"$root/include" -I"$root/tools" -isystem /usr/include/concurrentqueue "$root/tests/fuzz/targets.cpp" \
-    "$root/tools/collector/http_message.cpp" -o fuzzer -lbpf -luring -ldw -lelf -lzstd -lz -lcares
+    "$root/tools/collector/http_message.cpp" -o fuzzer -lbpf -luring -ldw -lelf -lzstd -lz -llzma -lcares
 fi
 
 cp "$root/tests/data/format-1.sband" recording/file
@@ -31,6 +32,12 @@ printf '%s\n' 'SIDEBAND_URL=http://a:b%20@[::1]:2/c?d=e' SIDEBAND_PROTOCOL=otlp 
   SIDEBAND_LABELS=a=b SIDEBAND_INTERVAL=1m3s SIDEBAND_MAX_DISK=1.5G SIDEBAND_HZ=1k HTTP_PROXY=a:1 \
   NO_PROXY=fd00::/8,.a OTEL_RESOURCE_ATTRIBUTES=c=%41 OTEL_EXPORTER_OTLP_TIMEOUT=1 >settings/many
 printf '%s\n' 'exec=a;inlines=no;budget=1%;n=a::b<c>* k=x->y[-1].z:s16 %sp:string' 'object=o;l="f.c:1"' >probes/many
+printf '_RINvCs1_3hot3sumRShjEB2_' >names/v0
+printf '%s' '_ZN3hot4step17h0123456789abcdefE.llvm.1' >names/legacy
+printf '\x55\x48\x89\xe5\x74\x05\xe8\0\0\0\0\xc9\xc3' >code/function
+printf '1000 20 first\n0x1010 0x20 second\n' >jit_files/map
+{ printf 'DTiJ\1\0\0\0\x28\0\0\0' && head -c 32 /dev/zero && printf '\x40' && head -c 59 /dev/zero; } >jit_files/dump
+{ printf '\xf1\xff\xff\xff\0\0\1\x08\1' && head -c 256 /dev/zero; } >go_table/head
 head -c 1024 /dev/zero | tee unwinder/zeros tree_memory/zeros >perf_records/zeros
 
 fuzz() { # SECONDS SEED TARGET

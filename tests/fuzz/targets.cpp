@@ -13,6 +13,7 @@
 #include "reading/recording_reader.hpp"
 #include "sideband/detail/config/environment.hpp"
 #include "sideband/detail/config/settings_text.hpp"
+#include "sideband/detail/elf/demangle.hpp"
 #include "sideband/detail/format/stored_batches.hpp"
 #include "sideband/detail/perf/ring.hpp"
 #include "sideband/detail/sinks/upload/progress.hpp"
@@ -203,6 +204,77 @@ void fuzz_unwinder(Bytes bytes) {
   must(frames.size() <= Unwinder::kMaxFrames);
 }
 
+void fuzz_names(Bytes bytes) {
+  // libstdc++'s demangler is not ours.
+  if (bytes.starts_with("_Z")) return must(demangle_legacy_rust(bytes).size() <= 2 * bytes.size());
+  const std::string name = demangle(std::string{bytes});
+  must(name.size() <= 4096 && source_name(name).size() <= name.size());
+  static_cast<void>(brief_name(name));
+}
+
+void fuzz_code(Bytes bytes) {
+  const x86_64::Scan scan =
+      x86_64::Scanner::scan(0, bytes.size() % 2 == 0, [&](std::uint64_t address, std::size_t size) {
+        return std::string{address < bytes.size() ? bytes.substr(address, size) : ""};
+      });
+  must(!scan.frame || scan.frame->cfa_offset >= 8);
+}
+
+/// Each file is read in two parts, as it is when its writer is in the middle of a record.
+template <class File>
+void fuzz_jit_file(Bytes bytes) {
+  const int fd = ::memfd_create("code", 0);
+  File file{std::move(*Descriptor::adopt(fd, "memfd"))};
+  for (const Bytes part : {bytes.substr(0, bytes.size() / 2), bytes.substr(bytes.size() / 2)}) {
+    must(::write(fd, part.data(), part.size()) >= 0);
+    file.read_on([&](const CodeEntry& entry) {
+      must(entry.contains(entry.start) && file.name(entry).size() <= CodeFile::kMaxNameLength);
+    });
+  }
+}
+
+void fuzz_jit_files(Bytes bytes) {
+  fuzz_jit_file<PerfMap>(bytes);
+  fuzz_jit_file<JitDump>(bytes);
+}
+
+/// The bytes become the only section of a program.
+void fuzz_go_table(Bytes bytes) {
+  constexpr Bytes kNames{"\0.gopclntab\0\0\0\0\0", 16};
+  constexpr std::uint64_t kSections = sizeof(Elf64_Ehdr) + sizeof(Elf64_Phdr);
+  constexpr std::uint64_t kNamesAt = kSections + 3 * sizeof(Elf64_Shdr);
+  constexpr std::uint64_t kAt = kNamesAt + kNames.size();
+  const Elf64_Ehdr header{{0x7F, 'E', 'L', 'F', ELFCLASS64, ELFDATA2LSB, EV_CURRENT},
+                          ET_EXEC,
+                          EM_X86_64,
+                          EV_CURRENT,
+                          0,
+                          sizeof header,
+                          kSections,
+                          0,
+                          sizeof header,
+                          sizeof(Elf64_Phdr),
+                          1,
+                          sizeof(Elf64_Shdr),
+                          3,
+                          1};
+  const Elf64_Phdr segment{PT_LOAD, PF_R | PF_X, 0, 0, 0, kAt + bytes.size(), kAt + bytes.size(),
+                           1};
+  const std::array<Elf64_Shdr, 3> sections{
+      {{},
+       {0, SHT_STRTAB, 0, 0, kNamesAt, kNames.size(), 0, 0, 1, 0},
+       {1, SHT_PROGBITS, SHF_ALLOC, kAt, kAt, bytes.size(), 0, 0, 1, 0}}};
+  const auto image = ElfImage::from_bytes(
+      concat(bytes_of(header), bytes_of(segment), bytes_of(sections), kNames, bytes));
+  auto table = image ? GoTable::open(*image) : std::nullopt;
+  for (std::uint64_t address = 0; table && address < 1024; address += 61) {
+    const auto function = table->function_at(address);
+    if (!function) continue;
+    must(table->name(*function).size() <= 16384 &&
+         table->frame_size(*function, address).value_or(0) >= 0);
+  }
+}
+
 void fuzz_tree_memory(Bytes bytes) {
   const Health health = read_scribbled_tree(bytes);
   must(!bytes.empty() || health.samples == 1);
@@ -216,14 +288,21 @@ void fuzz_tree_memory(Bytes bytes) {
 // NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name.
 extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
   namespace detail = sideband::detail;
-  static const auto kTarget =
-      std::map<std::string, void (*)(detail::Bytes)>{
-          {"recording", &detail::fuzz_recording},      {"perf_records", &detail::fuzz_perf_records},
-          {"cache_entry", &detail::fuzz_cache_entry},  {"http_reply", &detail::fuzz_http_reply},
-          {"settings", &detail::fuzz_settings},        {"unwinder", &detail::fuzz_unwinder},
-          {"probes", &detail::fuzz_probe_definitions}, {"http_request", &detail::fuzz_http_request},
-          {"tree_memory", &detail::fuzz_tree_memory}}
-          .at(detail::chosen_target());
+  static const auto kTarget = std::map<std::string, void (*)(detail::Bytes)>{
+      {"recording", &detail::fuzz_recording},
+      {"perf_records", &detail::fuzz_perf_records},
+      {"cache_entry", &detail::fuzz_cache_entry},
+      {"http_reply", &detail::fuzz_http_reply},
+      {"settings", &detail::fuzz_settings},
+      {"unwinder", &detail::fuzz_unwinder},
+      {"probes", &detail::fuzz_probe_definitions},
+      {"http_request", &detail::fuzz_http_request},
+      {"tree_memory", &detail::fuzz_tree_memory},
+      {"names", &detail::fuzz_names},
+      {"code", &detail::fuzz_code},
+      {"jit_files", &detail::fuzz_jit_files},
+      {"go_table",
+       &detail::fuzz_go_table}}.at(detail::chosen_target());
   kTarget({data, size});
   return 0;
 }

@@ -67,8 +67,9 @@ inline Health read_scribbled_tree(Bytes writes) {
     const Instant until = now();
     context.target.labels.catch_up();
     context.target.processes.read_members();
-    timers.drain(until,
-                 [](const PoolRecord& /*record*/, const Process& /*process*/) { return true; });
+    timers.drain(until, [](const PoolRecord& /*record*/, const Process& /*process*/) {
+      return TimerSampler::Use::always;
+    });
     accounts.update(until, /*adds_exits=*/true);
     context.target.labels.forget_before(until);
   }

@@ -13,7 +13,7 @@ cd "$build/guest-aarch64"
 
 "$here/packages.sh" arm64 kernel --alone linux-image-arm64
 "$here/packages.sh" arm64 system busybox-static libstdc++6 libbpf-dev liburing-dev libconcurrentqueue-dev \
-  libzstd-dev zlib1g-dev libdw-dev libelf-dev libprotozero-dev libc-ares-dev
+  libzstd-dev zlib1g-dev libdw-dev libelf-dev libprotozero-dev libc-ares-dev liblzma-dev
 
 rm -rf root out
 mkdir -p root/{lib,proc,sys,dev,out,work} programs
@@ -28,7 +28,7 @@ compile() { # OUTPUT ARGUMENT...
     -isystem system/usr/include/concurrentqueue -Lroot/lib -Wl,-rpath-link,root/lib "${@:2}" -o "programs/$1"
 }
 workloads=$source/tests/workloads
-libraries=(-l:libbpf.so.1 -l:liburing.so.2 -l:libdw.so.1 -l:libelf.so.1 -l:libzstd.so.1 -l:libz.so.1 -l:libcares.so.2)
+libraries=(-l:libbpf.so.1 -l:liburing.so.2 -l:libdw.so.1 -l:libelf.so.1 -l:libzstd.so.1 -l:libz.so.1 -l:libcares.so.2 -l:liblzma.so.5)
 compile preload.so -O1 -shared -fPIC -fvisibility=hidden \
   "$source/src/preload.cpp" "${libraries[@]}" &
 compile plugin.so -shared -fPIC -Wl,-soname,plugin.so -DPLUGIN_WORK=linked_work -DPLUGIN_NUMBER=3 "$workloads/plugin.cpp"

@@ -50,25 +50,43 @@ TEST(LazyArray, ReplacedMemoryIsNoLongerSharedWithEarlierProcesses) {
 TEST(MallocArena, TrimmedOneNeverGrowsIntoWhatIsMappedBehindIt) {
   constexpr std::size_t kNeighbour = std::size_t{1} << 20U;
   const std::uint64_t before = mapped_kib();
-  ASSERT_TRUE(Thread::start("trimmed", [&] {
-    ASSERT_LT(mapped_kib() - before, 2048U);
-    const auto first = std::make_unique<char>();
-    char* const heap =
-        first.get() - reinterpret_cast<std::uintptr_t>(first.get()) % ArenaHeap::kReserved;
-    char* const neighbour = heap + ArenaHeap::kLeastKept + page_size();
-    ASSERT_EQ(::mmap(neighbour, kNeighbour, PROT_READ | PROT_WRITE,
-                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0),
-              neighbour);
-    trim_malloc_arena(ArenaHeap::kLeastKept);
-    const std::vector<std::string> blocks(4000, std::string(1000, 'x'));
-    EXPECT_EQ(std::count(neighbour, neighbour + kNeighbour, 0), kNeighbour);
-  }));
+  ASSERT_TRUE(Thread::start(
+      "trimmed",
+      [&] {
+        ASSERT_LT(mapped_kib() - before, 2048U);
+        const auto first = std::make_unique<char>();
+        char* const heap =
+            first.get() - reinterpret_cast<std::uintptr_t>(first.get()) % MallocArenas::kReserved;
+        char* const neighbour = heap + MallocArenas::kLeastKept + page_size();
+        ASSERT_EQ(::mmap(neighbour, kNeighbour, PROT_READ | PROT_WRITE,
+                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0),
+                  neighbour);
+        MallocArenas::trim_own(MallocArenas::kLeastKept);
+        MallocArenas::restore();
+        const std::vector<std::string> blocks(4000, std::string(1000, 'x'));
+        EXPECT_EQ(std::count(neighbour, neighbour + kNeighbour, 0), kNeighbour);
+        EXPECT_TRUE(MallocArenas::contain(reinterpret_cast<std::uintptr_t>(blocks.back().data())));
+      },
+      {.heap_kib = 256}));
 }
 
-TEST(MemoryLock, LeavesOutTheAgentsRangesAndReservations) {
+TEST(MallocArena, RestoredOneGrowsInPlaceAgain) {
+  ASSERT_TRUE(Thread::start("restored",
+                            [] {
+                              MallocArenas::restore();
+                              const std::vector<std::string> blocks(4000, std::string(1000, 'x'));
+                              const auto heap_of = [](const std::string& block) {
+                                return reinterpret_cast<std::uintptr_t>(block.data()) /
+                                       MallocArenas::kReserved;
+                              };
+                              EXPECT_EQ(heap_of(blocks.front()), heap_of(blocks.back()));
+                            },
+                            {.heap_kib = 256}));
+}
+
+TEST(MemoryLock, LeavesOutTheAgentsRanges) {
   const char* const maps =
       "1000-9000 rw-p 0 00:00 0\n"
-      "9000-a000 ---p 0 00:00 0\n"
       "a000-b000 r--s 0 00:01 5 /dev/zero (deleted)\n"
       "c000-d000 ---p 0 00:00 0\n"
       "e000-f000 r--p 0 00:00 0 [vvar]\n";

@@ -14,7 +14,7 @@ rm -rf out collected cache
 compile() { # NAME SANITIZERS
   clang++ -std=c++20 -gline-tables-only -fsanitize="$2" -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS \
     -I"$root/include" -isystem /usr/include/concurrentqueue "$root/tests/sanitizers/service.cpp" \
-    -o "$1" -lbpf -luring -ldw -lelf -lzstd -lz -lcares
+    -o "$1" -lbpf -luring -ldw -lelf -lzstd -lz -llzma -lcares
 }
 compile address address,undefined &
 compile thread thread

@@ -49,26 +49,26 @@ TEST(SymbolSources, AreAskedInOrderAndOpenedOnlyWhenNeeded) {
   EXPECT_EQ(symbols.name_at(28).name, "c");
   EXPECT_EQ(take_log(), "name a;name c;");
 
-  EXPECT_EQ(symbols.name_at(35).name, "e") << "only the first symbol table is used";
-  EXPECT_EQ(take_log(), "open e;name e;");
+  EXPECT_EQ(symbols.name_at(35).name, "d") << "the symbol tables are merged";
+  EXPECT_EQ(take_log(), "open d;name d;");
 
-  EXPECT_EQ(symbols.name_at(0x70).name, "generated+0x70");
-  EXPECT_EQ(symbols.name_at(0x71).name, "generated+0x71");
-  EXPECT_EQ(take_log(), "open f;");
+  EXPECT_EQ(symbols.name_at(0x70).name, "[generated]");
+  EXPECT_EQ(symbols.name_at(0x71).name, "[generated]");
+  EXPECT_EQ(take_log(), "open e;open f;");
 
   EXPECT_TRUE(symbols.starts_function(15));
   EXPECT_FALSE(symbols.starts_function(16));
 }
 
-TEST(SymbolSources, CodeWithoutAnImageIsNamedByItsAddress) {
+TEST(SymbolSources, CodeWithoutAnImageIsNamedAfterItsMapping) {
   const Scratch procfs;
   Symbolizer symbolizer{KernelSymbols{procfs.path()}, {}, [] { return true; }};
   symbolizer.add_lines();
   Module unreadable;
   unreadable.id = ModuleId{1};
   unreadable.path = "/lib/gone.so";
-  EXPECT_EQ(symbolizer.resolve(Frame::native(nullptr, 0x1234)).name, "[unknown]+0x1234");
-  EXPECT_EQ(symbolizer.resolve(Frame::native(&unreadable, 0x10)).name, "gone.so+0x10");
+  EXPECT_EQ(symbolizer.resolve(Frame::native(nullptr, 0x1234)).name, "[unknown]");
+  EXPECT_EQ(symbolizer.resolve(Frame::native(&unreadable, 0x10)).name, "[gone.so]");
   EXPECT_FALSE(symbolizer.take_skipped()) << "no table was left unread";
   EXPECT_EQ(symbolizer.take_lines_skipped(), 0U);
 }
@@ -116,7 +116,7 @@ TEST_F(RealSymbolSources, EachTakesOverWhenTheOneBeforeIsRemoved) {
   fs::remove(debug_file);
   EXPECT_EQ(name_in_library(exported_ + 1), "plugin_run");
   EXPECT_EQ(name_in_library(local_ + 1), "libalpha.so+0x" + hex(local_)) << "by the unwind tables";
-  EXPECT_EQ(name_in_library(1), "libalpha.so+0x1");
+  EXPECT_EQ(name_in_library(1), "[libalpha.so]");
 }
 
 TEST_F(RealSymbolSources, PltStubIsNamedAfterItsTarget) {

@@ -141,6 +141,12 @@ TEST_F(Modules, LibraryReplacedBeforeTheStartHasItsNamesAsRoot) {
   EXPECT_GT(recording.count(kAlpha), 250) << recording.describe();
 }
 
+TEST_F(Modules, LibraryThatNeverHadAPathHasItsNamesForAnOrdinaryUser) {
+  unprivileged_ = true;
+  const Recording recording = record({"load_from_memory", alpha_, "run", "0.3"});
+  EXPECT_GT(recording.millis(kAlpha), 250) << recording.describe();
+}
+
 TEST_F(Modules, FileOverwrittenInPlaceAfterUnloading) {
   const Recording recording = record({"load", alpha_, "run", "0.3", "unload", "overwrite", omega_,
                                       alpha_, "load", alpha_, "run", "0.3"});
@@ -150,7 +156,7 @@ TEST_F(Modules, FileOverwrittenInPlaceAfterUnloading) {
 
 TEST_F(Modules, FileTruncatedAfterUnloadingDoesNotHurtTheApplication) {
   const Recording recording = record({"load", alpha_, "run", "0.3", "unload", "truncate", alpha_});
-  EXPECT_GT(recording.count(";libalpha.so+0x"), 250) << recording.describe();
+  EXPECT_GT(recording.count(";[libalpha.so];"), 250) << recording.describe();
 }
 
 TEST_F(Modules, TouchedFileKeepsItsNames) {
@@ -174,7 +180,7 @@ TEST_F(Modules, HundredsOfLibrariesFitTheUsualDescriptorLimitAndTheRestAreCounte
   limited.limits[RLIMIT_NOFILE] = 128 + for_cpus;
   ASSERT_EQ(run(limited).status, 0);
   const Recording recording{scratch_ / "out"};
-  EXPECT_GT(recording.count(";[truncated];libalpha.so+0x"), 120) << recording.describe();
+  EXPECT_GT(recording.count(";[truncated];[libalpha.so];"), 120) << recording.describe();
   EXPECT_GT(count_of(recording.health().stacks_cut, "unreadable_module"), 120U);
 }
 

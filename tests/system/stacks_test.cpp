@@ -1,6 +1,7 @@
 // Awkward frames: each stack is whole and true, or marked as cut with its reason.
 
 #include "support/recording.hpp"
+#include "support/users.hpp"
 
 namespace sideband::test {
 namespace {
@@ -108,9 +109,19 @@ TEST_F(Stacks, HandWrittenFiberWithJunkInventsNoFrame) {
   const Recording recording = record("raw_fiber");
   const std::string entry = ";workload::raw_fiber_entry();";
   EXPECT_GT(recording.count(entry), 100);
-  EXPECT_EQ(recording.count(entry), recording.count(";[truncated]" + entry))
+  EXPECT_EQ(recording.count(entry), recording.count([&](const Stack& stack) {
+    return stack.text.starts_with(entry);
+  })) << recording.describe();
+}
+
+TEST_F(Stacks, BoostFiberEndsAtItsEntry) {
+  const Recording recording = record("boost");
+  EXPECT_GT(recording.count([](const Stack& stack) {
+    return stack.has("fiber_entry<") && stack.has(";workload::leaf(") && !stack.has(";main;");
+  }),
+            400)
       << recording.describe();
-  EXPECT_EQ(recording.count(";switch_stack;"), recording.count(";[truncated];switch_stack;"));
+  EXPECT_GE(recording.whole(), 99) << recording.describe();
 }
 
 TEST_F(Stacks, ThreeHundredFrames) {
@@ -122,30 +133,66 @@ TEST_F(Stacks, ThreeHundredFrames) {
   EXPECT_EQ(recording.count(recursion + ";void"), 0);
 }
 
-TEST_F(Stacks, DeeperThanTheCopy) {
-  expect_cut(record("deep_and_wide"), ";workload::leaf(double);", "stack_size");
-}
-
 TEST_F(Stacks, LargerCopyMakesThemWhole) {
   expect_whole(record("deep_and_wide", "frames_bfd_pie", {{"SIDEBAND_STACK_SIZE", "64K"}}),
                ";workload::leaf(double);");
 }
 
-TEST_F(Stacks, HugeFrame) {
-  expect_cut(record("huge_frame"), ";workload::leaf(double);", "stack_size");
+TEST_F(Stacks, FiveThousandFrames) {
+  SIDEBAND_NEEDS(bpf);
+  const Recording recording = record("many_frames", "frames_bfd_pie", {{"SIDEBAND_HZ", "249"}});
+  EXPECT_GT(recording.count([](const Stack& stack) {
+    return stack.has(kRoot) && std::count(stack.text.begin(), stack.text.end(), ';') > 5000;
+  }),
+            95);
 }
 
-TEST_F(Stacks, TooManyFrames) {
-  expect_cut(record("too_deep"), ";workload::leaf(double);", "too_deep");
+TEST_F(Stacks, DeeperThanTheLimit) {
+  expect_cut(record("too_deep"), ";workload::leaf(double);", "stack_size");
 }
 
 TEST_F(Stacks, AssemblyWithoutTables) {
-  expect_cut(record("no_tables"), ";[truncated];spin_without_tables;", "no_unwind_info");
+  expect_whole(record("no_tables"), ";spin_without_tables;");
 }
 
 TEST_F(Stacks, GeneratedCode) {
-  expect_cut(record("generated"), ";[truncated];[unknown]+0x", "unknown_code");
+  expect_whole(record("generated"), ";workload::run_generated_code();[jit];");
 }
+
+/// Each workload burns 500 ms, of which perf events cut the first few samples.
+class DeepStacks : public AsEachUser {
+ protected:
+  Recording record(const std::string& name) {
+    fs::remove_all(out_);
+    static_cast<void>(reachable(workload_path("liblinked_bfd.so")));
+    const Outcome outcome = run(service(
+        {"frames_bfd_pie", name}, {{"SIDEBAND_HZ", "249"}, {"LD_LIBRARY_PATH", scratch_.path()}}));
+    EXPECT_EQ(outcome.status, 0) << outcome.err;
+    return Recording{out_};
+  }
+};
+
+TEST_P(DeepStacks, ReachTheirRootsAndCountOnce) {
+  for (const auto& [name, root] : {std::pair{"deepest", ";main;"},
+                                   {"huge_frame", ";main;"},
+                                   {"deep_thread", ";start_thread;"}}) {
+    const Recording recording = record(name);
+    EXPECT_THAT(recording.millis(";workload::leaf("), near(500, 70, stolen_.millis()))
+        << name << recording.describe();
+    EXPECT_GT(recording.share(root, ";workload::leaf("), 80) << name << recording.describe();
+  }
+}
+
+TEST_P(DeepStacks, OuterFramesAreSeenAndNotRemembered) {
+  const Recording recording = record("deep_then_other");
+  EXPECT_GT(recording.whole(), 85) << recording.describe();
+  // The standard error of 250 samples is 2.7 points.
+  EXPECT_NEAR(recording.share(";void workload::deep_caller<1>(", "workload::deep_caller<"), 75, 11)
+      << recording.describe();
+}
+
+INSTANTIATE_TEST_SUITE_P(Users, DeepStacks, Values(User::root, User::ordinary, User::with_perfmon),
+                         &user_name);
 
 class Linkers : public Stacks, public WithParamInterface<std::tuple<std::string, std::string>> {
  protected:

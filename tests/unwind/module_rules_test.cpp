@@ -53,7 +53,7 @@ TEST_F(RuleSources, ReturnAddressThatFollowsNoCallOverridesTheTables) {
   std::uint64_t start = 0;
   for (std::uint64_t at = 0; at < 0x10000 && start == 0; ++at) {
     const auto symbol = symbols.find(at);
-    if (symbol && symbols.name(*symbol) == "plugin_number") start = at;
+    if (symbol && symbols.aliases(*symbol).front().name == "plugin_number") start = at;
   }
   ASSERT_NE(start, 0U);
 
@@ -84,8 +84,8 @@ TEST_F(RuleSources, EntryPointIsARootOnlyInTheLoader) {
   const FrameAddress entry{module_.image->entry_point(), true};
   EXPECT_EQ(ModuleRules{module_}.find(entry).kind, Rule::Kind::outermost);
   module_.path = "other.so";
-  EXPECT_EQ(ModuleRules{module_}.find(entry).kind,
-            EhFrame{*module_.image}.rule_at(entry.address).kind);
+  EXPECT_EQ(ModuleRules{module_}.find(entry).kind == Rule::Kind::outermost,
+            EhFrame{*module_.image}.rule_at(entry.address).kind == Rule::Kind::outermost);
 }
 
 }  // namespace

@@ -246,7 +246,7 @@ TEST_F(Names, AreLookedUpWithoutTheApplicationsLocksOrDescriptors) {
   Process shop{service_by_name("http://collector" + server.url().substr(server.url().rfind(':')))};
   ASSERT_TRUE(eventually([&] { return !server.requests().empty(); })) << shop.errors();
   for (const std::string& fd : files_in(concat("/proc/", std::to_string(shop.pid()), "/fd")))
-    EXPECT_THAT(read_link(fd), Not(StartsWith("socket:")));
+    EXPECT_THAT(fs::read_symlink(fd).string(), Not(StartsWith("socket:")));
   EXPECT_EQ(shop.finish().status, 0);
 }
 
@@ -277,7 +277,7 @@ TEST_F(Transport, CommandsWithASpoolDoNotEachWaitForAStalledServer) {
 
   server.tell("always ok");
   EXPECT_TRUE(eventually([&] { return run(command).status == 0 && !fs::exists(mark); }));
-  EXPECT_THAT(server.statuses(), Contains(200).Times(static_cast<int>(batches_below(out_).size())));
+  EXPECT_THAT(server.statuses(), Contains(200).Times(::testing::Eq(batches_below(out_).size())));
 }
 
 }  // namespace

@@ -15,6 +15,10 @@
 
 #include "burn.hpp"
 
+#ifdef WITH_BOOST
+#include <boost/context/fiber.hpp>
+#endif
+
 extern "C" void plugin_nothing();
 extern "C" void plugin_run(double seconds);
 
@@ -186,6 +190,31 @@ WORKLOAD_FUNCTION void recurse(int depth) {  // NOLINT(misc-no-recursion)
   keep_frame();
 }
 
+template <int kCaller>
+WORKLOAD_FUNCTION void deep_caller(double seconds) {
+  std::array<char, 100'000> frame;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+  asm volatile("" : : "r"(frame.data()), "i"(kCaller) : "memory");
+  leaf(seconds);
+  keep_frame();
+}
+
+/// The inner part of the stack is the same under both callers.
+WORKLOAD_FUNCTION void alternate_deep_callers() {
+  repeat_for(2 * kSeconds, [] {
+    deep_caller<1>(0.0033);
+    deep_caller<2>(0.0011);
+  });
+}
+
+#ifdef WITH_BOOST
+WORKLOAD_FUNCTION void run_boost_fiber() {
+  boost::context::fiber{[](boost::context::fiber&& caller) {
+    leaf(kSeconds);
+    return std::move(caller);
+  }}.resume();
+}
+#endif
+
 /// Both realigning and `alloca` make the compiler describe the frame by expressions.
 WORKLOAD_FUNCTION void realigned(std::size_t size) {
   alignas(64) std::array<char, 64> aligned{};
@@ -217,7 +246,14 @@ WORKLOAD_FUNCTION void drive(std::string_view name) {
       {"raw_fiber", &run_raw_fiber},
       {"deep", [] { recurse<16>(300); }},
       {"deep_and_wide", [] { recurse<160>(300); }},
-      {"too_deep", [] { recurse<1>(700); }},
+      {"many_frames", [] { recurse<1>(5000); }},
+      {"deepest", [] { recurse<1000>(250); }},
+      {"deep_thread", [] { std::thread{[] { recurse<1000>(250); }}.join(); }},
+      {"deep_then_other", &alternate_deep_callers},
+      {"too_deep", [] { recurse<1000>(400); }},
+#ifdef WITH_BOOST
+      {"boost", &run_boost_fiber},
+#endif
       {"huge_frame", [] { recurse<102'400>(1); }},
       {"realigned", [] { realigned(100); }},
       {"no_tables", [] { repeat_for(kSeconds, [] { spin_without_tables(1'000'000); }); }},

@@ -1,6 +1,7 @@
 // loader STEP...: does what services do to their own code, one step after another.
 //
 //   load PATH | unload | run SECONDS    the library, under `run_first` until the first unload
+//   load_from_memory PATH               loads a copy that has no path
 //   rename FROM TO | overwrite FROM TO | truncate PATH | touch PATH
 //   churn PATH_A PATH_B                 four threads load, run and unload both
 //   remap | own SECONDS                 moves this program's text to anonymous memory; runs in it
@@ -102,6 +103,10 @@ int main(int /*count*/, char** arguments) {
     if (step == "load") {
       library = workload::load(*next++);
       std::printf("%p\n", ::dlsym(library, "plugin_run"));
+    } else if (step == "load_from_memory") {
+      const std::string copy = "/proc/self/fd/" + std::to_string(::memfd_create("plugin", 0));
+      std::ofstream{copy} << std::ifstream{*next++}.rdbuf();
+      library = workload::load(copy.c_str());
     } else if (step == "unload" && library != nullptr) {
       ::dlclose(library);
       first = false;

@@ -12,7 +12,7 @@
 namespace sideband::tool {
 
 inline CLI::App* add_record(CLI::App& app, RecordOptions& options) {
-  CLI::App* const command = app.add_subcommand("record", "Run a program under the agent");
+  CLI::App* const command = app.add_subcommand("record", "Profile a program, or a running process");
   Variables& set = options.variables;
   add_setting(*command, set, "-o,--output", "DIR", "SIDEBAND_DIR",
               "Where recordings go [sideband-recordings]");
@@ -34,9 +34,19 @@ inline CLI::App* add_record(CLI::App& app, RecordOptions& options) {
       *command, "--probe", "DEFINITION",
       [&set](const std::string& value) { set["SIDEBAND_PROBES"] += value + "\n"; },
       "Record each call, as in name=function argument...");
+  CLI::Option* const process =
+      command
+          ->add_option("-p,--pid", options.process,
+                       "Profile this process and its children from outside")
+          ->type_name("PID")
+          ->check(CLI::PositiveNumber.description(""))
+          ->excludes("--probe");
+  add_duration(*command, "--duration", options.duration, std::chrono::milliseconds{10},
+               "With -p: for how long [until it ends, or Ctrl-C]");
+  command->get_option("--duration")->needs(process);
   command->add_option("COMMAND", options.command, "The program and its arguments, after --")
       ->type_name("")
-      ->required();
+      ->excludes(process);
   command->positionals_at_end();
   command->footer("SIDEBAND_* variables apply too. The exit status is the program's.");
   return command;

@@ -26,6 +26,8 @@ void set_variables(const Variables& flags, const Variables& defaults);
 struct RecordOptions {
   Variables variables;
   std::vector<std::string> command;
+  int process = 0;  ///< In place of a command.
+  Nanos duration = Nanos::max();
 };
 
 /// Returns the program's exit status as a shell would give it.

@@ -12,7 +12,7 @@ namespace sideband::tool {
 class BatchPreparer {
  public:
   BatchPreparer(const std::vector<RecordingPath>& files, const Selection& selection)
-      : symbolizer_{selection.symbols},
+      : symbolizer_{selection.symbols, files},
         filter_{files, selection},
         wants_symbols_{!selection.symbols.empty()},
         wants_filtering_{!selection.empty()} {}

@@ -63,7 +63,7 @@ class BatchSymbolizer::Builds {
       if (!kernel) build.module->image = ElfImage::from_path(build.path);
       if (build.module->image) {
         build.symbols = std::make_unique<ModuleSymbols>(*build.module, std::vector<std::string>{});
-        const auto lines = build.symbols->read_lines({}, kMaxDebugInfoSize, &DebugFiles::download);
+        const auto lines = build.symbols->read_lines(kMaxDebugInfoSize, &DebugFiles::download);
         if (!lines)
           print_message(concat("warning: no lines from ", build.path, ": ", lines.error().message));
       }
@@ -112,7 +112,7 @@ Line append_line(Profile& batch, std::string_view name, std::string_view system_
 bool rename_location(Profile& batch, Location& location, ModuleSymbols& symbols,
                      std::uint64_t address) {
   FunctionName function = symbols.name_at(address);
-  const SourcePlace* const place = symbols.place_at(address);
+  const SourcePlace* const place = function.is_one_of_several ? nullptr : symbols.place_at(address);
   const bool has_line = place != nullptr && !place->source.file.empty();
   if (function.system_name.empty() && !has_line) return false;
   const Function& recorded = batch.at(location.lines.back().function);
@@ -141,25 +141,47 @@ std::vector<bool> find_callers(const Profile& batch) {
 
 }  // namespace
 
-BatchSymbolizer::BatchSymbolizer(SymbolOptions options)
-    : options_{std::move(options)}, builds_{std::make_unique<Builds>(options_)} {}
+BatchSymbolizer::BatchSymbolizer(SymbolOptions options, const std::vector<RecordingPath>& files)
+    : options_{std::move(options)},
+      late_names_{files},
+      builds_{std::make_unique<Builds>(options_)} {}
 BatchSymbolizer::~BatchSymbolizer() = default;
 
 void BatchSymbolizer::warn_of_unused() const { builds_->warn_of_unused(); }
 
+bool BatchSymbolizer::name_generated_code(Profile& batch) {
+  const auto is_generated = [&](const Mapping& mapping) {
+    return batch.at(mapping.file) == kGeneratedCode;
+  };
+  if (std::none_of(batch.mappings.begin(), batch.mappings.end(), is_generated)) return false;
+  bool changed = false;
+  for (Location& location : batch.locations) {
+    if (location.mapping == MappingId{} || !is_generated(batch.at(location.mapping))) continue;
+    if (const std::string* const name = late_names_.find(batch, location)) {
+      location.lines = {append_line(batch, *name, *name, {})};
+      changed = true;
+    }
+  }
+  return changed;
+}
+
 bool BatchSymbolizer::complete(Profile& batch) {
   std::vector<Builds::Build*> builds{nullptr};
   for (const Mapping& mapping : batch.mappings) {
-    const bool lacking = mapping.build_id != StringId{} && !mapping.has_line_numbers;
+    const bool lacking = mapping.build_id != StringId{} && !mapping.has_inline_frames;
     builds.push_back(lacking ? &builds_->of(batch.at(mapping.build_id)) : nullptr);
   }
-  bool changed = false;
+  // The agent was asked for lines, but leaves split DWARF to us.
+  std::vector<bool> has_lines{false};
+  for (const Mapping& mapping : batch.mappings) has_lines.push_back(mapping.has_line_numbers);
+  bool changed = name_generated_code(batch);
   std::vector<bool> calls;
   for (Location& location : batch.locations) {
     Builds::Build* const build = builds[raw(location.mapping)];
     if (build == nullptr) continue;
     const bool nameless = batch.at(location.lines.back().function).system_name == StringId{};
-    if (!nameless && !build->named && !options_.lines) continue;
+    if (!nameless && !build->named && !options_.lines && !has_lines[raw(location.mapping)])
+      continue;
     Mapping& mapping = batch.mappings[raw(location.mapping) - 1];
     const bool kernel = batch.extension->mapping_kinds[raw(mapping.id) - 1] == CodeKind::kernel;
     ModuleSymbols* const symbols =

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <memory>
+#include <vector>
 
 #include "model/symbol_options.hpp"
 #include "sideband/detail/format/model.hpp"
+#include "symbols/late_names.hpp"
 #include "util/console.hpp"
 
 namespace sideband::tool {
@@ -14,7 +16,7 @@ namespace sideband::tool {
 /// asked for them, or named a folder or file that has them.
 class BatchSymbolizer {
  public:
-  explicit BatchSymbolizer(SymbolOptions options);
+  BatchSymbolizer(SymbolOptions options, const std::vector<RecordingPath>& files);
   BatchSymbolizer(const BatchSymbolizer&) = delete;
   BatchSymbolizer& operator=(const BatchSymbolizer&) = delete;
   ~BatchSymbolizer();
@@ -28,7 +30,10 @@ class BatchSymbolizer {
  private:
   class Builds;
 
+  bool name_generated_code(Profile& batch);
+
   SymbolOptions options_;
+  LateNames late_names_;
   std::unique_ptr<Builds> builds_;
 };
 

@@ -29,7 +29,7 @@ Result<pid_t> spawn(std::vector<std::string>& command, const sigset_t& mask) {
 
 }  // namespace
 
-Result<int> run_and_wait(std::vector<std::string> command) {
+Result<int> run_and_wait(std::vector<std::string> command, const std::function<Nanos(int)>& watch) {
   sigset_t awaited;
   sigset_t original;
   ::sigemptyset(&awaited);
@@ -44,7 +44,8 @@ Result<int> run_and_wait(std::vector<std::string> command) {
   int status = 0;
   while (::waitpid(*child, &status, WNOHANG) == 0) {
     siginfo_t signal{};
-    if (::sigwaitinfo(&awaited, &signal) < 0 || signal.si_signo == SIGCHLD) continue;
+    const timespec limit = to_timespec(watch(*child));
+    if (::sigtimedwait(&awaited, &signal, &limit) < 0 || signal.si_signo == SIGCHLD) continue;
     // The child has already received any signal that came from the terminal.
     if (signal.si_code != SI_KERNEL && signal.si_pid != *child) ::kill(*child, signal.si_signo);
   }

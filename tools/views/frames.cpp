@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "sideband/detail/elf/demangle.hpp"
+#include "sideband/detail/elf/module.hpp"
 
 namespace sideband::tool {
 namespace {
@@ -21,6 +22,7 @@ std::string module_label(std::string_view path, CodeKind kind) {
 /// namespace, so its source file is checked too.
 bool is_own_code(const MergedProfile& merged, std::string_view path, const std::string& name,
                  std::string_view source) {
+  if (path == kGeneratedCode) return name != kGeneratedCode;
   const bool system = !path.starts_with('/') || path.starts_with("/usr/lib") ||
                       path.starts_with("/lib/") || path.starts_with("/lib64/");
   if (system && (path.empty() || !merged.executables.contains(std::string{path}))) return false;
@@ -40,6 +42,18 @@ const std::vector<std::uint32_t>& FrameStacks::of(const Sample& sample) {
   return stack_;
 }
 
+void FrameTable::compare(const MergedProfile& before, const MergedProfile& after) {
+  std::set<std::string> earlier;
+  for (const Mapping& mapping : before.profile.mappings)
+    earlier.insert(before.profile.at(mapping.build_id));
+  std::set<std::string>& common = common_builds_.emplace();
+  for (const Mapping& mapping : after.profile.mappings) {
+    if (earlier.contains(after.profile.at(mapping.build_id)))
+      common.insert(after.profile.at(mapping.build_id));
+  }
+  common.erase("");
+}
+
 FrameStacks FrameTable::add(const MergedProfile& merged) {
   std::vector<std::vector<std::uint32_t>> of_locations;
   for (const Location& location : merged.profile.locations) {
@@ -55,7 +69,14 @@ std::uint32_t FrameTable::add_frame(const MergedProfile& merged, const Location&
   const std::string& path =
       profile.at(location.mapping == MappingId{} ? StringId{} : profile.at(location.mapping).file);
   const Function& function = profile.at(line.function);
-  const std::string& name = profile.at(function.name);
+  std::string name = profile.at(function.name);
+  if (common_builds_ && path != kGeneratedCode) {
+    const bool is_rebuilt =
+        location.mapping != MappingId{} &&
+        !common_builds_->contains(profile.at(profile.at(location.mapping).build_id));
+    name = is_rebuilt && name.starts_with(concat(base_name(path), "+0x")) ? unknown_code_name(path)
+                                                                          : source_name(name);
+  }
   const CodeKind kind = code_kind(profile, location.id);
   const bool by_module = match_ == Match::same_module;
   const auto [entry, is_new] = indexes_.try_emplace({name, by_module ? path : code_kind_name(kind)},

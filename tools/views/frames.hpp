@@ -1,7 +1,10 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <map>
+#include <optional>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -43,6 +46,10 @@ class FrameTable {
 
   explicit FrameTable(Match match) noexcept : match_{match} {}
 
+  /// Call it first if it is to number the sides of a comparison. What a rebuild changes then makes
+  /// no difference: a compiler's suffixes, and the offsets of functions without a name.
+  void compare(const MergedProfile& before, const MergedProfile& after);
+
   FrameStacks add(const MergedProfile& merged);
 
   [[nodiscard]] const std::vector<NamedFrame>& all() const noexcept { return frames_; }
@@ -62,6 +69,7 @@ class FrameTable {
   std::uint32_t add_frame(const MergedProfile& merged, const Location& location, const Line& line);
 
   Match match_;
+  std::optional<std::set<std::string>> common_builds_;  ///< In a comparison.
   std::vector<NamedFrame> frames_;
   std::map<std::pair<std::string, std::string>, std::uint32_t> indexes_;
 };

@@ -8,6 +8,7 @@
 #include "util/numbers.hpp"
 #include "views/program_views.hpp"
 #include "views/summary.hpp"
+#include "views/symbol_advice.hpp"
 
 namespace sideband::tool {
 namespace {
@@ -15,20 +16,21 @@ namespace {
 /// A reason that this version does not know is shown by its name.
 std::string explain(const std::string& reason) {
   using Meaning = std::pair<std::string_view, std::string_view>;
-  constexpr std::array<Meaning, 46> kMeanings{{
-      {"stack_size", "deeper than the copy; raise SIDEBAND_STACK_SIZE"},
+  constexpr std::array<Meaning, 48> kMeanings{{
+      {"stack_size", "deeper than the copy, which grows to 256 KiB after the first few"},
       {"stack_unreadable", "the kernel could not copy the stack"},
       {"signal_stack", "in a handler on an alternate signal stack"},
-      {"no_unwind_info", "in code without unwind tables"},
+      {"no_unwind_info", "in code without unwind tables or frame pointers"},
       {"unreadable_module", "in a library whose file is gone, or past RLIMIT_NOFILE"},
       {"unknown_code", "in code that belongs to no known file"},
       {"bad_frame", "the unwind tables did not match the stack"},
-      {"too_deep", "more than 512 frames"},
+      {"too_deep", "more frames than the agent keeps"},
       {"ring_full", "the agent fell behind; lower SIDEBAND_HZ"},
       {"host_ring_full", "records of other processes, most of them outside BPF"},
       {"queue_full", "writing fell behind"},
       {"write_failed", "the disk could not be written"},
       {"side_band_late", "BPF programs were not listed in time"},
+      {"timer_stopped", "deep stacks were left to a timer that had stopped"},
       {"malformed", "records that could not be parsed"},
       {"throttled", "times the kernel paused sampling; lower SIDEBAND_HZ"},
       {"threads_blocking_signal", "threads block the timers' signal, and so are not sampled"},
@@ -50,6 +52,8 @@ std::string explain(const std::string& reason) {
       {"labels_capped", "samples had a label past the limits, which shows as [overflow]"},
       {"label_changes_lost", "label changes found no buffer, so samples may lack labels"},
       {"lines_skipped", "modules got no source lines: too large, or no time at exit"},
+      {"jit_names_capped",
+       "batches lack names of generated code: a process has over 200,000 functions"},
       {"hit_burst", "hits came faster than their stacks could be read"},
       {"hit_ring_full", "hits came faster than they could be read"},
       {"switch_ring_full", "records of context switches, so waits are missing"},
@@ -107,30 +111,6 @@ void add_cpu_warnings(const MergedProfile& merged, std::vector<std::string>& fou
   const auto samples = merged.selection ? static_cast<std::uint64_t>(selected) : health.samples;
   if (samples != 0 && samples < 100) {
     found.emplace_back("so few samples give only rough shares; run longer or raise SIDEBAND_HZ");
-  }
-}
-
-/// Warns of modules without symbols that have a large share of the samples.
-void add_symbol_warnings(const Profile& profile, std::vector<std::string>& found) {
-  constexpr double kNotablePercent = 25;
-  Amount total;
-  std::map<std::string_view, Amount> unnamed;
-  for (const Sample& sample : profile.samples) {
-    total += amount_of(sample);
-    if (sample.locations.empty() ||
-        code_kind(profile, sample.locations.front()) != CodeKind::user ||
-        profile.at(sample.locations.front()).mapping == MappingId{})
-      continue;
-    const std::string_view name = profile.name(sample.locations.front());
-    if (const std::size_t mark = name.rfind("+0x");
-        mark != std::string_view::npos && !name.starts_with('['))
-      unnamed[name.substr(0, mark)] += amount_of(sample);
-  }
-  for (const auto& [module, amount] : unnamed) {
-    const double share = percent(amount.weight, total.weight);
-    if (share < kNotablePercent) continue;
-    found.push_back(concat(format_percent(share), " of the samples are in code of ", module,
-                           " that has no symbols; --debug-dir names it from a debug file"));
   }
 }
 
@@ -215,7 +195,9 @@ std::vector<std::string> health_warnings(const MergedProfile& merged) {
     found.push_back(concat(std::to_string(gap.count), " ", explain(gap.reason)));
   }
   if (is_cpu(merged.kind.id)) add_cpu_warnings(merged, found);
-  if (is_cpu(merged.kind.id)) add_symbol_warnings(merged.profile, found);
+  if (is_cpu(merged.kind.id)) {
+    for (std::string& advice : symbol_advice(merged.profile)) found.push_back(std::move(advice));
+  }
   if (is_off_cpu(merged.kind.id)) add_wait_warnings(merged.profile, found);
   for (const auto& [name, probe] : merged.probes) {
     if (probe.paused == Nanos{}) continue;

@@ -39,6 +39,7 @@ class ProfileComparer {
   explicit ProfileComparer(Comparison comparison) : result_{std::move(comparison)} {}
 
   Comparison run() && {
+    frames_.compare(*result_.sides[0], *result_.sides[1]);
     add_side(0);
     add_side(1);
     result_.totals = {in_scope_[0].amount, in_scope_[1].amount};

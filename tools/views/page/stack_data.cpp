@@ -30,6 +30,7 @@ void write_array(const Write& write, Bytes name, const Rows& rows, Bytes end,
 class StackData {
  public:
   explicit StackData(std::span<const MergedProfile* const> sides) {
+    if (sides.size() == 2) frames_.compare(*sides[0], *sides[1]);
     std::vector<FrameStacks> stacks;
     for (const MergedProfile* merged : sides) stacks.push_back(frames_.add(*merged));
     for (const NamedFrame& frame : frames_.all()) {

@@ -155,6 +155,7 @@ class CaptureLoop {
     for (const auto& source : *sources_) source->end_batch(end);
     add_count(context_->main_batch().health().gaps, "label_changes_lost",
               context_->target.labels.take_lost());
+    context_->target.jit.end_batch(context_->main_batch().batch(), requests.stop);
     if (requests.process_is_ending && has_nothing_to_tell(end)) return;
 
     const FlushTicket flush = requests.flush;

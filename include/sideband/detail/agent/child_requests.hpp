@@ -60,7 +60,8 @@ class DoorbellThread {
 
   Result<void> start() {
     auto thread =
-        Thread::start("sideband-tree", [this] { run_guarded(*control_, [&] { return run(); }); });
+        Thread::start("sideband-tree", [this] { run_guarded(*control_, [&] { return run(); }); },
+                      {.heap_kib = 256});
     if (!thread) return thread.error();
     thread_ = std::move(*thread);
     return {};

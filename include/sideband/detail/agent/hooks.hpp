@@ -119,6 +119,7 @@ class Hooks {
     const SavedErrno saved;
     const Membership self;
     on_new_task(self);
+    before_new_thread(self);
     if (!ThreadTimers::are_wanted(self)) return nullptr;
     for (ThreadStart& start : starts) {
       if (Routine none = nullptr; !start.routine.compare_exchange_strong(none, routine)) continue;
@@ -159,7 +160,7 @@ class Hooks {
   }
 
   static int lock_memory(int flags) {
-    if (Membership::is_silenced()) return originals().mlockall(flags);
+    if (OwnMemory::is_unlocking_forbidden()) return originals().mlockall(flags);
     try {
       const Uncancellable uncancellable;
       return lock_application_memory(flags, originals().mlockall);
@@ -294,6 +295,7 @@ class Hooks {
         if (static_cast<int>(a) == kSetxidSignal && b != 0 && e != SetxidSignal::kOwnCall)
           before_signal_is_taken();
         break;
+      case SYS_mlockall: return lock_memory(static_cast<int>(a));
       case SYS_chroot: before_chroot(); break;
       case SYS_exit: before_thread_exit(); break;
       default: break;

@@ -30,6 +30,7 @@ class Pipeline {
     // ThreadSanitizer knows descriptors by number, and would take ours for the application's.
     const DescriptorTable table =
         under_thread_sanitizer() ? DescriptorTable::shared_with_application : isolate_descriptors();
+    MallocArenas::trim_own(std::size_t{2} << 20U);
     unshare_filesystem_context();
     Lasting lasting{plan, CpuMeter{control}, {target.root}};
     if (target.tree != nullptr) lasting.seat.emplace(target.tree->header().seat).take();
@@ -191,8 +192,10 @@ class Pipeline {
       labels->head().tsc_is_reliable.store(TscClock::tsc_is_reliable());
     if (!lasting_->modules) {
       lasting_->modules = std::make_shared<ModuleRegistry>(
-          context_.descriptors.max_modules(), ProcessView{context_.target.options.root});
+          context_.descriptors.max_modules(), ProcessView{context_.target.options.root},
+          context_.config.debug_dirs);
     }
+    context_.target.jit.limit_descriptors(context_.descriptors.for_jit_files());
     context_.target.processes.load(areas, areas_read_at, lasting_->modules);
     for (const auto& sink : lasting_->sinks)
       context_.takes_checkpoints |= sink->wants_checkpoints();

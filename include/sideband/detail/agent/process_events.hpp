@@ -27,6 +27,17 @@ inline void on_new_task(const Membership& self) noexcept {
   if (self && self.tree().header().ring_at_new_task.load() != 0) self.tree().ring();
 }
 
+/// A child's threads get the arenas of the agent's, and so do those of a process with eight or more
+/// for each CPU.
+inline void before_new_thread(const Membership& self) noexcept {
+  constexpr std::size_t kMany = 16;
+  static constinit std::atomic<std::size_t> started{0};
+  if (!self || !MallocArenas::any_trimmed() || LazyArray::are_frozen()) return;
+  if (!AgentThreads::current().load()->has_first_session() ||
+      (++started % 4 == 0 && thread_count() >= kMany))
+    MallocArenas::restore();
+}
+
 /// Notes a child's CPU time so far, which tells the agent that it has executed no other program.
 inline void on_process_exit() noexcept {
   const SavedErrno saved;
@@ -102,10 +113,21 @@ inline bool spares_timers(const sock_fprog* program) noexcept {
               SYS_madvise, SYS_openat, SYS_read, SYS_close, SYS_readlinkat, SYS_newfstatat});
 }
 
+/// The application's threads make do with a mebibyte more of the shared memory.
+inline void stop_mapping_memory() noexcept {
+  constexpr std::size_t kBytes = std::size_t{1} << 20U;
+  if (LabelPool* const labels = AgentThreads::current().load()->inputs().target.labels)
+    labels->memory().map_first(kBytes);
+  if (const SamplePool* const pool = Membership::pool()) pool->map_first(kBytes);
+  LazyArray::freeze_all();
+}
+
 /// From now on this process and its children make no system calls for the agent on the
 /// application's threads. Perf events then sample them.
 inline void give_up_timers(const Membership& self) noexcept {
   const bool had_timers = ThreadTimers::are_wanted(self);
+  stop_mapping_memory();
+  OwnMemory::forbid_unlocking();
   Membership::silence();
   ThreadTimers::stop_all();
   Membership::await_other_users(1);
@@ -126,14 +148,12 @@ inline void before_seccomp_filter(const sock_fprog* program) noexcept {
   if (!self) return;
   AgentThreads::current().load()->end_standby_for_good();
   if (!spares_timers(program)) give_up_timers(self);
-  if (!is_at_worst(program, FilterVerdict::refuses, {SYS_munlock}))
-    OwnMemory::unlock_later_ranges(false);
-  if (is_at_worst(program, FilterVerdict::allows, {SYS_mremap, SYS_munmap, SYS_mmap, SYS_madvise}))
-    return;
-  if (LabelPool* const labels = AgentThreads::current().load()->inputs().target.labels)
-    labels->memory().map_all();
-  if (Membership::is_silenced()) return;
-  for (const SamplePool& pool : self.tree().pools()) pool.map_all();
+  if (!is_at_worst(program, FilterVerdict::allows,
+                   {SYS_munlock, SYS_mlock, SYS_mlock2, SYS_prlimit64}))
+    OwnMemory::forbid_unlocking();
+  const bool is_shared = AgentThreads::current().load()->inputs().target.follows_children;
+  if (!is_at_worst(program, FilterVerdict::allows, {SYS_munmap, is_shared ? SYS_mremap : SYS_mmap}))
+    stop_mapping_memory();
 }
 
 /// Some programs reset every signal in a child. A timer would then kill it, and so would a `setuid`

@@ -15,6 +15,7 @@
 #include "sideband/detail/agent/child_requests.hpp"
 #include "sideband/detail/agent/hooks.hpp"
 #include "sideband/detail/agent/running_agent.hpp"
+#include "sideband/detail/jit/dump_streams.hpp"
 #include "sideband/detail/labels/label_service.hpp"
 #include "sideband/detail/os/time_namespace.hpp"
 #include "sideband/detail/process/process_slot.hpp"
@@ -38,6 +39,11 @@ class Runtime final : public RunningAgent {
 
   /// A child that is only exiting stays in the profile to its end.
   void stop() noexcept override {
+    if (lifetime_ == Lifetime::process) {
+      const SavedErrno saved;
+      const Uncancellable uncancellable;
+      flush_jit_dumps();
+    }
     if (lifetime_ == Lifetime::object || !guard_.in_creator() || threads_.runs_agent())
       return leave_tree(/*process_is_ending=*/lifetime_ == Lifetime::process);
     const SavedErrno saved;
@@ -134,6 +140,7 @@ class Runtime final : public RunningAgent {
         read_link("/proc/thread-self/ns/pid") == read_link("/proc/thread-self/ns/pid_for_children"))
       FatalCalls::find();
     Placement::prepare();
+    MallocArenas::check_for_cap();
     ThreadTimers::prepare();
     AgentThreads::current().store(&threads_);
     if (auto entered = Membership::enter(tree()); !entered) return entered;
@@ -142,15 +149,21 @@ class Runtime final : public RunningAgent {
     const bool follows = config.fork == ForkMode::follow;
     const Hooks::Working hooks =
         follows || config.sampler != SamplerMode::perf ? Hooks::install() : Hooks::Working{};
-    inputs_.target = {own_process(), follows,
-                      &tree(),       LabelService::start(sharing_of(config)),
-                      hooks.unloads, hooks.new_threads};
+    inputs_.target = {own_process(),
+                      follows,
+                      &tree(),
+                      LabelService::start(sharing_of(config)),
+                      hooks.unloads,
+                      hooks.new_threads,
+                      /*follows_programs=*/false,
+                      tree().has_go()};
     auto control = threads_.start_session();
     if (!control) return control.error();
     control_ = std::move(*control);
 
     [[maybe_unused]] static const int registered =
-        ::pthread_atfork(&before_fork, nullptr, &in_forked_child) + std::atexit(&on_process_exit);
+        ::pthread_atfork(&before_fork, &LazyArray::after_fork, &in_forked_child) +
+        std::atexit(&on_process_exit);
     followed().store(this);
     return {};
   }
@@ -159,6 +172,7 @@ class Runtime final : public RunningAgent {
     constexpr Nanos kQuietTime = std::chrono::milliseconds{200};
     static constinit std::atomic<Instant> forked_at{};
     const SavedErrno saved;
+    LazyArray::before_fork();
     LabelService::before_fork();
     const Membership self;
     if (!self || !AgentThreads::current().load()->inputs().target.follows_children) return;
@@ -178,6 +192,7 @@ class Runtime final : public RunningAgent {
   /// standby thread allocates.
   static void in_forked_child() noexcept {
     const SavedErrno saved;
+    LazyArray::in_forked_child();
     ForkGate::open();
     Runtime* const runtime = followed().load();
     if (runtime == nullptr || !runtime->inputs_.target.follows_children ||

@@ -29,7 +29,7 @@ class Session {
     // It runs the application's log callback, and perhaps its exit handlers.
     auto thread = Thread::start(
         "sideband-log", [control = session->control_, inputs] { supervise(*control, inputs); },
-        {.stack_kib = 1024});
+        {.stack_kib = 1024, .heap_kib = takes_over ? 0U : 256U});
     if (!thread) return thread.error();
     session->thread_ = std::move(*thread);
     return session;
@@ -86,13 +86,10 @@ class Session {
       control.log().close();
       control.report_end();
     };
-    const auto capture = Thread::start(
-        "sideband-cap",
-        [&control, &inputs, end] {
-          run_guarded(control, [&] { return Pipeline::run(control, *inputs.plan, inputs.target); });
-          end();
-        },
-        {.heap_kib = 2048});
+    const auto capture = Thread::start("sideband-cap", [&control, &inputs, end] {
+      run_guarded(control, [&] { return Pipeline::run(control, *inputs.plan, inputs.target); });
+      end();
+    });
     if (!capture) {
       control.fail(capture.error());
       end();

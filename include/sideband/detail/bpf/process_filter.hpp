@@ -2,7 +2,9 @@
 
 #include <sys/stat.h>
 
+#include <cerrno>
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -27,14 +29,15 @@ class ProcessFilter {
     return filter;
   }
 
-  static Result<ProcessFilter> for_tree(TaskId root) {
+  static Result<ProcessFilter> for_tree(TaskId root, bool follows_programs = false) {
     constexpr std::uint32_t kMaxTasks = 16384;
     auto filter = for_process(root);
     auto tasks = filter ? create_map(BPF_MAP_TYPE_HASH, "sideband_tasks", 8, kMaxTasks, 0, 8)
                         : filter.error();
     if (!tasks) return tasks.error();
     filter->tasks_ = std::move(*tasks);
-    if (const auto tracking = filter->track_forks(); !tracking) return tracking.error();
+    if (const auto tracking = filter->track_forks(follows_programs); !tracking)
+      return tracking.error();
     return filter;
   }
 
@@ -50,14 +53,24 @@ class ProcessFilter {
     if (tasks_) ::bpf_map_delete_elem(tasks_.get(), &key);
   }
 
-  /// Jumps by whether the running thread is the root's, and leaves its pid in r1. Like the next, it
-  /// uses r0 to r5 and the top eight bytes of the stack.
-  void jump_if_root(Assembler& code, bool wanted, Assembler::Mark to) const {
+  /// Stores the running thread's id and then its pid in the top eight bytes of the stack, or zeros
+  /// for a thread whose ids it cannot learn. Like the next two, it uses r0 to r5.
+  void store_ids(Assembler& code) const {
+    // The helper below fails for a thread in a namespace below ours.
+    if (is_in_first_namespace_) {
+      code.call(BPF_FUNC_get_current_pid_tgid);
+      return code.store(frame, -8, r0);
+    }
     code.move_wide(r1, namespace_.st_dev);
     code.move_wide(r2, namespace_.st_ino);
     code.move_stack_address(r3, -8);
     code.move(r4, 8);
     code.call(BPF_FUNC_get_ns_current_pid_tgid);
+  }
+
+  /// Jumps by whether the running thread is the root's, and leaves its pid in r1.
+  void jump_if_root(Assembler& code, bool wanted, Assembler::Mark to) const {
+    store_ids(code);
     code.load(r1, frame, -4, BPF_W);
     code.jump_if(wanted ? BPF_JEQ : BPF_JNE, r1, static_cast<std::int32_t>(root_), to);
   }
@@ -75,10 +88,14 @@ class ProcessFilter {
   }
 
   /// A perf event's filter that drops other processes' samples before anything of theirs is copied.
-  [[nodiscard]] Result<Descriptor> load_for_events() const {
+  /// `add_work` may add code for the target's samples, which finds the program's argument in r6.
+  [[nodiscard]] Result<Descriptor> load_for_events(
+      const std::function<void(Assembler&)>& add_work = {}) const {
     Assembler code;
     const auto other = code.new_mark();
+    code.move(r6, r1);
     jump_unless_target(code, other);
+    if (add_work) add_work(code);
     code.exit_with(1);
     code.place(other);
     code.exit_with(0);
@@ -100,14 +117,14 @@ class ProcessFilter {
     code.call(helper);
   }
 
-  Result<void> track_forks() {
+  Result<void> track_forks(bool follows_programs) {
     Assembler on_end;
     on_end.load(r6, r1, 0);
     call_on_map(on_end, BPF_FUNC_map_delete_elem, r6);
     on_end.exit_with(0);
-    if (auto attached = attach(kEndTrackerName, std::move(on_end),
-                               {"sched_process_exec", "sched_process_free"});
-        !attached)
+    std::vector ends{"sched_process_free"};
+    if (!follows_programs) ends.push_back("sched_process_exec");
+    if (auto attached = attach(kEndTrackerName, std::move(on_end), ends); !attached)
       return attached;
 
     Assembler on_fork;
@@ -123,7 +140,7 @@ class ProcessFilter {
   }
 
   Result<void> attach(const char* name, Assembler code,
-                      std::initializer_list<const char*> tracepoints) {
+                      const std::vector<const char*>& tracepoints) {
     const auto program = load_program(BPF_PROG_TYPE_RAW_TRACEPOINT, name, std::move(code).finish());
     if (!program) return program.error();
     for (const char* const tracepoint : tracepoints) {
@@ -137,6 +154,7 @@ class ProcessFilter {
 
   TaskId root_;
   struct stat namespace_ {};
+  bool is_in_first_namespace_ = in_initial_pid_namespace();
   Descriptor tasks_;
   std::vector<Descriptor> links_;
 };

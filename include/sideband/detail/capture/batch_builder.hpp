@@ -23,6 +23,7 @@ struct CapturedBatch {
   Health health = {};
   std::vector<ProgramRecord> programs = {};  ///< BPF programs to list, whether sampled or not.
   std::vector<ProbeRecord> probes = {};
+  std::vector<LateName> late_names = {};
 };
 
 /// Collects the current batch of one kind, and counts what does not fit. For the capture thread.

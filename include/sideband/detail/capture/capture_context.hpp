@@ -25,6 +25,10 @@ class DescriptorBudget {
     return std::min<std::size_t>((total_ - events_) * 3 / 4, 4096);
   }
 
+  [[nodiscard]] std::size_t for_jit_files() const noexcept {
+    return total_ - events_ - max_modules();
+  }
+
  private:
   std::size_t total_;
   std::size_t events_ = 0;

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "sideband/detail/elf/address_space.hpp"
+#include "sideband/detail/jit/jit_code.hpp"
 #include "sideband/detail/tree/tree_memory.hpp"
 
 namespace sideband::detail {
@@ -27,8 +28,10 @@ struct CpuAccount {
 struct Process {
   TaskId id{};
   Instant started = {};
+  TaskId parent{};  ///< 0 if it is unknown, or its memory is no longer a copy of that one's.
   /// A child shares its parent's until either changes.
   std::shared_ptr<AddressSpace> space = {};
+  std::shared_ptr<JitCode> jit_code = {};  ///< Null until a sample needs it.
   bool owns_space = false;
   /// The kernel has shown that it belongs to the target. A member's own word is not enough to let
   /// the agent read or sample a process.

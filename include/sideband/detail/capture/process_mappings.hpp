@@ -57,6 +57,7 @@ class ProcessMappings {
   /// `parent` is null if it is unknown.
   void inherit(Process& child, Process* parent) {
     child.owns_space = false;
+    child.parent = parent != nullptr ? parent->id : TaskId{};
     if (parent == nullptr) {
       child.space = std::make_shared<AddressSpace>(modules_, ProcessView{},
                                                    std::vector<MemoryArea>{}, Instant{});
@@ -67,6 +68,15 @@ class ProcessMappings {
     child.space = parent->space;
     if (!child.space->is_all_older_than(child.started))
       child.space = std::make_shared<AddressSpace>(child.space->copy_as_of(child.started));
+  }
+
+  /// It has executed another program, whose mappings the next records bring.
+  void start_anew(Process& process, Instant time) {
+    process.space = std::make_shared<AddressSpace>(modules_, ProcessView{process.id},
+                                                   std::vector<MemoryArea>{}, time);
+    process.owns_space = true;
+    process.parent = {};
+    process.jit_code.reset();
   }
 
   /// A short-lived child can be named only by what its parent was known to have before the fork.

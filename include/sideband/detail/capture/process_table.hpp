@@ -16,13 +16,18 @@
 
 namespace sideband::detail {
 
-/// The processes of a target: its root, and the descendants that have executed no other program.
+/// The processes of a target: its root, and the descendants that have executed no other program,
+/// or all of them.
 /// Perf records announce them, and so does the tree's table of members. For the capture thread.
 class ProcessTable {
  public:
   /// Without a tree, the root may be another process.
-  ProcessTable(TaskId root, bool follows_children, TreeMemory* tree)
-      : root_{root}, follows_children_{follows_children}, tree_{tree}, mappings_{root, tree} {
+  ProcessTable(TaskId root, bool follows_children, TreeMemory* tree, bool follows_programs = false)
+      : root_{root},
+        follows_children_{follows_children},
+        follows_programs_{follows_programs},
+        tree_{tree},
+        mappings_{root, tree} {
     add(root, {}, nullptr).confirmed = true;
     read_members();
     if (tree == nullptr && follows_children) find_descendants();
@@ -81,7 +86,7 @@ class ProcessTable {
 
   /// Finds out whether a process has executed a program. Events on threads do not report that.
   void check_program(Process& process) {
-    if (process.id == root_ || process.executed_at != Instant::max()) return;
+    if (follows_programs_ || process.id == root_ || process.executed_at != Instant::max()) return;
     // The first process of a tree has executed its own program before it joined.
     if (process.member != nullptr && process.member->parent.load() == TaskId{}) {
       if (!mappings_.has_lost_tree_memory(process)) return;
@@ -111,7 +116,7 @@ class ProcessTable {
       return nullptr;
     Process found{.id = id, .started = now(), .confirmed = true};
     const auto task = ProcessView{id}.stat();
-    if (!task || (tree_ == nullptr && (!task->forked_only || find(task->parent) == nullptr)))
+    if (!task || (tree_ == nullptr && (!is_followed(*task) || find(task->parent) == nullptr)))
       return nullptr;
     const std::vector<MemoryArea> areas = mappings_.read_areas(found);
     if (areas.empty()) return nullptr;
@@ -180,8 +185,8 @@ class ProcessTable {
   /// It is made on the first call, and lives as long as the table.
   Result<const ProcessFilter*> filter() {
     if (filter_) return &*filter_;
-    auto made =
-        follows_children_ ? ProcessFilter::for_tree(root_) : ProcessFilter::for_process(root_);
+    auto made = follows_children_ ? ProcessFilter::for_tree(root_, follows_programs_)
+                                  : ProcessFilter::for_process(root_);
     if (!made) return made.error();
     filter_ = std::move(*made);
     filter_made_at_ = now();
@@ -192,6 +197,10 @@ class ProcessTable {
 
  private:
   static constexpr std::size_t kMaxProcesses = 32768;
+
+  [[nodiscard]] bool is_followed(const TaskStat& task) const noexcept {
+    return task.forked_only || follows_programs_;
+  }
 
   Process& add(TaskId id, Instant started, Process* parent) {
     Process& process = processes_[id] = {.id = id, .started = started};
@@ -239,7 +248,7 @@ class ProcessTable {
     std::multimap<TaskId, TaskId> children;
     for (const std::string& name : *names) {
       const auto id = static_cast<TaskId>(parse_unsigned(name).value_or(0));
-      if (const auto task = ProcessView{id}.stat(); task && task->forked_only)
+      if (const auto task = ProcessView{id}.stat(); task && is_followed(*task))
         children.emplace(task->parent, id);
     }
     for (std::vector<TaskId> parents{root_}; !parents.empty();) {
@@ -255,6 +264,7 @@ class ProcessTable {
 
   TaskId root_;
   bool follows_children_;
+  bool follows_programs_;
   TreeMemory* tree_;
   ProcessMappings mappings_;
   std::unordered_map<TaskId, Process> processes_;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "sideband/detail/capture/source.hpp"
+#include "sideband/detail/os/threads.hpp"
 
 namespace sideband::detail {
 
@@ -38,7 +39,7 @@ class RecordDispatcher {
 
   /// How long until `read_until` should be called again, even if no descriptor asks for it.
   [[nodiscard]] Nanos max_sleep() const {
-    Nanos limit = target_->labels.read_interval();
+    Nanos limit = std::min(target_->labels.read_interval(), target_->jit.max_sleep());
     for (const auto& source : *sources_) limit = std::min(limit, source->max_sleep());
     return limit;
   }
@@ -80,6 +81,9 @@ class RecordDispatcher {
     const bool wakes =
         record.type == PERF_RECORD_SWITCH && (record.flags & PERF_RECORD_MISC_SWITCH_OUT) == 0;
     const Instant time = record.origin.time();
+    if (process != nullptr && target_->options.skips_agents && record.type == PERF_RECORD_COMM &&
+        (record.flags & PERF_RECORD_MISC_COMM_EXEC) != 0)
+      process->executed_at = Instant::max();
     if (process == nullptr || !(wakes || process->is_profiled_at(time))) return;
     if (record.type == PERF_RECORD_MMAP2) {
       if (const auto area = parse_mmap(record.body)) ProcessMappings::map(*process, *area, time);
@@ -94,8 +98,12 @@ class RecordDispatcher {
     const auto comm = parse_comm(record.body);
     if (!comm) return;
     const bool executes = (record.flags & PERF_RECORD_MISC_COMM_EXEC) != 0;
-    if (executes) process.executed_at = record.origin.time();
-    announce(record, executes ? TaskEvent::Type::exited : TaskEvent::Type::renamed, comm->thread);
+    const bool leaves = executes && !target_->options.follows_programs;
+    if (leaves || (target_->options.skips_agents && !executes && is_agent_thread_name(comm->name)))
+      process.executed_at = record.origin.time();
+    if (executes && !leaves)
+      target_->processes.mappings().start_anew(process, record.origin.time());
+    announce(record, leaves ? TaskEvent::Type::exited : TaskEvent::Type::renamed, comm->thread);
   }
 
   /// `process` is the one that was running: for a new task, its parent.

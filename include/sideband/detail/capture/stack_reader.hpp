@@ -21,6 +21,7 @@ struct RawStack {
   std::vector<std::uint64_t> kernel;
   std::vector<CodeAddress> user;
   std::optional<Cut> cut;
+  std::uint64_t root_sp = 0;  ///< Of a whole stack.
 };
 
 /// Turns samples into frames. For the capture thread.
@@ -33,13 +34,15 @@ class StackReader {
   void release_unused() { unwinder_.release_unused(); }
 
   /// Each result is valid until the next call of that function.
-  RawStack& read(const SampleRecord& sample, AddressSpace& space, Instant time) {
+  RawStack& read(const SampleRecord& sample, AddressSpace& space, Instant time,
+                 const GetJitCode& jit) {
     read_kernel_side(sample, time);
     // io_uring's workers and threads that are exiting have no user side.
     if (!sample.registers.empty()) {
       const ThreadState state{Registers::from_sample(sample.registers), sample.stack,
-                              sample.stack_filled_copy, time};
-      stack_.cut = unwinder_.unwind(state, space, stack_.user);
+                              sample.stack_filled_copy, time, sample.user_chain};
+      stack_.cut = unwinder_.unwind(state, space, stack_.user, jit);
+      stack_.root_sp = unwinder_.root_sp();
     }
     if (stack_.user.empty() && stack_.kernel.empty()) stack_.cut = Cut::stack_unreadable;
     return stack_;
@@ -53,9 +56,10 @@ class StackReader {
   }
 
   /// For a thread's registers and stack that were not copied by a perf event.
-  RawStack& read(const ThreadState& state, AddressSpace& space, Instant time) {
+  RawStack& read(const ThreadState& state, AddressSpace& space, Instant time,
+                 const GetJitCode& jit) {
     start(time);
-    stack_.cut = unwinder_.unwind(state, space, stack_.user);
+    stack_.cut = unwinder_.unwind(state, space, stack_.user, jit);
     return stack_;
   }
 
@@ -77,6 +81,7 @@ class StackReader {
   void start(Instant time) {
     stack_.time = time;
     stack_.cut.reset();
+    stack_.root_sp = 0;
     stack_.user.clear();
     stack_.kernel.clear();
   }

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <string_view>
 
+#include "sideband/detail/capture/jit_processes.hpp"
 #include "sideband/detail/capture/process_table.hpp"
 #include "sideband/detail/capture/sample_log.hpp"
 #include "sideband/detail/capture/stack_reader.hpp"
@@ -18,8 +20,11 @@ struct TargetOptions {
   bool follows_children = false;
   TreeMemory* tree = nullptr;
   LabelPool* labels = nullptr;
-  bool reports_unloads = false;  ///< Its processes note each `dlclose` in the tree.
-  bool starts_timers = false;    ///< Its new threads start their own timers.
+  bool reports_unloads = false;   ///< Its processes note each `dlclose` in the tree.
+  bool starts_timers = false;     ///< Its new threads start their own timers.
+  bool follows_programs = false;  ///< A process stays in it at `exec`. There is no tree.
+  bool may_have_go = false;       ///< Go's stacks need the chain of frame pointers too.
+  bool skips_agents = false;      ///< A process leaves it while it has an agent of its own.
 };
 
 /// What is known about the profiled processes, as of the record that is being read. All sources
@@ -27,7 +32,7 @@ struct TargetOptions {
 struct Target {
   explicit Target(const TargetOptions& given)
       : options{given},
-        processes{given.root, given.follows_children, given.tree},
+        processes{given.root, given.follows_children, given.tree, given.follows_programs},
         labels{given.labels} {
     processes.mappings().unloads_are_reported = given.reports_unloads;
   }
@@ -35,9 +40,11 @@ struct Target {
   /// The result is valid until the next call.
   RawStack& read_stack(Process& process, const auto& sample, Instant time) {
     ProcessMappings& mappings = processes.mappings();
-    RawStack& stack = stacks.read(sample, mappings.for_sample(process, time), time);
+    const auto get_code = [&]() -> JitCode& { return jit.of(process, time); };
+    RawStack& stack =
+        stacks.read(sample, mappings.for_sample(process, time), time, std::ref(get_code));
     if (stack.cut != Cut::unknown_code || !mappings.look_for_new_code(process)) return stack;
-    return stacks.read(sample, *process.space, time);
+    return stacks.read(sample, *process.space, time, std::ref(get_code));
   }
 
   /// For `SampleOwner`: 0 for the root.
@@ -69,6 +76,7 @@ struct Target {
 
   const TargetOptions options;
   ProcessTable processes;
+  JitProcesses jit{processes};
   StackReader stacks;
   LabelReader labels;
   TaskNames names;

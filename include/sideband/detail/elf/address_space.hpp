@@ -65,7 +65,14 @@ class AddressSpace {
   }
 
   /// An executable area was mapped at `time`.
-  void map(const MemoryArea& area, Instant time) { insert(make_region(area, time, {}, process_)); }
+  void map(const MemoryArea& area, Instant time) {
+    // A JIT compiler may change the protection of its code all the time.
+    const auto known = first_ending_after(area.start);
+    if (area.inode == 0 && area.path != "[vdso]" && known != regions_.end() &&
+        !known->placement.module && known->start <= area.start && area.end <= known->end)
+      return;
+    insert(make_region(area, time, {}, process_));
+  }
 
   /// The module is valid until the next change.
   CodeAddress find(std::uint64_t address, Instant time) {
@@ -74,10 +81,24 @@ class AddressSpace {
       if (last_ == regions_.size() || !regions_[last_].contains(address)) return {nullptr, address};
     }
     Region& region = regions_[last_];
-    if (time < region.since || (!region.present_since_start && time < uncertain_until_))
-      return {nullptr, address};
+    if (!is_known_at(region, time)) return {nullptr, address};
     if (!region.originals.empty()) identify_copy(region, address);
     return {region.placement.module.get(), address - region.placement.bias};
+  }
+
+  /// Whether the address is in executable memory that belongs to no module. Call it after `find`.
+  [[nodiscard]] bool is_generated(std::uint64_t address, Instant time) const noexcept {
+    return last_ < regions_.size() && regions_[last_].contains(address) &&
+           is_known_at(regions_[last_], time) && !regions_[last_].placement.module;
+  }
+
+  /// Null if it has no file of that name.
+  [[nodiscard]] const Module* module_named(std::string_view name) const noexcept {
+    for (const Region& region : regions_) {
+      if (region.placement.module && base_name(region.placement.module->path) == name)
+        return region.placement.module.get();
+    }
+    return nullptr;
   }
 
   /// It changes whenever an answer of `find` may. Two spaces have the same only if they agree.
@@ -151,6 +172,10 @@ class AddressSpace {
     }
   };
 
+  [[nodiscard]] bool is_known_at(const Region& region, Instant time) const noexcept {
+    return time >= region.since && (region.present_since_start || time >= uncertain_until_);
+  }
+
   static std::uint64_t next_version() noexcept {
     static constinit std::atomic<std::uint64_t> last{0};
     return ++last;
@@ -219,7 +244,8 @@ class AddressSpace {
         region.placement = std::move(found.front());
         return region;
       }
-      if (!module->image) region.placement = {module, region.file_base};
+      if (!module->image && !area.path.starts_with("/memfd:") && area.path != "/dev/zero")
+        region.placement = {module, region.file_base};
     }
     if (!may_be_copy(area)) return region;
 
@@ -239,7 +265,9 @@ class AddressSpace {
     const auto first = first_ending_after(region.start);
     auto last = first;
     while (last != regions_.end() && last->start < region.end) ++last;
-    const bool useful = region.placement.module || !region.originals.empty();
+    // Generated code must not crowd out libraries.
+    const bool useful =
+        region.placement.module || !region.originals.empty() || regions_.size() < kMaxRegions / 2;
     if (!useful && first == last) return;
     version_ = next_version();
     last_seen_at_ = std::max(last_seen_at_, region.seen_at);

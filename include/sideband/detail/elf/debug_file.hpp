@@ -58,8 +58,11 @@ inline std::optional<ElfImage> find_debug_file(const ElfImage& image, std::strin
     }
   }
   for (const std::string& candidate : candidates) {
-    auto debug = ElfImage::from_path(candidate);
+    auto file = open_regular_file(candidate);
+    auto debug = file ? ElfImage::from_file(std::move(*file)) : std::nullopt;
     if (!debug || debug->version() == image.version()) continue;
+    if (id.empty() && debug->version().size > std::int64_t{4} << 30U)
+      continue;  // It is read whole.
     if (id.empty() ? debug_link_checksum(*debug) == link->checksum : debug->build_id() == id) {
       return debug;
     }

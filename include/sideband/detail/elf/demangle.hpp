@@ -10,6 +10,7 @@
 #include <string>
 #include <string_view>
 
+#include "sideband/detail/elf/rust_names.hpp"
 #include "sideband/detail/os/text.hpp"
 
 namespace sideband::detail {
@@ -30,15 +31,56 @@ inline std::size_t back_reference_depth(std::string_view symbol) noexcept {
   return depth;
 }
 
-/// Names longer than 4 KiB are cut, and those that could take megabytes stay mangled.
-inline std::string demangle(const std::string& symbol) {
+/// A symbol without the suffixes by which a compiler only keeps local names apart. They change with
+/// each build.
+inline std::string without_build_marks(std::string symbol) {
+  for (const std::string_view mark : {".llvm.", ".__uniq.", ".lto_priv."}) {
+    for (std::size_t at = 0; (at = symbol.find(mark)) != std::string::npos;)
+      symbol.erase(at, symbol.find('.', at + mark.size()) - at);
+  }
+  return symbol;
+}
+
+/// For C++ and Rust. Names longer than 4 KiB are cut, and those that could take megabytes stay
+/// mangled.
+inline std::string demangle(const std::string& linked) {
   constexpr std::size_t kMaxLength = 4096;
   constexpr std::size_t kMaxDepth = 14;
+  const std::string symbol = without_build_marks(linked);
+  std::string rust = RustDemangler::demangle(symbol, kMaxLength);
+  if (rust.empty())
+    rust = demangle_legacy_rust(
+        std::string_view{linked}.substr(0, linked.find("E.", linked.rfind("17h")) + 1));
+  if (rust.empty()) rust = demangle_legacy_rust(linked);
+  if (!rust.empty()) return rust.substr(0, kMaxLength);
   if (!symbol.starts_with("_Z") || back_reference_depth(symbol) > kMaxDepth)
     return symbol.substr(0, kMaxLength);
   const std::unique_ptr<char, void (*)(void*)> text{
       abi::__cxa_demangle(symbol.c_str(), nullptr, nullptr, nullptr), &std::free};
   return std::string{(text ? std::string_view{text.get()} : symbol).substr(0, kMaxLength)};
+}
+
+/// Begins the name of code that several functions share. Their brief names follow, between bars.
+inline constexpr std::string_view kFoldedMark = "[folded] ";
+
+/// A demangled name that is the same for all parts and copies that a compiler makes of a function.
+inline std::string source_name(const std::string& name) {
+  constexpr std::size_t kRustHash = 19;  // Release 0.2.0 recorded it.
+  std::string_view stem = std::string_view{name}.substr(0, name.find(" [clone ."));
+  if (stem.size() > kRustHash && stem.substr(stem.size() - kRustHash).starts_with("::h") &&
+      parse_unsigned(stem.substr(stem.size() - 16), 16))
+    stem.remove_suffix(kRustHash);
+  // In Go's and Java's names, a dot is followed by other words.
+  std::string_view suffixes = stem;
+  const std::string_view plain = take_until(suffixes, '.');
+  for (const std::string_view word : split(suffixes, '.')) {
+    constexpr std::string_view kWords =
+        " cold part isra constprop specialized localalias llvm __uniq lto_priv ";
+    if (!parse_unsigned(word) && kWords.find(concat(" ", word, " ")) == std::string_view::npos)
+      return std::string{stem};
+  }
+  if (stem.ends_with(".part")) return std::string{stem};  // The compiler's has a number.
+  return std::string{plain.find_first_of(" :") == std::string_view::npos ? plain : stem};
 }
 
 /// The length of the operator's name that starts `text`, such as `operator<<`; 0 if there is none.
@@ -61,8 +103,11 @@ inline std::size_t verbatim_length(std::string_view text) {
 
 /// A demangled name without its return type, ABI tags, parameters and template arguments.
 inline std::string brief_name(std::string_view name) {
-  // Neither `[no stack]` nor Rust's `<T as Trait>::f` has a return type to lose.
-  if (name.starts_with('<') || name.find_first_of("(<") == std::string_view::npos)
+  // Neither `[no stack]` nor Rust's `<T as Trait>::f` has a return type to lose. Nor has a method
+  // in Go, or a script's function with its path.
+  const auto has = [&](std::string_view part) { return name.find(part) != std::string_view::npos; };
+  if (name.starts_with('<') || name.starts_with(kFoldedMark) || name.starts_with("py::") ||
+      (!has("(") && !has("<")) || has(".(") || (has("/") && !has("operator/")))
     return std::string{name};
   std::string brief;
   int depth = 0;

@@ -5,6 +5,7 @@
 #include <elfutils/libdwelf.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -16,6 +17,7 @@
 #include <utility>
 #include <vector>
 
+#include "sideband/detail/elf/debug_sections.hpp"
 #include "sideband/detail/elf/image.hpp"
 
 namespace sideband::detail {
@@ -102,7 +104,7 @@ inline bool has_dwarf(const ElfImage& image) {
 class DebugInfo {
  public:
   /// Gets a `dwz` file by its build id, and returns its path. It is called if the file is not found
-  /// locally.
+  /// locally. Only the tool has one.
   using Fetcher = std::string (*)(const std::string& build_id);
 
   /// The error's code is `ENODATA` if there is none, and `EFBIG` if it would take more than
@@ -110,6 +112,7 @@ class DebugInfo {
   static Result<DebugInfo> open(const ElfImage& image, std::uint64_t max_bytes,
                                 Fetcher fetch = nullptr) {
     DebugInfo info;
+    info.reads_split_units_ = fetch != nullptr;
     if (const auto read = info.read(info.own_, image, max_bytes); !read) return read.error();
     // Find the `dwz` file ourselves: libdw would map whatever is at the recorded path, unchecked.
     const char* path = nullptr;
@@ -127,6 +130,25 @@ class DebugInfo {
       return read.error();
     ::dwarf_setalt(info.get(), info.dwz_.dwarf.get());
     return info;
+  }
+
+  /// Reads only `.debug_frame`.
+  static Result<DebugInfo> open_frames(const ElfImage& image, std::uint64_t max_bytes) {
+    DebugInfo info;
+    if (const auto read = info.read(info.own_, image, max_bytes, "frame"); !read)
+      return read.error();
+    return info;
+  }
+
+  /// The unit that has the functions of `unit`. With split DWARF it is in another file. libdw maps
+  /// that, so a rebuild could kill the process with SIGBUS, and only the tool reads it.
+  [[nodiscard]] std::optional<Dwarf_Die> full_unit(Dwarf_Die unit) const {
+    std::uint8_t type = 0;
+    Dwarf_Die split{};
+    ::dwarf_cu_info(unit.cu, nullptr, &type, nullptr, reads_split_units_ ? &split : nullptr,
+                    nullptr, nullptr, nullptr);
+    if (type != DW_UT_skeleton) return unit;
+    return split.addr != nullptr ? std::optional{split} : std::nullopt;
   }
 
   [[nodiscard]] std::uint64_t bytes() const noexcept { return bytes_; }
@@ -148,20 +170,21 @@ class DebugInfo {
   };
 
   struct Part {
-    ElfHandle elf;
+    DebugSections sections;
     std::unique_ptr<Dwarf, End> dwarf;
   };
 
   DebugInfo() = default;
 
-  Result<void> read(Part& part, const ElfImage& image, std::uint64_t max_bytes) {
-    part.elf = image.open();
-    bytes_ += expanded_size(image, part.elf.get());
+  Result<void> read(Part& part, const ElfImage& image, std::uint64_t max_bytes,
+                    std::string_view only = {}) {
+    part.sections = DebugSections{image, only};
+    bytes_ += part.sections.bytes();
     if (bytes_ > max_bytes)
       return Error{
           concat("its debug info is larger than ", std::to_string(max_bytes >> 20U), " MiB"),
           EFBIG};
-    part.dwarf.reset(::dwarf_begin_elf(part.elf.get(), DWARF_C_READ, nullptr));
+    part.dwarf.reset(::dwarf_begin_elf(part.sections.load(), DWARF_C_READ, nullptr));
     if (!part.dwarf) return Error{"it has no debug info", ENODATA};
     ::dwarf_new_oom_handler(part.dwarf.get(), &out_of_memory);
     return {};
@@ -169,22 +192,6 @@ class DebugInfo {
 
   /// libdw's own handler would end the process. With this one, any call of libdw may throw.
   __attribute__((noreturn)) static void out_of_memory() { throw std::bad_alloc{}; }
-
-  static std::uint64_t expanded_size(const ElfImage& image, Elf* elf) {
-    std::uint64_t sum = 0;
-    std::size_t index = 0;
-    for (const Section& section : image.sections()) {
-      GElf_Shdr header{};
-      ::gelf_getshdr(::elf_getscn(elf, index++), &header);
-      if (!section.name.starts_with(".debug_") && !section.name.starts_with(".zdebug_")) continue;
-      const std::string head = (header.sh_flags & SHF_COMPRESSED) != 0
-                                   ? image.read(section.offset, sizeof(Elf64_Chdr))
-                                   : "";
-      sum += std::min<std::uint64_t>(section.size + ByteReader{head}.read<Elf64_Chdr>().ch_size,
-                                     std::uint64_t{1} << 40U);
-    }
-    return sum;
-  }
 
   static std::unique_ptr<ElfImage> find_dwz_file(const ElfImage& image, const std::string& link,
                                                  const std::string& id) {
@@ -217,6 +224,7 @@ class DebugInfo {
   Part dwz_;
   Part own_;
   std::uint64_t bytes_ = 0;
+  bool reads_split_units_ = false;
 };
 
 }  // namespace sideband::detail

@@ -4,10 +4,14 @@
 #include <libelf.h>
 #include <sys/stat.h>
 
+#include <algorithm>
+#include <array>
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -42,6 +46,7 @@ struct Section : Extent {
   std::uint32_t type = 0;
   std::uint32_t link = 0;
   std::uint64_t entry_size = 0;
+  std::uint64_t flags = 0;
 };
 
 /// Changes when a file is written or replaced.
@@ -56,6 +61,12 @@ struct FileVersion {
 
   bool operator==(const FileVersion&) const = default;
 };
+
+/// The entries of a dynamic section that give the addresses of the symbols, and of the tables near
+/// them.
+inline constexpr std::array<std::int64_t, 9> kTableTags{DT_SYMTAB,   DT_STRTAB, DT_HASH,
+                                                        DT_GNU_HASH, DT_VERSYM, DT_VERDEF,
+                                                        DT_VERNEED,  DT_RELA,   DT_JMPREL};
 
 /// The GNU build id among ELF notes, in hex; empty if there is none.
 inline std::string find_build_id(Bytes notes) {
@@ -138,22 +149,36 @@ class ElfImage {
     if (::elf_getshdrnum(elf.get(), &count) != 0 || ::elf_getshdrstrndx(elf.get(), &names) != 0) {
       return {};
     }
+    GElf_Shdr table{};
+    ::gelf_getshdr(::elf_getscn(elf.get(), names), &table);
+    const std::string text =
+        read(table.sh_offset, std::min<std::uint64_t>(table.sh_size, 1U << 20U));
     std::vector<Section> found;
-    for (std::size_t index = 0; index < count; ++index) {
+    for (std::size_t index = 0; index < std::min<std::size_t>(count, SHN_LORESERVE); ++index) {
       GElf_Shdr header{};
       ::gelf_getshdr(::elf_getscn(elf.get(), index), &header);
-      const char* const name = ::elf_strptr(elf.get(), names, header.sh_name);
       found.push_back({{header.sh_addr, header.sh_offset, header.sh_size},
-                       name != nullptr ? name : "",
+                       std::string{until_nul(Bytes{text}.substr(
+                           std::min<std::size_t>(header.sh_name, text.size()), 256))},
                        header.sh_type,
                        header.sh_link,
-                       header.sh_entsize});
+                       header.sh_entsize,
+                       header.sh_flags});
     }
     return found;
   }
 
+  /// The first of that name that has content.
+  [[nodiscard]] std::optional<Section> section(std::string_view name) const {
+    for (Section& candidate : sections()) {
+      if (candidate.name == name && candidate.type != SHT_NOBITS) return std::move(candidate);
+    }
+    return std::nullopt;
+  }
+
   [[nodiscard]] const std::vector<Segment>& segments() const noexcept { return segments_; }
   [[nodiscard]] const Extent& eh_frame_header() const noexcept { return eh_frame_header_; }
+  [[nodiscard]] const Extent& dynamic_section() const noexcept { return dynamic_section_; }
   [[nodiscard]] const std::string& build_id() const noexcept { return build_id_; }
   /// The file's present path; empty for a copy in memory.
   [[nodiscard]] std::string path() const {
@@ -181,6 +206,7 @@ class ElfImage {
       const Extent extent{part.p_vaddr, part.p_offset, part.p_filesz};
       if (part.p_type == PT_LOAD) image.segments_.push_back({extent, (part.p_flags & PF_X) != 0});
       if (part.p_type == PT_GNU_EH_FRAME) image.eh_frame_header_ = extent;
+      if (part.p_type == PT_DYNAMIC) image.dynamic_section_ = extent;
       if (part.p_type == PT_NOTE && image.build_id_.empty()) {
         image.notes_ = {0, extent.offset, std::min(extent.size, kMaxNoteBytes)};
         image.build_id_ = find_build_id(image.read(image.notes_.offset, image.notes_.size));
@@ -207,6 +233,7 @@ class ElfImage {
 
   std::vector<Segment> segments_;
   Extent eh_frame_header_;
+  Extent dynamic_section_;
   Extent notes_;
   std::string build_id_;
   std::uint64_t entry_point_ = 0;

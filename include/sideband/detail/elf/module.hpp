@@ -2,10 +2,14 @@
 
 #include <sys/stat.h>
 
+#include <algorithm>
+#include <atomic>
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -15,27 +19,50 @@
 
 namespace sideband::detail {
 
-/// Never reused within one agent, so caches can be keyed by it.
+/// Never reused, so caches can be keyed by it.
 enum class ModuleId : std::uint32_t {};
 
-/// An executable or library that a process has mapped. Immutable.
+inline ModuleId next_module_id() noexcept {
+  static constinit std::atomic<std::uint32_t> last{0};
+  return static_cast<ModuleId>(++last);
+}
+
+/// The path of the modules that stand for code from a JIT compiler, and the name of such code that
+/// has no other. Recordings hold it.
+inline constexpr std::string_view kGeneratedCode = "[jit]";
+
+/// An executable or library that a process has mapped, or code that it has generated. Immutable.
 ///
-/// Addresses in a module are link-time addresses, or file offsets where there is no image.
+/// Addresses in a module are link-time addresses, or file offsets where there is no image. Those in
+/// generated code are the run-time ones.
 struct Module : std::enable_shared_from_this<Module> {
   ModuleId id{};
   std::string path;
   std::uint64_t inode = 0;
   bool is_main = false;
-  std::optional<ElfImage> image;  ///< Empty if what was mapped can no longer be read.
+  std::optional<ElfImage> image;        ///< Empty if what was mapped can no longer be read.
+  std::vector<std::string> debug_dirs;  ///< Where its debug file may be.
+  // For generated code.
+  TaskId process{};
+  std::string function;  ///< Empty if it stands for all that has no name.
+
+  [[nodiscard]] bool is_generated() const noexcept { return process != TaskId{}; }
 };
+
+/// The name that all code of a module shares where not even the bounds of its functions are known.
+inline std::string unknown_code_name(std::string_view path) {
+  return path.starts_with('[') ? std::string{path} : concat("[", base_name(path), "]");
+}
 
 /// Opens the files behind executable areas, and holds them open so that a redeploy cannot change
 /// what they say. A file that is not the one that was mapped is never used.
 class ModuleRegistry {
  public:
   /// Each module's image holds a descriptor, so modules past `max_modules` get none.
-  explicit ModuleRegistry(std::size_t max_modules, const ProcessView& root = ProcessView::own())
-      : max_modules_{max_modules} {
+  explicit ModuleRegistry(std::size_t max_modules, const ProcessView& root = ProcessView::own(),
+                          std::vector<std::string> debug_dirs = {})
+      : max_modules_{max_modules}, debug_dirs_{std::move(debug_dirs)} {
+    debug_dirs_.emplace_back("/usr/lib/debug");
     struct stat status {};
     if (::stat(root.thread_path("exe").c_str(), &status) == 0) main_inode_ = status.st_ino;
   }
@@ -62,14 +89,15 @@ class ModuleRegistry {
     if (entries_.size() >= max_modules_) release_unused();
 
     auto module = std::make_shared<Module>();
-    module->id = static_cast<ModuleId>(++last_id_);
+    module->id = next_module_id();
+    module->debug_dirs = debug_dirs_for(source, process);
     module->path = area.path;
     module->inode = area.inode;
     module->is_main = area.inode != 0 && area.inode == main_inode_;
     if (entries_.size() >= max_modules_ && !is_essential(*module)) return module;
 
     if (area.path == "[vdso]") {
-      module->image = copy_vdso(area, process);
+      module->image = copy_vdso(area);
     } else if (!source) {
       module->image = copy_loaded_image(area, process);
     } else if (!rewritten) {
@@ -106,31 +134,50 @@ class ModuleRegistry {
            module.is_main;
   }
 
-  /// A path that leads to the mapped file. The last one needs CAP_SYS_ADMIN.
+  /// A path that leads to the mapped file. The one through `map_files` needs CAP_SYS_ADMIN. Without
+  /// that, a file that has no name can be reached only while the process keeps it open.
   static std::optional<MappedFile> find_mapped_file(const MemoryArea& area,
                                                     const ProcessView& process) {
+    const auto reach = [&](const std::string& path) -> std::optional<MappedFile> {
+      struct stat status {};
+      if (::stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode) ||
+          status.st_ino != area.inode)
+        return std::nullopt;
+      return MappedFile{path, FileVersion::of(status)};
+    };
     for (const std::string& path :
          {area.path, process.thread_path("exe"), process.path(concat("root", area.path)),
           process.path(concat("map_files/", hex(area.start), "-", hex(area.end)))}) {
-      struct stat status {};
-      if (::stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode) &&
-          status.st_ino == area.inode)
-        return MappedFile{path, FileVersion::of(status)};
+      if (auto file = reach(path)) return file;
+    }
+    constexpr std::size_t kMaxDescriptors = 1024;
+    const auto numbers = area.inode != 0 ? list_folder(process.path("fd")) : Error{};
+    for (std::size_t index = 0; numbers && index < std::min(numbers->size(), kMaxDescriptors);
+         ++index) {
+      const std::string path = process.path(concat("fd/", (*numbers)[index]));
+      if (without_deleted_mark(read_link(path)) != area.path) continue;
+      if (auto file = reach(path)) return file;
     }
     return std::nullopt;
   }
 
-  /// Another process may have put a link to a device there by now, and opening one can have
-  /// effects.
+  /// A process in a container may have debug files of its own.
+  [[nodiscard]] std::vector<std::string> debug_dirs_for(const std::optional<MappedFile>& file,
+                                                        const ProcessView& process) const {
+    std::vector<std::string> dirs = debug_dirs_;
+    if (file && !process.is_own() && file->path.starts_with("/proc/"))
+      dirs.insert(dirs.end(), {process.path("root/usr/lib/debug"), process.path("root")});
+    return dirs;
+  }
+
   static std::optional<ElfImage> open_warily(const MappedFile& file) {
-    const auto place = Descriptor::adopt(::open(file.path.c_str(), O_PATH | O_CLOEXEC), "open");
-    if (!place || FileIdentity::of(place->get()) != file.version.identity) return std::nullopt;
-    return ElfImage::from_path(concat("/proc/thread-self/fd/", std::to_string(place->get())));
+    auto opened = open_regular_file(file.path);
+    return opened ? ElfImage::from_file(std::move(*opened)) : std::nullopt;
   }
 
   std::size_t max_modules_;
+  std::vector<std::string> debug_dirs_;
   std::uint64_t main_inode_ = 0;
-  std::uint32_t last_id_ = 0;
   std::vector<Entry> entries_;
 };
 

@@ -17,7 +17,7 @@ namespace sideband::detail {
 /// and walks each unit only once. The debug info must outlive it.
 class ScopeIndex {
  public:
-  explicit ScopeIndex(const DebugInfo& info) {
+  explicit ScopeIndex(const DebugInfo& info) : info_{&info} {
     for (const Dwarf_Die& unit : info.units()) units_.add(unit);
     units_.sort();
   }
@@ -84,13 +84,15 @@ class ScopeIndex {
     const auto [entry, is_new] = functions_.try_emplace(unit.addr);
     Ranges& functions = entry->second;
     if (!is_new) return functions;
-    for_each_descendant(unit, [&](Dwarf_Die die, std::span<const Dwarf_Die> /*ancestors*/) {
-      if (tag_of(die) == DW_TAG_subprogram) functions.add(die);
-    });
+    for_each_descendant(info_->full_unit(unit).value_or(unit),
+                        [&](Dwarf_Die die, std::span<const Dwarf_Die> /*ancestors*/) {
+                          if (tag_of(die) == DW_TAG_subprogram) functions.add(die);
+                        });
     functions.sort();
     return functions;
   }
 
+  const DebugInfo* info_;
   Ranges units_;
   std::unordered_map<const void*, Ranges> functions_;  ///< By unit.
 };

@@ -150,6 +150,15 @@ struct SourceText {
   StringId text{};
 };
 
+/// A name of generated code that became known only after it had been sampled. It holds for the
+/// instance's batches up to the one that has it.
+struct LateName {
+  std::uint32_t pid = 0;
+  std::uint64_t address = 0;
+  std::string name;
+  Nanos since{};  ///< Since 1970: when the code took the place of other code. 0 if it took none's.
+};
+
 struct Extension {
   std::uint32_t version = 0;
   BatchKind kind = BatchKind::cpu;
@@ -164,6 +173,7 @@ struct Extension {
   std::vector<CodeKind> mapping_kinds;  ///< One for each mapping.
   std::vector<SourceText> source_texts;
   std::vector<ProbeRecord> probes;
+  std::vector<LateName> late_names;
 };
 
 struct Profile {

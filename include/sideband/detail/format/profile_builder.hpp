@@ -46,13 +46,14 @@ class ProfileBuilder {
 
   /// The mapping's own id is ignored. Equal mappings with different `owner`s stay apart.
   MappingId mapping(const Mapping& wanted, CodeKind kind, std::uint64_t owner = 0) {
-    const std::uint64_t hash =
-        mix(mix(mix(raw(wanted.file), raw(wanted.build_id)), wanted.start), owner);
+    const std::uint64_t hash = mix(
+        mix(mix(raw(wanted.file), raw(wanted.build_id)), wanted.start + wanted.file_offset), owner);
     const auto found = mappings_.intern(hash, [&](std::uint32_t at) {
       const Mapping& known = profile_.mappings[at];
       return known.file == wanted.file && known.build_id == wanted.build_id &&
              known.start == wanted.start && known.limit == wanted.limit &&
-             mapping_owners_[at] == owner && extension().mapping_kinds[at] == kind;
+             known.file_offset == wanted.file_offset && mapping_owners_[at] == owner &&
+             extension().mapping_kinds[at] == kind;
     });
     const auto id = static_cast<MappingId>(found.index + 1);
     if (found.is_new) {

@@ -104,6 +104,14 @@ void fields(Is<Extension> auto& message, auto&& field) {
   field(11, message.mapping_kinds);
   field(12, message.source_texts);
   field(13, message.probes);
+  field(14, message.late_names);
+}
+
+void fields(Is<LateName> auto& message, auto&& field) {
+  field(1, message.pid);
+  field(2, message.address);
+  field(3, message.name);
+  field(4, message.since);
 }
 
 void fields(Is<ProbeRecord> auto& message, auto&& field) {

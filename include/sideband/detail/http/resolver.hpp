@@ -21,6 +21,7 @@
 #include "sideband/detail/config/url.hpp"
 #include "sideband/detail/http/cancellable_wait.hpp"
 #include "sideband/detail/os/bytes.hpp"
+#include "sideband/detail/os/fork_lock.hpp"
 
 namespace sideband::detail {
 
@@ -51,6 +52,8 @@ using Addresses = std::vector<SocketAddress>;
 /// open, and takes locks that a fork of the application's could catch.
 class NameLookup {
  public:
+  using Lock = ForkLock<NameLookup>;
+
   static Result<Addresses> run(const Url& server, const CancellableWait& wait, Instant deadline) {
     NameLookup lookup{server.port};
     const int code = lookup.ask(server.host, wait, deadline);
@@ -74,6 +77,9 @@ class NameLookup {
     options.sock_state_cb = &on_socket;
     options.sock_state_cb_data = this;
     options.timeout = 1000;
+    Lock::install();
+    Lock lock;
+    if (!lock) return ARES_ETIMEOUT;
     ares_channel opened = nullptr;
     const int code =
         ::ares_init_options(&opened, &options, ARES_OPT_SOCK_STATE_CB | ARES_OPT_TIMEOUTMS);
@@ -86,7 +92,8 @@ class NameLookup {
     ::ares_getaddrinfo(opened, host.c_str(), nullptr, &hints, &on_answer, this);
     while (!outcome_ && now() < wait.limit(deadline)) {
       std::array ready = sockets_;
-      wait.wait(ready, std::min(deadline, now() + kRetryCheck));
+      if (!lock.released_for([&] { wait.wait(ready, std::min(deadline, now() + kRetryCheck)); }))
+        break;
       for (const pollfd& socket : ready) {
         if (socket.revents == 0) continue;
         ::ares_process_fd(opened, (socket.revents & ~POLLOUT) != 0 ? socket.fd : ARES_SOCKET_BAD,

@@ -112,7 +112,7 @@ class LabelPool {
     for (std::size_t word = 0; word < taken.size(); ++word) {
       for (std::uint64_t bits = taken[word].load(std::memory_order_relaxed); ~bits != 0;) {
         const auto bit = static_cast<unsigned>(std::countr_one(bits));
-        LabelChunk* const chunk = chunk_at(word * 64 + bit);
+        LabelChunk* const chunk = chunk_at(word * 64 + bit, LazyArray::User::application);
         if (chunk == nullptr) return nullptr;
         const std::uint64_t before = taken[word].fetch_or(std::uint64_t{1} << bit);
         if ((before >> bit & 1U) == 0) return chunk;
@@ -136,7 +136,7 @@ class LabelPool {
     for (std::size_t word = 0; word < taken.size(); ++word) {
       for (std::uint64_t bits = taken[word].load(); bits != 0; bits &= bits - 1) {
         const auto bit = static_cast<unsigned>(std::countr_zero(bits));
-        LabelChunk* const chunk = chunk_at(word * 64 + bit);
+        LabelChunk* const chunk = chunk_at(word * 64 + bit, LazyArray::User::agent);
         if (chunk == nullptr || chunk->used.load(std::memory_order_acquire) == 0 || keep(*chunk))
           continue;
         chunk->used.store(0);
@@ -149,8 +149,8 @@ class LabelPool {
  private:
   explicit LabelPool(std::unique_ptr<LazyArray> memory) noexcept : memory_{std::move(memory)} {}
 
-  [[nodiscard]] LabelChunk* chunk_at(std::size_t index) const noexcept {
-    return reinterpret_cast<LabelChunk*>(memory_->item(index));
+  [[nodiscard]] LabelChunk* chunk_at(std::size_t index, LazyArray::User user) const noexcept {
+    return reinterpret_cast<LabelChunk*>(memory_->item(index, user));
   }
 
   std::unique_ptr<LazyArray> memory_;

@@ -24,6 +24,19 @@ inline Result<Descriptor> open_for_reading(const std::string& path) {
                            path);
 }
 
+/// For a path that another user controls. They may have put a link to a device there, and opening
+/// one can have effects. It needs procfs.
+inline Result<Descriptor> open_regular_file(const std::string& path, int flags = 0,
+                                            int folder = AT_FDCWD) {
+  const auto place =
+      Descriptor::adopt(::openat(folder, path.c_str(), O_PATH | O_CLOEXEC | flags), path);
+  if (!place) return place.error();
+  struct stat status {};
+  if (::fstat(place->get(), &status) != 0 || !S_ISREG(status.st_mode))
+    return Error{concat(path, ": not a regular file"), EINVAL};
+  return open_for_reading(concat("/proc/thread-self/fd/", std::to_string(place->get())));
+}
+
 /// Up to `size` bytes at `offset`; fewer at the end of the file or on an error.
 inline std::string read_at(int fd, std::uint64_t offset, std::size_t size) {
   std::string bytes(size, '\0');

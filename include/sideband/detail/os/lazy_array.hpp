@@ -1,14 +1,18 @@
 #pragma once
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <atomic>
 #include <cerrno>
+#include <chrono>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 
+#include "sideband/detail/os/clock.hpp"
 #include "sideband/detail/os/mapping.hpp"
 #include "sideband/detail/os/saved_errno.hpp"
 
@@ -50,19 +54,35 @@ class LazyArray {
 
   [[nodiscard]] char* head() const noexcept { return segments_[0].load(); }
 
+  /// Who asks for an item. The agent's threads may wait, and are under no filter of the
+  /// application's.
+  enum class User : std::uint8_t { application, agent };
+
   /// Null if it cannot be mapped.
-  [[nodiscard]] char* item(std::size_t index) noexcept {
+  [[nodiscard]] char* item(std::size_t index, User user = User::application) noexcept {
     const std::size_t segment = 1 + index / items_per_segment_;
     char* start = segments_[segment].load(std::memory_order_acquire);
-    if (start == nullptr) start = map_up_to(segment);
+    if (start == nullptr) start = map_up_to(segment, user);
     return start != nullptr ? start + index % items_per_segment_ * item_bytes_ : nullptr;
   }
 
-  /// After this, `item` makes no system call.
-  void map_all() noexcept {
-    map_up_to(count_ - 1);
-    may_grow_.store(false);
+  void map_first(std::size_t bytes) noexcept {
+    map_up_to(std::min(count_ - 1, bytes / segment_bytes_), User::application);
   }
+
+  /// After this, the application's threads make no system call for any array.
+  static void freeze_all() noexcept { process().is_frozen.store(true); }
+  static bool are_frozen() noexcept { return process().is_frozen.load(); }
+
+  /// A child must not inherit a mapping that no array lists yet, since `replace` would miss it.
+  static void before_fork() noexcept {
+    ++process().forks;
+    for (const Instant end = now() + std::chrono::milliseconds{100};
+         process().mappers.load() != 0 && now() < end;) {
+    }
+  }
+  static void after_fork() noexcept { --process().forks; }
+  static void in_forked_child() noexcept { process().forks = process().mappers = 0; }
 
   /// Puts new memory in its place, which no other process has yet. Other threads may be using it.
   bool replace(Sharing sharing) noexcept {
@@ -85,6 +105,17 @@ class LazyArray {
 
  private:
   static constexpr std::size_t kLeastSegmentBytes = std::size_t{128} << 10U;
+
+  struct Process {
+    std::atomic<bool> is_frozen;
+    std::atomic<int> forks;
+    std::atomic<int> mappers;
+  };
+
+  static Process& process() noexcept {
+    static constinit Process own{};
+    return own;
+  }
 
   LazyArray(std::size_t head_bytes, std::size_t item_bytes, std::size_t items,
             Sharing sharing) noexcept
@@ -123,9 +154,22 @@ class LazyArray {
     return static_cast<char*>(both) + before;
   }
 
-  [[gnu::noinline]] char* map_up_to(std::size_t last) noexcept {
+  [[gnu::noinline]] char* map_up_to(std::size_t last, User user) noexcept {
+    if (user == User::application && are_frozen()) return nullptr;
     const SavedErrno saved;
-    for (std::size_t index = 1; index <= last && may_grow_.load(); ++index) {
+    for (int attempt = 0; attempt < (user == User::agent ? 1000 : 1); ++attempt) {
+      if (attempt != 0) ::usleep(1000);
+      ++process().mappers;
+      const bool may_map = process().forks.load() == 0;
+      if (may_map) map_missing(last);
+      --process().mappers;
+      if (may_map) break;
+    }
+    return segments_[last].load();
+  }
+
+  void map_missing(std::size_t last) noexcept {
+    for (std::size_t index = 1; index <= last; ++index) {
       if (segments_[index].load() != nullptr) continue;
       const Sharing sharing = sharing_.load();
       char* const start =
@@ -139,7 +183,6 @@ class LazyArray {
       if (sharing != sharing_.load())
         map(start, segment_bytes_, Sharing::none);  // `replace` has missed it.
     }
-    return segments_[last].load();
   }
 
   std::size_t head_bytes_;
@@ -148,7 +191,6 @@ class LazyArray {
   std::size_t segment_bytes_;
   std::size_t count_;  ///< Of segments. The first is the head.
   std::atomic<Sharing> sharing_;
-  std::atomic<bool> may_grow_{true};
   std::array<std::atomic<char*>, 1 + kMaxSegments> segments_{};
 };
 

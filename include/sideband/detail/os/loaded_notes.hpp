@@ -4,6 +4,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
+#include <string_view>
 
 #include "sideband/detail/os/bytes.hpp"
 
@@ -16,39 +18,28 @@ namespace sideband::detail {
 /// The types of our notes. Their meanings never change.
 enum class NoteType : std::uint32_t { process_slot = 1, label_slot = 2 };
 
-inline void* find_noted_object(Bytes notes, std::size_t alignment, NoteType type) noexcept {
-  for (std::size_t at = 0; at + sizeof(Elf64_Nhdr) <= notes.size();) {
+/// Calls `visit(name, type, content)` for the notes of all modules, in load order. Call it on an
+/// application thread, because it takes the dynamic loader's lock.
+template <class Visit>
+void for_each_loaded_note(Visit visit) noexcept {
+  const auto in_part = [&](Bytes notes, std::size_t alignment) {
     const auto aligned = [&](std::size_t offset) {
       return (offset + alignment - 1) / alignment * alignment;
     };
-    const auto note = load<Elf64_Nhdr>(notes, at);
-    const Bytes name = notes.substr(at + sizeof note, note.n_namesz);
-    const std::size_t content = aligned(at + sizeof note + note.n_namesz);
-    at = aligned(content + note.n_descsz);
-    if (at <= notes.size() && note.n_type == raw(type) && note.n_descsz == 4 &&
-        until_nul(name) == "Sideband") {
-      const std::uintptr_t address =
-          reinterpret_cast<std::uintptr_t>(notes.data()) + content +
-          static_cast<std::uintptr_t>(load<std::int32_t>(notes, content));
-      return reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr)
+    for (std::size_t at = 0; at + sizeof(Elf64_Nhdr) <= notes.size();) {
+      const auto note = load<Elf64_Nhdr>(notes, at);
+      const Bytes name = notes.substr(at + sizeof note, note.n_namesz);
+      const std::size_t content = aligned(at + sizeof note + note.n_namesz);
+      at = aligned(content + note.n_descsz);
+      if (content + note.n_descsz <= notes.size())
+        visit(until_nul(name), note.n_type, notes.substr(content, note.n_descsz));
     }
-  }
-  return nullptr;
-}
-
-/// Calls `visit(object)` in load order. Call it on an
-/// application thread, because it takes the dynamic loader's lock.
-template <class Visit>
-void for_each_noted_object(NoteType type, Visit visit) noexcept {
+  };
   auto in_module = [&](const dl_phdr_info& module) {
-    for (std::size_t index = 0; index < module.dlpi_phnum; ++index) {
-      const auto& part = module.dlpi_phdr[index];
-      if (part.p_type != PT_NOTE) continue;
+    for (const auto& part : std::span{module.dlpi_phdr, module.dlpi_phnum}) {
       // NOLINTNEXTLINE(performance-no-int-to-ptr): the loader gives addresses as numbers.
-      const Bytes notes{reinterpret_cast<const char*>(module.dlpi_addr + part.p_vaddr),
-                        part.p_memsz};
-      if (void* const object = find_noted_object(notes, part.p_align == 8 ? 8 : 4, type))
-        visit(object);
+      const auto* const start = reinterpret_cast<const char*>(module.dlpi_addr + part.p_vaddr);
+      if (part.p_type == PT_NOTE) in_part({start, part.p_memsz}, part.p_align == 8 ? 8 : 4);
     }
   };
   ::dl_iterate_phdr(
@@ -57,6 +48,26 @@ void for_each_noted_object(NoteType type, Visit visit) noexcept {
         return 0;
       },
       &in_module);
+}
+
+inline bool has_loaded_note(std::string_view wanted) noexcept {
+  bool found = false;
+  for_each_loaded_note([&](std::string_view name, std::uint32_t /*type*/, Bytes /*content*/) {
+    found = found || name == wanted;
+  });
+  return found;
+}
+
+/// Calls `visit(object)` for those that our notes of one type point to. It may visit one several
+/// times.
+template <class Visit>
+void for_each_noted_object(NoteType wanted, Visit visit) noexcept {
+  for_each_loaded_note([&](std::string_view name, std::uint32_t type, Bytes content) {
+    if (type != raw(wanted) || content.size() != 4 || name != "Sideband") return;
+    const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(content.data()) +
+                                   static_cast<std::uintptr_t>(load<std::int32_t>(content));
+    visit(reinterpret_cast<void*>(address));  // NOLINT(performance-no-int-to-ptr)
+  });
 }
 
 }  // namespace sideband::detail

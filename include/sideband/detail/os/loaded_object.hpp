@@ -11,6 +11,7 @@
 #include <span>
 #include <utility>
 
+#include "sideband/detail/os/bytes.hpp"
 #include "sideband/detail/os/mapping.hpp"
 
 namespace sideband::detail {
@@ -35,6 +36,16 @@ class LoadedObject {
       end = std::max(end, whole_pages(part.p_vaddr + part.p_memsz));
     }
     return {pointer<char>(base_ + start), end - start};
+  }
+
+  /// Its `.eh_frame`, by the offset in the usual `.eh_frame_hdr`; null if it has none.
+  [[nodiscard]] const char* unwind_tables() const noexcept {
+    for (const Elf64_Phdr& part : parts_) {
+      const char* const head = pointer<char>(base_ + part.p_vaddr);
+      if (part.p_type == PT_GNU_EH_FRAME && head[1] == 0x1B)
+        return head + 4 + load<std::int32_t>({head, 8}, 4);
+    }
+    return nullptr;
   }
 
   /// Moves each symbol that it defines to `replacement(address)`, unless that is 0.

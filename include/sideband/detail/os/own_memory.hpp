@@ -21,7 +21,7 @@ class OwnMemory {
   /// Past the table's size, a range counts as the application's.
   static void add(const void* start, std::size_t size) noexcept {
     const auto address = reinterpret_cast<std::uintptr_t>(start);
-    if (state().unlocks.load()) ::munlock(start, size);
+    if (state().unlocks.load() && !is_unlocking_forbidden()) ::munlock(start, size);
     for (Entry& entry : state().entries) {
       if (std::uint64_t none = 0; entry.start.compare_exchange_strong(none, address))
         return entry.size.store(size);
@@ -48,8 +48,12 @@ class OwnMemory {
     return found;
   }
 
-  /// Whether `add` is to undo the effect of `MCL_FUTURE`.
-  static void unlock_later_ranges(bool wanted) noexcept { state().unlocks.store(wanted); }
+  /// From now on `add` undoes the effect of `MCL_FUTURE`.
+  static void unlock_later_ranges() noexcept { state().unlocks.store(true); }
+
+  /// A seccomp filter may kill for the calls that lock or unlock a range.
+  static void forbid_unlocking() noexcept { state().forbidden.store(true); }
+  static bool is_unlocking_forbidden() noexcept { return state().forbidden.load(); }
 
  private:
   struct Entry {
@@ -59,6 +63,7 @@ class OwnMemory {
 
   struct State {
     std::atomic<bool> unlocks;
+    std::atomic<bool> forbidden;
     std::array<Entry, 250> entries;
   };
 

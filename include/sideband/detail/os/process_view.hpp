@@ -1,11 +1,15 @@
 #pragma once
 
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 
+#include <cerrno>
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "sideband/detail/os/clock.hpp"
@@ -41,12 +45,14 @@ class ProcessView {
 
   /// Short where it is unmapped.
   [[nodiscard]] std::string memory(std::uint64_t address, std::size_t size) const {
-    if (own_) return read_own_memory(address, size);
+    // A filter that the application has added since the start might kill for the quicker way.
+    if (own_ && ::prctl(PR_GET_SECCOMP) != 0) return read_own_memory(address, size);
     std::string bytes(size, '\0');
     const iovec local{bytes.data(), size};
     // NOLINTNEXTLINE(performance-no-int-to-ptr): the address is another process's.
     const iovec remote{reinterpret_cast<void*>(address), size};
     const long copied = try_call(SYS_process_vm_readv, raw(id_), &local, 1UL, &remote, 1UL, 0UL);
+    if (copied < 0 && own_ && errno != EFAULT) return read_own_memory(address, size);
     bytes.resize(copied < 0 ? 0 : static_cast<std::size_t>(copied));
     return bytes;
   }

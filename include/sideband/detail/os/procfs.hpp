@@ -6,11 +6,16 @@
 
 #include <algorithm>
 #include <array>
+#include <chrono>
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
+#include <utility>
 #include <vector>
 
+#include "sideband/detail/os/clock.hpp"
 #include "sideband/detail/os/file.hpp"
 
 namespace sideband::detail {
@@ -47,6 +52,7 @@ struct TaskStat {
   char state;  ///< As in proc(5): `R` is running or runnable, and `Z` has exited.
   TaskId parent;
   bool forked_only;  ///< It has executed no program since it was forked.
+  Nanos started{};   ///< Since boot, to a hundredth of a second.
 };
 
 /// Parses `PID (NAME) STATE ...`. The name may hold any character, so it ends at the last `)`.
@@ -62,7 +68,9 @@ inline std::optional<TaskStat> parse_task_stat(std::string_view content) {
     return at < fields.size() ? parse_unsigned(fields[at]).value_or(0) : 0;
   };
   return TaskStat{std::string{content.substr(open + 1, close - open - 1)}, rest[1],
-                  static_cast<TaskId>(number(1)), (number(6) & kForkedOnly) != 0};
+                  static_cast<TaskId>(number(1)), (number(6) & kForkedOnly) != 0,
+                  std::chrono::milliseconds{
+                      10 * static_cast<std::int64_t>(number(19) % (std::uint64_t{1} << 39U))}};
 }
 
 /// Reads a task's `stat` file. Empty if the task is gone or the file cannot be read.

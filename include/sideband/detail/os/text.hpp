@@ -154,6 +154,15 @@ inline std::size_t utf8_length(std::string_view text) noexcept {
   return point < kSmallest[length] || point > 0x10FFFF || surrogate ? 0 : length;
 }
 
+inline std::string utf8_of(std::uint32_t point) {
+  if (point < 0x80) return {static_cast<char>(point)};
+  const unsigned more = 1U + (point >= 0x800 ? 1U : 0U) + (point >= 0x10000 ? 1U : 0U);
+  std::string bytes{static_cast<char>(0xFF80U >> more | point >> (6 * more))};
+  for (unsigned left = more; left-- != 0;)
+    bytes += static_cast<char>(0x80U | (point >> (6 * left) & 63U));
+  return bytes;
+}
+
 /// `text` with U+FFFD in place of each byte that is not UTF-8.
 inline std::string valid_utf8(std::string_view text) {
   std::string valid;

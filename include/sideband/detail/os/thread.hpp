@@ -1,5 +1,6 @@
 #pragma once
 
+#include <dlfcn.h>
 #include <link.h>
 #include <pthread.h>
 #include <sched.h>
@@ -54,6 +55,13 @@ inline std::size_t thread_local_bytes() noexcept {
   std::size_t bytes = known.load();
   if (bytes != 0) return bytes;
   bytes = page_size();
+  // The loader also keeps room for later libraries, as much as a tunable says.
+  if (void* const ask = ::dlsym(RTLD_DEFAULT, "_dl_get_tls_static_info")) {
+    std::size_t alignment = 0;
+    reinterpret_cast<void (*)(std::size_t*, std::size_t*)>(ask)(&bytes, &alignment);
+    known.store(bytes += page_size() + alignment);
+    return bytes;
+  }
   ::dl_iterate_phdr(
       [](dl_phdr_info* module, std::size_t /*size*/, void* sum) {
         for (const auto& part : std::span{module->dlpi_phdr, module->dlpi_phnum}) {
@@ -70,7 +78,9 @@ inline std::size_t thread_local_bytes() noexcept {
 /// The addresses that a thread gets.
 struct ThreadSize {
   std::size_t stack_kib = 256;
-  std::size_t heap_kib = 256;  ///< Past this, `malloc` reserves more. It is a power of two.
+  /// For `MallocArenas::trim_own`. It is 0 for a thread whose descriptors the application could
+  /// notice.
+  std::size_t heap_kib = 0;
 };
 
 /// A named thread that takes none of the application's signals and lets no exception escape. The
@@ -191,7 +201,7 @@ class Thread {
     ::pthread_setname_np(::pthread_self(), task->name);
     table_of_thread() = task->table;
     task->placement.apply();
-    trim_malloc_arena(task->heap_bytes);
+    if (task->heap_bytes != 0) MallocArenas::trim_own(task->heap_bytes);
     try {
       task->body();
     } catch (...) {

@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstddef>
 #include <cstdint>
 #include <iterator>
+#include <map>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -52,12 +55,21 @@ class BatchAssembler {
       for (std::size_t depth = 1; depth < stack.depth; ++depth)
         calls[log.frames_of(stack)[depth]] = true;
     }
+    std::map<std::pair<std::uint32_t, std::uint64_t>, std::string_view> late;
+    for (const LateName& name : batch.late_names) late[{name.pid, name.address}] = name.name;
+    assembler.builder_.extension().late_names = batch.late_names;
     // The service's own code first, since time may run out at exit.
     for (const bool native : {true, false}) {
       for (std::size_t index = 0; index < locations.size(); ++index) {
         const Frame& frame = log.frames()[index];
         if ((frame.kind() == Frame::Kind::native) != native) continue;
-        locations[index] = assembler.add_location(frame, symbolizer.resolve(frame, calls[index]));
+        Symbol symbol = symbolizer.resolve(frame, calls[index]);
+        if (frame.module() != nullptr && frame.module()->is_generated() &&
+            symbol.system_name.empty()) {
+          const auto name = late.find({raw(frame.module()->process), frame.address()});
+          if (name != late.end()) symbol.name = symbol.system_name = name->second;
+        }
+        locations[index] = assembler.add_location(frame, symbol);
       }
     }
     assembler.add_samples(log, locations, labels);
@@ -117,7 +129,9 @@ class BatchAssembler {
                       symbol.source.line, symbol.source.column});
     if (frame.program() == nullptr && !symbol.source.file.empty()) {
       Mapping& known = builder_.profile().mappings[raw(mapping) - 1];
-      known.has_filenames = known.has_line_numbers = known.has_inline_frames = true;
+      known.has_inline_frames =
+          !symbol.lacks_inlined && (known.has_inline_frames || !known.has_line_numbers);
+      known.has_filenames = known.has_line_numbers = true;
     }
     return builder_.location(mapping, frame.address(), lines_, symbol.source.text);
   }

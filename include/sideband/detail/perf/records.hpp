@@ -53,8 +53,10 @@ inline std::optional<Record> parse_record(Bytes bytes) noexcept {
 
 struct SampleRecord {
   Bytes kernel_chain;  ///< Addresses, leaf first, among context markers.
-  Bytes registers;     ///< Empty for a thread that has no user side.
-  Bytes stack;         ///< From the stack pointer up.
+  /// The return addresses that frame pointers have led to in user code, if the event asks for them.
+  Bytes user_chain;
+  Bytes registers;  ///< Empty for a thread that has no user side.
+  Bytes stack;      ///< From the stack pointer up.
   /// False if the copy ended early, at memory that was not mapped or not present.
   bool stack_filled_copy = false;
   Bytes raw;  ///< What a BPF program wrote, with padding.
@@ -67,6 +69,11 @@ struct SampleRecord {
   ByteReader reader{body};
   SampleRecord sample;
   sample.kernel_chain = reader.take(reader.read<std::uint64_t>(), 8);
+  for (std::size_t at = 0; at < sample.kernel_chain.size(); at += 8) {
+    if (load<std::uint64_t>(sample.kernel_chain, at) != PERF_CONTEXT_USER) continue;
+    sample.user_chain = sample.kernel_chain.substr(std::min(at + 16, sample.kernel_chain.size()));
+    sample.kernel_chain = sample.kernel_chain.substr(0, at);
+  }
   if (has_raw) sample.raw = reader.take(reader.read<std::uint32_t>());
   if (register_count != 0) {
     if (reader.read<std::uint64_t>() != PERF_SAMPLE_REGS_ABI_NONE) {

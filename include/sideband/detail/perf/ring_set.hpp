@@ -113,6 +113,17 @@ class RingSet {
     });
   }
 
+  /// Like `drain`, for the ring of one CPU, with `visit(record)`.
+  template <class Visit>
+  void drain_one(Cpu cpu, Instant until, Visit visit) {
+    for (Member& member : members_) {
+      for (; member.cpu == cpu && member.reader.next_time().value_or(Instant::max()) <= until;
+           member.reader.pop()) {
+        if (const auto record = parse_record(member.reader.front(scratch_))) visit(*record);
+      }
+    }
+  }
+
   /// Like `drain`, for this set and `others` as one stream, with `visit(record, set, ring)`. Among
   /// records with the same time, those of an earlier set come first.
   template <class Visit>

@@ -31,6 +31,7 @@ class ThreadEvents {
     std::size_t max_events = 0;  ///< Each takes a descriptor.
     bool follows_children = false;
     Descriptor filter = {};  ///< A BPF program that decides which samples are written.
+    bool follows_programs = false;
   };
 
   /// It has only the rings, and samples nothing yet.
@@ -156,7 +157,7 @@ class ThreadEvents {
       : rings_{std::move(rings)}, options_{std::move(options)}, cpus_(rings_.members().size()) {
     options_.attr.inherit = 1;
     options_.attr.inherit_thread = options_.follows_children ? 0 : 1;
-    options_.attr.remove_on_exec = 1;
+    options_.attr.remove_on_exec = options_.follows_programs ? 0 : 1;
   }
 
   static Error too_few_descriptors() {
@@ -192,7 +193,7 @@ class ThreadEvents {
     perf_event_attr& attr = options_.attr;
     auto event = open_event(attr, thread, cpu_of(ring));
     // Before Linux 5.13 all descendants keep the events, and their records are dropped later.
-    if (event.error().code == EINVAL && attr.remove_on_exec != 0) {
+    if (event.error().code == EINVAL && (attr.remove_on_exec != 0 || attr.inherit_thread != 0)) {
       attr.inherit_thread = attr.remove_on_exec = 0;
       event = open_event(attr, thread, cpu_of(ring));
     }

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "sideband/detail/os/malloc_arena.hpp"
 #include "sideband/detail/os/own_memory.hpp"
 #include "sideband/detail/os/procfs.hpp"
 
@@ -18,15 +19,11 @@ namespace sideband::detail {
 inline std::vector<OwnMemory::Range> application_ranges(std::string_view maps,
                                                         const std::vector<OwnMemory::Range>& own) {
   std::vector<OwnMemory::Range> ranges;
-  const std::vector<std::string_view> lines = split(maps, '\n');
-  for (std::size_t index = 0; index < lines.size(); ++index) {
-    const auto area = parse_memory_area(lines[index]);
-    // The kernel locks none of these, or they are the unused part of an arena with our guard.
-    const std::string_view next = index + 1 < lines.size() ? lines[index + 1] : "";
+  for (const std::string_view line : split(maps, '\n')) {
+    const auto area = parse_memory_area(line);
+    // The kernel locks none of these, or they are the unused part of one of our arenas.
     if (!area || area->path.starts_with("[v") || area->path.starts_with("anon_inode:") ||
-        (lines[index].find(" ---p ") != std::string_view::npos &&
-         next.find(" r--s ") != std::string_view::npos &&
-         without_deleted_mark(next).ends_with(" /dev/zero")))
+        (line.find(" ---p ") != std::string_view::npos && MallocArenas::contain(area->start)))
       continue;
     std::uint64_t start = area->start;
     for (const auto& [own_start, own_end] : own) {
@@ -46,7 +43,7 @@ inline int lock_application_memory(int flags, int (*lock_all)(int)) {
   const auto address = [](std::uint64_t number) {
     return reinterpret_cast<const void*>(number);  // NOLINT(performance-no-int-to-ptr)
   };
-  if ((flags & MCL_FUTURE) != 0) OwnMemory::unlock_later_ranges(true);
+  if ((flags & MCL_FUTURE) != 0) OwnMemory::unlock_later_ranges();
   if ((flags & MCL_CURRENT) == 0) return lock_all(flags);
   const std::vector<OwnMemory::Range> own = OwnMemory::ranges();
   const auto ranges = application_ranges(read_file("/proc/thread-self/maps"), own);

@@ -56,7 +56,7 @@ class KernelFile {
   ModuleSymbols& symbols(std::uint64_t max_bytes) {
     if (!symbols_)
       static_cast<void>(
-          symbols_.emplace(module_, std::vector<std::string>{}).read_lines({}, max_bytes));
+          symbols_.emplace(module_, std::vector<std::string>{}).read_lines(max_bytes));
     return *symbols_;
   }
 

@@ -14,11 +14,6 @@
 
 namespace sideband::detail {
 
-/// The name of a frame that has no symbol.
-inline FunctionName unknown_function(std::string_view module, std::uint64_t offset) {
-  return {concat(module, "+0x", hex(offset)), {}};
-}
-
 /// Names the functions of one module by asking the symbol sources in order. For one thread. The
 /// module outlives all use of this object.
 class ModuleSymbols {
@@ -36,11 +31,16 @@ class ModuleSymbols {
 
   /// Valid until the next call.
   const FunctionName& name_at(std::uint64_t address) {
+    SymbolSource* best = nullptr;
+    std::uint64_t best_start = 0;
     for (std::size_t index = 0; index < sources_.size() || open_next_source(); ++index) {
-      if (const auto start = sources_[index]->function_start(address))
-        return cached_name(*sources_[index], *start, address);
+      const auto start = sources_[index]->function_start(address);
+      if (!start || (best != nullptr && *start <= best_start)) continue;
+      best = sources_[index].get();
+      best_start = *start;
+      if (best->knows_end(address)) break;
     }
-    return uncovered_ = unknown_function(base_name(files_.module().path), address);
+    return best != nullptr ? cached_name(*best, best_start, address) : uncovered_;
   }
 
   /// Whether a function of the symbol table starts at `address`.
@@ -49,11 +49,10 @@ class ModuleSymbols {
   }
 
   /// Reads the module's DWARF, or else its debug file's. See `DebugInfo::open` for the errors.
-  Result<void> read_lines(const std::vector<std::string>& debug_dirs, std::uint64_t max_bytes,
-                          DebugInfo::Fetcher fetch = nullptr) {
+  Result<void> read_lines(std::uint64_t max_bytes, DebugInfo::Fetcher fetch = nullptr) {
     const ElfImage* const image = files_.image();
     if (image == nullptr) return Error{"it has no debug info", ENODATA};
-    const ElfImage* const debug_file = has_dwarf(*image) ? nullptr : files_.debug_file(debug_dirs);
+    const ElfImage* const debug_file = has_dwarf(*image) ? nullptr : files_.debug_file();
     auto info = DebugInfo::open(debug_file != nullptr ? *debug_file : *image, max_bytes, fetch);
     lacks_lines_ = !info && info.error().code != ENODATA;
     if (!info) return info.error();
@@ -81,11 +80,10 @@ class ModuleSymbols {
     while (!unopened_.empty()) {
       const SymbolSourceEntry entry = unopened_.front();
       unopened_ = unopened_.subspan(1);
-      if (entry.is_symbol_table && symbol_table_ != nullptr) continue;
       std::unique_ptr<SymbolSource> source = entry.open(files_);
       if (!source) continue;
       sources_.push_back(std::move(source));
-      if (entry.is_symbol_table) symbol_table_ = sources_.back().get();
+      if (entry.is_symbol_table && symbol_table_ == nullptr) symbol_table_ = sources_.back().get();
       return true;
     }
     return false;
@@ -100,7 +98,8 @@ class ModuleSymbols {
     FunctionName& cached = names_[start];
     if (!cached.name.empty()) return cached;
     cached = source.function_name(address);
-    if (cached.name.empty()) cached = unknown_function(base_name(files_.module().path), start);
+    if (cached.name.empty())
+      cached.name = concat(base_name(files_.module().path), "+0x", hex(start));
     name_bytes_ += sizeof cached + cached.name.size() + cached.system_name.size();
     return cached;
   }
@@ -114,7 +113,7 @@ class ModuleSymbols {
   bool lacks_lines_ = false;
   std::unordered_map<std::uint64_t, FunctionName> names_;  ///< By the function's start.
   std::size_t name_bytes_ = 0;
-  FunctionName uncovered_;  ///< The result for the last address that no source covered.
+  FunctionName uncovered_{unknown_code_name(files_.module().path), {}};
 };
 
 }  // namespace sideband::detail

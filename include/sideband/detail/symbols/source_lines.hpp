@@ -25,6 +25,7 @@ struct InlinedCall {
 struct SourcePlace {
   std::vector<InlinedCall> inlined;  ///< Innermost first.
   SourceLine source;                 ///< In the function that has the symbol.
+  bool lacks_inlined = false;        ///< They are in a file of split DWARF that was not read.
 };
 
 /// The source lines and inlined calls of one image. For one thread; the image must outlive it.
@@ -93,7 +94,7 @@ class SourceLines {
   SourcePlace look_up(std::uint64_t address) {
     const std::vector<Dwarf_Die> scopes = scopes_.at(address);
     if (scopes.empty()) return {};
-    SourcePlace place{{}, line_at(scopes.front(), address)};
+    SourcePlace place{{}, line_at(scopes.front(), address), !info_.full_unit(scopes.front())};
     for (auto scope = scopes.rbegin(); scope != scopes.rend(); ++scope) {
       if (tag_of(*scope) != DW_TAG_inlined_subroutine) continue;
       const std::string_view name = linkage_name_of(*scope);

@@ -33,6 +33,7 @@ struct Symbol {
   SourceLine source;
   CodeRange range;
   std::span<const InlinedCall> inlined = {};  ///< Innermost first.
+  bool lacks_inlined = false;
 };
 
 /// `bpf:PROGRAM` for the main function, and `bpf:PROGRAM/FUNCTION` for the others.
@@ -123,32 +124,30 @@ class Symbolizer {
     return late;
   }
 
-  /// Code that belongs to no file counts as one module without an image, so that symbol sources
-  /// can name it too.
-  static std::shared_ptr<const Module> make_anonymous_module() {
-    auto module = std::make_shared<Module>();
-    module->path = "[unknown]";
-    return module;
-  }
-
-  Symbol unknown(std::string_view module, std::uint64_t offset, const CodeRange& range) {
-    name_ = unknown_function(module, offset).name;
+  Symbol unknown(std::string_view module, const CodeRange& range) {
+    name_ = unknown_code_name(module);
     return {name_, {}, {}, range};
   }
 
   Symbol native(const Module* module, std::uint64_t address) {
-    if (module == nullptr) module = anonymous_code_.get();
+    if (module == nullptr) return unknown("[unknown]", {"[unknown]", {}, 0, INT64_MAX});
+    if (module->is_generated()) {
+      const std::string& name = module->function;
+      return {name.empty() ? kGeneratedCode : name,
+              name,
+              {},
+              {kGeneratedCode, {}, 0, INT64_MAX, raw(module->process)}};
+    }
     const CodeRange range = module_range(*module, address);
     CachedModule& cached = modules_[module->id];
     if (!cached.symbols) {
-      if (module->image && skips_table()) return unknown(base_name(module->path), address, range);
+      if (module->image && skips_table()) return unknown(module->path, range);
       cached = {module->weak_from_this(), std::make_unique<ModuleSymbols>(*module, debug_dirs_)};
-      if (lines_)
-        static_cast<void>(
-            cached.symbols->read_lines(debug_dirs_, is_late() ? 0 : line_budget_left()));
+      if (lines_) static_cast<void>(cached.symbols->read_lines(is_late() ? 0 : line_budget_left()));
     }
     const FunctionName& function = cached.symbols->name_at(address);
-    return with_lines({function.name, function.system_name, {}, range}, *cached.symbols, address);
+    const Symbol symbol{function.name, function.system_name, {}, range};
+    return function.is_one_of_several ? symbol : with_lines(symbol, *cached.symbols, address);
   }
 
   [[nodiscard]] std::uint64_t line_budget_left() const noexcept {
@@ -163,13 +162,14 @@ class Symbolizer {
     if (const SourcePlace* const place = symbols.place_at(address)) {
       symbol.source = place->source;
       symbol.inlined = place->inlined;
+      symbol.lacks_inlined = place->lacks_inlined;
     }
     return symbol;
   }
 
   Symbol kernel(std::uint64_t address, bool is_caller) {
     const auto symbol = kernel_symbols().find(address);
-    if (!symbol) return unknown("[kernel]", address, kUnknownKernelRange);
+    if (!symbol) return unknown("[kernel]", kUnknownKernelRange);
     const KernelImage& image = *symbol->image;
     const CodeRange range{image.name, image.build_id, image.start, image.end};
     if (kernel_file_ && !image.build_id.empty() &&
@@ -180,10 +180,11 @@ class Symbolizer {
                                (is_caller && symbol->start != address ? 1 : 0);
       ModuleSymbols& symbols = kernel_file_->symbols(kMaxKernelDebugInfoSize);
       const FunctionName& function = symbols.name_at(at);
-      const std::string_view name = function.system_name.empty() ? symbol->name : function.name;
+      const std::string_view name =
+          function.system_name.empty() || function.is_one_of_several ? symbol->name : function.name;
       if (!name.empty()) return with_lines({name, name, {}, range}, symbols, at);
     }
-    if (symbol->name.empty()) return unknown(image.name, address - image.start, range);
+    if (symbol->name.empty()) return unknown(image.name, range);
     return {symbol->name, symbol->name, {}, range};
   }
 
@@ -208,7 +209,6 @@ class Symbolizer {
   std::vector<std::string> debug_dirs_;
   ShouldStop out_of_time_;
   bool skipped_ = false;
-  std::shared_ptr<const Module> anonymous_code_ = make_anonymous_module();
   std::unordered_map<ModuleId, CachedModule> modules_;
   std::string name_;
   std::string file_;

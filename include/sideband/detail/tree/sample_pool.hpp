@@ -41,6 +41,9 @@ struct PoolRecord {
   std::uint64_t size;
   std::array<char, 16> name;
   mcontext_t context;
+  /// For `ThreadState::chain`.
+  std::uint32_t chain_length;
+  std::array<std::uint64_t, 64> chain;
 };
 
 /// Fixed slots in which the processes of a tree leave records for the agent. Any of them may write
@@ -73,9 +76,12 @@ class SamplePool {
   }
 
   /// The head, or a slot with its record. It is empty if that cannot be mapped.
-  [[nodiscard]] std::span<char> memory(std::optional<std::size_t> index) const noexcept {
+  [[nodiscard]] std::span<char> memory(
+      std::optional<std::size_t> index,
+      LazyArray::User user = LazyArray::User::application) const noexcept {
     if (!index) return {usual_->head(), sizeof(Head)};
-    char* const start = *index < slots_ ? usual_->item(*index) : large_->item(*index - slots_);
+    char* const start =
+        *index < slots_ ? usual_->item(*index, user) : large_->item(*index - slots_, user);
     if (start == nullptr) return {};
     return {start, kRecordBytes + (*index < slots_ ? data_bytes_ : kLargeBytes)};
   }
@@ -108,7 +114,7 @@ class SamplePool {
   template <class Take>
   void read(Take take) const {
     const auto bytes = [&](std::size_t index) {
-      const std::span<char> slot = memory(index);
+      const std::span<char> slot = memory(index, LazyArray::User::agent);
       return Bytes{slot.data(), slot.size()};
     };
     std::vector<std::pair<std::int64_t, std::size_t>> finished;
@@ -154,9 +160,8 @@ class SamplePool {
     for (LazyArray* const slots : {usual_.get(), large_.get()}) slots->replace(Sharing::none);
   }
 
-  /// After this, writing maps nothing.
-  void map_all() const noexcept {
-    for (LazyArray* const slots : {usual_.get(), large_.get()}) slots->map_all();
+  void map_first(std::size_t bytes) const noexcept {
+    for (LazyArray* const slots : {usual_.get(), large_.get()}) slots->map_first(bytes);
   }
 
  private:

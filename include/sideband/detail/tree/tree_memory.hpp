@@ -10,6 +10,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <utility>
 #include <vector>
@@ -18,6 +19,7 @@
 #include "sideband/detail/os/capabilities.hpp"
 #include "sideband/detail/os/cpus.hpp"
 #include "sideband/detail/os/futex.hpp"
+#include "sideband/detail/os/loaded_notes.hpp"
 #include "sideband/detail/tree/sample_pool.hpp"
 
 // The memory that a process shares with its forked descendants. One of them runs the agent. Any of
@@ -104,6 +106,8 @@ struct TreeHeader {
   std::atomic<TimerMode> timer_mode;
   std::atomic<std::uint32_t> ring_at_new_task;
   std::atomic<std::uint32_t> publish_mappings_at_exit;
+  std::atomic<std::uint32_t>
+      has_deep_fibers;                      ///< Stacks whose end is unknown are to get large slots.
   std::atomic<std::uint32_t> joins;         ///< Counts new members.
   std::atomic<std::uint32_t> flag_changes;  ///< Counts changes of their flags.
 
@@ -160,6 +164,8 @@ class TreeMemory {
   [[nodiscard]] uid_t first_user() const noexcept { return first_user_; }
   [[nodiscard]] Nanos period() const noexcept { return period_; }
   [[nodiscard]] std::size_t stack_bytes() const noexcept { return stack_bytes_; }
+
+  [[nodiscard]] bool has_go() const noexcept { return has_go_; }
 
   /// Whether `/proc` still numbers processes as the agent does.
   [[nodiscard]] bool sees_first_procfs() const noexcept {
@@ -233,6 +239,7 @@ class TreeMemory {
   std::vector<SamplePool> pools_;
   Nanos period_;
   std::size_t stack_bytes_;
+  bool has_go_ = has_loaded_note("Go");
   uid_t first_user_ = ::geteuid();
   dev_t procfs_ = procfs_is_ours() ? procfs_device() : 0;
 };

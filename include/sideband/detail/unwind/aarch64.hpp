@@ -32,6 +32,7 @@ inline constexpr std::array<unsigned, kRegisterCount> kPerfOrder = [] {
 
 /// How far the caller's stack pointer is above ours at a function's first instruction.
 inline constexpr std::int32_t kEntryFrameSize = 0;
+inline constexpr unsigned kAddressBits = 48;  ///< Of user code.
 inline constexpr std::size_t kMaxCallLength = 4;
 inline constexpr Bytes kSystemCall{"\x01\x00\x00\xD4", 4};
 
@@ -44,10 +45,6 @@ inline std::array<std::uint64_t, kRegisterCount> context_registers(
   values[kStackPointer] = context.sp;
   values[kProgramCounter] = context.pc;
   return values;
-}
-
-inline std::uint64_t context_stack_pointer(const mcontext_t& context) noexcept {
-  return context.sp;
 }
 
 /// Removes a pointer authentication code. `xpaclri` does nothing on a CPU that has none.
@@ -84,6 +81,11 @@ inline std::optional<std::uint64_t> signal_context_offset(Bytes code) noexcept {
   constexpr std::uint64_t kBeforeRegisters = 184;
   if (!makes_system_call(code, 139)) return std::nullopt;
   return kSignalInfo + kBeforeRegisters;
+}
+
+/// Whether `code`, which ends where a function may be aligned, is only there to fill a gap.
+inline bool is_padding(Bytes code) noexcept {
+  return code.find_first_not_of(Bytes{"\x00\x1F\x20\x03\xD5", 5}) == Bytes::npos;
 }
 
 /// Whether `code`, a whole compiled function, neither makes a call nor uses the stack.

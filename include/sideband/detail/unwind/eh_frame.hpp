@@ -61,7 +61,14 @@ inline std::optional<Rule> compact_form(const GeneralRule& full) noexcept {
 class EhFrame {
  public:
   explicit EhFrame(const ElfImage& image)
-      : elf_{image.open()}, cfi_{::dwarf_getcfi_elf(elf_.get())} {}
+      : elf_{image.open()}, owned_{::dwarf_getcfi_elf(elf_.get())}, cfi_{owned_.get()} {}
+
+  /// For the same kind of table in `.debug_frame`, which outlives this object.
+  explicit EhFrame(Dwarf_CFI* tables) noexcept : cfi_{tables} {}
+
+  [[nodiscard]] bool covers(std::uint64_t address) const noexcept {
+    return state_at(address) != nullptr;
+  }
 
   /// The rule is `missing` if the tables do not cover `address`.
   [[nodiscard]] Rule rule_at(std::uint64_t address) const {
@@ -149,12 +156,13 @@ class EhFrame {
 
   [[nodiscard]] FrameState state_at(std::uint64_t address) const noexcept {
     Dwarf_Frame* frame = nullptr;
-    if (::dwarf_cfi_addrframe(cfi_.get(), address, &frame) != 0) return nullptr;
+    if (::dwarf_cfi_addrframe(cfi_, address, &frame) != 0) return nullptr;
     return FrameState{frame};
   }
 
   ElfHandle elf_;
-  std::unique_ptr<Dwarf_CFI, EndCfi> cfi_;
+  std::unique_ptr<Dwarf_CFI, EndCfi> owned_;
+  Dwarf_CFI* cfi_;
 };
 
 }  // namespace sideband::detail

@@ -23,7 +23,8 @@ class FastPathCache {
   /// `rule` is for the frame that a callee returns to at `pc`.
   void insert(std::uint64_t pc, const CodeAddress& code, const Rule& rule) noexcept {
     const bool by_frame_pointer = rule.cfa_register == arch::kFramePointer;
-    const bool ordinary = rule.kind == Rule::Kind::compact && rule.return_address != 0 &&
+    const bool ordinary = rule.kind == Rule::Kind::compact && !rule.is_scanned &&
+                          !rule.signal_frame && rule.return_address != 0 &&
                           (by_frame_pointer || rule.cfa_register == arch::kStackPointer);
     if (!ordinary && rule.kind != Rule::Kind::outermost) return;
     Entry* const pair = pair_for(pc);
@@ -33,15 +34,17 @@ class FastPathCache {
                version_,
                rule.cfa_offset,
                rule.return_address,
-               rule.saved[kFrameIndex],
+               rule.saved[kFramePointerIndex],
                by_frame_pointer,
                !ordinary};
   }
 
   /// Appends the frame that `registers` describes, which must have made a call, and all its
   /// callers. If the cache does not reach the root, it appends nothing and returns false.
+  /// Otherwise it sets `root_sp`.
   [[gnu::flatten]] bool unwind_rest(const Registers& registers, const StackCopy& stack,
-                                    std::size_t max_frames, std::vector<CodeAddress>& frames) {
+                                    std::size_t max_frames, std::vector<CodeAddress>& frames,
+                                    std::uint64_t& root_sp) {
     const std::size_t before = frames.size();
     std::uint64_t pc = registers.pc();
     std::uint64_t sp = registers.sp();
@@ -51,7 +54,10 @@ class FastPathCache {
       const Entry& entry = pair[matches(pair[0], pc) ? 0 : 1];
       if (!matches(entry, pc) || (entry.by_frame_pointer && !frame_pointer)) break;
       frames.push_back(entry.code);
-      if (entry.outermost) return true;
+      if (entry.outermost) {
+        root_sp = sp;
+        return true;
+      }
       const std::uint64_t cfa =
           displace(entry.by_frame_pointer ? *frame_pointer : sp, entry.cfa_offset);
       const auto caller = stack.word(displace(cfa, entry.return_address));
@@ -67,9 +73,6 @@ class FastPathCache {
 
  private:
   static constexpr unsigned kPairBits = 11;
-  static constexpr auto kFrameIndex = static_cast<std::size_t>(
-      std::find(arch::kCalleeSaved.begin(), arch::kCalleeSaved.end(), arch::kFramePointer) -
-      arch::kCalleeSaved.begin());
 
   struct Entry {
     std::uint64_t pc = 0;

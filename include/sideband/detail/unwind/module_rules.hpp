@@ -30,6 +30,20 @@ class ModuleRules {
     return {};
   }
 
+  /// What the code says, whatever the tables do.
+  Rule scan(FrameAddress frame) {
+    return ScannedCodeRules{*module_, eh_frame_}.find(frame).value_or(Rule{});
+  }
+
+  /// Whether the call before a return address is known to go to a function that has tables.
+  [[nodiscard]] bool calls_code_with_tables(std::uint64_t address) const {
+    const std::string call = module_->image->read_loaded(address - 5, 5);
+    if (arch::kLinkRegister || call.size() != 5 || call[0] != '\xE8') return false;
+    const std::uint64_t target = displace(address, load<std::int32_t>(call, 1));
+    // A PLT stub may have tables too, but begins with a jump.
+    return eh_frame_.covers(target) && module_->image->read_loaded(target, 8).find("\xFF\x25") > 5;
+  }
+
  private:
   const Module* module_;
   EhFrame eh_frame_;

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -33,10 +35,17 @@ struct Rule {
     fiber_base,   ///< Not a frame, but the address that a fiber's entry returns to.
     implausible,  ///< Not a return address: an earlier step went wrong.
     new_thread,   ///< Just after `clone`: compact in the parent, outermost in the child.
+    planted,  ///< Not a return address, in code without tables: perhaps the end of a fiber's entry.
+    /// Nothing is known, so the frame pointer is tried. `cfa_offset` is 0, or where the frame ends
+    /// if it is about to make a tail call.
+    frame_pointer,
+    stack_switch,  ///< In Go's runtime. The frame pointer may lead to another stack.
   };
 
   Kind kind = Kind::missing;
   bool signal_frame = false;  ///< Its "caller" was interrupted, and made no call.
+  bool is_scanned = false;    ///< It comes from the code, and not from tables.
+  bool traps_soon = false;    ///< The code does, as in the first frame of a fiber.
   std::uint8_t cfa_register = arch::kStackPointer;
   std::int32_t cfa_offset = arch::kEntryFrameSize;
   std::int16_t return_address =
@@ -44,6 +53,10 @@ struct Rule {
   std::array<std::int16_t, arch::kCalleeSaved.size()> saved = {};  ///< Likewise; 0 if unchanged.
   std::unique_ptr<const GeneralRule> general = nullptr;
 };
+
+inline constexpr auto kFramePointerIndex = static_cast<std::size_t>(
+    std::find(arch::kCalleeSaved.begin(), arch::kCalleeSaved.end(), arch::kFramePointer) -
+    arch::kCalleeSaved.begin());
 
 enum class Step : std::uint8_t { done, off_the_stack, impossible };
 
@@ -75,6 +88,21 @@ inline Step step_compact(const Rule& rule, Registers& registers, const StackCopy
     registers.set(arch::kCalleeSaved[index], stack.word(slot));
   }
   registers.set(arch::kStackPointer, cfa);
+  registers.set(arch::kProgramCounter, arch::plain_return_address(*return_address));
+  return Step::done;
+}
+
+/// The frame pointer points to the caller's, and the return address follows that.
+inline Step step_by_frame_pointer(Registers& registers, const StackCopy& stack) noexcept {
+  constexpr std::uint64_t kMaxFrameSize = std::uint64_t{256} << 10U;
+  const std::uint64_t record = registers.get(arch::kFramePointer).value_or(0);
+  if (record % 8 != 0 || record < registers.sp() || record - registers.sp() > kMaxFrameSize)
+    return Step::impossible;
+  const auto return_address = stack.word(record + 8);
+  if (!return_address) return Step::off_the_stack;
+  registers = {};
+  registers.set(arch::kFramePointer, stack.word(record));
+  registers.set(arch::kStackPointer, record + 16);
   registers.set(arch::kProgramCounter, arch::plain_return_address(*return_address));
   return Step::done;
 }

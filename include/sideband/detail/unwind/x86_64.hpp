@@ -35,10 +35,6 @@ inline std::array<std::uint64_t, kRegisterCount> context_registers(
           at(REG_RBP), at(REG_RSP), at(REG_R8),  at(REG_R9),  at(REG_R10), at(REG_R11),
           at(REG_R12), at(REG_R13), at(REG_R14), at(REG_R15), at(REG_RIP)};
 }
-
-inline std::uint64_t context_stack_pointer(const mcontext_t& context) noexcept {
-  return static_cast<std::uint64_t>(context.gregs[REG_RSP]);
-}
 #endif
 
 inline std::uint64_t plain_return_address(std::uint64_t address) noexcept { return address; }
@@ -46,6 +42,7 @@ inline std::uint64_t plain_return_address(std::uint64_t address) noexcept { retu
 /// How far the caller's stack pointer is above ours at a function's first instruction.
 inline constexpr std::int32_t kEntryFrameSize = 8;
 
+inline constexpr unsigned kAddressBits = 47;  ///< Of user code.
 inline constexpr std::size_t kMaxCallLength = 7;
 inline constexpr Bytes kSystemCall = "\x0F\x05";
 
@@ -76,6 +73,12 @@ inline bool ends_in_call(Bytes code) noexcept {
 /// Not needed here: glibc's tables for `clone` end before its system call, and that gap identifies
 /// it.
 inline bool starts_thread(Bytes /*before*/) noexcept { return false; }
+
+/// Whether `code`, which ends where a function may be aligned, is only there to fill a gap.
+inline bool is_padding(Bytes code) noexcept {
+  return code.find_first_not_of(Bytes{"\x00\x0F\x1F\x2E\x40\x44\x66\x80\x84\x90\xCC", 11}) ==
+         Bytes::npos;
+}
 
 /// Not needed here: the vDSO has tables.
 inline bool is_frameless(Bytes /*code*/) noexcept { return false; }

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <algorithm>
+#include <cerrno>
+#include <cstddef>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -8,6 +10,7 @@
 
 #include "sideband/detail/config/headers.hpp"
 #include "sideband/detail/config/settings.hpp"
+#include "sideband/detail/http/resolver.hpp"
 #include "sideband/detail/http/tls_factory.hpp"
 #include "sideband/detail/os/file.hpp"
 #include "sideband/detail/sinks/upload/protocol_list.hpp"
@@ -35,6 +38,7 @@ class Destination {
     }
     if (const auto chosen = destination.choose_proxy(config); !chosen) return chosen.error();
     if (const auto found = destination.find_tls_files(config); !found) return found.error();
+    if (address_bytes(destination.route_.first_hop().host).empty()) NameLookup::Lock::install();
     if (destination.route_.server.secure) {
       if (const auto tls = make_tls_context(destination.route_.tls); !tls) return tls.error();
     }

@@ -50,7 +50,7 @@ class UploadThread {
                               : stop_deadline());
     queue_.close();
     thread_ = {};
-    if (stall_ && now() >= stop_deadline()) stall_->set();
+    if (stall_ && !has_answered_at_exit_ && now() >= stop_deadline()) stall_->set();
   }
 
   /// As `Health::io` says it.
@@ -85,7 +85,8 @@ class UploadThread {
   void on_accepted() {
     if (!stall_) return;
     stall_->clear();
-    if (waiter_.limit(Instant::max()) != Instant::max()) waiter_.end_at(stop_deadline());
+    has_answered_at_exit_ = waiter_.limit(Instant::max()) != Instant::max();
+    if (has_answered_at_exit_) waiter_.end_at(stop_deadline());
   }
 
   static std::optional<Spool::Key> spool_key(const Config& config, const Destination& destination) {
@@ -125,6 +126,7 @@ class UploadThread {
   UploadStats stats_;
   PendingBatches pending_;
   std::optional<StallMark> stall_;
+  bool has_answered_at_exit_ = false;
   std::atomic<bool> uses_uring_{false};
   Thread thread_;
 };

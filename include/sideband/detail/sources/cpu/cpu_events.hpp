@@ -20,6 +20,8 @@ struct CpuEventOptions {
   bool follows_children = false;
   std::vector<Cpu> cpus = online_cpus();
   bool beside_bpf_rings = false;
+  bool follows_programs = false;
+  bool with_frame_pointers = false;
 
   /// A ring holds about a tenth of a second of a busy CPU.
   [[nodiscard]] RingSize ring_size() const {
@@ -36,11 +38,17 @@ struct CpuEventOptions {
 inline Result<ThreadEvents> open_cpu_events(const CpuEventOptions& options) {
   perf_event_attr attr = clock_event(options.clock);
   ask_for_user_stack(attr, options.register_mask, options.stack_bytes);
+  attr.exclude_callchain_user = options.with_frame_pointers ? 0 : 1;
   attr.mmap = 1;
   attr.mmap2 = 1;
   attr.exclude_kernel = attr.exclude_callchain_kernel = options.with_kernel ? 0 : 1;
-  auto events = ThreadEvents::open(
-      {attr, options.ring_size(), options.cpus, options.max_events, options.follows_children});
+  auto events = ThreadEvents::open({attr,
+                                    options.ring_size(),
+                                    options.cpus,
+                                    options.max_events,
+                                    options.follows_children,
+                                    {},
+                                    options.follows_programs});
   if (!events) return explain_open_failure(events.error(), paranoid_level());
   return events;
 }

@@ -16,6 +16,14 @@ inline void add_cpu_sample(CaptureContext& context, const RawStack& stack, const
     batch.health().sampled_cpu += time;
 }
 
+/// The longest sleep of an agent that has just started. A short run may have deep stacks or
+/// generated code, and both need the agent to see them early.
+inline Nanos first_sleeps(Instant start) noexcept {
+  const Nanos age = now() - start;
+  return age > std::chrono::seconds{1} ? Nanos::max()
+                                       : std::max<Nanos>(age / 2, std::chrono::milliseconds{25});
+}
+
 /// Books a sample to its process, which goes by the name of its main thread.
 inline void book_sample(Process& process, const SampleOwner& owner, Nanos time) {
   process.cpu.sampled += time;

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <unordered_set>
 #include <utility>
@@ -13,6 +15,7 @@
 #include "sideband/detail/os/random.hpp"
 #include "sideband/detail/os/seccomp.hpp"
 #include "sideband/detail/sources/cpu/cpu_accounts.hpp"
+#include "sideband/detail/sources/cpu/deep_threads.hpp"
 #include "sideband/detail/sources/cpu/sampler_choice.hpp"
 #include "sideband/detail/sources/cpu/thread_split.hpp"
 #include "sideband/detail/sources/cpu/unreached_threads.hpp"
@@ -38,7 +41,12 @@ class CpuSource final : public Source {
     if (perf_) rings.push_back(&perf_->events().rings());
   }
 
+  void add_wakeup_fds(std::vector<int>& fds) override {
+    if (perf_ && perf_->pages() != nullptr) perf_->pages()->rings().add_fds(fds);
+  }
+
   [[nodiscard]] Nanos max_sleep() const override {
+    if (needs_deep_stacks()) return {};
     return std::min({perf_ ? perf_->max_sleep() : Nanos::max(),
                      timers_ ? timers_->max_sleep() : Nanos::max(),
                      unreached_ ? unreached_->max_sleep() : Nanos::max(),
@@ -66,7 +74,7 @@ class CpuSource final : public Source {
       return context_->main_batch().count_kernel_loss(record, "ring_full");
     const TaskId thread = record.origin.thread;
     if (!split_ || split_->counts_perf_sample(thread, record.origin.time(), context_->clock.period))
-      perf_->add(record, *next.process);
+      perf_->add(record, next.ring, *next.process, deep_ ? &*deep_ : nullptr);
   }
 
   void on_task_event(const TaskEvent& event) override {
@@ -75,16 +83,24 @@ class CpuSource final : public Source {
     if (event.type != TaskEvent::Type::exited) return;
     has_short_tasks_ = true;
     if (split_) split_->on_exit(event.thread);
+    if (deep_) deep_->on_exit(event.thread);
+    if (perf_ && perf_->pages() != nullptr) perf_->pages()->forget(event.thread);
   }
 
   void after_records(Instant until) override {
-    if (perf_) perf_->after_records();
+    if (perf_) perf_->after_records(until);
     if (timers_) {
       timers_->drain(until, [&](const PoolRecord& record, const Process& process) {
-        return counts(record, process);
+        if (counts(record, process)) return TimerSampler::Use::always;
+        const bool if_deep =
+            deep_ && record.kind == PoolRecord::Kind::sample &&
+            deep_->counts_timer_sample(record.thread, Instant{Nanos{record.nanos}}, until);
+        return if_deep ? TimerSampler::Use::if_deep : TimerSampler::Use::never;
       });
     }
     if (split_) split_->forget_ended();
+    if (deep_)
+      context_->main_batch().count_lost("timer_stopped", deep_->end_round(context_->clock.period));
     if (accounts_.is_due(until)) update_accounts(until);
   }
 
@@ -105,6 +121,7 @@ class CpuSource final : public Source {
   Result<void> add_cpu(Cpu cpu) override {
     if (!perf_ || !has_cpu(usable_cpus(target().options.root), cpu)) return {};
     auto added = perf_->events().add_cpu(cpu, target().processes.confirmed());
+    if (added && perf_->pages() != nullptr) added = perf_->pages()->add_cpu(cpu);
     // What was mapped on that CPU went unreported.
     target().processes.mappings().note_lost_records();
     target().processes.mappings().rescan(target().processes.root());
@@ -113,6 +130,10 @@ class CpuSource final : public Source {
 
   Change prepare_change() override {
     if (unreached_) return cover_unreached_threads() ? Change::within_batch : Change::none;
+    if (needs_deep_stacks()) {
+      if (may_open_events()) static_cast<void>(target().processes.filter());
+      return Change::within_batch;
+    }
     if (!load_ || !perf_) return Change::none;
     const std::size_t cpus = perf_->events().rings().members().size();
     if (!load_->misses_short_tasks() && (whole_cpus_failed_ || !load_->is_heavy(cpus)))
@@ -123,6 +144,7 @@ class CpuSource final : public Source {
   }
 
   void apply_change(Instant /*time*/) override {
+    if (needs_deep_stacks()) return copy_deep_stacks();
     if (!load_ || !perf_) return;
     const bool misses_short_tasks = load_->misses_short_tasks();
     const Result<void> moved = may_open_events() ? move_to_whole_cpus(*context_, perf_->events())
@@ -164,12 +186,46 @@ class CpuSource final : public Source {
     if (TreeMemory* const tree = target().options.tree) tree->header().ring_at_new_task.store(0);
   }
 
+  [[nodiscard]] bool may_add_timers() const {
+    return may_use_timers(*context_) && target().options.starts_timers && may_open_events() &&
+           TimerSignal::is_unnoticeable();
+  }
+
+  [[nodiscard]] bool needs_deep_stacks() const noexcept {
+    return perf_ && !unreached_ && !has_tried_deep_stacks_ && perf_->has_deep_stacks();
+  }
+
+  Result<void> copy_deep_stacks_by_bpf(PerfSampler& perf) {
+    if (context_->config.arrangement == Arrangement::threads)
+      return Error{"SIDEBAND_ARRANGEMENT is threads"};
+    if (!may_open_events()) return Error{"a seccomp filter has been added"};
+    auto pages = StackPages::open(context_->config.stack_size, usable_cpus(target().options.root));
+    Result<void> moved =
+        pages ? move_to_whole_cpus(*context_, perf.events(), &*pages) : pages.error();
+    if (!moved) return Error{why_no_whole_cpus(moved.error())};
+    perf.copy_deep_stacks(std::move(*pages));
+    stop_watching_load();
+    raise_thread_priority();
+    return {};
+  }
+
+  void copy_deep_stacks() {
+    has_tried_deep_stacks_ = true;
+    const Result<void> by_bpf = perf_ ? copy_deep_stacks_by_bpf(*perf_) : Result<void>{};
+    if (by_bpf) return;
+    if (!may_add_timers() || context_->config.sampler == SamplerMode::perf)
+      return context_->note(concat("deep stacks are cut: ", by_bpf.error().message));
+    deep_.emplace();
+    static_cast<void>(timers_.emplace(*context_, TimerMode::all).start());
+    futex_wake(target().options.tree->header().seat);
+    context_->note(concat("deep stacks are sampled by timers, so without kernel frames: ",
+                          by_bpf.error().message));
+  }
+
   void add_timers_for_new_threads(const Error& cause) {
-    if (!may_use_timers(*context_) || !target().options.starts_timers || !may_open_events() ||
-        !TimerSignal::is_unnoticeable())
-      return;
+    if (!may_add_timers()) return;
     split_.emplace(ThreadSplit::First::perf);
-    static_cast<void>(timers_.emplace(*context_, TimerMode::new_threads).start());
+    if (!timers_) static_cast<void>(timers_.emplace(*context_, TimerMode::new_threads).start());
     context_->note(concat("new threads and children begin with timers, so without kernel frames: ",
                           why_no_whole_cpus(cause)));
   }
@@ -182,6 +238,8 @@ class CpuSource final : public Source {
       if (unreached_) unreached_->suspect(process.id);
       return false;
     }
+    if (unreached_)
+      unreached_->note_sample(process.id, record.thread, Instant{Nanos{record.nanos}});
     return split_ && split_->counts_timer_sample(record.thread, Instant{Nanos{record.nanos}}) &&
            unsampled_.erase(record.thread) == 0;
   }
@@ -220,7 +278,7 @@ class CpuSource final : public Source {
   }
 
   void update_accounts(Instant until) {
-    const CpuAccounts::Findings findings = accounts_.update(until, timers_.has_value());
+    const CpuAccounts::Findings findings = accounts_.update(until, split_.has_value());
     for (const auto& [process, cpu] : findings.exits) add_exit_time(process, cpu, until);
     Health& health = context_->main_batch().health();
     for (const CpuAccounts::Gap& gap : findings.gaps) {
@@ -254,7 +312,7 @@ class CpuSource final : public Source {
             static_cast<std::uint64_t>(context_->clock.period.count()) >
         static_cast<std::uint64_t>(gap.cpu.count()) / 2)
       return "samples_lost";
-    if (timers_) {
+    if (split_) {
       if ((gap.flags & Member::kSandboxed) != 0) return "timers_ruled_out";
       if ((gap.flags & Member::kHasNoPool) != 0) return "too_many_users";
       if ((gap.flags & Member::kLacksTimer) != 0) return "no_timer";
@@ -277,6 +335,8 @@ class CpuSource final : public Source {
   std::unordered_set<TaskId> unsampled_;  ///< They block the signal, and have no events.
   std::size_t events_in_use_ = 0;         ///< For unreached threads, when that was last checked.
   Nanos exit_time_ = random_between({}, context_->clock.period);
+  std::optional<DeepThreads> deep_;
+  bool has_tried_deep_stacks_ = false;
   bool has_short_tasks_ = false;
   bool whole_cpus_failed_ = false;
   bool stopping_ = false;

@@ -1,16 +1,22 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <cstddef>
+#include <cstdint>
 #include <deque>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "sideband/detail/capture/source.hpp"
+#include "sideband/detail/os/threads.hpp"
 #include "sideband/detail/sources/cpu/cpu_events.hpp"
 #include "sideband/detail/sources/cpu/cpu_sample.hpp"
+#include "sideband/detail/sources/cpu/deep_threads.hpp"
+#include "sideband/detail/sources/cpu/stack_pages.hpp"
 #include "sideband/detail/unwind/machine.hpp"
 
 namespace sideband::detail {
@@ -25,7 +31,8 @@ class PerfSampler {
 
   /// A library's file is opened when its mapping is read, which should be before it is replaced.
   [[nodiscard]] Nanos max_sleep() const noexcept {
-    return std::chrono::milliseconds{idle_ ? 800 : 500};
+    return std::min<Nanos>(first_sleeps(context_->start),
+                           std::chrono::milliseconds{idle_ ? 800 : 500});
   }
 
   void before_records() {
@@ -38,10 +45,39 @@ class PerfSampler {
     idle_ = events_.rings().empty();
   }
 
-  void add(const Record& record, Process& process) {
-    const auto sample = parse_sample(record.body, arch::kRegisterCount);
+  /// Null until `copy_deep_stacks`.
+  [[nodiscard]] StackPages* pages() noexcept { return pages_ ? &*pages_ : nullptr; }
+  void copy_deep_stacks(std::optional<StackPages> pages) { pages_ = std::move(pages); }
+
+  /// Whether a stack has been cut because a sample copies too little of it.
+  [[nodiscard]] bool has_deep_stacks() const noexcept { return has_deep_stacks_; }
+
+  /// `ring` has the record. `deep` is null unless timers sample the deep stacks.
+  void add(const Record& record, std::size_t ring, Process& process, DeepThreads* deep) {
+    auto sample = parse_sample(record.body, arch::kRegisterCount);
     if (!sample) return context_->main_batch().count_lost("malformed", 1);
+    const bool may_be_deep = pages_ && !sample->registers.empty();
+    if (may_be_deep) {
+      const Bytes whole =
+          pages_->take(events_.rings().members()[ring].cpu, record.origin,
+                       Registers::from_sample(sample->registers).sp(), context_->clock.period / 2);
+      sample->stack_filled_copy |= whole.size() > sample->stack.size();
+      if (whole.size() > sample->stack.size()) sample->stack = whole;
+    }
     const RawStack& stack = target().read_stack(process, *sample, record.origin.time());
+    const bool is_short = stack.cut == Cut::stack_size ||
+                          (stack.cut == Cut::stack_unreadable && stack.user.size() > 1);
+    has_deep_stacks_ |=
+        is_short && !is_agent_thread_name(target().names.name(record.origin.thread));
+    if (may_be_deep) {
+      const std::uint64_t root_sp = stack.cut ? 0 : stack.root_sp;
+      pages_->learn(record.origin.thread, root_sp,
+                    is_short || root_sp > Registers::from_sample(sample->registers).sp() +
+                                              context_->config.stack_size);
+    }
+    if (deep != nullptr && stack.cut == Cut::stack_size &&
+        deep->leaves_to_timer(record.origin.thread, stack.time))
+      return;
     RecordOrigin origin = record.origin;
     // A process's last thread takes it apart, and that is usually the one that was asleep.
     if (stack.user.empty() && target().names.name(origin.thread) == kStandbyThreadName)
@@ -60,7 +96,8 @@ class PerfSampler {
     }
   }
 
-  void after_records() {
+  void after_records(Instant until) {
+    if (pages_) pages_->drop_before(until - context_->clock.period);
     if (events_.rings().overflowed()) doubt_mappings();
     events_.rings().forget_overflow();
     ProcessTable& processes = target().processes;
@@ -95,6 +132,8 @@ class PerfSampler {
   CaptureContext* context_;
   ThreadEvents events_;
   std::deque<DeferredSample> deferred_;
+  std::optional<StackPages> pages_;
+  bool has_deep_stacks_ = false;
   bool idle_ = false;
 };
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cerrno>
 #include <chrono>
 #include <optional>
 #include <string>
@@ -10,6 +11,7 @@
 #include "sideband/detail/sources/cpu/cycles.hpp"
 #include "sideband/detail/sources/cpu/event_load.hpp"
 #include "sideband/detail/sources/cpu/perf_sampler.hpp"
+#include "sideband/detail/sources/cpu/stack_pages.hpp"
 #include "sideband/detail/sources/cpu/timer_sampler.hpp"
 
 // Opens the sampler that gives the truest profile. Perf events do where they may see the kernel.
@@ -31,7 +33,9 @@ inline CpuEventOptions cpu_event_options(CaptureContext& context) {
           context.may_sample_kernel,
           target.follows_children,
           usable_cpus(target.root),
-          context.may_sample_kernel && context.config.bpf != BpfMode::off};
+          context.may_sample_kernel && context.config.bpf != BpfMode::off,
+          target.follows_programs,
+          target.may_have_go};
 }
 
 /// Why timers are the better choice; empty if perf events are. `kernel` is how a trial event fared.
@@ -50,9 +54,13 @@ inline std::string why_timers(const Config& config, const Result<void>& kernel,
   return explain_open_failure(kernel.error(), paranoid).message;
 }
 
-inline Result<void> move_to_whole_cpus(CaptureContext& context, ThreadEvents& events) {
+inline Result<void> move_to_whole_cpus(CaptureContext& context, ThreadEvents& events,
+                                       const StackPages* pages = nullptr) {
   const auto processes = context.target.processes.filter();
-  auto filter = processes ? (*processes)->load_for_events() : processes.error();
+  auto filter = processes ? (*processes)->load_for_events([&](Assembler& code) {
+    if (pages != nullptr) pages->add_copying(code, **processes);
+  })
+                          : processes.error();
   if (!filter) return filter.error();
   auto moved = events.move_to_whole_cpus(std::move(*filter));
   context.target.processes.check_programs();  // From here on, records report them.

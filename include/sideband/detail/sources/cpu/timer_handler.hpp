@@ -69,17 +69,28 @@ class TimerHandler {
     if (const itimerspec never{}; deferred)
       ::syscall(SYS_timer_settime, info.si_timerid, 0, &never, nullptr);
     const SamplePool& pool = *Membership::pool();
+    const Registers registers = Registers::from_context(interrupted.uc_mcontext);
+    const StackCopier copier;
+    const std::size_t usual = self.tree().stack_bytes();
+    const std::size_t wanted =
+        copier.depth(registers.sp())
+            .value_or(self.tree().header().has_deep_fibers.load() != 0 ? kMaxStackBytes : usual);
+    const auto fill = [&](PoolRecord& sample, std::span<char> data) {
+      sample.kind = deferred ? PoolRecord::Kind::deferred_sample : PoolRecord::Kind::sample;
+      sample.thread = Membership::thread();
+      sample.periods = 1 + static_cast<std::uint32_t>(std::max(info.si_overrun, 0));
+      sample.cpu_nanos = read_clock(CLOCK_THREAD_CPUTIME_ID).count();
+      ::prctl(PR_GET_NAME, sample.name.data());
+      sample.context = interrupted.uc_mcontext;
+      sample.size = copier.copy(registers.sp(), data.first(wanted <= data.size() ? wanted : usual));
+      const std::uint64_t frame_pointer =
+          self.tree().has_go() ? registers.get(arch::kFramePointer).value_or(0) : 0;
+      sample.chain_length =
+          static_cast<std::uint32_t>(StackCopier::follow_chain(frame_pointer, sample.chain));
+    };
     const auto slot =
-        pool.write(Membership::process(), [&](PoolRecord& sample, std::span<char> data) {
-          sample.kind = deferred ? PoolRecord::Kind::deferred_sample : PoolRecord::Kind::sample;
-          sample.thread = Membership::thread();
-          sample.periods = 1 + static_cast<std::uint32_t>(std::max(info.si_overrun, 0));
-          sample.cpu_nanos = read_clock(CLOCK_THREAD_CPUTIME_ID).count();
-          ::prctl(PR_GET_NAME, sample.name.data());
-          sample.context = interrupted.uc_mcontext;
-          sample.size = StackCopier{}.copy(arch::context_stack_pointer(interrupted.uc_mcontext),
-                                           data.first(self.tree().stack_bytes()));
-        });
+        pool.write(Membership::process(), fill,
+                   wanted > usual ? SamplePool::Size::large : SamplePool::Size::usual);
     state().sampled.store(true);
     if (slot && pool.is_filling_up(*slot)) self.tree().ring();
   }

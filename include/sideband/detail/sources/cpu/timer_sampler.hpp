@@ -18,6 +18,9 @@ namespace sideband::detail {
 /// thread. A record may be anything that a child has written.
 class TimerSampler {
  public:
+  /// Whether a sample counts: `if_deep` is for one that a perf sample would not have held.
+  enum class Use : std::uint8_t { never, if_deep, always };
+
   /// The target has a tree with pools.
   TimerSampler(CaptureContext& context, TimerMode mode)
       : context_{&context},
@@ -39,7 +42,8 @@ class TimerSampler {
   [[nodiscard]] Nanos max_sleep() const noexcept {
     if (!context_->target.options.starts_timers || ThreadTimers::signal() == SIGURG)
       return std::chrono::milliseconds{50};
-    return std::chrono::milliseconds{idle_ ? 800 : 250};
+    return std::min<Nanos>(first_sleeps(context_->start),
+                           std::chrono::milliseconds{idle_ ? 800 : 250});
   }
 
   /// Fails if the application has taken the signal.
@@ -66,9 +70,9 @@ class TimerSampler {
     tree_->wake_standby(process.id);
   }
 
-  /// Adds the samples up to `until` for which `counts(record, process)` holds.
-  template <class Counts>
-  void drain(Instant until, Counts counts) {
+  /// Adds the samples up to `until`, as `use_of(record, process)` says.
+  template <class UseOf>
+  void drain(Instant until, UseOf use_of) {
     idle_ = true;
     for (SamplePool& pool : tree_->pools()) {
       pool.read([&](const PoolRecord& record, Bytes data) {
@@ -84,10 +88,8 @@ class TimerSampler {
         if (process == nullptr || record.kind > PoolRecord::Kind::deferred_sample ||
             record.periods == 0 || record.periods > kMaxSampledTime / context_->clock.period) {
           context_->main_batch().count_lost("malformed", 1);
-        } else if (counts(record, *process)) {
-          add_sample(record, data, *process, std::min(time, until));
         } else {
-          correction_.forget(record.thread);
+          add_sample(record, data, *process, std::min(time, until), use_of(record, *process));
         }
         return true;
       });
@@ -129,16 +131,27 @@ class TimerSampler {
     }
   }
 
-  void add_sample(const PoolRecord& record, Bytes stack, Process& process, Instant time) {
+  void add_sample(const PoolRecord& record, Bytes stack, Process& process, Instant time, Use use) {
+    if (use != Use::always) correction_.forget(record.thread);
+    const std::size_t usual = tree_->stack_bytes();
+    const Bytes chain = bytes_of(record.chain).substr(0, 8 * std::size_t{record.chain_length});
+    ThreadState state{Registers::from_context(record.context), stack.substr(0, usual), true, time,
+                      chain};
+    if (use == Use::never ||
+        (use == Use::if_deep && (stack.size() < usual ||
+                                 target().read_stack(process, state, time).cut != Cut::stack_size)))
+      return;
     const std::int64_t periods = correction_.correct(
         record.thread, Nanos{std::max<std::int64_t>(record.cpu_nanos, 0)}, record.periods);
     if (periods == 0) return;
-    const ThreadState state{Registers::from_context(record.context), stack,
-                            stack.size() == tree_->stack_bytes(), time};
+    state.stack = stack;
+    state.stack_filled_copy = stack.size() == usual || stack.size() == SamplePool::kLargeBytes;
     const SampleOwner owner{Scope::self, record.thread, until_nul(bytes_of(record.name)),
                             target().child_id(process.id)};
     book_sample(process, owner, periods * context_->clock.period);
     const RawStack& frames = target().read_stack(process, state, time);
+    if (frames.cut == Cut::stack_size && stack.size() == usual)
+      tree_->header().has_deep_fibers.store(1);
     add_cpu_sample(*context_, frames, owner, target().labels.at(record.thread, time), periods);
   }
 

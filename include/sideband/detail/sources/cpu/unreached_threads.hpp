@@ -27,6 +27,12 @@ class UnreachedThreads {
   /// Has the process's signal masks looked at.
   void suspect(TaskId process) { looks_.try_emplace(process); }
 
+  /// A thread that is sampled does not block the signal, except in the handler.
+  void note_sample(TaskId process, TaskId thread, Instant time) {
+    const auto known = looks_.find(process);
+    if (known != looks_.end() && time > known->second.began) known->second.blocking.erase(thread);
+  }
+
   void add(Found thread) { found_.push_back(thread); }
 
   [[nodiscard]] Nanos max_sleep() const noexcept {
@@ -47,7 +53,9 @@ class UnreachedThreads {
 
   struct Look {
     Instant due = {};
-    std::set<TaskId> blocking = {};  ///< At the first look.
+    Instant began = {};
+    int count = 0;
+    std::set<TaskId> blocking = {};  ///< At each look so far.
   };
 
   void read_flags() {
@@ -70,29 +78,31 @@ class UnreachedThreads {
     return threads ? std::move(*threads) : std::vector<ListedThread>{};
   }
 
-  /// glibc itself blocks the signal for moments, so a thread counts only if it does at two looks.
-  /// Returns whether another is needed.
+  /// glibc and the handler block the signal for moments, so a thread counts only if it does at
+  /// three looks, and has no sample in between. Returns whether another is needed.
   bool look(TaskId id, Look& state) {
     Process* const process = target_->processes.find(id);
     if (process == nullptr) return false;
-    const bool first = state.blocking.empty();
+    const bool first = ++state.count == 1;
+    const bool last = state.count == 3;
+    if (first) state.began = now();
     if (process->member != nullptr) process->member->flags.fetch_and(~Member::kBlocksSignal);
     for (const ListedThread& thread : threads_of(*process)) {
-      if (!first && !state.blocking.contains(thread.id)) continue;
+      if (!first && state.blocking.erase(thread.id) == 0) continue;
       const std::string status = read_file(concat(thread.folder, "/status"));
       const std::string name = find_field(status, "Name");
       const auto mask = parse_unsigned(find_field(status, "SigBlk"), 16);
       if (!mask_has(mask.value_or(0), ThreadTimers::signal()) || is_kernel_thread_name(name) ||
           is_agent_thread_name(name))
         continue;
-      if (first) {
+      if (!last) {
         state.blocking.insert(thread.id);
       } else {
         found_.push_back({id, thread.id, true});
       }
     }
     state.due = now() + kLookInterval;
-    return first && !state.blocking.empty();
+    return !state.blocking.empty();
   }
 
   Target* target_;

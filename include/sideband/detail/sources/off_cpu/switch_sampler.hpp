@@ -44,8 +44,8 @@ struct SwitchSampler {
     const std::vector<Cpu> cpus = usable_cpus(target.options.root);
     const auto attach = [&](const perf_event_attr& attr, RingSize size, Descriptor filter) {
       size.limit_divisor = options.with_stacks ? 8 : 4;
-      auto events = ThreadEvents::open(
-          {attr, size, cpus, share, target.options.follows_children, std::move(filter)});
+      auto events = ThreadEvents::open({attr, size, cpus, share, target.options.follows_children,
+                                        std::move(filter), target.options.follows_programs});
       const auto attach_to = [&](const std::vector<TaskId>& ids) { return events->attach(ids); };
       const Result<void> attached =
           events ? target.processes.attach_to_all(attach_to) : events.error();

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "sideband/detail/bpf/assembler.hpp"
+#include "sideband/detail/bpf/output_rings.hpp"
 #include "sideband/detail/perf/ring_set.hpp"
 
 namespace sideband::detail {
@@ -44,7 +45,10 @@ class HitOutput {
       auto rings = RingSet::open(attr, std::nullopt, size);
       if (!rings) return rings.error();
       output.tiers_.push_back({std::move(*rings), std::move(*events)});
-      if (const auto added = add_to_map(output.tiers_.back()); !added) return added.error();
+      if (const auto added =
+              add_to_bpf_map(output.tiers_.back().rings, output.tiers_.back().events);
+          !added)
+        return added.error();
     }
     return output;
   }
@@ -58,24 +62,13 @@ class HitOutput {
   Result<void> add_cpu(Cpu cpu) {
     for (Tier& tier : tiers_) {
       if (const auto renewed = tier.rings.renew(cpu); !renewed) return renewed.error();
-      if (const auto added = add_to_map(tier, cpu); !added) return added.error();
+      if (const auto added = add_to_bpf_map(tier.rings, tier.events, cpu); !added)
+        return added.error();
     }
     return {};
   }
 
  private:
-  /// The map keeps the events from then on.
-  static Result<void> add_to_map(Tier& tier, std::optional<Cpu> only = {}) {
-    for (const RingSet::Member& ring : tier.rings.members()) {
-      const int fd = ring.event.get();
-      if (only.value_or(ring.cpu) == ring.cpu &&
-          ::bpf_map_update_elem(tier.events.get(), &ring.cpu, &fd, BPF_ANY) != 0)
-        return system_error("BPF_MAP_UPDATE_ELEM", errno);
-    }
-    tier.rings.close_events();
-    return {};
-  }
-
   std::vector<Tier> tiers_;
 };
 

@@ -8,7 +8,7 @@ namespace sideband::detail {
 
 /// The full symbol table in a stripped module's separate debug file.
 inline std::unique_ptr<SymbolSource> open_debug_symtab(ModuleFiles& files) {
-  return ElfSymbols::open(files.debug_file(), SHT_SYMTAB);
+  return ElfSymbols::open(files, files.debug_file(), SHT_SYMTAB);
 }
 
 }  // namespace sideband::detail

@@ -8,7 +8,7 @@ namespace sideband::detail {
 
 /// The functions that the module exports. Even a stripped module has this table.
 inline std::unique_ptr<SymbolSource> open_dynsym(ModuleFiles& files) {
-  return ElfSymbols::open(files.image(), SHT_DYNSYM);
+  return ElfSymbols::open(files, files.image(), SHT_DYNSYM);
 }
 
 }  // namespace sideband::detail

@@ -8,7 +8,7 @@ namespace sideband::detail {
 
 /// The module's full symbol table, which `strip` removes.
 inline std::unique_ptr<SymbolSource> open_symtab(ModuleFiles& files) {
-  return ElfSymbols::open(files.image(), SHT_SYMTAB);
+  return ElfSymbols::open(files, files.image(), SHT_SYMTAB);
 }
 
 }  // namespace sideband::detail

@@ -12,7 +12,8 @@ namespace sideband::detail {
 /// Ends the stack at a return address that no call precedes.
 ///
 /// `makecontext` and similar functions plant the start of a function as the return address of a
-/// fiber's entry, so that is a real end. Any other such address means that unwinding went wrong.
+/// fiber's entry, so that is a real end. Other libraries plant a label in their assembly. Any other
+/// such address means that unwinding went wrong.
 /// This source comes before the tables, which would give a rule for these addresses too.
 class FiberBaseRules final : public RuleSource {
  public:
@@ -22,6 +23,10 @@ class FiberBaseRules final : public RuleSource {
     if (frame.interrupted || follows_call(frame.address)) return std::nullopt;
     // A signal handler returns to a trampoline that never called it.
     if (eh_frame().rule_at(frame.address - 1).signal_frame) return std::nullopt;
+    const Segment* const segment = image().segment_at(frame.address);
+    if (segment != nullptr && segment->executable && !eh_frame().covers(frame.address) &&
+        !arch::is_padding(image().read_loaded(frame.address, 16 - frame.address % 16)))
+      return Rule{.kind = Rule::Kind::planted};
     return Rule{.kind = eh_frame().starts_function(frame.address) ? Rule::Kind::fiber_base
                                                                   : Rule::Kind::implausible};
   }

@@ -1,0 +1,58 @@
+// work SECONDS: spends three times as long in heavy as in light, and keeps the runtime busy too.
+package main
+
+import (
+	"encoding/json"
+	"os"
+	"sort"
+	"strconv"
+	"time"
+)
+
+var (
+	sink    uint64
+	foreign = func() {} // with_c.go replaces it.
+)
+
+//go:noinline
+func spin(rounds uint64) {
+	value := sink
+	for round := uint64(0); round < rounds; round++ {
+		value = value*value + round
+	}
+	sink = value
+}
+
+//go:noinline
+func heavy() { spin(900_000) }
+
+//go:noinline
+func light() { spin(300_000) }
+
+//go:noinline
+func mixed(done chan<- int) {
+	table := map[string][]int{}
+	for key := 0; key < 500; key++ {
+		table[strconv.Itoa(key)] = make([]int, 10)
+	}
+	text, _ := json.Marshal(table)
+	sort.Slice(text[:500], func(a, b int) bool { return text[a] < text[b] })
+	done <- len(text) + os.Getppid()
+}
+
+//go:noinline
+func outer() {
+	heavy()
+	light()
+	foreign()
+	done := make(chan int)
+	go mixed(done)
+	<-done
+}
+
+func main() {
+	duration, _ := time.ParseDuration(os.Args[1] + "s")
+	for start := time.Now(); time.Since(start) < duration; {
+		outer()
+	}
+}
