@@ -14,6 +14,9 @@ endforeach()
 target_include_directories(repeat PRIVATE ../tools)
 target_compile_options(probe_cost PRIVATE -g)
 
+add_executable(hook_cost hook_cost.cpp)
+target_link_libraries(hook_cost PRIVATE sideband_warnings -pthread)
+
 add_library(floor MODULE floor.cpp)
 target_link_libraries(floor PRIVATE sideband::sideband sideband_warnings)
 

@@ -13,12 +13,13 @@ tools=("${agent[@]}" ninja-build libcli11-dev nlohmann-json3-dev libcapstone-dev
 examples=("${tools[@]}" clang)
 tests=("${examples[@]}" libgtest-dev libgmock-dev libbenchmark-dev git lld mold zstd golang-go
   protobuf-compiler redis-server redis-tools libxdp1 libc6-dbg bpftool tmux iproute2 util-linux
-  python3 openssl strace time curl nginx libpcap-dev libjemalloc2 elfutils dwz chromium chromium-driver
+  python3 openssl strace time curl nginx libpcap-dev libjemalloc2 libtcmalloc-minimal4 libmimalloc2.0
+  elfutils dwz chromium chromium-driver
   python3-selenium fonts-dejavu-core man-db zsh postgresql 'libpython3*-testsuite' stress-ng
   libboost-context-dev musl-tools busybox-static xz-utils nodejs default-jdk-headless rustc)
 ci=("${tests[@]}" clang-format clang-tidy-22 shellcheck flake8 mypy qemu-system-x86 cpio
   libclang-rt-dev rustfmt)
-bench=("${ci[@]}" linux-perf libgoogle-perftools4)
+bench=("${ci[@]}" linux-perf libgoogle-perftools4 heaptrack)
 aarch64=("${ci[@]}" g++-aarch64-linux-gnu qemu-system-arm)
 
 case "${1:-tools}" in

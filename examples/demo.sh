@@ -23,6 +23,7 @@ recordings=$(mktemp -d -t sideband-demo.XXXXXX)
 filters=$build/examples/filters.bpf.o
 echo "Running the shop under load for 5 seconds, with SIDEBAND_DIR=$recordings" >&2
 exec 3< <(SIDEBAND_DIR=$recordings SIDEBAND_HZ=499 SIDEBAND_CACHE_DIR=off \
+  SIDEBAND_HEAP=on SIDEBAND_LOCKS=on SIDEBAND_INTERVAL=1s \
   exec "$build/examples/shop" "$filters")
 shop=$!
 read -r port filtering <&3
@@ -32,7 +33,10 @@ echo >&2
 
 if compgen -G "$recordings/*.sband" >/dev/null; then
   "$build/bin/sideband" report --by route "$recordings"
-  echo
+  for type in heap lock_holder; do
+    echo
+    "$build/bin/sideband" report --type "$type" -n 2 "$recordings" | sed '/^Your code/,$d'
+  done
   echo "Next: $build/bin/sideband export -o shop.html $recordings"
   [ "$filtering" != filtered ] || echo "  or: $build/bin/sideband annotate request_firewall $recordings"
 else

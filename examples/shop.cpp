@@ -3,14 +3,17 @@
 //   shop FILTERS.bpf.o     prints its port, then answers "search WORD", "price ITEM" and "quit"
 
 #include <algorithm>
+#include <chrono>
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
 #include <exception>
+#include <mutex>
 #include <random>
 #include <sideband/labels.hpp>
 #include <string>
 #include <string_view>
+#include <thread>
 #include <vector>
 
 #include "loopback.hpp"
@@ -58,6 +61,24 @@ std::vector<Item> load_catalogue() {
   return std::to_string(total);
 }
 
+// Two faults for the profiler to find: the history only grows, and is locked while it is saved.
+std::mutex history_lock;
+
+std::vector<std::string>& history() {
+  static std::vector<std::string> requests;
+  return requests;
+}
+
+[[gnu::noinline]] void remember(const std::string& request) {
+  const std::lock_guard lock{history_lock};
+  history().emplace_back(request).reserve(256);
+}
+
+[[gnu::noinline]] void save_history() {
+  const std::lock_guard lock{history_lock};
+  std::this_thread::sleep_for(std::chrono::milliseconds{5});
+}
+
 [[gnu::noinline]] std::string answer(const std::vector<Item>& catalogue,
                                      const std::string& request) {
   if (request.starts_with("search ")) {
@@ -79,6 +100,7 @@ std::vector<Item> load_catalogue() {
     request.resize(static_cast<std::size_t>(size));
     if (request == "quit") return;
     const sideband::Label route{"route", request.starts_with("search ") ? "search" : "price"};
+    remember(request);
     const std::string reply = answer(catalogue, request);
     ::sendto(socket, reply.data(), reply.size(), 0, &client, client_size);
   }
@@ -94,6 +116,10 @@ int main(int count, char** arguments) try {
   ::getsockname(socket, reinterpret_cast<sockaddr*>(&address), &size);
   std::printf("%d %s\n", ntohs(address.sin_port), filtered ? "filtered" : "unfiltered");
   static_cast<void>(std::fflush(stdout));
+  const std::jthread saver{[](const std::stop_token& stop) {
+    for (; !stop.stop_requested(); std::this_thread::sleep_for(std::chrono::milliseconds{200}))
+      shop::save_history();
+  }};
   shop::serve(socket);
 } catch (const std::exception& failure) {
   static_cast<void>(std::fprintf(stderr, "shop: %s\n", failure.what()));

@@ -1,4 +1,5 @@
-// The part of sideband.h that labels samples. Like labels.hpp, it needs none of the agent's code.
+// The part of sideband.h that labels samples and notes blocks. Like labels.hpp, it needs none of
+// the agent's code.
 
 #include <array>
 #include <cstddef>
@@ -7,6 +8,7 @@
 
 #include "sideband/detail/config/label_keys.hpp"
 #include "sideband/detail/labels/label_log.hpp"
+#include "sideband/heap.hpp"
 #include "sideband/labels.hpp"
 #include "sideband/sideband.h"
 
@@ -75,3 +77,9 @@ void sideband_labels_restore(const void* buffer, size_t size) {
   if (const SidebandLabelCalls* const calls = label_calls())
     calls->write(static_cast<const char*>(buffer), size);
 }
+
+void sideband_note_allocation(const void* block, size_t size) {
+  sideband::note_allocation(block, size);
+}
+
+void sideband_note_free(const void* block) { sideband::note_free(block); }

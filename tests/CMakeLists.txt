@@ -35,7 +35,7 @@ gtest_discover_tests(system_tests DISCOVERY_MODE PRE_TEST TEST_FILTER "${alone}-
 gtest_discover_tests(system_tests DISCOVERY_MODE PRE_TEST TEST_FILTER "${long_alone}"
   PROPERTIES TIMEOUT 240 RUN_SERIAL ON LABELS long)
 string(JOIN : long Packaging.* CompiledPackage.Serves* CompiledPackage.Another* Forks.Redis* Forks.TenThousand* *RoutesThatAlternate*/1
-  *Backends.GetABatchWithTooMany* Transport.Survives* Languages.* Builds.* Outside.* Witness.*)
+  *Backends.GetABatchWithTooMany* Transport.Survives* Languages.* Builds.* Outside.* Witness.* Allocators/* Users/Heap.Sanitizers*)
 gtest_discover_tests(system_tests DISCOVERY_MODE PRE_TEST TEST_FILTER "${long}"
   PROPERTIES TIMEOUT 480 LABELS long)
 gtest_discover_tests(system_tests DISCOVERY_MODE PRE_TEST TEST_FILTER "*-${alone}:${long}"

@@ -85,6 +85,7 @@ add_library(sideband_tool_parts STATIC
   views/report/probe_views.cpp
   views/report/report_json.cpp
   views/report/report_text.cpp
+  views/report/slow_requests.cpp
   views/symbol_advice.cpp
   views/table.cpp
   views/top/terminal.cpp

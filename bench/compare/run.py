@@ -11,6 +11,7 @@ import os
 import sys
 
 import alone
+import hooks
 import peers
 import whole_services
 import whole_stacks
@@ -19,7 +20,7 @@ PARTS = {"peers": peers.run, "steady": alone.steady, "idle": alone.idle, "host":
          "waits": alone.waits, "rate": alone.top_rate, "start": alone.start, "day": alone.day,
          "compiling": alone.compiling, "services": whole_services.run,
          "switching": whole_services.switching, "children": whole_services.children,
-         "stacks": whole_stacks.run}
+         "stacks": whole_stacks.run, "hooks": hooks.run}
 
 if len(sys.argv) < 2 or not os.path.isdir(sys.argv[1]) or not set(sys.argv[2:]) <= set(PARTS):
     sys.exit(f"{__doc__}\nThe parts are {', '.join(PARTS)}.")

@@ -22,10 +22,9 @@ PERF_MODES = ("dwarf,65528", "fp")
 
 def database(folder: str) -> Workload:
     def drive() -> None:
-        while subprocess.call([f"{POSTGRES}/pg_isready", "-h", folder], **QUIET) != 0:
-            time.sleep(0.1)
+        time.sleep(2)
         subprocess.run([*NOBODY, f"{POSTGRES}/psql", "-h", folder, "postgres"],
-                       input=QUERY.encode() * 50, check=True, **QUIET)
+                       input=QUERY.encode() * 30, check=True, **QUIET)
     return postgres(folder)._replace(drive=drive)
 
 
@@ -53,7 +52,7 @@ WORKLOADS: dict[str, Callable[[str], Workload]] = {
     "OpenJDK": built(["javac", "-d", ".", f"{SOURCES}/Work.java"],
                      ["java", "-XX:+PreserveFramePointer", "-XX:+UnlockDiagnosticVMOptions",
                       "-XX:+DumpPerfMapAtExit", "-cp", "{}", "Work", "5"]),
-    "Go": built(["go", "build", "-ldflags=-s -w", "-o", "go", f"{SOURCES}/work.go",
+    "Go": built(["go", "build", "-o", "go", f"{SOURCES}/work.go",
                  f"{SOURCES}/with_c.go"], ["{}/go", "5"]),
     "Rust": built(["rustc", "-O", "-o", "rust", f"{SOURCES}/work.rs"], ["{}/rust", "5"])}
 
@@ -61,9 +60,10 @@ WORKLOADS: dict[str, Callable[[str], Workload]] = {
 def profile(profiler: list[str], workload: Workload, run: str) -> int:
     """Returns the workload's pid."""
     shutil.rmtree(run, ignore_errors=True)
-    os.mkdir(run)
-    os.chmod(run, 0o777)
-    command = [*(NOBODY if workload.refuses_root else []), *profiler,
+    for path in (run, f"{run}/out"):
+        os.mkdir(path)
+        os.chmod(path, 0o777)
+    command = [*profiler, *(NOBODY if workload.refuses_root else []),
                "sh", "-c", 'echo $$ >pid; exec "$@"', "sh", *workload.command]
     with subprocess.Popen(command, cwd=run, **QUIET):
         if workload.drive:

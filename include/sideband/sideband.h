@@ -99,6 +99,12 @@ void sideband_span_end(sideband_span span);
 size_t sideband_labels_save(void* buffer, size_t size);
 void sideband_labels_restore(const void* buffer, size_t size);
 
+/* For SIDEBAND_HEAP with an allocator that is linked statically, or an arena. Call the first after
+ * a block has been allocated, and the second before it is freed. Like labels, they work with any
+ * agent in the process. */
+void sideband_note_allocation(const void* block, size_t size);
+void sideband_note_free(const void* block);
+
 #pragma GCC visibility pop
 
 #ifdef __cplusplus

@@ -31,6 +31,7 @@ for program in address thread; do
     # Clang 14's run-time libraries do not fit the widest randomization of addresses.
     TSAN_OPTIONS=halt_on_error=1 SIDEBAND_SAMPLER=$sampler SIDEBAND_DIR=out/$program-$sampler SIDEBAND_URL=$url \
       SIDEBAND_HZ=199 SIDEBAND_INTERVAL=100ms SIDEBAND_CACHE_DIR=cache SIDEBAND_OFF_CPU=on SIDEBAND_SYMBOLS=lines \
+      SIDEBAND_HEAP=16K SIDEBAND_LOCKS=on \
       SIDEBAND_PROBES="exec=$workloads/libalpha.so;run=plugin_run %sp" \
       timeout 120 setarch -R "./$program" "$workloads" 2>log || status=$?
     if [ "$status" != 42 ] || grep -q 'Sanitizer' log; then

@@ -7,7 +7,11 @@ from ingest import LINKS, MIB, Frame, Sample
 from protoc import decode, require
 
 PATH = "/v1development/profiles"
-NAMES = {"samples/count": "process_cpu", "off_cpu/nanoseconds": "off_cpu", "hits/count": "hits"}
+NAMES = {"samples/count": "process_cpu", "off_cpu/nanoseconds": "off_cpu", "hits/count": "hits",
+         "alloc_space/bytes": "alloc_space", "inuse_space/bytes": "inuse_space",
+         "delay/nanoseconds": "delay"}
+PERIODS = {"process_cpu": "cpu/nanoseconds", "alloc_space": "space/bytes",
+           "inuse_space": "space/bytes", "delay": "contentions/count"}
 
 
 class Dictionary:
@@ -85,9 +89,8 @@ def receive(ingester, headers, body):
 
     name = NAMES.get(type_of("sample_type"))
     require(name, "it would be filed under an unexpected name")
-    cpu = name == "process_cpu"
-    require(type_of("period_type") == ("cpu/nanoseconds" if cpu else "/"), "period type")
-    require((profile.one("period") > 0) == cpu, "period")
+    require(type_of("period_type") == PERIODS.get(name, "/"), "period type")
+    require((profile.one("period") > 0) == (name in PERIODS), "period")
     identity = profile.one("profile_id", b"")
     require(len(identity) == 16 and any(identity), "wrong profile id")
     samples = []

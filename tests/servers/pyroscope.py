@@ -6,8 +6,13 @@ from ingest import Frame, Sample
 from protoc import decode, require
 
 PATH = "/push.v1.PusherService/Push"
-TYPES = {"process_cpu": ["samples/count", "cpu/nanoseconds"], "off_cpu": ["off_cpu/nanoseconds"],
-         "probe": ["hits/count"]}
+LOCKS = ("contentions/count delay/nanoseconds", "contentions/count")
+# For each name, the sample types and the period type that Grafana knows it by.
+TYPES = {"process_cpu": [("samples/count cpu/nanoseconds", "cpu/nanoseconds")],
+         "off_cpu": [("off_cpu/nanoseconds", "/")], "probe": [("hits/count", "/")],
+         "memory": [("alloc_objects/count alloc_space/bytes", "space/bytes"),
+                    ("inuse_objects/count inuse_space/bytes", "space/bytes")],
+         "mutex": [LOCKS], "block": [LOCKS]}
 
 
 def receive(ingester, headers, body):
@@ -27,9 +32,11 @@ def receive(ingester, headers, body):
         return strings[message.one("type")] + "/" + strings[message.one("unit")]
 
     types = [type_of(message) for message in profile["sample_type"]]
-    require(types == TYPES.get(dict(labels).get("__name__")), "wrong sample types")
-    period = "cpu/nanoseconds" if len(types) == 2 else "/"
-    require(type_of(profile.child("period_type")) == period, "wrong period type")
+    require((" ".join(types), type_of(profile.child("period_type")))
+            in TYPES.get(dict(labels).get("__name__"), []), "wrong sample types or period type")
+    require((("__delta__", "false") in labels) == types[0].startswith("alloc_"),
+            "allocations would be taken for totals")
+    labels = [pair for pair in labels if pair[0] != "__delta__"]
     require((profile.one("period") > 0) == (len(types) == 2), "wrong period")
     frames = read_locations(profile, strings)
     samples = []

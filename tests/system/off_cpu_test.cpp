@@ -90,13 +90,13 @@ TEST_F(OffCpu, ThreadThatSwitchesOftenHasFewStacksTrueTotalsAndItsRareWaits) {
       << all.describe();
 }
 
-TEST_F(OffCpu, WithoutPrivilegeHasLengthsAndLabelsAndSaysSo) {
+TEST_F(OffCpu, WithoutPrivilegeOnlyLongWaitsHaveStacksAndItSaysSo) {
   SIDEBAND_NEEDS(unprivileged_user_sampling);
   Launch launch = workload("known", {{"LD_PRELOAD", scratch_.copy_in(preload_path())}});
   launch.unprivileged = true;
   const Samples all = record(launch);
   for (const std::string kind : {"lock", "sleep", "socket"})
-    expect_time(all.with(";[no stack];", {{"route", "/" + kind}}), "on_" + kind);
+    expect_time(all.with("workload::on_" + kind, {{"route", "/" + kind}}), "on_" + kind);
   EXPECT_THAT(all.health().notes, Contains(HasSubstr("but no stacks")));
 }
 

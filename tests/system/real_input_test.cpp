@@ -133,7 +133,8 @@ TEST(Demo, PrintsAReport) {
       run({{source_path("examples/demo.sh"), build_path()}, {{"TMPDIR", scratch.path()}}});
   EXPECT_EQ(outcome.status, 0) << outcome.err;
   EXPECT_THAT(outcome.out, AllOf(HasSubstr("shop::find_matches"), HasSubstr("request_firewall"),
-                                 HasSubstr("filters.bpf.c:25"), Not(HasSubstr("as root"))));
+                                 HasSubstr("filters.bpf.c:25"), HasSubstr("shop::remember"),
+                                 HasSubstr("shop::history_lock"), Not(HasSubstr("as root"))));
 }
 
 TEST(Demo, WithoutPrivilegeSaysWhatRootWouldAdd) {

@@ -30,6 +30,22 @@ class Backends : public UploadFixture, public WithParamInterface<std::string> {
   Variables protocol_{{"SIDEBAND_PROTOCOL", GetParam()}};
 };
 
+TEST_P(Backends, GetTheHeapAndTheLocksUnderGosNames) {
+  for (const auto& [program, setting] :
+       {std::pair{"allocates", "SIDEBAND_HEAP"}, {"contends", "SIDEBAND_LOCKS"}})
+    ASSERT_EQ(run(profiled({workload_path(program), "known"}, out_, {{setting, "on"}})).status, 0);
+  input_ = out_;
+  expect_uploaded();
+  std::set<std::string> names;
+  for (const Json& profile : server_.profiles())
+    names.insert(profile["labels"]["__name__"].get<std::string>());
+  const std::vector<std::string> wanted =
+      otlp_ ? std::vector<std::string>{"alloc_space", "inuse_space", "delay"}
+            : std::vector<std::string>{"memory", "block", "mutex"};
+  EXPECT_THAT(names, IsSupersetOf(wanted));
+  EXPECT_THAT(server_.statuses(), Each(200));
+}
+
 TEST_P(Backends, GetEverySampleOfTwoProcesses) {
   SIDEBAND_NEEDS(user_sampling);
   protocol_["SIDEBAND_LABELS"] = "env=prod";

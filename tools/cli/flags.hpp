@@ -2,7 +2,10 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <chrono>
+#include <cstddef>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -53,22 +56,29 @@ inline void add_rows(CLI::App& command, std::optional<std::size_t>& rows) {
       ->type_name("N");
 }
 
-inline void add_type(CLI::App& command, ProfileKind& type) {
+inline CLI::Option* add_type_option(CLI::App& command,
+                                    const std::function<void(const ProfileKind&)>& take,
+                                    const std::string& help) {
   std::vector<std::string> names;
   names.reserve(kProfileKinds.size());
   for (const ProfileKind& kind : kProfileKinds) names.emplace_back(kind.name);
-  const auto store = [&type](const std::string& value) {
+  const auto store = [take](const std::string& value) {
     for (const ProfileKind& kind : kProfileKinds) {
-      if (kind.name == value) type = kind;
+      if (kind.name == value) take(kind);
     }
   };
   const auto without_hyphens = [](std::string value) {
     std::replace(value.begin(), value.end(), '-', '_');
     return value;
   };
-  command
-      .add_option_function<std::string>("--type", store, concat("Which samples [", type.name, "]"))
+  return command.add_option_function<std::string>("--type", store, help)
       ->transform(CLI::IsMember(names, CLI::ignore_case, without_hyphens));
+}
+
+inline void add_type(CLI::App& command, ProfileKind& type) {
+  add_type_option(
+      command, [&type](const ProfileKind& kind) { type = kind; },
+      concat("Which samples [", type.name, "]"));
 }
 
 /// A flag that may be repeated, with one value each time, which is passed to `store`. CLI11's own

@@ -28,6 +28,12 @@ inline CLI::App* add_record(CLI::App& app, RecordOptions& options) {
   command->add_flag_callback(
       "--off-cpu", [&set] { set["SIDEBAND_OFF_CPU"] = "on"; }, "Also record where threads wait");
   command->add_flag_callback(
+      "--heap", [&set] { set["SIDEBAND_HEAP"] = "on"; },
+      "Also record allocations and the live heap");
+  command->add_flag_callback(
+      "--locks", [&set] { set["SIDEBAND_LOCKS"] = "on"; },
+      "Also record who waits for locks, and who holds them");
+  command->add_flag_callback(
       "--lines", [&set] { set["SIDEBAND_SYMBOLS"] = "lines"; },
       "Also record source lines and inlined frames");
   add_repeatable(
@@ -40,7 +46,7 @@ inline CLI::App* add_record(CLI::App& app, RecordOptions& options) {
                        "Profile this process and its children from outside")
           ->type_name("PID")
           ->check(CLI::PositiveNumber.description(""))
-          ->excludes("--probe");
+          ->excludes("--probe", "--heap", "--locks");
   add_duration(*command, "--duration", options.duration, std::chrono::milliseconds{10},
                "With -p: for how long [until it ends, or Ctrl-C]");
   command->get_option("--duration")->needs(process);

@@ -49,7 +49,8 @@ inline CLI::App* add_diff(CLI::App& app, DiffOptions& options) {
   add_type(*command, options.type);
   command
       ->add_option("--normalize", options.normalize,
-                   "Compare shares of each total, amounts per second, or amounts [share]")
+                   "Compare shares of each total, amounts per second, or amounts [share; for the "
+                   "heap, none]")
       ->transform(CLI::IsMember({"share", "time", "none"}, CLI::ignore_case));
   add_rows(*command, options.top);
   command->add_flag("--full-names", options.full_names, "Never shorten a name");
@@ -91,11 +92,16 @@ inline CLI::App* add_annotate(CLI::App& app, AnnotateOptions& options) {
 }
 
 inline CLI::App* add_top(CLI::App& app, TopOptions& options) {
-  CLI::App* const command = app.add_subcommand("top", "Watch BPF programs by CPU time");
+  CLI::App* const command =
+      app.add_subcommand("top", "Watch BPF programs by CPU time, or a service's functions");
   command
       ->add_option("PATH", options.path,
                    "A folder that an agent is writing; none to sample this host")
       ->type_name("");
+  add_type_option(
+      *command, [&options](const ProfileKind& kind) { options.type = kind; },
+      "Show the functions of these samples, and not BPF programs")
+      ->needs("PATH");
   command->add_flag("--once", options.once, "Print one plain snapshot");
   add_duration(*command, "--interval", options.interval, std::chrono::milliseconds{100},
                "Time between updates [1s]");

@@ -71,10 +71,21 @@ inline void add_selection(CLI::App& command, Selection& selection, CLI::Option* 
     };
     return add_repeatable(command, flag, type, store, help);
   };
+  const auto store_length = [&selection](const std::string& value) {
+    const auto length = parse_duration(unquote(value));
+    if (!length || *length > std::chrono::hours{24})
+      throw CLI::ValidationError{"--longer-than",
+                                 concat(value, " is not a duration of up to 24 h, such as 20ms")};
+    selection.longer_than = *length;
+  };
   const std::vector<CLI::Option*> options{
       time("--from", selection.from,
            "A date and time, Unix seconds, 10s after the start or -5m before the end"),
       time("--to", selection.to, "Likewise"),
+      command
+          .add_option_function<std::string>("--longer-than", store_length,
+                                            "Only waits or requests that took longer")
+          ->type_name("TIME"),
       filter("--service", "NAME", Field::service, "Only this service; may be a glob"),
       filter("--pid", "PID", Field::pid, "Only this process"),
       filter("--thread", "NAME", Field::thread, "Only threads with this name, glob or id"),

@@ -62,7 +62,7 @@ struct DiffOptions {
   std::optional<Selection> before_times;  ///< They replace those of `selection`.
   std::optional<Selection> after_times;
   ProfileKind type = kCpuKind;
-  std::string normalize = "share";
+  std::string normalize;  ///< Empty for the type's default.
   std::optional<std::size_t> top;
   std::string html;
   bool full_names = false;
@@ -95,6 +95,7 @@ ExitStatus run_annotate(const AnnotateOptions& options);
 struct TopOptions {
   std::string path;  ///< Empty to sample the host.
   Selection selection;
+  std::optional<ProfileKind> type;  ///< To show functions, and not BPF programs.
   Nanos interval = std::chrono::seconds{1};
   std::string sort = "cpu";
   std::string filter;

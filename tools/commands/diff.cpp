@@ -8,18 +8,22 @@
 namespace sideband::tool {
 namespace {
 
-Normalize normalize_named(std::string_view name) {
-  if (name == "time") return Normalize::time;
-  return name == "none" ? Normalize::none : Normalize::share;
+/// In shares, steady memory would seem to shrink beside a leak.
+Normalize normalize_of(const DiffOptions& options) {
+  if (options.normalize.empty())
+    return is_snapshot(options.type) ? Normalize::none : Normalize::share;
+  if (options.normalize == "time") return Normalize::time;
+  return options.normalize == "none" ? Normalize::none : Normalize::share;
 }
 
 Result<MergedProfile> merge_side(std::string_view side, const std::vector<RecordingPath>& files,
                                  const std::optional<Selection>& times,
                                  const DiffOptions& options) {
   const Selection& timed = times ? *times : options.selection;
-  auto merged = merge_selected(
-      files, {timed.from, timed.to, options.selection.filters, options.selection.symbols},
-      {.kind = options.type, .allow_no_samples = true});
+  auto merged = merge_selected(files,
+                               {timed.from, timed.to, options.selection.filters,
+                                options.selection.symbols, options.selection.longer_than},
+                               {.kind = options.type, .allow_no_samples = true});
   if (merged && merged->batches != 0) return merged;
   return Error{concat(side, ": ", (merged ? missing_kind_error(*merged) : merged.error()).message)};
 }
@@ -42,7 +46,7 @@ ExitStatus run_diff(const DiffOptions& options) {
     return fail({"diff needs two recordings, or one with --before FROM..TO and --after FROM..TO"},
                 ExitStatus::wrong_usage);
   }
-  if (is_snapshot(options.type) && normalize_named(options.normalize) == Normalize::time) {
+  if (is_snapshot(options.type) && normalize_of(options) == Normalize::time) {
     return fail({concat("--type ", options.type.name,
                         " is a snapshot and has no rate; use --normalize share or none")},
                 ExitStatus::wrong_usage);
@@ -64,8 +68,7 @@ ExitStatus run_diff(const DiffOptions& options) {
   if (!before->unmatched.empty() && !after->unmatched.empty())
     return fail({concat("before: ", before->unmatched, ". After: ", after->unmatched)});
   const auto written = write_comparison(
-      compare(*before, *after, normalize_named(options.normalize), scope_of(options.selection)),
-      options);
+      compare(*before, *after, normalize_of(options), scope_of(options.selection)), options);
   if (!written) return fail(written.error());
   return before->read.unreadable_files + after->read.unreadable_files == 0 ? ExitStatus::done
                                                                            : ExitStatus::failed;

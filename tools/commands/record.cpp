@@ -90,7 +90,8 @@ void warn_of_missed_programs(Nanos recorded) {
                        "before they could be profiled"));
 }
 
-void describe_outcome(const std::string& dir, const std::vector<RecordingPath>& before) {
+void describe_outcome(const std::string& dir, const std::vector<RecordingPath>& before,
+                      bool may_have_missed) {
   std::set<std::string> old;
   for (const RecordingPath& file : before) old.insert(file.path);
   std::size_t added = 0;
@@ -98,14 +99,14 @@ void describe_outcome(const std::string& dir, const std::vector<RecordingPath>& 
   Nanos recorded{};
   for (const RecordingPath& file : recordings_in(dir)) {
     ++(old.contains(file.path) ? earlier : added);
-    if (!old.contains(file.path)) recorded += cpu_time_in(file.path);
+    if (may_have_missed && !old.contains(file.path)) recorded += cpu_time_in(file.path);
   }
   if (added == 0) {
     return print_message(
         "nothing was recorded: the program may be setuid, or have ended before its first sample, "
         "or within its first second by a signal or _exit");
   }
-  warn_of_missed_programs(recorded);
+  if (may_have_missed) warn_of_missed_programs(recorded);
   const bool plain = dir.find_first_of(" \t\"$`\\*?;&|<>()") == std::string::npos;
   print_message(
       concat("recorded ", counted(added, "file", "files"),
@@ -138,7 +139,8 @@ Result<int> record_process(const Config& config, const RecordOptions& options) {
 }
 
 /// An error with a negative code stands for that exit status.
-Result<int> record_command(const Config& config, const RecordOptions& options) {
+Result<int> record_command(const Config& config, const RecordOptions& options,
+                           bool& may_have_missed) {
   constexpr int kCannotExecute = 126;
   constexpr int kNotFound = 127;
   if (const auto ready = set_up_preload(); !ready) return ready.error();
@@ -153,6 +155,7 @@ Result<int> record_command(const Config& config, const RecordOptions& options) {
   Descendants descendants{std::move(outside)};
   auto status = run_and_wait(
       options.command, [&](int child) { return descendants.look(static_cast<TaskId>(child)); });
+  may_have_missed = descendants.has_met_outsider();
   if (status) return status;
   return Error{status.error().message,
                status.error().code == ENOENT ? -kNotFound : -kCannotExecute};
@@ -180,13 +183,14 @@ int run_record(const RecordOptions& options) {
   if (const auto ready = prepare_folder(config.dir); !ready) return raw(fail(ready.error()));
 
   const std::vector<RecordingPath> before = recordings_in(config.dir);
-  const auto status =
-      options.process != 0 ? record_process(config, options) : record_command(config, options);
+  bool may_have_missed = false;
+  const auto status = options.process != 0 ? record_process(config, options)
+                                           : record_command(config, options, may_have_missed);
   if (!status) {
     print_message(status.error().message);
     return status.error().code < 0 ? -status.error().code : raw(ExitStatus::failed);
   }
-  describe_outcome(config.dir, before);
+  describe_outcome(config.dir, before, may_have_missed);
   return *status;
 }
 

@@ -19,8 +19,9 @@ class Top {
       : options_{options},
         stop_{stop},
         agent_{agent},
-        follower_{agent != nullptr ? agent->folder() : options.path, options.selection},
-        view_{order_named(options.sort), options.filter} {}
+        follower_{agent != nullptr ? agent->folder() : options.path, options.selection,
+                  options.type.value_or(kCpuKind)},
+        view_{order_named(options.sort), options.filter, options.type.has_value()} {}
 
   Result<void> print_snapshots() {
     for (bool first = true;; first = false) {

@@ -39,7 +39,8 @@ void forget_host_totals(Profile& batch) {
 BatchFilter::BatchFilter(const std::vector<RecordingPath>& files, const Selection& selection)
     : selection_{selection},
       range_{resolve_range(files, selection)},
-      summary_{flag_text(selection), {}, {}} {
+      summary_{flag_text(selection), {}, {}, selection.longer_than.has_value()} {
+  if (selection.longer_than) long_waits_ = LongWaitFilter{files, *selection.longer_than};
   if (selection.to && selection.to->base == TimeArgument::Base::end)
     summary_.counted_back_from = range_.to + selection.to->offset;
   if (selection.from && selection.from->base == TimeArgument::Base::end)
@@ -83,18 +84,21 @@ FilterResult BatchFilter::select(Profile& batch, Aggregation aggregation) {
     const Nanos error = std::min({probe.covered, probe.paused, inside, batch.duration - inside});
     if (error > Nanos{}) add_time(summary_.coverage_error[probe.name], error);
   }
-  const FilterResult result = slice_batch(batch, wanted, snapshot ? TimeRange{} : range_);
+  const bool shortened = selection_.longer_than && long_waits_.keep_only_long(batch, wanted);
+  std::erase_if(batch.extension->memory,
+                [&](const ProcessMemory& process) { return drops_process(process.pid); });
+  FilterResult result = slice_batch(batch, wanted, snapshot ? TimeRange{} : range_);
   if (result == FilterResult::dropped) return result;
+  if (shortened) result = FilterResult::changed;
   selected_any_ = selected_any_ || !summary_.filters_samples || !batch.samples.empty();
-  if (!summary_.filters_samples && !drops_own_process(batch)) return result;
+  if (!summary_.filters_samples && !drops_process(batch.extension->process.pid)) return result;
   forget_host_totals(batch);
   return batch.samples.empty() ? FilterResult::changed : result;
 }
 
-bool BatchFilter::drops_own_process(const Profile& batch) const {
+bool BatchFilter::drops_process(std::uint32_t pid) const {
   const std::vector<std::string> pids = selection_.patterns(Filter::Field::pid);
-  return !pids.empty() && std::find(pids.begin(), pids.end(),
-                                    std::to_string(batch.extension->process.pid)) == pids.end();
+  return !pids.empty() && std::find(pids.begin(), pids.end(), std::to_string(pid)) == pids.end();
 }
 
 /// Every filter is tried on every batch, so that the message can name the one that matches nothing.
@@ -132,6 +136,10 @@ Result<void> BatchFilter::check() const {
         " matches nothing; the recording has ", format_time(Nanos{time_seen_.size()}), " from ",
         format_utc(Nanos{time_seen_.start()}), " to ", format_utc(Nanos{time_seen_.end()})));
   }
+  if (messages.empty() && selection_.longer_than && selection_.filters.empty())
+    messages.push_back(
+        concat("no wait is longer than ", format_time(*selection_.longer_than),
+               "; --longer-than is for --type off_cpu, lock_wait, lock_holder and request"));
   std::string message;
   for (const std::string& text : messages) {
     message += concat(message.empty() ? "" : ". ", text);
@@ -142,7 +150,7 @@ Result<void> BatchFilter::check() const {
 
 std::string BatchFilter::identity() const {
   return concat(std::to_string(range_.from.count()), " ", std::to_string(range_.to.count()), " ",
-                flag_text(Selection{{}, {}, selection_.filters}));
+                flag_text(Selection{{}, {}, selection_.filters, {}, selection_.longer_than}));
 }
 
 }  // namespace sideband::tool

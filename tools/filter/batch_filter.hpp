@@ -1,9 +1,12 @@
 #pragma once
 
+#include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "filter/long_waits.hpp"
 #include "filter/matcher.hpp"
 #include "filter/slice.hpp"
 #include "model/program_list.hpp"
@@ -41,6 +44,7 @@ class BatchFilter {
   /// matched nothing.
   Result<void> check() const;
 
+  [[nodiscard]] const TimeRange& range() const noexcept { return range_; }
   [[nodiscard]] const SelectionSummary& summary() const noexcept { return summary_; }
 
   /// The same for any two selections with the same effect, however their times were typed.
@@ -48,8 +52,7 @@ class BatchFilter {
 
  private:
   void add_to_whole(const Profile& batch);
-  /// Whether `--pid` keeps only children of the process that wrote the batch.
-  [[nodiscard]] bool drops_own_process(const Profile& batch) const;
+  [[nodiscard]] bool drops_process(std::uint32_t pid) const;
   /// Clears `wanted` for the samples that fail a filter. False if the batch's process is not
   /// wanted.
   bool match(const Profile& batch, std::vector<bool>& wanted);
@@ -59,6 +62,7 @@ class BatchFilter {
   TimeRange range_;
   std::vector<std::vector<Matcher>> groups_;  ///< A sample must match one of each group.
   SelectionSummary summary_;
+  LongWaitFilter long_waits_;
   RangeSet time_seen_;
   bool saw_batch_ = false;
   bool range_matched_ = false;

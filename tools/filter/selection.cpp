@@ -27,6 +27,9 @@ std::string flag_text(const Selection& selection) {
   if (selection.from) text += concat(" --from ", selection.from->typed);
   if (selection.to) text += concat(" --to ", selection.to->typed);
   for (const Filter& filter : selection.filters) text += concat(" ", flag_text(filter));
+  if (selection.longer_than)
+    text +=
+        concat(" --longer-than ", std::to_string(selection.longer_than->count() / 1'000'000), "ms");
   return text.erase(0, 1);
 }
 

@@ -31,8 +31,11 @@ struct Selection {
   std::optional<TimeArgument> to;
   std::vector<Filter> filters;
   SymbolOptions symbols = {};  ///< They apply first, so that filters see the names.
+  std::optional<Nanos> longer_than = {};
 
-  [[nodiscard]] bool empty() const noexcept { return !from && !to && filters.empty(); }
+  [[nodiscard]] bool empty() const noexcept {
+    return !from && !to && filters.empty() && !longer_than;
+  }
   [[nodiscard]] std::vector<std::string> patterns(Filter::Field field) const;
 };
 

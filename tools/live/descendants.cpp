@@ -144,7 +144,7 @@ void Descendants::look_at(TaskId id, Descendant& process) {
     process.is_settled = process.is_settled || now() > process.since + std::chrono::seconds{5};
   if (process.is_settled || stub == Stub::loaded) return;
 
-  process.is_settled = true;
+  process.is_settled = has_met_outsider_ = true;
   std::erase_if(agents_, [](const auto& agent) { return agent.expired(); });
   auto agent = agents_.size() < kMaxAgents
                    ? observe_process(config_, id, /*skips_agents=*/true)

@@ -27,6 +27,9 @@ class Descendants {
   /// Looks at the command and its descendants. Returns when to do that again.
   Nanos look(TaskId command);
 
+  /// Whether it has seen a program that can have no agent.
+  [[nodiscard]] bool has_met_outsider() const noexcept { return has_met_outsider_; }
+
  private:
   struct Descendant {
     std::optional<FileIdentity> program = {};
@@ -44,6 +47,7 @@ class Descendants {
   std::set<TaskId> listed_;
   std::vector<std::weak_ptr<RunningAgent>> agents_;
   std::set<std::string> warnings_;
+  bool has_met_outsider_ = false;
   Instant started_ = now();
 };
 

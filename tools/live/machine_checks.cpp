@@ -6,9 +6,11 @@
 #include <thread>
 #include <utility>
 
+#include <sys/uio.h>
 #include "sideband/detail/bpf/process_filter.hpp"
 #include "sideband/detail/bpf/run_counters.hpp"
 #include "sideband/detail/capture/hints.hpp"
+#include "sideband/detail/os/fatal_calls.hpp"
 #include "sideband/detail/os/uring.hpp"
 #include "sideband/detail/sinks/upload/destination.hpp"
 #include "sideband/detail/sources/bpf/host_sampler.hpp"
@@ -49,6 +51,7 @@ class MachineChecker {
                                           "), as in most virtual machines")));
     check_uring();
     check_waits();
+    check_hooks();
     check_probes();
     return std::move(checks_);
   }
@@ -194,9 +197,26 @@ class MachineChecker {
         filter ? ""
                : concat("rare waits may have no stack: ", why_no_switch_filter(filter.error()));
     if (!sees_kernel_)
-      problem = unless_perf_fails(concat("waits have no stacks, because ", why_no_kernel_time()));
+      problem =
+          unless_perf_fails(concat("short waits have no stacks, because ", why_no_kernel_time()));
     add("off_cpu", "SIDEBAND_OFF_CPU", problem,
         perf_works_ ? Check::Outcome::limited : Check::Outcome::fails);
+  }
+
+  /// They need no privilege, only a way for a thread to copy its own stack.
+  void check_hooks() {
+    const char byte = 0;
+    char copy = 1;
+    const iovec to{&copy, 1};
+    const iovec from{const_cast<char*>(&byte), 1};
+    const bool can_copy =
+        try_call(SYS_process_vm_readv, ::getpid(), &to, 1UL, &from, 1UL, 0UL) == 1;
+    for (const auto& [name, title] :
+         {std::pair{"heap", "SIDEBAND_HEAP"}, {"locks", "SIDEBAND_LOCKS"}})
+      add(name, title,
+          can_copy ? ""
+                   : "a process may not read its own memory, so the stacks of fibers are cut; "
+                     "allow process_vm_readv");
   }
 
   /// It attaches nothing.

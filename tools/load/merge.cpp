@@ -1,31 +1,14 @@
 #include "load/merge.hpp"
 
 #include <map>
+#include <optional>
 #include <utility>
 
 #include "load/batch_preparer.hpp"
+#include "load/last_snapshots.hpp"
 #include "model/samples.hpp"
 
 namespace sideband::tool {
-
-namespace {
-
-/// Keeps the batch of each process that ends last.
-class LastSnapshots {
- public:
-  /// It may exchange `batch` for one that is no longer needed.
-  void offer(Profile& batch) {
-    const auto [entry, is_new] = batches_.try_emplace(ProcessName::of(batch));
-    if (is_new || end_of(batch) >= end_of(entry->second)) std::swap(entry->second, batch);
-  }
-
-  [[nodiscard]] std::map<ProcessName, Profile>& all() noexcept { return batches_; }
-
- private:
-  std::map<ProcessName, Profile> batches_;
-};
-
-}  // namespace
 
 Result<MergedProfile> merge_selected(const std::vector<RecordingPath>& files,
                                      const Selection& selection, const MergeOptions& options) {
@@ -33,9 +16,20 @@ Result<MergedProfile> merge_selected(const std::vector<RecordingPath>& files,
   BatchPreparer preparer{files, selection};
   Merger merger{options};
   LastSnapshots snapshots;
+  std::optional<BatchPreparer> observed;
+  if (options.observe && (is_snapshot(kind) || selection.from || selection.to))
+    observed.emplace(
+        files, Selection{{}, {}, selection.filters, selection.symbols, selection.longer_than});
+  const auto observe_copy = [&](const Profile& batch) {
+    if (!observed) return;
+    if (Profile copy = batch; observed->prepare(copy, kind.aggregation) != FilterResult::dropped)
+      options.observe(copy, preparer.filter().range());
+  };
   std::set<BatchKind> other_kinds;
   const auto add = [&](Profile& batch) {
-    if (preparer.prepare(batch, kind.aggregation) != FilterResult::dropped) merger.add(batch);
+    if (preparer.prepare(batch, kind.aggregation) == FilterResult::dropped) return;
+    merger.add(batch);
+    if (options.observe && !observed) options.observe(batch, {});
   };
   const auto postpone = [&](const Profile& batch) {
     return batch.extension->kind == kind.id && Merger::must_be_added_last(batch);
@@ -44,14 +38,16 @@ Result<MergedProfile> merge_selected(const std::vector<RecordingPath>& files,
     if (const BatchKind id = batch.extension->kind; id != kind.id) {
       if (find_kind(id) != nullptr) other_kinds.insert(id);
     } else if (is_snapshot(kind) && preparer.filter().includes_snapshot(batch)) {
+      observe_copy(batch);
       snapshots.offer(batch);
     } else {
+      if (!is_snapshot(kind)) observe_copy(batch);
       // The filter drops a snapshot from another time, but notes it for its messages.
       add(batch);
     }
   };
   const ReadTotals totals = read_batches(files, {postpone, visit});
-  for (auto& [process, batch] : snapshots.all()) add(batch);
+  snapshots.for_each(add);
 
   const Result<void> matched = preparer.check();
   MergedProfile merged = std::move(merger).finish();
@@ -71,8 +67,8 @@ MergedProfile merge_recordings(const std::vector<RecordingPath>& files, const Pr
   return merged ? std::move(*merged) : MergedProfile{};
 }
 
-MergedProfile merge_batches(const std::vector<Profile>& batches) {
-  Merger merger{{.listing = ProgramListing::all_programs}};
+MergedProfile merge_batches(const std::vector<Profile>& batches, const ProfileKind& kind) {
+  Merger merger{{.kind = kind, .listing = ProgramListing::all_programs}};
   for (const bool late : {false, true}) {
     for (const Profile& batch : batches) {
       if (Merger::must_be_added_last(batch) == late) merger.add(batch);

@@ -14,7 +14,8 @@ Result<MergedProfile> merge_selected(const std::vector<RecordingPath>& files,
 /// The same without a selection.
 MergedProfile merge_recordings(const std::vector<RecordingPath>& files, const ProfileKind& kind);
 
-/// Merges CPU batches that are already in memory, and lists all their programs.
-MergedProfile merge_batches(const std::vector<Profile>& batches);
+/// Merges batches of one kind that are already in memory, and lists all their programs.
+MergedProfile merge_batches(const std::vector<Profile>& batches,
+                            const ProfileKind& kind = kCpuKind);
 
 }  // namespace sideband::tool

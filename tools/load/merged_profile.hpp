@@ -47,7 +47,8 @@ struct MergedProfile {
   RangeSet time;  ///< In nanoseconds since 1970.
   std::uint64_t batches = 0;
   Health health;
-  Nanos visible_cpu{};  ///< The CPU time that the samplers were allowed to see.
+  ProcessMemory memory;  ///< The sums over the snapshots of a heap.
+  Nanos visible_cpu{};   ///< The CPU time that the samplers were allowed to see.
   bool all_kernel_sampled = true;
   bool any_host_sampled = false;
   ReadTotals read;

@@ -117,6 +117,10 @@ class Merger::Tables {
     merged_.time.add(static_cast<std::uint64_t>(batch.time.count()),
                      static_cast<std::uint64_t>((batch.time + batch.duration).count()));
     for (const ProbeRecord& probe : extension.probes) add_probe(probe);
+    for (const ProcessMemory& process : extension.memory) {
+      merged_.memory.resident_bytes += process.resident_bytes;
+      merged_.memory.anonymous_bytes += process.anonymous_bytes;
+    }
     const std::string sampler = merged_.health.host_sampler;
     accumulate(merged_.health, extension.health);
     if (merged_.health.host_sampler.empty()) merged_.health.host_sampler = sampler;
@@ -231,7 +235,7 @@ class Merger::Tables {
     if (!is_built_in_label(name) && merged_.label_keys.size() < kMaxKeys)
       merged_.label_keys.insert(name);
     if (name == key::kPid) return false;  // `process_labels` adds it.
-    const bool unbounded = name == key::kThreadId || name == key::kSpanId || name == key::kTraceId;
+    const bool unbounded = name == key::kThreadId || is_id_key(name);
     return !unbounded || options_.extra_labels.contains(name);
   }
 
@@ -278,10 +282,13 @@ class Merger::Tables {
       const std::uint32_t child = shared.empty() ? 0 : child_of(batch, sample);
       labels = child == 0 ? shared : process_labels(batch.extension->process, child);
       copy_kept_labels(batch, sample, labels);
+      if (has_only_estimates(batch) && options_.extra_labels.contains(key::kSpanId))
+        labels.push_back({builder_.string(key::kEstimated), builder_.string("yes")});
+      const std::int64_t scale = stands_for(batch, sample);
       const std::uint32_t target = builder_.sample(stack, labels);
       std::vector<std::int64_t>& values = builder_.profile().samples[target].values;
       for (std::size_t type = 0; type < std::min(values.size(), sample.values.size()); ++type) {
-        const std::int64_t value = sample.values[type];
+        const std::int64_t value = std::min(sample.values[type], INT64_MAX / scale) * scale;
         values[type] = saturating_sum(values[type], host ? portion(value, kept, count) : value);
       }
       merged_.for_programs.resize(builder_.profile().samples.size());

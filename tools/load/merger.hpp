@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+#include <functional>
 #include <memory>
 #include <set>
 #include <string>
@@ -19,6 +21,9 @@ struct MergeOptions {
   std::set<std::string, std::less<>> extra_labels = {};
   bool timeline = false;
   bool allow_no_samples = false;  ///< Succeed even if the filters match no sample.
+  /// Gets the selected samples of each batch of the kind, and the selected time. It gets only the
+  /// snapshots of that time, but all other batches uncut.
+  std::function<void(const Profile&, const TimeRange&)> observe = {};
 };
 
 /// Adds batches of one kind to a `MergedProfile`.

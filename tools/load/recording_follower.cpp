@@ -23,8 +23,9 @@ std::vector<RecordingPath> recordings_so_far(const std::string& path) {
 
 }  // namespace
 
-RecordingFollower::RecordingFollower(std::string path, const Selection& selection)
-    : path_{std::move(path)}, preparer_{recordings_so_far(path_), selection} {}
+RecordingFollower::RecordingFollower(std::string path, const Selection& selection,
+                                     const ProfileKind& kind)
+    : path_{std::move(path)}, kind_{kind}, preparer_{recordings_so_far(path_), selection} {}
 
 MergedProfile RecordingFollower::update() {
   std::vector<std::pair<Nanos, std::string>> by_age;
@@ -43,7 +44,7 @@ MergedProfile RecordingFollower::update() {
   }
   positions_ = std::move(positions);
 
-  MergedProfile merged = merge_batches(window_);
+  MergedProfile merged = merge_batches(window_, kind_);
   ProgramList still_loaded;
   for (const MergedProgram& program : earlier_.all()) {
     const bool loaded = program.unload_time == Nanos{};
@@ -61,11 +62,15 @@ void RecordingFollower::read_file(const std::string& path, std::uint64_t& positi
   reader->seek(position);
   while (auto batch = reader->next()) {
     position = reader->position();  // The next batch may be only half written.
-    if (!is_cpu(batch->extension->kind) ||
-        preparer_.prepare(*batch, Aggregation::sum) == FilterResult::dropped)
+    if (batch->extension->kind != kind_.id ||
+        preparer_.prepare(*batch, kind_.aggregation) == FilterResult::dropped)
       continue;
     for (const ProgramRecord& record : batch->extension->programs)
       earlier_.add(*batch->extension, record);
+    if (is_snapshot(kind_))
+      std::erase_if(window_, [&](const Profile& old) {
+        return ProcessName::of(old) == ProcessName::of(*batch);
+      });
     window_.push_back(std::move(*batch));
     drop_old();
   }

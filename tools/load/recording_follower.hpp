@@ -14,7 +14,8 @@ namespace sideband::tool {
 class RecordingFollower {
  public:
   /// Relative times in `selection` go by the recordings as they are now.
-  RecordingFollower(std::string path, const Selection& selection);
+  RecordingFollower(std::string path, const Selection& selection,
+                    const ProfileKind& kind = kCpuKind);
 
   /// Reads what was appended since the last call. The result also has the loaded programs that only
   /// earlier batches list.
@@ -27,6 +28,7 @@ class RecordingFollower {
   void drop_old();
 
   std::string path_;
+  ProfileKind kind_;
   BatchPreparer preparer_;
   std::map<std::string, std::uint64_t> positions_;
   std::vector<Profile> window_;

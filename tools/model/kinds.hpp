@@ -26,6 +26,15 @@ constexpr bool is_off_cpu(BatchKind kind) noexcept { return kind == BatchKind::o
 /// A report of probe hits starts with the table of probes.
 constexpr bool is_probe(BatchKind kind) noexcept { return kind == kProbeKind.id; }
 
+constexpr bool is_of_locks(BatchKind kind) noexcept {
+  return kind == BatchKind::lock_wait || kind == BatchKind::lock_holder;
+}
+
+/// Each of its timed entries is one thread's wait, unless it is marked as an estimate.
+constexpr bool is_of_waits(BatchKind kind) noexcept {
+  return is_off_cpu(kind) || kind == BatchKind::lock_wait;
+}
+
 constexpr bool measures_time(const ProfileKind& kind) noexcept {
   return kind.weight().unit == "nanoseconds";
 }

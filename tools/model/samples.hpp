@@ -1,10 +1,12 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "model/amount.hpp"
 #include "model/kinds.hpp"
@@ -44,7 +46,35 @@ std::size_t self_depth(const Stack& stack, BatchKind kind, KindOf kind_of) {
 /// The labels that the agent adds by itself.
 inline bool is_built_in_label(std::string_view name) noexcept {
   return name == key::kScope || name == key::kThreadName || name == key::kThreadId ||
-         name == key::kPid;
+         name == key::kPid || name == key::kEstimated || name == key::kStandsFor ||
+         name == key::kBorrowedStack;
+}
+
+/// Release 0.2.0 added each wait without a stack to a sampled one, and did not say so.
+inline bool has_only_estimates(const Profile& batch) {
+  return is_off_cpu(batch.extension->kind) &&
+         batch.extension->process.agent_version.starts_with("0.2.");
+}
+
+/// Whether it stands for other waits too.
+inline bool is_estimate(const Profile& profile, const Sample& sample) {
+  return has_only_estimates(profile) || !profile.label(sample, key::kEstimated).empty();
+}
+
+/// How many requests one was kept for.
+inline std::int64_t stands_for(const Profile& batch, const Sample& sample) {
+  if (batch.extension->kind != BatchKind::request) return 1;
+  return static_cast<std::int64_t>(std::clamp<std::uint64_t>(
+      parse_unsigned(batch.label(sample, key::kStandsFor)).value_or(1), 1, 1U << 20U));
+}
+
+/// 0 for a sample of the host.
+inline std::uint32_t thread_of(const Profile& batch, const Sample& sample) {
+  for (const SampleLabel& label : sample.labels) {
+    if (label.number != 0 && batch.at(label.key) == key::kThreadId)
+      return static_cast<std::uint32_t>(label.number);
+  }
+  return 0;
 }
 
 /// 0 for a sample of the batch's own process, or of the host.

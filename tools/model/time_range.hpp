@@ -9,6 +9,10 @@ namespace sideband::tool {
 struct TimeRange {
   Nanos from = Nanos::min();
   Nanos to = Nanos::max();
+
+  [[nodiscard]] bool overlaps(Nanos start, Nanos length) const noexcept {
+    return start < to && start + length > from;
+  }
 };
 
 }  // namespace sideband::tool

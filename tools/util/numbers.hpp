@@ -54,4 +54,10 @@ inline std::string format_utc(Nanos since_1970) {
   return {text.data(), std::strftime(text.data(), text.size(), "%F %T UTC", &parts)};
 }
 
+/// Such as 14:05:00.123, in UTC.
+inline std::string format_time_of_day(Nanos since_1970) {
+  return concat(format_utc(since_1970).substr(11, 8), ".",
+                std::to_string(1000 + since_1970.count() / 1'000'000 % 1000).substr(1));
+}
+
 }  // namespace sideband::tool

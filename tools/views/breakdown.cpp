@@ -7,6 +7,7 @@ namespace sideband::tool {
 void Breakdown::add(const MergedProfile& merged, const Sample& sample) {
   const Amount amount = amount_of(sample);
   total += amount;
+  if (!merged.kind.stores_durations || is_estimate(merged.profile, sample)) estimated += amount;
   if (is_off_cpu(merged.kind.id))
     (merged.profile.label(sample, key::kWait) == "preempted" ? preempted : blocked) += amount;
   if (sample.locations.empty()) return;

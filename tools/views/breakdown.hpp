@@ -14,6 +14,7 @@ struct Breakdown {
   Amount bpf;
   Amount blocked;  ///< Off-CPU only, as is `preempted`.
   Amount preempted;
+  Amount estimated;  ///< The part that was not measured wait by wait.
 
   void add(const MergedProfile& merged, const Sample& sample);
 };

@@ -20,12 +20,12 @@ std::string module_label(std::string_view path, CodeKind kind) {
 
 /// Whether a function is the application's own code. An inlined function's name may lack its
 /// namespace, so its source file is checked too.
-bool is_own_code(const MergedProfile& merged, std::string_view path, const std::string& name,
-                 std::string_view source) {
+bool is_own_code(const std::set<std::string>& executables, std::string_view path,
+                 const std::string& name, std::string_view source) {
   if (path == kGeneratedCode) return name != kGeneratedCode;
   const bool system = !path.starts_with('/') || path.starts_with("/usr/lib") ||
                       path.starts_with("/lib/") || path.starts_with("/lib64/");
-  if (system && (path.empty() || !merged.executables.contains(std::string{path}))) return false;
+  if (system && (path.empty() || !executables.contains(std::string{path}))) return false;
   const std::string brief = brief_name(name);
   return !brief.starts_with("std::") && !brief.starts_with("__gnu_cxx::") && brief != "_start" &&
          !name.ends_with("@plt") && !base_name(path).starts_with("libsideband-preload") &&
@@ -54,18 +54,19 @@ void FrameTable::compare(const MergedProfile& before, const MergedProfile& after
   common.erase("");
 }
 
-FrameStacks FrameTable::add(const MergedProfile& merged) {
+FrameStacks FrameTable::add(const Profile& profile, const std::set<std::string>& executables) {
   std::vector<std::vector<std::uint32_t>> of_locations;
-  for (const Location& location : merged.profile.locations) {
+  for (const Location& location : profile.locations) {
     std::vector<std::uint32_t>& frames = of_locations.emplace_back();
-    for (const Line& line : location.lines) frames.push_back(add_frame(merged, location, line));
+    for (const Line& line : location.lines)
+      frames.push_back(add_frame(profile, executables, location, line));
   }
   return FrameStacks{std::move(of_locations)};
 }
 
-std::uint32_t FrameTable::add_frame(const MergedProfile& merged, const Location& location,
-                                    const Line& line) {
-  const Profile& profile = merged.profile;
+std::uint32_t FrameTable::add_frame(const Profile& profile,
+                                    const std::set<std::string>& executables,
+                                    const Location& location, const Line& line) {
   const std::string& path =
       profile.at(location.mapping == MappingId{} ? StringId{} : profile.at(location.mapping).file);
   const Function& function = profile.at(line.function);
@@ -82,9 +83,10 @@ std::uint32_t FrameTable::add_frame(const MergedProfile& merged, const Location&
   const auto [entry, is_new] = indexes_.try_emplace({name, by_module ? path : code_kind_name(kind)},
                                                     static_cast<std::uint32_t>(frames_.size()));
   if (is_new) {
-    frames_.push_back(
-        {name, by_module || kind != CodeKind::bpf ? module_label(path, kind) : "BPF", kind, false,
-         kind == CodeKind::user && is_own_code(merged, path, name, profile.at(function.file))});
+    frames_.push_back({name, by_module || kind != CodeKind::bpf ? module_label(path, kind) : "BPF",
+                       kind, false,
+                       kind == CodeKind::user &&
+                           is_own_code(executables, path, name, profile.at(function.file))});
   }
   if (&line != &location.lines.back()) frames_[entry->second].inlined = true;
   return entry->second;

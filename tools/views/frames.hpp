@@ -50,7 +50,8 @@ class FrameTable {
   /// no difference: a compiler's suffixes, and the offsets of functions without a name.
   void compare(const MergedProfile& before, const MergedProfile& after);
 
-  FrameStacks add(const MergedProfile& merged);
+  FrameStacks add(const MergedProfile& merged) { return add(merged.profile, merged.executables); }
+  FrameStacks add(const Profile& profile, const std::set<std::string>& executables);
 
   [[nodiscard]] const std::vector<NamedFrame>& all() const noexcept { return frames_; }
 
@@ -66,7 +67,8 @@ class FrameTable {
   }
 
  private:
-  std::uint32_t add_frame(const MergedProfile& merged, const Location& location, const Line& line);
+  std::uint32_t add_frame(const Profile& profile, const std::set<std::string>& executables,
+                          const Location& location, const Line& line);
 
   Match match_;
   std::optional<std::set<std::string>> common_builds_;  ///< In a comparison.

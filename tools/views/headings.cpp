@@ -54,8 +54,11 @@ std::string describe_recording(const MergedProfile& merged) {
   const std::string who = count == 1 ? concat("pid ", std::to_string(merged.processes.begin()->pid))
                                      : concat(counted(count, "process", "processes"),
                                               count == kMaxListedProcesses ? " or more" : "");
-  return concat(service_names(merged), " (", who, ") on ", list_names(hosts, "hosts"), ": ",
-                format_time(merged.profile.duration), " from ", format_utc(merged.profile.time));
+  const std::string when =
+      is_snapshot(merged.kind)
+          ? concat("as of ", format_utc(Nanos{merged.time.end()}))
+          : concat(format_time(merged.profile.duration), " from ", format_utc(merged.profile.time));
+  return concat(service_names(merged), " (", who, ") on ", list_names(hosts, "hosts"), ": ", when);
 }
 
 std::string describe_amount(const MergedProfile& merged, const Amount& amount) {
@@ -78,6 +81,18 @@ std::string describe_total(const MergedProfile& merged, const Summary& summary) 
     return concat("No samples of the service, although it used ", format_time(cpu),
                   " of CPU time.");
   return words_for(merged.kind).no_samples;
+}
+
+std::string describe_memory(const MergedProfile& merged, const Summary& summary) {
+  const auto anonymous = static_cast<double>(merged.memory.anonymous_bytes);
+  const double rest = anonymous - static_cast<double>(summary.service.weight);
+  const std::string text =
+      concat("Resident ", format_bytes(static_cast<double>(merged.memory.resident_bytes)),
+             ", of which no file backs ", format_bytes(anonymous));
+  if (merged.selection && merged.selection->filters_samples) return text;
+  return concat(
+      text, rest >= 0 ? concat("; the live heap does not explain ", format_bytes(rest), " of that")
+                      : "; part of the live heap is not resident");
 }
 
 std::string describe_selection(const MergedProfile& merged, const Summary& summary) {
@@ -112,7 +127,8 @@ std::vector<std::string> describe_health(const MergedProfile& merged, const Summ
                        " Hz (asked ", std::to_string(health.rate_asked), ")");
   }
   sampling += concat(", ", std::to_string(total(health.samples_lost)), " lost");
-  if (!summary.service.empty() && summary.scope == Scope::service) {
+  if (!summary.service.empty() && summary.scope == Scope::service &&
+      merged.kind.id != BatchKind::request) {
     // Rounded down, so that 100% means all.
     const double whole = 100 - percent(summary.truncated.weight, summary.service.weight);
     sampling +=

@@ -35,4 +35,7 @@ std::vector<std::string> describe_health(const MergedProfile& merged, const Summ
 /// For a recording without batches of the wanted kind.
 Error missing_kind_error(const MergedProfile& merged);
 
+/// The resident size beside the live heap.
+std::string describe_memory(const MergedProfile& merged, const Summary& summary);
+
 }  // namespace sideband::tool

@@ -37,6 +37,21 @@ KindWords words_for(const ProfileKind& kind) {
     return {"Functions with the most hits", "Source lines", "hits", "The service hit no probe.",
             "record --probe makes them"};
   }
+  if (kind.id == BatchKind::alloc || kind.id == BatchKind::heap) {
+    return {is_snapshot(kind) ? "Functions that allocated the live memory"
+                              : "Functions that allocate most",
+            "Source lines", std::string{kind.title}, concat("No ", kind.title, " was sampled."),
+            "record --heap makes them"};
+  }
+  if (is_of_locks(kind.id)) {
+    return {is_of_waits(kind.id) ? "Functions that wait longest for locks"
+                                 : "Functions that held the locks",
+            "Source lines", "waiting", "No thread of the service waited for a lock.",
+            "record --locks makes them"};
+  }
+  if (kind.id == BatchKind::request)
+    return {"", "", "", "No request has ended.",
+            "record --off-cpu makes them, for a service that sets the label span_id"};
   return {concat("Functions with the most ", kind.title), "Source lines", std::string{kind.title},
           concat("The service has no ", kind.title, "."), ""};
 }

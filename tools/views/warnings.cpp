@@ -16,7 +16,7 @@ namespace {
 /// A reason that this version does not know is shown by its name.
 std::string explain(const std::string& reason) {
   using Meaning = std::pair<std::string_view, std::string_view>;
-  constexpr std::array<Meaning, 48> kMeanings{{
+  constexpr std::array<Meaning, 50> kMeanings{{
       {"stack_size", "deeper than the copy, which grows to 256 KiB after the first few"},
       {"stack_unreadable", "the kernel could not copy the stack"},
       {"signal_stack", "in a handler on an alternate signal stack"},
@@ -30,6 +30,9 @@ std::string explain(const std::string& reason) {
       {"queue_full", "writing fell behind"},
       {"write_failed", "the disk could not be written"},
       {"side_band_late", "BPF programs were not listed in time"},
+      {"heap_blocks_missed", "sampled blocks are missing from the live heap; raise SIDEBAND_HEAP"},
+      {"lock_holders_missed",
+       "sampled waits have no holder, since too many locks were contended at once"},
       {"timer_stopped", "deep stacks were left to a timer that had stopped"},
       {"malformed", "records that could not be parsed"},
       {"throttled", "times the kernel paused sampling; lower SIDEBAND_HZ"},

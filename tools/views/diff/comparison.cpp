@@ -151,6 +151,10 @@ class ProfileComparer {
 }  // namespace
 
 double variance_of(const MergedProfile& merged, std::size_t sample) noexcept {
+  // One allocation is sampled in each period of bytes.
+  if (measures_bytes(merged.kind) && merged.profile.period > 0)
+    return static_cast<double>(merged.profile.samples[sample].values.back()) *
+           static_cast<double>(merged.profile.period);
   return merged.kind.stores_durations
              ? merged.wait_variances[sample]
              : sampling_variance(amount_of(merged.profile.samples[sample]));

@@ -144,6 +144,7 @@ class JsonReport {
       rows.push_back({{"value", row.value ? Json(*row.value) : Json{}},
                       {"percent", percent(row.breakdown.total.weight, groups.whole.weight)}});
       rows.back().update(of(row.breakdown));
+      if (kind_.stores_durations) rows.back()["estimated"] = of(row.breakdown.estimated);
     }
     return {{"by", groups.grouping.title}, {"rows", rows}};
   }
@@ -209,6 +210,13 @@ std::string report_json(const MergedProfile& merged, const Report& report,
   }
   for (const ProbeSummary& probe : report.probes)
     result["probes"].push_back(probe_json(probe, rows));
+  if (report.trend != nullptr) {
+    result["memory"] = {{"resident_bytes", merged.memory.resident_bytes},
+                        {"anonymous_bytes", merged.memory.anonymous_bytes}};
+    result["growth"] = report.trend->json(rows);
+  }
+  if (report.waits != nullptr) result["longest_waits"] = report.waits->json();
+  if (report.requests != nullptr) result["requests"] = report.requests->json(rows);
   result["health"] = health_json(merged);
   return dump(result);
 }

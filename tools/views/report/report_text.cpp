@@ -22,12 +22,19 @@ class TextReport {
 
   std::string render() && {
     add_heading();
+    if (report_.requests != nullptr) {
+      text_ += report_.requests->text(layout_);
+      add_health();
+      return std::move(text_);
+    }
+    if (report_.trend != nullptr) text_ += report_.trend->text(layout_);
     if (is_probe(merged_.kind.id)) text_ += probes_text(report_.probes, layout_);
     for (const GroupTable& groups : report_.groups) add_groups(groups);
     add_calls();
     add_functions();
     add_own_code();
     add_source_lines();
+    if (report_.waits != nullptr) text_ += report_.waits->text(layout_);
     if (is_cpu(merged_.kind.id)) {
       add_programs();
       add_lines();
@@ -73,7 +80,8 @@ class TextReport {
   void add_heading() {
     add_line(describe_recording(merged_));
     if (merged_.selection) add_line(describe_selection(merged_, summary_));
-    add_line(describe_total(merged_, summary_));
+    if (report_.requests == nullptr) add_line(describe_total(merged_, summary_));
+    if (merged_.memory.resident_bytes != 0) add_line(describe_memory(merged_, summary_));
     const std::string choices = describe_choices(merged_);
     if (!choices.empty()) add_line(choices);
   }
@@ -86,18 +94,27 @@ class TextReport {
     columns.push_back({printable(groups.grouping.title), layout_.fit(Fit::text)});
     Table table{columns};
     std::size_t shown = 0;
+    bool any_estimated = false;
     for (const GroupRow& row : groups.rows) {
       // The samples without a value are shown however many rows there are.
       if (row.value && shown >= layout_.rows.value_or(kLongTable)) continue;
       std::vector<std::string> cells{
           format_percent(percent(row.breakdown.total.weight, groups.whole.weight)),
-          weight(row.breakdown.total)};
+          concat(is_estimated(groups, row) ? "~" : "", weight(row.breakdown.total))};
+      any_estimated = any_estimated || is_estimated(groups, row);
       for (const BreakdownColumn& part : parts) cells.push_back(weight(row.breakdown.*part.member));
       cells.push_back(row.value.value_or("(none)"));
       table.add(cells);
       ++shown;
     }
     add_table(concat("By ", groups.grouping.title), shown, groups.rows.size(), table);
+    if (any_estimated) add_line("~ is estimated from samples", "  ");
+  }
+
+  /// Where all is sampled, only the figures of single requests are marked.
+  [[nodiscard]] bool is_estimated(const GroupTable& groups, const GroupRow& row) const {
+    return merged_.kind.value && !row.breakdown.estimated.empty() &&
+           (merged_.kind.stores_durations || is_id_key(groups.grouping.label));
   }
 
   void add_calls() {

@@ -7,7 +7,10 @@
 
 #include "views/report/calls.hpp"
 #include "views/report/grouping.hpp"
+#include "views/report/heap_trend.hpp"
+#include "views/report/longest_waits.hpp"
 #include "views/report/probe_views.hpp"
+#include "views/report/slow_requests.hpp"
 #include "views/summary.hpp"
 #include "views/table.hpp"
 
@@ -19,6 +22,10 @@ struct Report {
   std::vector<GroupTable> groups;
   std::vector<Calls> calls;
   std::vector<ProbeSummary> probes = {};
+  // Each of these is for some kinds only.
+  const HeapTrend* trend = nullptr;
+  const LongestWaits* waits = nullptr;
+  const SlowRequests* requests = nullptr;
 };
 
 /// Without a number of rows, the tables are cut to fit one screen.

@@ -7,6 +7,9 @@
 
 #include "sideband/detail/config/values.hpp"
 #include "util/numbers.hpp"
+#include "views/headings.hpp"
+#include "views/json.hpp"
+#include "views/kind_words.hpp"
 #include "views/program_views.hpp"
 #include "views/warnings.hpp"
 
@@ -57,6 +60,21 @@ std::vector<TopView::Row> TopView::program_rows() const {
   return rows;
 }
 
+std::vector<TopView::Row> TopView::function_rows() const {
+  std::vector<Row> rows;
+  rows.reserve(summary_.functions.size());
+  for (const FunctionRow& row : summary_.functions) {
+    rows.push_back({concat(row.module, " ", row.name),
+                    row.name,
+                    row.self.time(),
+                    static_cast<std::uint64_t>(row.self.samples),
+                    rows.size(),
+                    {format_weight(merged_.kind, row.self.weight),
+                     format_weight(merged_.kind, row.total.weight), row.name, row.module}});
+  }
+  return rows;
+}
+
 std::vector<TopView::Row> TopView::code_rows() const {
   std::map<std::string, Row> rows;
   for (const LineRow& line : summary_.lines) {
@@ -81,7 +99,8 @@ std::vector<TopView::Row> TopView::code_rows() const {
 
 std::vector<TopView::Row> TopView::rows() const {
   std::vector<Row> rows = path_.empty() ? program_rows() : code_rows();
-  const std::size_t first_text = path_.empty() ? 3 : 2;
+  if (shows_functions_) rows = function_rows();
+  const std::size_t first_text = path_.empty() && !shows_functions_ ? 3 : 2;
   std::erase_if(rows, [&](const Row& row) {
     return std::none_of(row.cells.begin() + static_cast<long>(first_text), row.cells.end(),
                         [&](const std::string& cell) {
@@ -105,6 +124,11 @@ std::size_t TopView::position(const std::vector<Row>& rows) const {
 
 Table TopView::empty_table() const {
   using Fit = Table::Fit;
+  if (shows_functions_)
+    return Table{{{"self", Fit::number},
+                  {"total", Fit::number},
+                  {"function", Fit::function},
+                  {"in", Fit::text}}};
   if (path_.empty()) {
     return Table{{{"sampled", Fit::number},
                   {"counted", Fit::number},
@@ -140,6 +164,11 @@ TopView::Page TopView::page(std::size_t width) const {
             {},
             merged_.health.notes,
             position(shown)};
+  if (shows_functions_) {
+    page.heading[0] = printable(describe_recording(merged_));
+    page.heading[1] = printable(
+        concat(describe_total(merged_, summary_), filter_.empty() ? "" : "; matching ", filter_));
+  }
   const std::string text = table.render(width);
   std::string_view lines = text;
   page.heading.emplace_back(take_until(lines, '\n'));
@@ -149,6 +178,15 @@ TopView::Page TopView::page(std::size_t width) const {
 }
 
 std::string TopView::json() const {
+  if (shows_functions_) {
+    return dump(rows_json(rows(), std::nullopt, [&](const Row& row) -> Json {
+      const FunctionRow& function = summary_.functions[row.number];
+      return {{"name", function.name},
+              {"module", function.module},
+              {"self", amount_json(function.self, merged_.kind)},
+              {"total", amount_json(function.total, merged_.kind)}};
+    }));
+  }
   ProgramList shown;
   for (const Row& row : rows()) shown[shown.add(*row.program)] = *row.program;
   return programs_json(shown, merged_.profile.duration);
@@ -165,7 +203,7 @@ void TopView::move(long rows_down) {
 
 void TopView::enter() {
   const std::vector<Row> shown = rows();
-  if (shown.empty() || path_.size() == 2) return;
+  if (shown.empty() || shows_functions_ || path_.size() == 2) return;
   path_.push_back(shown[position(shown)]);
   path_.back().program = nullptr;  // The next update would leave it dangling.
   selected_.clear();

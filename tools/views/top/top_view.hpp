@@ -22,11 +22,12 @@ class TopView {
     std::size_t selected = 0;
   };
 
-  TopView(TopOrder order, std::string filter) : order_{order}, filter_{std::move(filter)} {}
+  TopView(TopOrder order, std::string filter, bool shows_functions = false)
+      : shows_functions_{shows_functions}, order_{order}, filter_{std::move(filter)} {}
 
   void update(MergedProfile merged);
   [[nodiscard]] Page page(std::size_t width) const;
-  /// The programs that pass the filter.
+  /// The rows that pass the filter.
   [[nodiscard]] std::string json() const;
 
   void move(long rows);
@@ -41,7 +42,7 @@ class TopView {
   struct Row {
     std::string key;  ///< Keeps the selection on its row while the order changes.
     std::string name;
-    Nanos cpu{};
+    Nanos cpu{};  ///< Or whichever weight the samples have.
     std::uint64_t runs = 0;
     std::uint64_t number = 0;
     std::vector<std::string> cells;
@@ -50,6 +51,7 @@ class TopView {
 
   [[nodiscard]] std::vector<Row> rows() const;
   [[nodiscard]] std::vector<Row> program_rows() const;
+  [[nodiscard]] std::vector<Row> function_rows() const;
   [[nodiscard]] std::vector<Row> code_rows() const;
   [[nodiscard]] std::size_t position(const std::vector<Row>& rows) const;
   [[nodiscard]] Table empty_table() const;
@@ -57,6 +59,7 @@ class TopView {
 
   MergedProfile merged_;
   Summary summary_;
+  bool shows_functions_;  ///< Of the service, and not BPF programs.
   TopOrder order_;
   std::string filter_;
   std::vector<Row> path_;  ///< The program, then the function, that were entered.

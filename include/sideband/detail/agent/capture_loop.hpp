@@ -197,8 +197,10 @@ class CaptureLoop {
     auto interval = std::make_unique<CapturedInterval>();
     interval->span = timer_.checkpoint(time);
     interval->is_checkpoint = true;
-    for (BatchBuilder& builder : context_->batches())
-      interval->batches.push_back(builder.take_checkpoint());
+    for (BatchBuilder& builder : context_->batches()) {
+      if (builder.batch().kind->aggregation == Aggregation::sum)
+        interval->batches.push_back(builder.take_checkpoint());
+    }
     hand_over(std::move(interval));
   }
 

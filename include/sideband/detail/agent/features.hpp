@@ -6,6 +6,8 @@
 #include "sideband/detail/sinks/upload/upload_sink.hpp"
 #include "sideband/detail/sources/bpf/bpf_source.hpp"
 #include "sideband/detail/sources/cpu/cpu_source.hpp"
+#include "sideband/detail/sources/heap/heap_source.hpp"
+#include "sideband/detail/sources/locks/lock_source.hpp"
 #include "sideband/detail/sources/off_cpu/off_cpu_source.hpp"
 #include "sideband/detail/sources/probe/probe_source.hpp"
 
@@ -16,7 +18,8 @@ namespace sideband::detail {
 
 /// In the order in which they are opened and called. CPU time is first, since the others depend on
 /// which sampler it got. BPF is last, since it forgets the programs that no sample needs any more.
-inline constexpr std::array kSources{&cpu_source, &off_cpu_source, &probe_source, &bpf_source};
+inline constexpr std::array kSources{&cpu_source,  &off_cpu_source, &probe_source,
+                                     &lock_source, &heap_source,    &bpf_source};
 
 /// In the order in which they get each batch. Files are first, so that a server never has a batch
 /// that the service would not know of after a restart.

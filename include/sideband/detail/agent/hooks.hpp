@@ -36,23 +36,23 @@ class Hooks {
   /// looked the original up already, such as a sanitizer's.
   static Working install() noexcept {
     Originals& libc = originals();
-    const std::array hooks{hook("pthread_create", &create_thread, libc.pthread_create),
-                           hook("dlclose", &close_library, libc.dlclose),
-                           hook("_exit", &exit_now, libc.exit),
-                           hook("wait", &wait_for_any_child, libc.wait),
-                           hook("waitpid", &wait_for_child, libc.waitpid),
-                           hook("wait3", &wait_for_any_usage, libc.wait3),
-                           hook("wait4", &wait_for_usage, libc.wait4),
-                           hook("unshare", &unshare, libc.unshare),
-                           hook("setns", &enter_namespace, libc.setns),
-                           hook("capset", &set_capabilities, libc.capset),
-                           hook("chroot", &change_root, libc.chroot),
-                           hook("setuid", &set_user, libc.setuid),
-                           hook("setreuid", &set_two_users, libc.setreuid),
-                           hook("setresuid", &set_three_users, libc.setresuid),
-                           hook("mlockall", &lock_memory, libc.mlockall),
-                           hook("prctl", &control_process, libc.prctl),
-                           hook("syscall", &system_call, libc.syscall)};
+    const std::array hooks{make_hook("pthread_create", &create_thread, libc.pthread_create),
+                           make_hook("dlclose", &close_library, libc.dlclose),
+                           make_hook("_exit", &exit_now, libc.exit),
+                           make_hook("wait", &wait_for_any_child, libc.wait),
+                           make_hook("waitpid", &wait_for_child, libc.waitpid),
+                           make_hook("wait3", &wait_for_any_usage, libc.wait3),
+                           make_hook("wait4", &wait_for_usage, libc.wait4),
+                           make_hook("unshare", &unshare, libc.unshare),
+                           make_hook("setns", &enter_namespace, libc.setns),
+                           make_hook("capset", &set_capabilities, libc.capset),
+                           make_hook("chroot", &change_root, libc.chroot),
+                           make_hook("setuid", &set_user, libc.setuid),
+                           make_hook("setreuid", &set_two_users, libc.setreuid),
+                           make_hook("setresuid", &set_three_users, libc.setresuid),
+                           make_hook("mlockall", &lock_memory, libc.mlockall),
+                           make_hook("prctl", &control_process, libc.prctl),
+                           make_hook("syscall", &system_call, libc.syscall)};
     if (!std::exchange(libc.installed, true)) install_libc_hooks(hooks);
     const auto works = [](const LibcHook& at) {
       return ::dlsym(RTLD_DEFAULT, at.name) == at.replacement;
@@ -99,11 +99,6 @@ class Hooks {
   static Originals& originals() noexcept {
     static constinit Originals libc{};
     return libc;
-  }
-
-  template <class Function>
-  static LibcHook hook(const char* name, Function* replacement, Function*& original) noexcept {
-    return {name, reinterpret_cast<void*>(replacement), reinterpret_cast<void**>(&original)};
   }
 
   template <class T>

@@ -112,6 +112,7 @@ class Pipeline {
         DescriptorBudget{std::max(descriptor_budget(context_.table), reserved) - reserved};
     context_.kernel_addresses_visible = kernel_.visible();
     context_.description.bpf = "off";
+    for (const std::string& note : context_.target.options.notes) context_.note(note);
 
     for (const SourceFactory& factory : plan.sources) {
       auto source = factory.open(context_);

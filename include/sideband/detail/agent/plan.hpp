@@ -57,7 +57,8 @@ struct Plan {
   }
 
   void check_allocator() {
-    const std::string file = unknown_allocator();
+    static const std::string& file =
+        *new std::string{unknown_allocator()};  // Before any hook of ours.
     if (file.empty()) return;
     children_may_have_threads = false;
     config.warnings.push_back(concat("forked children are profiled only while this process lives: ",

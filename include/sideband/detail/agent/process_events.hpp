@@ -15,6 +15,7 @@
 #include <span>
 
 #include "sideband/detail/agent/agent_threads.hpp"
+#include "sideband/detail/capture/call_writer.hpp"
 #include "sideband/detail/os/readable.hpp"
 
 // What the agent does when the application calls certain functions. These run on the application's
@@ -46,7 +47,8 @@ inline void on_process_exit() noexcept {
   const Uncancellable uncancellable;
   Member& member = Membership::member();
   if (member.cpu_at_exit.get({})) return;
-  if (TimerHandler::end() && self.tree().header().publish_mappings_at_exit.load() != 0)
+  if ((TimerHandler::end() || CallWriter::take_written()) &&
+      self.tree().header().publish_mappings_at_exit.load() != 0)
     publish_mappings(self);
   member.children_cpu_at_exit.set(ProcessCpu::read(RUSAGE_CHILDREN));
   member.cpu_at_exit.set(ProcessCpu::read());
@@ -63,7 +65,8 @@ inline void on_reaped(pid_t child, const rusage& usage) noexcept {
 /// Samples in a library can be named only while it is there.
 inline void before_unload() noexcept {
   const SavedErrno saved;
-  if (const Membership self; self && TimerHandler::take_sampled()) self.await_round();
+  if (const Membership self; self && (TimerHandler::take_sampled() || CallWriter::take_written()))
+    self.await_round();
 }
 
 inline void after_unload() noexcept {
@@ -118,7 +121,10 @@ inline void stop_mapping_memory() noexcept {
   constexpr std::size_t kBytes = std::size_t{1} << 20U;
   if (LabelPool* const labels = AgentThreads::current().load()->inputs().target.labels)
     labels->memory().map_first(kBytes);
-  if (const SamplePool* const pool = Membership::pool()) pool->map_first(kBytes);
+  AgentThreads::current().load()->inputs().tree->for_each_pool(
+      [](const SamplePool& pool, const SamplePool* user) {
+        if (user == Membership::pool()) pool.map_first(kBytes);
+      });
   LazyArray::freeze_all();
 }
 
@@ -133,7 +139,7 @@ inline void give_up_timers(const Membership& self) noexcept {
   Membership::await_other_users(1);
   self.set_flag(Member::kSandboxed);
   if (!AgentThreads::current().load()->runs_agent()) {
-    for (const SamplePool& pool : self.tree().pools()) pool.hide();
+    self.tree().hide_pools(nullptr);
   } else if (had_timers) {
     self.await_round();  // A filter may cover the agent's threads too, so they open the events
                          // first.

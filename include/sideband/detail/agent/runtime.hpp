@@ -12,6 +12,7 @@
 #include <string>
 #include <utility>
 
+#include "sideband/detail/agent/call_hooks.hpp"
 #include "sideband/detail/agent/child_requests.hpp"
 #include "sideband/detail/agent/hooks.hpp"
 #include "sideband/detail/agent/running_agent.hpp"
@@ -118,6 +119,7 @@ class Runtime final : public RunningAgent {
     followed().store(nullptr);
     in_use_ = !threads_.stop(process_is_ending);
     LabelService::stop();
+    stop_call_hooks();
     in_use_ = !Membership::leave() || in_use_;
     ThreadTimers::stop_all();
     release(slot_->agent_pid);
@@ -148,7 +150,9 @@ class Runtime final : public RunningAgent {
     const Config& config = inputs_.plan->config;
     const bool follows = config.fork == ForkMode::follow;
     const Hooks::Working hooks =
-        follows || config.sampler != SamplerMode::perf ? Hooks::install() : Hooks::Working{};
+        follows || config.sampler != SamplerMode::perf || config.heap != 0 || config.locks
+            ? Hooks::install()
+            : Hooks::Working{};
     inputs_.target = {own_process(),
                       follows,
                       &tree(),
@@ -157,6 +161,9 @@ class Runtime final : public RunningAgent {
                       hooks.new_threads,
                       /*follows_programs=*/false,
                       tree().has_go()};
+    const SilentCalls silent{HookThread::by_name()};
+    inputs_.target.is_there_from_start = lifetime_ == Lifetime::process;
+    inputs_.target.notes = start_call_hooks(config);
     auto control = threads_.start_session();
     if (!control) return control.error();
     control_ = std::move(*control);
@@ -200,6 +207,8 @@ class Runtime final : public RunningAgent {
       followed().store(nullptr);
       return Membership::forget_in_child();
     }
+    const SilentCalls silent{HookThread::by_name()};
+    HookThread::by_name().reseed();
     runtime->guard_.adopt();
     runtime->threads_.forget_in_child();
     claim(runtime->slot_->agent_pid);

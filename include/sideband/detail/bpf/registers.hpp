@@ -29,8 +29,8 @@ inline constexpr std::array<SavedRegister, 33> kSavedRegisters{
      {"x30", 240}, {"sp", 248},  {"pc", 256}}};
 inline constexpr RegisterNumber kStackRegister{31};
 inline constexpr std::array<std::uint8_t, 8> kArgumentRegisters{0, 1, 2, 3, 4, 5, 6, 7};
-/// For `sample_regs_user`: the stack pointer and the program counter.
-inline constexpr std::uint64_t kPlaceRegisterMask = std::uint64_t{3} << 31U;
+/// For `sample_regs_user`: the frame pointer, the stack pointer and the program counter.
+inline constexpr std::uint64_t kPlaceRegisterMask = std::uint64_t{13} << 29U;
 #else
 inline constexpr std::uint16_t kOwnMachine = EM_X86_64;
 inline constexpr std::array<SavedRegister, 17> kSavedRegisters{{{"rax", 80},
@@ -52,8 +52,8 @@ inline constexpr std::array<SavedRegister, 17> kSavedRegisters{{{"rax", 80},
                                                                 {"rip", 128}}};
 inline constexpr RegisterNumber kStackRegister{7};
 inline constexpr std::array<std::uint8_t, 6> kArgumentRegisters{5, 4, 1, 2, 8, 9};
-/// For `sample_regs_user`: the stack pointer and the program counter.
-inline constexpr std::uint64_t kPlaceRegisterMask = std::uint64_t{3} << 7U;
+/// For `sample_regs_user`: the frame pointer, the stack pointer and the program counter.
+inline constexpr std::uint64_t kPlaceRegisterMask = std::uint64_t{7} << 6U;
 #endif
 
 inline constexpr RegisterNumber kCodeRegister{kSavedRegisters.size() - 1};

@@ -24,6 +24,7 @@ struct CapturedBatch {
   std::vector<ProgramRecord> programs = {};  ///< BPF programs to list, whether sampled or not.
   std::vector<ProbeRecord> probes = {};
   std::vector<LateName> late_names = {};
+  std::vector<ProcessMemory> memory = {};
 };
 
 /// Collects the current batch of one kind, and counts what does not fit. For the capture thread.

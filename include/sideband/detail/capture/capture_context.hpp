@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <iterator>
 #include <list>
 #include <string>
 
@@ -48,7 +49,14 @@ class CaptureContext {
   [[nodiscard]] BatchBuilder& main_batch() noexcept { return batches_.front(); }
 
   /// From now on each interval has a batch of this kind too. The result lives as long as this.
-  BatchBuilder& add_batch(BatchKind kind) { return batches_.emplace_back(*find_kind(kind)); }
+  /// A snapshot has no checkpoints, so it stays last and the others keep their places.
+  BatchBuilder& add_batch(BatchKind kind) {
+    const bool has_snapshot = batches_.back().batch().kind->aggregation == Aggregation::snapshot;
+    BatchBuilder& batch =
+        *batches_.emplace(std::prev(batches_.end(), has_snapshot ? 1 : 0), *find_kind(kind));
+    if (takes_checkpoints) batch.enable_checkpoints();
+    return batch;
+  }
 
   [[nodiscard]] std::list<BatchBuilder>& batches() noexcept { return batches_; }
 

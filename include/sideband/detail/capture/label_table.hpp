@@ -91,7 +91,7 @@ class LabelTable {
     if (values_.size() >= kMaxKeys && !values_.contains(name)) return false;
     auto& known = values_[name];
     // These differ for each request, and the batch's own caps bound them.
-    if (name != key::kSpanId && name != key::kTraceId) {
+    if (!is_id_key(name)) {
       const std::size_t hash = std::hash<std::string_view>{}(value);
       if (known.size() < kMaxValues) known.insert(hash);
       if (!value.empty() && !known.contains(hash)) value = kOverflowValue;

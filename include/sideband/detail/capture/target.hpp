@@ -2,7 +2,9 @@
 
 #include <chrono>
 #include <functional>
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "sideband/detail/capture/jit_processes.hpp"
 #include "sideband/detail/capture/process_table.hpp"
@@ -20,11 +22,13 @@ struct TargetOptions {
   bool follows_children = false;
   TreeMemory* tree = nullptr;
   LabelPool* labels = nullptr;
-  bool reports_unloads = false;   ///< Its processes note each `dlclose` in the tree.
-  bool starts_timers = false;     ///< Its new threads start their own timers.
-  bool follows_programs = false;  ///< A process stays in it at `exec`. There is no tree.
-  bool may_have_go = false;       ///< Go's stacks need the chain of frame pointers too.
-  bool skips_agents = false;      ///< A process leaves it while it has an agent of its own.
+  bool reports_unloads = false;         ///< Its processes note each `dlclose` in the tree.
+  bool starts_timers = false;           ///< Its new threads start their own timers.
+  bool follows_programs = false;        ///< A process stays in it at `exec`. There is no tree.
+  bool may_have_go = false;             ///< Go's stacks need the chain of frame pointers too.
+  bool skips_agents = false;            ///< A process leaves it while it has an agent of its own.
+  bool is_there_from_start = false;     ///< The agent has started before `main`.
+  std::vector<std::string> notes = {};  ///< On what its hooks cannot do.
 };
 
 /// What is known about the profiled processes, as of the record that is being read. All sources

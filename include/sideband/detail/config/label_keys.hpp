@@ -23,10 +23,29 @@ inline constexpr std::string_view kProbe = "probe";
 inline constexpr std::string_view kInlinedSite = "inlined_site";
 /// Says that a sample lacks labels whose own keys are not known.
 inline constexpr std::string_view kAllLabels = "labels";
+/// On a sample that stands for other waits too.
+inline constexpr std::string_view kEstimated = "estimated";
+/// On a measured wait that has the stack of another at the same place.
+inline constexpr std::string_view kBorrowedStack = "borrowed_stack";
+inline constexpr std::string_view kLock = "lock";
+/// A wait for a lock has the labels of the thread that caused it, with this before their keys.
+inline constexpr std::string_view kHolderPrefix = "holder_";
+/// On a request that was kept for this many, since there were too many to keep each.
+inline constexpr std::string_view kStandsFor = "stands_for";
 // The application sets these two.
 inline constexpr std::string_view kSpanId = "span_id";
 inline constexpr std::string_view kTraceId = "trace_id";
 }  // namespace key
+
+inline bool is_trace_key(std::string_view name) noexcept {
+  return name == key::kSpanId || name == key::kTraceId;
+}
+
+/// Whether a label differs for each request.
+inline bool is_id_key(std::string_view name) noexcept {
+  return is_trace_key(
+      name.substr(name.starts_with(key::kHolderPrefix) ? key::kHolderPrefix.size() : 0));
+}
 
 /// A key that the agent sets itself.
 struct ReservedKey {

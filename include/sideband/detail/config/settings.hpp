@@ -157,6 +157,10 @@ struct Config {
   bool keep_events = false;
   /// SIDEBAND_SECCOMP_TRIAL: whether a child tries which calls a seccomp filter kills for.
   bool seccomp_trial = true;
+  /// SIDEBAND_HEAP: the mean number of bytes between sampled allocations. 0 is off.
+  std::uint64_t heap = 0;
+  /// SIDEBAND_LOCKS: also records who waits for locks, and who holds them.
+  bool locks = false;
 
   /// The defaults, changed by the `SIDEBAND_*` variables.
   [[nodiscard]] static Config from_env() { return from_env_impl(nullptr); }

@@ -132,7 +132,7 @@ inline bool valid_labels(const Config& config) {
   return true;
 }
 
-inline constexpr std::array<Variable, 31> kVariables{{
+inline constexpr std::array<Variable, 33> kVariables{{
     {"SIDEBAND_DIR", "dir", "a folder's path of at most 3800 bytes, or off",
      &read_folder<&Config::dir>, [](const Config& config) { return valid_path(config.dir); }},
     {"SIDEBAND_URL", "url", kUrlAllowed, &read_text<&Config::url>,
@@ -199,6 +199,15 @@ inline constexpr std::array<Variable, 31> kVariables{{
     {"SIDEBAND_VMLINUX", "vmlinux", "a file's path of at most 3800 bytes",
      &read_text<&Config::vmlinux>, [](const Config& config) { return valid_path(config.vmlinux); }},
     {"SIDEBAND_OFF_CPU", "off_cpu", "on or off", &read_switch<&Config::off_cpu>},
+    {"SIDEBAND_HEAP", "heap", "on, off, or the mean size between samples, from 1KiB to 1GiB",
+     [](Config& config, std::string_view text) {
+       return choose<std::uint64_t>(config.heap, text, {{"on", 512U << 10U}, {"off", 0}}) ||
+              store(config.heap, parse_size(text));
+     },
+     [](const Config& config) {
+       return config.heap == 0 || (config.heap >= 1024 && config.heap <= 1U << 30U);
+     }},
+    {"SIDEBAND_LOCKS", "locks", "on or off", &read_switch<&Config::locks>},
     {"SIDEBAND_PROBES", "probes", "definitions of at most 64 KiB, one a line, or @FILE",
      &read_text<&Config::probes>,
      [](const Config& config) { return config.probes.size() <= 65536; }},

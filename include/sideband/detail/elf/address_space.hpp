@@ -86,6 +86,14 @@ class AddressSpace {
     return {region.placement.module.get(), address - region.placement.bias};
   }
 
+  /// For an address of data: the module whose code is the last before it.
+  [[nodiscard]] CodeAddress find_before(std::uint64_t address, Instant time) const {
+    const auto after = std::partition_point(regions_.begin(), regions_.end(),
+                                            [&](const Region& at) { return at.end <= address; });
+    if (after == regions_.begin() || !is_known_at(*(after - 1), time)) return {nullptr, address};
+    return {(after - 1)->placement.module.get(), address - (after - 1)->placement.bias};
+  }
+
   /// Whether the address is in executable memory that belongs to no module. Call it after `find`.
   [[nodiscard]] bool is_generated(std::uint64_t address, Instant time) const noexcept {
     return last_ < regions_.size() && regions_[last_].contains(address) &&

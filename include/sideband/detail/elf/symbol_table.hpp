@@ -18,8 +18,8 @@
 
 namespace sideband::detail {
 
-/// The functions of one symbol table, by address. Names stay in the file until they are asked for,
-/// so a table costs 24 bytes a function.
+/// The functions or the variables of one symbol table, by address. Names stay in the file until
+/// they are asked for, so a table costs 24 bytes a function.
 class SymbolTable {
  public:
   /// One of the symbols at an address.
@@ -30,8 +30,11 @@ class SymbolTable {
     bool is_function;  ///< By its type, and with a size. Otherwise it may be only a label.
   };
 
+  enum class Content : std::uint8_t { functions, variables };
+
   /// `type` is `SHT_SYMTAB` or `SHT_DYNSYM`. The image must outlive the table.
-  SymbolTable(const ElfImage& image, std::uint32_t type) : image_{&image} {
+  SymbolTable(const ElfImage& image, std::uint32_t type, Content content = Content::functions)
+      : image_{&image} {
     constexpr std::uint64_t kPiece = 2048 * sizeof(Elf64_Sym);
     constexpr std::uint64_t kMaxBytes = 8192 * kPiece;  // Some 16 million symbols.
     const std::vector<Section> sections = image.sections();
@@ -41,8 +44,10 @@ class SymbolTable {
       const std::string piece =
           image.read(table.offset + done, std::min(kPiece, table.size - done));
       if (piece.empty()) break;
-      for (ByteReader reader{piece}; !reader.rest().empty();)
-        add(reader.read<Elf64_Sym>(), sections, inner_labels);
+      for (ByteReader reader{piece}; !reader.rest().empty();) {
+        const auto symbol = reader.read<Elf64_Sym>();
+        content == Content::functions ? add(symbol, sections, inner_labels) : add_variable(symbol);
+      }
     }
     entries_.shrink_to_fit();
     // Of those at one address, one with a size comes last, and so is found first.
@@ -147,6 +152,13 @@ class SymbolTable {
         table.size = std::min(table.size, values[tag] - table.address);
     }
     return table;
+  }
+
+  void add_variable(const Elf64_Sym& symbol) {
+    if (ELF64_ST_TYPE(symbol.st_info) == STT_OBJECT && symbol.st_size != 0 &&
+        symbol.st_shndx != SHN_UNDEF)
+      entries_.push_back({symbol.st_value, symbol.st_size, symbol.st_name,
+                          static_cast<std::uint8_t>(ELF64_ST_BIND(symbol.st_info)), true, false});
   }
 
   void add(const Elf64_Sym& symbol, const std::vector<Section>& sections,

@@ -13,7 +13,16 @@
 namespace sideband::detail {
 
 /// Recordings store these numbers.
-enum class BatchKind : std::uint32_t { cpu = 0, off_cpu = 1, probe = 2 };
+enum class BatchKind : std::uint32_t {
+  cpu = 0,
+  off_cpu = 1,
+  probe = 2,
+  alloc = 3,
+  heap = 4,
+  lock_wait = 5,
+  lock_holder = 6,
+  request = 7
+};
 
 /// As pprof names a sample's value.
 struct SampleType {
@@ -40,7 +49,9 @@ struct ProfileKind {
   bool periodic = false;
   /// The value is a time that differs from sample to sample, so batches store it for each.
   bool stores_durations = false;
-  std::string_view pyroscope_name;
+  std::string_view pyroscope_name;  ///< Empty if only our collector gets the kind.
+  /// For a kind that is not periodic, but that Go's profiles have. Back ends know it by this.
+  std::optional<SampleType> period_type = {};
 
   [[nodiscard]] constexpr std::size_t value_count() const noexcept { return value ? 2 : 1; }
   /// The one that a sample is weighed by, which is its last.
@@ -67,6 +78,44 @@ inline constexpr std::array kProfileKinds{
                 .title = "probe hits",
                 .count = {"hits", "count"},
                 .pyroscope_name = "probe"},
+    ProfileKind{.id = BatchKind::alloc,
+                .name = "alloc",
+                .title = "allocated memory",
+                .count = {"alloc_objects", "count"},
+                .value = SampleType{"alloc_space", "bytes"},
+                .pyroscope_name = "memory",
+                .period_type = SampleType{"space", "bytes"}},
+    ProfileKind{.id = BatchKind::heap,
+                .name = "heap",
+                .title = "live memory",
+                .count = {"inuse_objects", "count"},
+                .value = SampleType{"inuse_space", "bytes"},
+                .aggregation = Aggregation::snapshot,
+                .pyroscope_name = "memory",
+                .period_type = SampleType{"space", "bytes"}},
+    ProfileKind{.id = BatchKind::lock_wait,
+                .name = "lock_wait",
+                .title = "waiting for locks",
+                .count = {"contentions", "count"},
+                .value = SampleType{"delay", "nanoseconds"},
+                .stores_durations = true,
+                .pyroscope_name = "block",
+                .period_type = SampleType{"contentions", "count"}},
+    ProfileKind{.id = BatchKind::lock_holder,
+                .name = "lock_holder",
+                .title = "delay by lock holders",
+                .count = {"contentions", "count"},
+                .value = SampleType{"delay", "nanoseconds"},
+                .stores_durations = true,
+                .pyroscope_name = "mutex",
+                .period_type = SampleType{"contentions", "count"}},
+    ProfileKind{.id = BatchKind::request,
+                .name = "request",
+                .title = "time in requests",
+                .count = {"requests", "count"},
+                .value = SampleType{"wall", "nanoseconds"},
+                .stores_durations = true,
+                .pyroscope_name = ""},
 };
 
 /// Every interval has a batch of this kind. It carries the health of the agent as a whole, such as

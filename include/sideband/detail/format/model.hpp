@@ -159,6 +159,13 @@ struct LateName {
   Nanos since{};  ///< Since 1970: when the code took the place of other code. 0 if it took none's.
 };
 
+/// What the kernel says of a process at a snapshot of its heap.
+struct ProcessMemory {
+  std::uint32_t pid = 0;
+  std::uint64_t resident_bytes = 0;
+  std::uint64_t anonymous_bytes = 0;  ///< The part of those that no file backs.
+};
+
 struct Extension {
   std::uint32_t version = 0;
   BatchKind kind = BatchKind::cpu;
@@ -174,6 +181,7 @@ struct Extension {
   std::vector<SourceText> source_texts;
   std::vector<ProbeRecord> probes;
   std::vector<LateName> late_names;
+  std::vector<ProcessMemory> memory;
 };
 
 struct Profile {

@@ -25,13 +25,14 @@ class ProfileBuilder {
   [[nodiscard]] const Profile& profile() const noexcept { return profile_; }
   [[nodiscard]] Extension& extension() noexcept { return *profile_.extension; }
 
-  /// Sets the batch's kind, its sample types and, for a periodic kind, the type of its period.
+  /// Sets the batch's kind, its sample types and the type of its period.
   void set_kind(const ProfileKind& kind) {
     const auto type_of = [&](const SampleType& type) {
       return ValueType{string(type.name), string(type.unit)};
     };
     extension().kind = kind.id;
     if (kind.periodic) profile_.period_type = type_of(kind.weight());
+    if (kind.period_type) profile_.period_type = type_of(*kind.period_type);
     profile_.sample_types = {type_of(kind.count)};
     if (kind.value) profile_.sample_types.push_back(type_of(*kind.value));
   }

@@ -105,6 +105,13 @@ void fields(Is<Extension> auto& message, auto&& field) {
   field(12, message.source_texts);
   field(13, message.probes);
   field(14, message.late_names);
+  field(15, message.memory);
+}
+
+void fields(Is<ProcessMemory> auto& message, auto&& field) {
+  field(1, message.pid);
+  field(2, message.resident_bytes);
+  field(3, message.anonymous_bytes);
 }
 
 void fields(Is<LateName> auto& message, auto&& field) {

@@ -4,10 +4,13 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
+#include <unordered_map>
 #include <utility>
 #include <vector>
 
+#include "sideband/detail/config/label_keys.hpp"
 #include "sideband/detail/labels/label_log.hpp"
 
 namespace sideband::detail {
@@ -28,6 +31,17 @@ struct ThreadLabels {
             entry.substr(trailer->key_size, trailer->value_size));
       rest.remove_suffix(entry.size());
     }
+  }
+
+  /// For an estimate, which belongs to a group of requests and not to one.
+  [[nodiscard]] ThreadLabels without_ids() const {
+    ThreadLabels kept{state, {}};
+    for (Bytes rest = entries; const auto trailer = last_label(rest);) {
+      const Bytes entry = rest.substr(rest.size() - trailer->entry_size());
+      if (!is_trace_key(entry.substr(0, trailer->key_size))) kept.entries.insert(0, entry);
+      rest.remove_suffix(entry.size());
+    }
+    return kept;
   }
 };
 
@@ -54,6 +68,25 @@ class LabelReader {
     if (until != 0 && until <= nanos) return none_;  // The thread has ended.
     cursor.move_to(nanos);
     return cursor.labels;
+  }
+
+  /// Calls `visit(process, thread, time, labels)` for each change up to `until` that it has not yet
+  /// reported, in each thread's order.
+  template <class Visit>
+  void follow_changes(Instant until, Visit visit) {
+    if (!std::exchange(indexed_, true)) build_index();
+    auto earlier = std::exchange(followed_, {});
+    for (const Cursor& start : index_) {
+      auto known = earlier.extract(start.chunk);
+      Cursor& cursor =
+          known && known.mapped().first == start.first
+              ? followed_.insert(std::move(known)).position->second
+              : followed_.emplace(start.chunk, Cursor{start.thread, start.first, start.chunk})
+                    .first->second;
+      while (const auto time = cursor.step(until.time_since_epoch().count()))
+        visit(cursor.chunk->process, cursor.thread,
+              Instant{Nanos{std::max<std::int64_t>(*time, 0)}}, cursor.labels);
+    }
   }
 
   /// Frees the chunks that their threads finished with before `time`.
@@ -117,21 +150,26 @@ class LabelReader {
 
     void move_to(std::int64_t nanos) {
       if (nanos < std::exchange(time, nanos)) position = 0;
+      while (step(nanos)) {
+      }
+    }
+
+    /// Applies the next change, if there is one up to `nanos`, and returns its time.
+    std::optional<std::int64_t> step(std::int64_t nanos) {
       const Bytes changes{chunk->changes.data(),
                           std::min<std::size_t>(chunk->used.load(std::memory_order_acquire),
                                                 chunk->changes.size())};
-      while (position + sizeof(LabelChange) <= changes.size()) {
-        const auto change = load<LabelChange>(changes, position);
-        if (change.time > nanos) break;
-        const bool known = change.kept < LabelChange::kOverflow;
-        labels.state = change.kept == LabelChange::kUnknown ? ThreadLabels::State::unknown
-                                                            : ThreadLabels::State::overflow;
-        if (known) labels.state = ThreadLabels::State::known;
-        labels.entries.resize(known ? std::min<std::size_t>(change.kept, labels.entries.size())
-                                    : 0);
-        labels.entries += changes.substr(position + sizeof change, change.added);
-        position += sizeof change + change.added;
-      }
+      if (position + sizeof(LabelChange) > changes.size()) return std::nullopt;
+      const auto change = load<LabelChange>(changes, position);
+      if (change.time > nanos) return std::nullopt;
+      const bool known = change.kept < LabelChange::kOverflow;
+      labels.state = change.kept == LabelChange::kUnknown ? ThreadLabels::State::unknown
+                                                          : ThreadLabels::State::overflow;
+      if (known) labels.state = ThreadLabels::State::known;
+      labels.entries.resize(known ? std::min<std::size_t>(change.kept, labels.entries.size()) : 0);
+      labels.entries += changes.substr(position + sizeof change, change.added);
+      position += sizeof change + change.added;
+      return change.time;
     }
   };
 
@@ -151,6 +189,7 @@ class LabelReader {
 
   LabelPool* pool_;
   std::vector<Cursor> index_;
+  std::unordered_map<const LabelChunk*, Cursor> followed_;
   bool indexed_ = false;
   ThreadLabels none_;
   Instant forgotten_ = now();

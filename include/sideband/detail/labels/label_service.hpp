@@ -33,10 +33,14 @@ class LabelService {
       state.gate->epoch.store(++state.epochs);
     }
     open_gate();
-    static constexpr SidebandLabelCalls kCalls{sizeof(SidebandLabelCalls), &push, &pop, &read,
-                                               &write};
-    publish_label_calls(kCalls);
+    publish_label_calls(calls());
     return state.pool;
+  }
+
+  static SidebandLabelCalls& calls() noexcept {
+    static constinit SidebandLabelCalls table{sizeof table, &push,   &pop,   &read,
+                                              &write,       nullptr, nullptr};
+    return table;
   }
 
   static void before_fork() noexcept { shared().shared_with_others.store(true); }

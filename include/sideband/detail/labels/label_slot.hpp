@@ -18,6 +18,9 @@ struct SidebandLabelCalls {
   /// Copies all labels if they fit, and returns their size. `write` replaces them with such a copy.
   std::size_t (*read)(char* into, std::size_t room) noexcept;
   void (*write)(const char* bytes, std::size_t size) noexcept;
+  /// For `heap.hpp`. Both are null until an agent records the heap, and are read atomically.
+  void (*note_allocation)(const void* block, std::size_t size) noexcept;
+  void (*note_free)(const void* block) noexcept;
 };
 
 /// Each executable and library has one, so that a label without an agent costs one load.

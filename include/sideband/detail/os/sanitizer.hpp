@@ -5,9 +5,11 @@
 #include "sideband/detail/os/version.hpp"
 
 // These have names of ours, so as not to clash with the sanitizers' headers.
-extern "C" [[gnu::weak, gnu::visibility("default")]] void sideband_tsan_mark() __asm__(
-    "__tsan_acquire");
 extern "C" {
+[[gnu::weak, gnu::visibility("default")]] void sideband_tsan_acquire(const void*) __asm__(
+    "__tsan_acquire");
+[[gnu::weak, gnu::visibility("default")]] void sideband_tsan_release(const void*) __asm__(
+    "__tsan_release");
 [[gnu::weak, gnu::visibility("default")]] void sideband_lsan_add(const void*, std::size_t) __asm__(
     "__lsan_register_root_region");
 [[gnu::weak, gnu::visibility("default")]] void sideband_lsan_remove(
@@ -18,7 +20,17 @@ extern "C" {
 
 namespace sideband::detail {
 
-inline bool under_thread_sanitizer() noexcept { return &sideband_tsan_mark != nullptr; }
+inline bool under_thread_sanitizer() noexcept { return &sideband_tsan_acquire != nullptr; }
+
+// Where the agent was compiled without ThreadSanitizer, that sees its `memcpy` but not its atomics.
+
+inline void note_acquired_for_sanitizer(const void* flag) noexcept {
+  if (under_thread_sanitizer()) sideband_tsan_acquire(flag);
+}
+
+inline void note_release_for_sanitizer(const void* flag) noexcept {
+  if (under_thread_sanitizer()) sideband_tsan_release(flag);
+}
 
 // A forked child has the memory of the agent's threads but not the threads, and LeakSanitizer would
 // fail the child for it.

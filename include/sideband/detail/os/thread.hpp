@@ -19,6 +19,7 @@
 #include "sideband/detail/os/clock.hpp"
 #include "sideband/detail/os/descriptor.hpp"
 #include "sideband/detail/os/fatal_calls.hpp"
+#include "sideband/detail/os/hook_thread.hpp"
 #include "sideband/detail/os/malloc_arena.hpp"
 #include "sideband/detail/os/mapping.hpp"
 #include "sideband/detail/os/result.hpp"
@@ -197,6 +198,7 @@ class Thread {
   }
 
   static void* run(void* argument) noexcept {
+    HookThread::by_name().is_silent = true;
     const std::unique_ptr<Task> task{static_cast<Task*>(argument)};
     ::pthread_setname_np(::pthread_self(), task->name);
     table_of_thread() = task->table;

@@ -173,6 +173,7 @@ class OutputLoop {
     extension.host = identity_.host;
     extension.process = identity_.process;
     extension.probes = std::move(captured.probes);
+    extension.memory = std::move(captured.memory);
     return batch;
   }
 

@@ -84,9 +84,7 @@ class Membership {
     if (pool == nullptr) set_flag(Member::kHasNoPool);
     if (runs_agent) return;
     own.other_pools_hidden = true;
-    for (const SamplePool& other : pools) {
-      if (&other != pool) other.hide();
-    }
+    tree_->hide_pools(pool);
   }
 
   /// From now on no object tests true here or in a child, since a system call could be fatal.
@@ -139,7 +137,7 @@ class Membership {
   static void forget_in_child() noexcept {
     TreeMemory* const tree = state().tree.exchange(nullptr);
     if (tree == nullptr || is_silenced()) return;
-    for (const SamplePool& pool : tree->pools()) pool.hide();
+    tree->hide_pools(nullptr);
   }
 
   static void note_unload() noexcept {

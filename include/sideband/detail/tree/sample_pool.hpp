@@ -19,8 +19,22 @@
 #include "sideband/detail/os/clock.hpp"
 #include "sideband/detail/os/lazy_array.hpp"
 #include "sideband/detail/os/procfs.hpp"
+#include "sideband/detail/os/sanitizer.hpp"
 
 namespace sideband::detail {
+
+/// What a hook says of a sampled call.
+struct CallDetails {
+  std::uint64_t returns_to = 0;
+  std::int64_t count = 0;     ///< How many calls it stands for.
+  std::int64_t value = 0;     ///< And how many bytes or nanoseconds.
+  std::uint64_t subject = 0;  ///< A block's key, or a lock's address.
+  std::uint32_t cell = 0;     ///< Of the block.
+  std::uint32_t is_estimate = 0;
+  std::uint64_t acquired_in = 0;  ///< The call that took the lock, if its frame is gone.
+  TaskId holder{};                ///< The thread that caused most of the wait, if one did.
+  std::int64_t held_at_nanos = 0;
+};
 
 /// The start of a slot. Its data follows.
 struct PoolRecord {
@@ -30,6 +44,10 @@ struct PoolRecord {
     /// The stack is then not where the CPU time was spent.
     deferred_sample,
     mappings,  ///< The data is the executable lines of the process's `maps`.
+    // A thread's state in a hook. These have pools of their own.
+    allocation,
+    lock_wait,
+    lock_release,
   };
 
   Kind kind;
@@ -44,6 +62,7 @@ struct PoolRecord {
   /// For `ThreadState::chain`.
   std::uint32_t chain_length;
   std::array<std::uint64_t, 64> chain;
+  CallDetails call;
 };
 
 /// Fixed slots in which the processes of a tree leave records for the agent. Any of them may write
@@ -75,6 +94,16 @@ class SamplePool {
     return place == count / 4 || place == count / 2;
   }
 
+  /// About how many of the usual slots are in use.
+  [[nodiscard]] std::size_t backlog() const noexcept {
+    constexpr std::size_t kStep = 16;
+    std::size_t used = 0;
+    while (used + kStep < slots_ &&
+           head().states[used + kStep].load(std::memory_order_relaxed) != 0)
+      used += kStep;
+    return used;
+  }
+
   /// The head, or a slot with its record. It is empty if that cannot be mapped.
   [[nodiscard]] std::span<char> memory(
       std::optional<std::size_t> index,
@@ -99,11 +128,13 @@ class SamplePool {
       ++head().lost;
       return std::nullopt;
     }
+    note_acquired_for_sanitizer(&head().states[*index]);
     const std::span<char> slot = memory(index);
     auto& record = *reinterpret_cast<PoolRecord*>(slot.data());
     record.process = process;
     record.nanos = now().time_since_epoch().count();
     fill(record, slot.subspan(kRecordBytes));
+    note_release_for_sanitizer(&head().states[*index]);
     std::uint32_t expected = filling;
     head().states[*index].compare_exchange_strong(expected, kReady);
     return index;
@@ -120,6 +151,7 @@ class SamplePool {
     std::vector<std::pair<std::int64_t, std::size_t>> finished;
     for (std::size_t index = 0; index < slots_ + kLargeSlots; ++index) {
       if (head().states[index].load() != kReady) continue;
+      note_acquired_for_sanitizer(&head().states[index]);
       if (const Bytes slot = bytes(index); !slot.empty()) {
         finished.emplace_back(load<std::int64_t>(slot, offsetof(PoolRecord, nanos)), index);
       } else {
@@ -130,8 +162,9 @@ class SamplePool {
     std::sort(finished.begin(), finished.end());
     for (const auto& [time, index] : finished) {
       const auto record = load<PoolRecord>(bytes(index));
-      if (take(record, bytes(index).substr(kRecordBytes, record.size)))
-        head().states[index].store(0);
+      if (!take(record, bytes(index).substr(kRecordBytes, record.size))) continue;
+      note_release_for_sanitizer(&head().states[index]);
+      head().states[index].store(0);
     }
   }
 

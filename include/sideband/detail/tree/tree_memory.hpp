@@ -131,12 +131,14 @@ inline Sharing sharing_of(const Config& config) noexcept {
 
 class TreeMemory {
  public:
+  static constexpr std::size_t kCallSlots = 1024;
+
   /// Call it on a thread of the application's.
   static Result<std::shared_ptr<TreeMemory>> create(const Config& config) {
     auto header = MappedMemory::sparse(sizeof(TreeHeader), sharing_of(config));
     if (!header) return header.error();
     std::shared_ptr<TreeMemory> tree{new TreeMemory{std::move(*header), config}};
-    if (config.sampler == SamplerMode::perf) return tree;
+    if (!tree->allows_timers() && config.heap == 0 && !config.locks) return tree;
 
     // Half a second of samples from all CPUs, within 16 MiB. A timer fires at most once a tick.
     const std::size_t bytes = std::max<std::size_t>(config.stack_size, 16384);
@@ -146,9 +148,14 @@ class TreeMemory {
     const bool changes_user = config.fork == ForkMode::follow &&
                               Capabilities::of().value_or(Capabilities{}).has(CAP_SETUID);
     while (tree->pools_.size() < (changes_user ? SamplePool::kMaxUsers : 1)) {
-      auto pool = SamplePool::create(slots, bytes, sharing_of(config));
-      if (!pool) return pool.error();
-      tree->pools_.push_back(std::move(*pool));
+      for (const auto& [pools, count] : {std::pair{&tree->pools_, slots},
+                                         {&tree->heap_pools_, config.heap != 0 ? kCallSlots : 0},
+                                         {&tree->lock_pools_, config.locks ? kCallSlots : 0}}) {
+        if (count == 0) continue;
+        auto pool = SamplePool::create(count, bytes, sharing_of(config));
+        if (!pool) return pool.error();
+        pools->push_back(std::move(*pool));
+      }
     }
     return tree;
   }
@@ -160,11 +167,32 @@ class TreeMemory {
   /// Stacks hold secrets, so each user has a pool. The first is that of `first_user`.
   [[nodiscard]] std::span<SamplePool> pools() noexcept { return pools_; }
 
+  /// Likewise, for the records of hooks. Empty if the settings leave those off.
+  [[nodiscard]] std::span<SamplePool> call_pools(PoolRecord::Kind kind) noexcept {
+    return kind == PoolRecord::Kind::allocation ? heap_pools_ : lock_pools_;
+  }
+
+  /// Calls `visit(pool, user)` for the pools of all kinds. `user` is that user's entry of `pools`.
+  template <class Visit>
+  void for_each_pool(Visit visit) const noexcept {
+    for (const std::vector<SamplePool>* const list : {&pools_, &heap_pools_, &lock_pools_}) {
+      for (std::size_t user = 0; user < list->size(); ++user) visit((*list)[user], &pools_[user]);
+    }
+  }
+
+  /// Gives up the pools of all users but one, which may be null.
+  void hide_pools(const SamplePool* kept) const noexcept {
+    for_each_pool([&](const SamplePool& pool, const SamplePool* user) {
+      if (user != kept) pool.hide();
+    });
+  }
+
   // These never change, and each process has a copy that the others cannot write.
   [[nodiscard]] uid_t first_user() const noexcept { return first_user_; }
   [[nodiscard]] Nanos period() const noexcept { return period_; }
   [[nodiscard]] std::size_t stack_bytes() const noexcept { return stack_bytes_; }
 
+  [[nodiscard]] bool allows_timers() const noexcept { return allows_timers_; }
   [[nodiscard]] bool has_go() const noexcept { return has_go_; }
 
   /// Whether `/proc` still numbers processes as the agent does.
@@ -228,7 +256,8 @@ class TreeMemory {
   TreeMemory(MappedMemory header, const Config& config) noexcept
       : header_{std::move(header)},
         period_{Nanos{std::chrono::seconds{1}} / config.hz},
-        stack_bytes_{config.stack_size} {}
+        stack_bytes_{config.stack_size},
+        allows_timers_{config.sampler != SamplerMode::perf} {}
 
   static dev_t procfs_device() noexcept {
     struct stat status {};
@@ -237,8 +266,11 @@ class TreeMemory {
 
   MappedMemory header_;
   std::vector<SamplePool> pools_;
+  std::vector<SamplePool> heap_pools_;
+  std::vector<SamplePool> lock_pools_;
   Nanos period_;
   std::size_t stack_bytes_;
+  bool allows_timers_;
   bool has_go_ = has_loaded_note("Go");
   uid_t first_user_ = ::geteuid();
   dev_t procfs_ = procfs_is_ours() ? procfs_device() : 0;

@@ -78,7 +78,7 @@ class BatchConverter {
   [[nodiscard]] Profile profile(const SampleRange& range, std::uint32_t index) const {
     ProfileBuilder builder;
     Profile& profile = builder.profile();
-    if (kind_->periodic) {
+    if (kind_->periodic || kind_->period_type) {
       builder.set_kind(*kind_);
       profile.period = std::max<std::int64_t>(batch_->period, 1);
     } else {

@@ -15,10 +15,6 @@
 
 namespace sideband::detail {
 
-inline bool is_trace_key(std::string_view name) noexcept {
-  return name == key::kSpanId || name == key::kTraceId;
-}
-
 /// Whether a label is a span's or a trace's id in hex. Back ends make no series for those.
 inline bool is_trace_link(std::string_view name, std::string_view value) noexcept {
   const bool hex = value.find_first_not_of("0123456789abcdefABCDEF") == std::string_view::npos;
@@ -99,7 +95,8 @@ class SeriesLabels {
       const std::string& name = batch_->at(label.key);
       const std::string_view value = batch_->at(label.text);
       const bool sent_otherwise = name == key::kScope || name == key::kThreadName ||
-                                  is_trace_key(name) || process_has(name, value);
+                                  name == key::kEstimated || name == key::kBorrowedStack ||
+                                  is_id_key(name) || process_has(name, value);
       if (name.empty() || value.empty() || sent_otherwise || withheld_keys_.contains(name))
         continue;
       labels.emplace_back(name, value);

@@ -30,6 +30,7 @@ class UploadRequests {
     if (!profile) return profile.error();
     self.kind_ = find_kind(profile->extension->kind);
     if (self.kind_ == nullptr) return Error{"it is of an unknown kind", ENOTSUP};
+    if (self.kind_->pyroscope_name.empty()) return self;
     const BatchConverter converter{*profile, *self.kind_, self.send_probe_arguments_};
     for (const bool host_scope : {false, true})
       self.encode(converter, converter.all(host_scope), 0, self.requests_);

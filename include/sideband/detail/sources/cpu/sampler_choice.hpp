@@ -136,7 +136,7 @@ inline Result<void> open_perf(CaptureContext& context, CpuEventOptions options,
 }
 
 inline bool may_use_timers(const CaptureContext& context) noexcept {
-  return context.target.options.tree != nullptr && !context.target.options.tree->pools().empty() &&
+  return context.target.options.tree != nullptr && context.target.options.tree->allows_timers() &&
          !Membership::is_silenced();
 }
 

@@ -33,7 +33,7 @@ class ThreadTimers {
  public:
   /// Whether a new thread should call `start_own`.
   static bool are_wanted(const Membership& self) noexcept {
-    return self && !self.tree().pools().empty() &&
+    return self && self.tree().allows_timers() &&
            self.tree().header().timer_mode.load() != TimerMode::off;
   }
 

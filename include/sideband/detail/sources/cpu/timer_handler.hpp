@@ -9,7 +9,7 @@
 #include <cstdint>
 #include <span>
 
-#include "sideband/detail/sources/cpu/stack_copier.hpp"
+#include "sideband/detail/capture/stack_copier.hpp"
 #include "sideband/detail/tree/membership.hpp"
 #include "sideband/detail/unwind/machine.hpp"
 

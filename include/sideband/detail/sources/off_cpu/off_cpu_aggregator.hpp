@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <chrono>
 #include <cstddef>
@@ -16,6 +17,7 @@
 #include <vector>
 
 #include "sideband/detail/capture/batch_builder.hpp"
+#include "sideband/detail/capture/kept_stack.hpp"
 #include "sideband/detail/os/threads.hpp"
 #include "sideband/detail/perf/task_names.hpp"
 
@@ -23,10 +25,10 @@ namespace sideband::detail {
 
 /// Turns context switches into an off-CPU profile. For the capture thread.
 ///
-/// Every wait is measured, but only some have a stack. A wait without one borrows the stack of a
-/// sampled wait of the same thread, at the same place, and of a similar length. A place is a stack
-/// pointer and an instruction. So totals are exact, and a rare long wait is not hidden by frequent
-/// short ones.
+/// Every wait is measured. A long one, and a sampled short one, is stored as it was. The others are
+/// added up, and stored as an estimate under the stack and labels of a sampled wait of the same
+/// thread, at the same place, and of a similar length. A place is a stack pointer and an
+/// instruction. So totals are exact, and no request is charged with another's waits.
 class OffCpuAggregator {
  public:
   OffCpuAggregator(BatchBuilder& batch, LabelReader& labels, TaskNames& names,
@@ -39,18 +41,44 @@ class OffCpuAggregator {
   /// The records for this and `note_stack` come just before the switch that they belong to.
   void note_place(TaskId thread, Bytes registers) {
     ByteReader reader{registers};
-    std::uint64_t& place = state_of(thread).place;
-    for (place = 0; !reader.rest().empty();) place = mix(place, reader.read<std::uint64_t>());
+    reader.take(8);
+    ThreadWaits& state = state_of(thread);
+    state.frame_pointer = reader.read<std::uint64_t>();
+    for (state.place = 0; !reader.rest().empty();)
+      state.place = mix(state.place, reader.read<std::uint64_t>());
   }
 
   void note_stack(TaskId thread, std::span<const Frame> frames, std::optional<Cut> cut) {
-    auto stack = std::make_shared<Stack>(Stack{{frames.begin(), frames.end()}, cut});
-    for (const Frame& frame : frames) {
-      auto owner = frame.retain_owner();
-      if (owner && (stack->owners.empty() || stack->owners.back() != owner))
-        stack->owners.push_back(std::move(owner));
+    state_of(thread).stack = KeptStack::of(frames, cut);
+  }
+
+  /// How soon `read_long_waits` should be called again.
+  [[nodiscard]] Nanos max_sleep() const noexcept {
+    const Instant lately = now() - std::chrono::seconds{5};
+    if (unsampled_at_ < lately) return Nanos::max();
+    return std::chrono::milliseconds{missed_at_ < lately ? 10 : 3};
+  }
+
+  /// A wait's length is not known when it is sampled. So for those that have grown long, this calls
+  /// `read(thread, child, frame_pointer)`, which returns the sleeping thread's stack or null. That
+  /// is believed once the records show that the thread was still asleep afterwards.
+  template <class Read>
+  void read_long_waits(Instant until, Read read) {
+    if (until >= second_ + std::chrono::seconds{1}) {
+      second_ = until;
+      reads_ = 0;
+      for (auto& [id, thread] : threads_) thread.reads = 0;
     }
-    state_of(thread).stack = std::move(stack);
+    for (auto& [id, thread] : threads_) {
+      if (!thread.since || thread.stack || thread.preempted || thread.read_at >= thread.began ||
+          until - thread.began < kLongWait * 3 / 5 || thread.reads >= kMaxReadsOfThread ||
+          reads_ >= kMaxReads)
+        continue;
+      ++thread.reads;
+      ++reads_;
+      thread.read_stack = read(id, thread.child, thread.frame_pointer);
+      thread.read_at = now();
+    }
   }
 
   /// Takes a `SWITCH` record. `child` is as for `SampleOwner`.
@@ -62,6 +90,7 @@ class OffCpuAggregator {
       if (record.origin.time() >= end_) return;
       thread.since = thread.began = record.origin.time();
       thread.counted = false;
+      if (!thread.stack) unsampled_at_ = thread.began;
       thread.checkpointed = {};
       thread.preempted = (record.flags & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT) != 0;
       if (thread.preempted) thread.place = 0;  // It can happen anywhere.
@@ -70,6 +99,7 @@ class OffCpuAggregator {
     if (thread.since) account(record.origin.thread, thread, record.origin.time());
     thread.since.reset();
     thread.stack.reset();
+    thread.read_stack.reset();
   }
 
   void on_exit(TaskId thread, Instant time) {
@@ -98,6 +128,7 @@ class OffCpuAggregator {
       const bool was_ready = std::exchange(thread.preempted, false);
       if (!running && !was_ready && time - thread.began > std::chrono::seconds{1}) continue;
       thread.stack.reset();
+      thread.read_stack.reset();
       thread.place = 0;
     }
   }
@@ -108,19 +139,12 @@ class OffCpuAggregator {
     for (auto& [id, thread] : threads_) {
       if (!thread.since || time - *thread.since < kLongWait) continue;
       const Nanos length = time - *thread.since;
-      const Group* const sampled = nearest_sampled(thread, key_of(thread, length));
-      const Stack& known = sampled != nullptr ? *sampled->stack : missing_;
-      const Stack& stack = thread.stack ? *thread.stack : known;
-      const LabelView kind = wait_label(thread.preempted);
+      believe_read_stack(thread, time);
+      const KeptStack& stack =
+          thread.stack ? *thread.stack : borrowed_stack(thread, key_of(thread, length));
       const SampleOwner owner{Scope::self, id, names_->name(id), thread.child};
-      batch_->add_to_checkpoint({stack.frames,
-                                 stack.cut,
-                                 owner,
-                                 labels_->at(id, *thread.since),
-                                 time,
-                                 length.count(),
-                                 {&kind, 1},
-                                 0,
+      batch_->add_to_checkpoint({stack.frames, stack.cut, owner, labels_->at(id, *thread.since),
+                                 time, length.count(), own_labels(thread, stack), 0,
                                  std::exchange(thread.checkpointed, length).count()});
     }
   }
@@ -128,7 +152,7 @@ class OffCpuAggregator {
   /// Waits that are still going on count up to `end`, and go on in the next batch.
   void end_batch(Instant end) {
     for (auto& [id, thread] : threads_) {
-      if (thread.since && *thread.since < end) account(id, thread, end);
+      if (thread.since && *thread.since < end) account(id, thread, end, /*goes_on=*/true);
       write_pending(id, thread, end);
     }
   }
@@ -136,22 +160,17 @@ class OffCpuAggregator {
  private:
   /// From here on a wait gets an entry of its own, with its own time and labels.
   static constexpr Nanos kLongWait = std::chrono::milliseconds{5};
+  static constexpr int kMaxReadsOfThread = 50;  ///< In a second, as is the next.
+  static constexpr int kMaxReads = 500;
   static constexpr std::size_t kMaxGroups = 256;
   static constexpr std::size_t kMaxThreads = 65536;
 
-  struct Stack {
-    std::vector<Frame> frames;
-    std::optional<Cut> cut = {};
-    std::vector<std::shared_ptr<const void>> owners = {};
-  };
-
   /// A thread's waits at one place, of lengths within a factor of two.
   struct Group {
-    std::shared_ptr<const Stack> stack;  ///< Of the latest sampled one, as are the labels.
+    std::shared_ptr<const KeptStack> stack;  ///< Of the latest sampled one, as are the labels.
     ThreadLabels labels;
     Nanos pending{};  ///< Not yet in the batch.
     std::int64_t pending_waits = 0;
-    Nanos checkpointed{};    ///< The part of `pending` that checkpoints have.
     std::uint64_t seen = 0;  ///< In this batch, as is the next.
     std::uint64_t seen_with_stack = 0;
   };
@@ -168,7 +187,11 @@ class OffCpuAggregator {
     bool preempted = false;
     bool counted = false;  ///< An earlier batch has the first part of the wait.
     std::uint64_t place = 0;
-    std::shared_ptr<const Stack> stack = {};
+    std::optional<std::uint64_t> frame_pointer = {};
+    std::shared_ptr<const KeptStack> stack = {};
+    std::shared_ptr<const KeptStack> read_stack = {};  ///< It may have woken before `read_at`.
+    Instant read_at = {};
+    int reads = 0;
     std::map<GroupKey, Group> groups = {};
   };
 
@@ -215,50 +238,74 @@ class OffCpuAggregator {
                              nearest_sampled(thread, key) != nullptr);
   }
 
-  void account(TaskId id, ThreadWaits& thread, Instant end) {
+  [[nodiscard]] const KeptStack& borrowed_stack(const ThreadWaits& thread,
+                                                const GroupKey& key) const {
+    const Group* const sampled = nearest_sampled(thread, key);
+    return sampled != nullptr ? *sampled->stack : missing_;
+  }
+
+  [[nodiscard]] std::array<LabelView, 2> own_labels(const ThreadWaits& thread,
+                                                    const KeptStack& stack) const noexcept {
+    return {wait_label(thread.preempted),
+            {key::kBorrowedStack, thread.stack || &stack == &missing_ ? "" : "yes"}};
+  }
+
+  static void believe_read_stack(ThreadWaits& thread, Instant asleep_until) {
+    if (thread.read_stack && thread.read_at < asleep_until)
+      thread.stack = std::move(thread.read_stack);
+  }
+
+  /// Each part of a wait that `goes_on` in the next batch is stored as it was, so that a reader can
+  /// join them.
+  void account(TaskId id, ThreadWaits& thread, Instant end, bool goes_on = false) {
     const Instant start = *std::exchange(thread.since, end);
     const Nanos length = std::max(end - start, Nanos{});
     if (thread.groups.size() >= kMaxGroups) {
       write_pending(id, thread, end);
       thread.groups.clear();
     }
+    believe_read_stack(thread, end);
     const GroupKey key = key_of(thread, length);
     Group& group = thread.groups[key];
-    group.pending += length;
-    group.checkpointed += std::min(std::exchange(thread.checkpointed, {}), length);
-    group.pending_waits += std::exchange(thread.counted, true) ? 0 : 1;
+    const std::int64_t count = std::exchange(thread.counted, true) ? 0 : 1;
     ++group.seen;
-    if (thread.stack) {
+    // Where places are not known, one wait's stack says nothing of another's.
+    if (thread.stack && with_stacks_) {
       group.stack = thread.stack;
       ++group.seen_with_stack;
     }
     const bool sampled = thread.stack || samples_labels(thread, key, group);
-    if (sampled || length >= kLongWait || group.seen == 1) group.labels = labels_->at(id, start);
-    if (sampled || length >= kLongWait) write(id, thread, key, group, end);
+    if (sampled || group.seen == 1) group.labels = labels_->at(id, start).without_ids();
+    if (!sampled && !goes_on && count != 0 && length < kLongWait) {
+      group.pending += length;
+      ++group.pending_waits;
+      return;
+    }
+    if (!thread.stack && !thread.preempted && length >= kLongWait &&
+        thread.reads < kMaxReadsOfThread)
+      missed_at_ = end;
+    if (sampled) write_estimate(id, thread, key, group, start);
+    const KeptStack& stack = thread.stack ? *thread.stack : borrowed_stack(thread, key);
+    const SampleOwner owner{Scope::self, id, names_->name(id), thread.child};
+    batch_->add({stack.frames, stack.cut, owner, labels_->at(id, start), end, length.count(),
+                 own_labels(thread, stack), count,
+                 std::min(std::exchange(thread.checkpointed, {}), length).count()});
   }
 
-  void write(TaskId id, const ThreadWaits& thread, const GroupKey& key, Group& group,
-             Instant time) {
-    const Group* const sampled = nearest_sampled(thread, key);
-    const Stack& stack = sampled != nullptr ? *sampled->stack : missing_;
-    const LabelView kind = wait_label(std::get<bool>(key));
+  void write_estimate(TaskId id, const ThreadWaits& thread, const GroupKey& key, Group& group,
+                      Instant time) {
+    if (group.pending == Nanos{}) return;
+    const KeptStack& stack = borrowed_stack(thread, key);
+    const std::array<LabelView, 2> own{wait_label(std::get<bool>(key)), {key::kEstimated, "yes"}};
     const SampleOwner owner{Scope::self, id, names_->name(id), thread.child};
-    batch_->add({stack.frames,
-                 stack.cut,
-                 owner,
-                 group.labels,
-                 time,
-                 std::exchange(group.pending, {}).count(),
-                 {&kind, 1},
-                 std::exchange(group.pending_waits, 0),
-                 std::exchange(group.checkpointed, {}).count()});
+    batch_->add({stack.frames, stack.cut, owner, group.labels, time,
+                 std::exchange(group.pending, {}).count(), own,
+                 std::exchange(group.pending_waits, 0)});
   }
 
   /// Writes what is pending, and forgets the groups that this batch has not seen.
   void write_pending(TaskId id, ThreadWaits& thread, Instant time) {
-    for (auto& [key, group] : thread.groups) {
-      if (group.pending != Nanos{}) write(id, thread, key, group, time);
-    }
+    for (auto& [key, group] : thread.groups) write_estimate(id, thread, key, group, time);
     std::erase_if(thread.groups, [](const auto& entry) { return entry.second.seen == 0; });
     for (auto& [key, group] : thread.groups) group.seen = group.seen_with_stack = 0;
   }
@@ -268,7 +315,11 @@ class OffCpuAggregator {
   TaskNames* names_;
   bool with_stacks_;
   Instant end_ = Instant::max();
-  Stack missing_{{with_stacks_ ? Frame::unsampled() : Frame::no_stack()}};
+  Instant unsampled_at_;
+  Instant missed_at_;  ///< When a long wait last ended without its stack.
+  Instant second_;
+  int reads_ = 0;
+  KeptStack missing_{{with_stacks_ ? Frame::unsampled() : Frame::no_stack()}};
   std::uint64_t random_ = 0;
   std::unordered_map<TaskId, ThreadWaits> threads_;
 };

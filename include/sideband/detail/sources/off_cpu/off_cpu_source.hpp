@@ -1,5 +1,7 @@
 #pragma once
 
+#include <chrono>
+#include <cstddef>
 #include <memory>
 #include <string>
 #include <utility>
@@ -8,6 +10,8 @@
 #include "sideband/detail/capture/hints.hpp"
 #include "sideband/detail/capture/source.hpp"
 #include "sideband/detail/sources/off_cpu/off_cpu_aggregator.hpp"
+#include "sideband/detail/sources/off_cpu/request_tracker.hpp"
+#include "sideband/detail/sources/off_cpu/sleeping_stack.hpp"
 #include "sideband/detail/sources/off_cpu/switch_filter.hpp"
 #include "sideband/detail/sources/off_cpu/switch_sampler.hpp"
 #include "sideband/detail/unwind/machine.hpp"
@@ -38,8 +42,8 @@ class OffCpuSource final : public Source {
       return std::unique_ptr<Source>{};
     }
     if (!with_stacks) {
-      context.note(
-          concat("waits have lengths and labels but no stacks, because ", why_no_kernel_time()));
+      context.note(concat("short waits have lengths and labels but no stacks, because ",
+                          why_no_kernel_time()));
     } else if (!filter) {
       context.note(concat("rare waits of threads that switch often may have no stack: ",
                           why_no_switch_filter(filter_error)));
@@ -59,6 +63,8 @@ class OffCpuSource final : public Source {
     if (sampler_.stacks) rings.push_back(&sampler_.stacks->rings());
     rings.push_back(&sampler_.switches.rings());
   }
+
+  [[nodiscard]] Nanos max_sleep() const override { return waits_.max_sleep(); }
 
   bool accepts(const RingRecord& next) override {
     return (is_switch(next) ? sampler_.switches : *sampler_.stacks).accepts(next.record, next.ring);
@@ -83,13 +89,21 @@ class OffCpuSource final : public Source {
     if (sampler_.stacks) sampler_.stacks->forget(event.thread);
     sampler_.switches.forget(event.thread);
     waits_.on_exit(event.thread, event.time);
+    if (event.type == TaskEvent::Type::exited) requests_.on_exit(event.thread);
   }
 
-  void after_records(Instant /*until*/) override {
-    RingSet& rings = sampler_.switches.rings();
-    if (!rings.overflowed()) return;
-    waits_.recheck_open_waits(last_switch_);
-    rings.forget_overflow();
+  void after_records(Instant until) override {
+    requests_.read_until(until);
+    if (RingSet& rings = sampler_.switches.rings(); rings.overflowed()) {
+      waits_.recheck_open_waits(last_switch_);
+      rings.forget_overflow();
+    }
+    waits_.read_long_waits(until, [&](TaskId thread, TaskId child, auto frame_pointer) {
+      Process* const process =
+          target_->processes.find(child != TaskId{} ? child : target_->options.root);
+      return process != nullptr ? read_sleeping_stack(*target_, *process, thread, frame_pointer)
+                                : nullptr;
+    });
   }
 
   void checkpoint(Instant time) override { waits_.checkpoint(time); }
@@ -112,7 +126,8 @@ class OffCpuSource final : public Source {
       : target_{&context.target},
         batch_{&context.add_batch(BatchKind::off_cpu)},
         sampler_{std::move(sampler)},
-        waits_{*batch_, target_->labels, target_->names, sampler_.stacks.has_value()} {}
+        waits_{*batch_, target_->labels, target_->names, sampler_.stacks.has_value()},
+        requests_{context} {}
 
   bool is_switch(const RingRecord& next) noexcept {
     return &next.rings == &sampler_.switches.rings();
@@ -131,6 +146,7 @@ class OffCpuSource final : public Source {
   BatchBuilder* batch_;
   SwitchSampler sampler_;
   OffCpuAggregator waits_;
+  RequestTracker requests_;
   Instant last_switch_;
 };
 

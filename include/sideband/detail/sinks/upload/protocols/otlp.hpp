@@ -190,10 +190,9 @@ class OtlpRequest {
         link(profile_->label(sample, key::kTraceId), profile_->label(sample, key::kSpanId)));
   }
 
-  /// Readers multiply each value by the period, so the value is the sample's weight in periods.
+  /// Readers multiply each value by the `period`, so the value is the sample's weight in periods.
   /// What rounding leaves over is carried to the next sample, which keeps the total right.
-  std::string samples() {
-    const auto period = static_cast<std::uint64_t>(std::max<std::int64_t>(profile_->period, 1));
+  std::string samples(std::uint64_t period, const ProfileKind& kind) {
     std::uint64_t carried = period / 2;
     std::string bytes;
     for (const Sample& sample : profile_->samples) {
@@ -205,6 +204,8 @@ class OtlpRequest {
       stack.reserve(sample.locations.size());
       for (const LocationId id : sample.locations) stack.push_back(location_indexes_[raw(id) - 1]);
       std::vector<std::uint64_t> labels;
+      // The two kinds for locks have the same sample type.
+      if (kind.period_type) labels.push_back(attribute("profile.type", std::string{kind.name}));
       for (const SampleLabel& label : sample.labels) {
         const std::string& name = profile_->at(label.key);
         if (!is_trace_link(name, profile_->at(label.text)))
@@ -218,12 +219,16 @@ class OtlpRequest {
 
   std::string profile_message(const BatchConverter& batch, const SampleRange& range) {
     const Profile& profile = *profile_;
-    std::string bytes = field(1, value_type(profile.sample_types.front()));
-    bytes += samples();
+    const bool periodic = batch.kind().periodic;
+    const auto period = static_cast<std::uint64_t>(
+        periodic ? profile.period : std::min<std::int64_t>(profile.period, 1));
+    std::string bytes =
+        field(1, value_type(periodic ? profile.sample_types.front() : profile.sample_types.back()));
+    bytes += samples(std::max<std::uint64_t>(period, 1), batch.kind());
     protozero::pbf_writer{bytes}.add_fixed64(3, static_cast<std::uint64_t>(profile.time.count()));
     bytes += numbers({{4, static_cast<std::uint64_t>(profile.duration.count())}});
     if (profile.period != 0) bytes += field(5, value_type(profile.period_type));
-    bytes += numbers({{6, static_cast<std::uint64_t>(profile.period)}});
+    bytes += numbers({{6, period}});
     // The profile's id is the same on every try, so that a receiver can recognize a repeat.
     const Extension& source = batch.source();
     return bytes +

@@ -74,6 +74,8 @@ inline std::map<std::string, std::string> pyroscope_labels(const BatchConverter&
        {"hostname", source.host.hostname},
        {"pid", std::to_string(source.process.pid)},
        {"instance_id", source.instance.substr(0, 16)}});
+  // Otherwise Pyroscope takes allocations for totals since the start, and subtracts the last ones.
+  if (batch.kind().id == BatchKind::alloc) labels["__delta__"] = "false";
   if (range.host_scope) labels["sampled_by"] = source.process.service;
   return labels;
 }
