@@ -25,14 +25,14 @@ def loops(build: str, folder: str) -> None:
     for threads in ("1", "8"):
         work = ("malloc", threads)
         turns = [(nanos(agent(), *work), nanos(agent(heap="on"), *work), nanos(JEMALLOC, *work),
-                  nanos(JEMALLOC | {"MALLOC_CONF": "prof:true"}, *work)) for _ in range(7)]
+                  nanos(JEMALLOC | {"MALLOC_CONF": "prof:true"}, *work)) for _ in range(15)]
         tracked = nanos(dict(os.environ), *work, "200000",
                         before=("heaptrack", "-o", f"{folder}/heaptrack"))
         print(f"malloc and free, {threads} threads: {spread([turn[0] for turn in turns])} ns;",
               f"times that: sideband {spread([turn[1] / turn[0] for turn in turns], 2)},",
               f"jemalloc's profiler {spread([turn[3] / turn[2] for turn in turns], 2)},",
               f"heaptrack {tracked / turns[0][0]:.0f}", flush=True)
-    added = [nanos(agent(locks="on"), "lock", "1") - nanos(agent(), "lock", "1") for _ in range(7)]
+    added = [nanos(agent(locks="on"), "lock", "1") - nanos(agent(), "lock", "1") for _ in range(15)]
     print(f"lock and unlock: {spread(added)} ns more", flush=True)
 
 

@@ -61,6 +61,19 @@ class BatchViews {
   std::optional<SlowRequests> requests_;
 };
 
+/// A report of locks is grouped by lock, unless the user asks for something else.
+Result<void> add_groups(const MergedProfile& merged, std::vector<std::string> by, Report& report) {
+  if (by.empty() && is_of_locks(merged.kind.id) &&
+      merged.label_keys.contains(std::string{key::kLock}))
+    by.emplace_back(key::kLock);
+  for (const std::string& word : by) {
+    auto groups = group_samples(merged, Grouping::named(word), report.summary.scope);
+    if (!groups) return groups.error();
+    report.groups.push_back(std::move(*groups));
+  }
+  return {};
+}
+
 }  // namespace
 
 ExitStatus run_report(const ReportOptions& options) {
@@ -90,16 +103,8 @@ ExitStatus run_report(const ReportOptions& options) {
                 find_calls(merged, options.selection.patterns(Filter::Field::function), scope)};
   if (const auto done = views.finish(*files, options.selection, report); !done)
     return fail(done.error());
-  if (is_of_locks(merged.kind.id) && options.by.empty() &&
-      merged.label_keys.contains(std::string{key::kLock})) {
-    if (auto locks = group_samples(merged, Grouping::named(key::kLock), scope))
-      report.groups.push_back(std::move(*locks));
-  }
-  for (const std::string& word : options.by) {
-    auto groups = group_samples(merged, Grouping::named(word), scope);
-    if (!groups) return fail(groups.error());
-    report.groups.push_back(std::move(*groups));
-  }
+  if (const auto grouped = add_groups(merged, options.by, report); !grouped)
+    return fail(grouped.error());
   report.probes = summarize_probes(merged);
   // A CPU report also shows the probes, which takes a second pass over the files. That is skipped
   // where it would repeat warnings about damage or filters.

@@ -135,7 +135,7 @@ void Descendants::look_at(TaskId id, Descendant& process) {
     const auto image = ElfImage::from_path(view.path("exe"));
     const bool is_static = image && !image->section(".interp") &&
                            !base_name(read_link(view.path("exe"))).starts_with("ld-");
-    if (!image || image->section(".note.sideband") || !(is_static || stub == Stub::declined))
+    if (!image || image->section(".note.sideband") || (!is_static && stub != Stub::declined))
       return;
   }
   // The stub runs after the constructors of the program's libraries, which may take long.

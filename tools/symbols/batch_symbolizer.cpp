@@ -167,13 +167,13 @@ bool BatchSymbolizer::name_generated_code(Profile& batch) {
 
 bool BatchSymbolizer::complete(Profile& batch) {
   std::vector<Builds::Build*> builds{nullptr};
+  std::vector<bool> has_lines{
+      false};  // The agent was asked for lines, but leaves split DWARF to us.
   for (const Mapping& mapping : batch.mappings) {
     const bool lacking = mapping.build_id != StringId{} && !mapping.has_inline_frames;
     builds.push_back(lacking ? &builds_->of(batch.at(mapping.build_id)) : nullptr);
+    has_lines.push_back(mapping.has_line_numbers);
   }
-  // The agent was asked for lines, but leaves split DWARF to us.
-  std::vector<bool> has_lines{false};
-  for (const Mapping& mapping : batch.mappings) has_lines.push_back(mapping.has_line_numbers);
   bool changed = name_generated_code(batch);
   std::vector<bool> calls;
   for (Location& location : batch.locations) {

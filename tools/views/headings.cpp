@@ -86,7 +86,7 @@ std::string describe_total(const MergedProfile& merged, const Summary& summary) 
 std::string describe_memory(const MergedProfile& merged, const Summary& summary) {
   const auto anonymous = static_cast<double>(merged.memory.anonymous_bytes);
   const double rest = anonymous - static_cast<double>(summary.service.weight);
-  const std::string text =
+  std::string text =
       concat("Resident ", format_bytes(static_cast<double>(merged.memory.resident_bytes)),
              ", of which no file backs ", format_bytes(anonymous));
   if (merged.selection && merged.selection->filters_samples) return text;

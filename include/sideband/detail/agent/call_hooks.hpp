@@ -26,8 +26,8 @@ inline std::vector<std::string> start_call_hooks(const Config& config) {
                             : concat("locks are not recorded: ", started.error().message));
   }
   if (config.heap != 0) {
-    const Result<void> started = AllocationSampler::start(config.heap, sharing_of(config));
-    notes.push_back(started ? AllocatorHooks::install()
+    const Result<void> started = AllocationSampler::prepare(sharing_of(config));
+    notes.push_back(started ? AllocatorHooks::install(config.heap)
                             : concat("the heap is not recorded: ", started.error().message));
   }
   std::erase(notes, "");

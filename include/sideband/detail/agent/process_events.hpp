@@ -15,6 +15,7 @@
 #include <span>
 
 #include "sideband/detail/agent/agent_threads.hpp"
+#include "sideband/detail/agent/call_hooks.hpp"
 #include "sideband/detail/capture/call_writer.hpp"
 #include "sideband/detail/os/readable.hpp"
 
@@ -132,6 +133,7 @@ inline void stop_mapping_memory() noexcept {
 /// application's threads. Perf events then sample them.
 inline void give_up_timers(const Membership& self) noexcept {
   const bool had_timers = ThreadTimers::are_wanted(self);
+  stop_call_hooks();
   stop_mapping_memory();
   OwnMemory::forbid_unlocking();
   Membership::silence();

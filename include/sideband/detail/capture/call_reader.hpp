@@ -60,6 +60,16 @@ class CallReader {
     }
   }
 
+  /// Call it at the end of a batch.
+  void note_sandboxes(Health& health) const {
+    for (const auto& [id, process] : target_->processes.all()) {
+      if (process.member != nullptr && (process.member->flags.load() & Member::kSandboxed) != 0)
+        return add_note(health,
+                        "a process has stopped recording these, since it has added a strict "
+                        "seccomp filter or reset its signals");
+    }
+  }
+
  private:
   static bool is_believable(const CallDetails& call) noexcept {
     constexpr std::int64_t kMost = std::int64_t{1} << 46U;

@@ -39,7 +39,7 @@ class DebugSections {
         const auto head =
             ByteReader{image.read(section.offset, sizeof(Elf64_Chdr))}.read<Elf64_Chdr>();
         expanded = head.ch_size;
-        if (head.ch_type == kZstd) packed_.push_back({index, expanded});
+        if (head.ch_type == kZstd) packed_.emplace_back(index, expanded);
       }
       constexpr std::uint64_t kHuge = std::uint64_t{1} << 40U;
       bytes_ += std::min(section.size, kHuge) + std::min(expanded, kHuge);

@@ -101,14 +101,17 @@ inline std::size_t verbatim_length(std::string_view text) {
   return text.starts_with(kAnonymous) ? kAnonymous.size() : operator_length(text);
 }
 
+/// Neither `[no stack]` nor Rust's `<T as Trait>::f` has a return type to lose. Nor has a method in
+/// Go, or a script's function with its path.
+inline bool looks_like_cpp(std::string_view name) noexcept {
+  const auto has = [&](std::string_view part) { return name.find(part) != std::string_view::npos; };
+  return !name.starts_with('<') && !name.starts_with(kFoldedMark) && !name.starts_with("py::") &&
+         (has("(") || has("<")) && !has(".(") && (!has("/") || has("operator/"));
+}
+
 /// A demangled name without its return type, ABI tags, parameters and template arguments.
 inline std::string brief_name(std::string_view name) {
-  // Neither `[no stack]` nor Rust's `<T as Trait>::f` has a return type to lose. Nor has a method
-  // in Go, or a script's function with its path.
-  const auto has = [&](std::string_view part) { return name.find(part) != std::string_view::npos; };
-  if (name.starts_with('<') || name.starts_with(kFoldedMark) || name.starts_with("py::") ||
-      (!has("(") && !has("<")) || has(".(") || (has("/") && !has("operator/")))
-    return std::string{name};
+  if (!looks_like_cpp(name)) return std::string{name};
   std::string brief;
   int depth = 0;
   bool after_parameters = false;

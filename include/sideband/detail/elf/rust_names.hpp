@@ -13,15 +13,8 @@
 
 namespace sideband::detail {
 
-/// Rust's first mangling looks like C++'s, but ends in a hash. The result has no hash, and is empty
-/// for any other symbol.
-inline std::string demangle_legacy_rust(std::string_view symbol) {
-  constexpr std::size_t kHashLength = 20;  // 17h, sixteen digits, and E.
-  if (!symbol.starts_with("_ZN") || symbol.size() <= 3 + kHashLength || !symbol.ends_with('E'))
-    return {};
-  const std::string_view hash = symbol.substr(symbol.size() - kHashLength, kHashLength - 1);
-  if (!hash.starts_with("17h") || !parse_unsigned(hash.substr(3), 16)) return {};
-
+/// One part of a path, in Rust's first mangling.
+inline std::string unescape_legacy_rust(std::string_view part) {
   const auto unescape = [](std::string_view code) {
     constexpr std::string_view kCodes = "SP@ BP* RF& LT< GT> LP( RP) C,";
     for (const std::string_view known : split(kCodes, ' ')) {
@@ -32,21 +25,35 @@ inline std::string demangle_legacy_rust(std::string_view symbol) {
                                       : concat("$", code, "$");
   };
   std::string name;
+  if (part.starts_with("_$")) part.remove_prefix(1);
+  while (!part.empty()) {
+    const bool is_separator = part.starts_with("..");
+    const char letter = part.front();
+    part.remove_prefix(is_separator ? 2 : 1);
+    name += letter == '$' ? unescape(take_until(part, '$'))
+                          : std::string(is_separator ? 2 : 1, is_separator ? ':' : letter);
+  }
+  return name;
+}
+
+/// Rust's first mangling looks like C++'s, but ends in a hash. The result has no hash, and is empty
+/// for any other symbol.
+inline std::string demangle_legacy_rust(std::string_view symbol) {
+  constexpr std::size_t kHashLength = 20;  // 17h, sixteen digits, and E.
+  if (!symbol.starts_with("_ZN") || symbol.size() <= 3 + kHashLength || !symbol.ends_with('E'))
+    return {};
+  const std::string_view hash = symbol.substr(symbol.size() - kHashLength, kHashLength - 1);
+  if (!hash.starts_with("17h") || !parse_unsigned(hash.substr(3), 16)) return {};
+
+  std::string name;
   for (std::string_view rest = symbol.substr(3, symbol.size() - 3 - kHashLength); !rest.empty();) {
     const std::size_t digits = std::min(rest.find_first_not_of("0123456789"), rest.size());
     const auto length = parse_unsigned(rest.substr(0, digits));
     if (!length || *length > rest.size() - digits) return {};
-    std::string_view part = rest.substr(digits, *length);
+    const std::string_view part = rest.substr(digits, *length);
     rest.remove_prefix(digits + part.size());
     if (!name.empty()) name += "::";
-    if (part.starts_with("_$")) part.remove_prefix(1);
-    while (!part.empty()) {
-      const bool is_separator = part.starts_with("..");
-      const char letter = part.front();
-      part.remove_prefix(is_separator ? 2 : 1);
-      name += letter == '$' ? unescape(take_until(part, '$'))
-                            : std::string(is_separator ? 2 : 1, is_separator ? ':' : letter);
-    }
+    name += unescape_legacy_rust(part);
   }
   return name;
 }

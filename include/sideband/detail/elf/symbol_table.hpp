@@ -92,8 +92,8 @@ class SymbolTable {
     constexpr std::size_t kMaxAliases = 32;
     std::vector<Alias> found;
     for (std::size_t at = position + 1;
-         at-- != 0 && start(at) == start(position) && found.size() < kMaxAliases;) {
-      const Entry& entry = entries_[at];
+         at != 0 && start(at - 1) == start(position) && found.size() < kMaxAliases; --at) {
+      const Entry& entry = entries_[at - 1];
       std::string text = read_string(*image_, names_, entry.name);
       text.resize(std::min(text.size(), text.find('@')));
       if (!text.empty())

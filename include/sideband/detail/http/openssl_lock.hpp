@@ -14,7 +14,7 @@ namespace sideband::detail {
 
 /// Held around each of our calls into OpenSSL, which the application may use too. The clean-up that
 /// an application may run at exit waits for it, and disables it.
-class OpenSslLock : public ForkLock<OpenSslLock> {
+class OpenSslLock : public ForkLock<struct OpenSsl> {
  public:
   /// Call it on one of the application's threads. If we initialize OpenSSL first, we tell it not to
   /// clean up at exit, because the last batch is uploaded then.

@@ -85,10 +85,6 @@ class CodeFile {
   static constexpr Nanos kFileTimeLag = std::chrono::milliseconds{10};  ///< A tick, at most.
   static constexpr std::uint64_t kPiece = 65536;
 
-  /// `piece` is the file's content at `offset`. Returns how far it has got, which is 0 if it must
-  /// wait for more.
-  virtual std::uint64_t parse(std::uint64_t offset, Bytes piece, const OnEntry& add) = 0;
-
   [[nodiscard]] std::uint64_t size() const noexcept { return size_; }
 
   /// An entry without a time of its own, whose line or record ends at `end`. It was written since
@@ -100,6 +96,10 @@ class CodeFile {
   }
 
  private:
+  /// `piece` is the file's content at `offset`. Returns how far it has got, which is 0 if it must
+  /// wait for more.
+  virtual std::uint64_t parse(std::uint64_t offset, Bytes piece, const OnEntry& add) = 0;
+
   Descriptor file_;
   CodeIndex index_;
   std::uint64_t offset_ = 0;

@@ -42,7 +42,7 @@ class CodeIndex {
     if (first != entries_.begin() && std::prev(first)->second.contains(entry.start)) --first;
     const auto last = entries_.lower_bound(entry.start + entry.size);
     for (auto old = first; old != last && replaced_.size() < kMaxReplaced; ++old)
-      replaced_.push_back({old->second, entry.earliest});
+      replaced_.emplace_back(old->second, entry.earliest);
     if (first == last) entry.earliest = entry.latest = Instant::min();
     entries_.erase(first, last);
     is_full_ = is_full_ || entries_.size() >= kMaxEntries;

@@ -23,6 +23,7 @@ struct HookThread {
   struct HeldLock {
     const void* lock;
     Site site;
+    bool joined_others;  ///< It is a reader that came while a writer was waiting.
   };
 
   std::uint64_t bytes_left;  ///< Before the next sampled allocation.
@@ -40,7 +41,11 @@ struct HookThread {
   /// False if the data does not lie in the `static_bytes` that each thread has from its start.
   static bool find_offset(std::size_t static_bytes) noexcept {
     offset() = number(&by_name()) - number(__builtin_thread_pointer());
-    return offset() + static_bytes <= 2 * static_bytes;
+#if defined(__x86_64__)
+    return -offset() <= static_bytes;
+#else
+    return offset() <= static_bytes;
+#endif
   }
 
   /// After `find_offset`.

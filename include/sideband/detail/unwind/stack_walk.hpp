@@ -144,7 +144,6 @@ class StackWalk {
 
   Step step_by(const Rule& rule) {
     const std::int16_t saved = rule.saved[kFramePointerIndex];
-    const auto frame_pointer = registers_.get(arch::kFramePointer);
     // A frame record says nothing sure of the caller's stack pointer: an interpreter extends its
     // caller's frame, and on AArch64 the record may be anywhere in the callee's.
     if (how_ == How::frame_pointer && rule.is_scanned && saved == -16 &&
@@ -152,6 +151,7 @@ class StackWalk {
       return Step::done;
     if (how_ == How::frame_pointer && arch::kLinkRegister &&
         rule.cfa_register == arch::kStackPointer && !rule.general) {
+      const auto frame_pointer = registers_.get(arch::kFramePointer);
       if (saved == 0 || !frame_pointer) return Step::impossible;
       registers_.set(arch::kStackPointer, displace(*frame_pointer, -saved - rule.cfa_offset));
     }

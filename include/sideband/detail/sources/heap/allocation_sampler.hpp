@@ -22,7 +22,7 @@ namespace sideband::detail {
 class AllocationSampler {
  public:
   /// For a new tree, after `HookThread::find_offset`.
-  static Result<void> start(std::uint64_t mean, Sharing sharing) {
+  static Result<void> prepare(Sharing sharing) {
     if (state().own == nullptr) {
       auto memory = MappedMemory::sparse(sizeof(Own), Sharing::none);
       if (!memory) return memory.error();
@@ -32,10 +32,13 @@ class AllocationSampler {
     } else {
       ::madvise(state().own, sizeof(Own), MADV_DONTNEED);
     }
-    if (auto made = LiveCells::reset(sharing); !made) return made;
+    return LiveCells::reset(sharing);
+  }
+
+  /// Call it once every `free` is wrapped.
+  static void start(std::uint64_t mean) noexcept {
     state().mean.store(mean);
     HookThread::own().reseed();
-    return {};
   }
 
   static void stop() noexcept { state().mean.store(0); }

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <span>
 #include <string>
+#include <string_view>
 #include <utility>
 
 #include "sideband/detail/labels/label_service.hpp"
@@ -23,13 +24,18 @@ namespace sideband::detail {
 class AllocatorHooks {
  public:
   /// Returns what the user should know. Call it on a thread of the application's, after
-  /// `AllocationSampler::start`.
-  static std::string install() {
+  /// `AllocationSampler::prepare`.
+  static std::string install(std::uint64_t mean) {
     // It allocates while it sets a thread up, and crashes if that thread then calls into it.
     if (under_thread_sanitizer()) return "the heap is not recorded under ThreadSanitizer";
     __atomic_store_n(&LabelService::calls().note_free, &note_free, __ATOMIC_RELEASE);
     __atomic_store_n(&LabelService::calls().note_allocation, &note_allocation, __ATOMIC_RELEASE);
     static const bool wraps = wrap(std::make_index_sequence<kFunctions.size()>{});
+    // Otherwise blocks that were freed would look live.
+    if (wraps &&
+        Definition::of("free").address == reinterpret_cast<void*>(state().originals[kFree]))
+      return "the heap is not recorded: a security policy keeps the allocator's symbols read-only";
+    AllocationSampler::start(mean);
     return wraps ? ""
                  : "the program has its own malloc, so the heap has only the blocks that it passes "
                    "to sideband::note_allocation";
@@ -93,6 +99,9 @@ class AllocatorHooks {
       {"_ZdaPvmSt11align_val_t", Shape::free},
       {"_ZdaPvSt11align_val_tRKSt9nothrow_t", Shape::free},
   }};
+
+  static constexpr std::size_t kFree = 1;
+  static_assert(std::string_view{kFunctions[kFree].name} == "free");
 
   using Word = std::uint64_t;
   static constexpr Word kHugeBlock = Word{1} << 28U;
@@ -186,11 +195,16 @@ class AllocatorHooks {
     return result;
   }
 
-  static void note_allocation(const void* block, std::size_t size) noexcept {
-    AllocationSampler::count(block, size, __builtin_return_address(0));
+  /// An arena's first block may have the address of the arena itself.
+  static const void* noted(const void* block) noexcept {
+    return pointer(HookThread::number(block) | Word{1} << 62U);
   }
 
-  static void note_free(const void* block) noexcept { AllocationSampler::forget(block); }
+  static void note_allocation(const void* block, std::size_t size) noexcept {
+    if (block != nullptr) AllocationSampler::count(noted(block), size, __builtin_return_address(0));
+  }
+
+  static void note_free(const void* block) noexcept { AllocationSampler::forget(noted(block)); }
 
   /// What the allocator maps, it hands out as blocks.
   static bool is_applications(const void* returns_to) noexcept {

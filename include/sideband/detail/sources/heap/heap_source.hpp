@@ -30,10 +30,6 @@ class HeapSource final : public Source {
     return std::unique_ptr<Source>{new HeapSource{context}};
   }
 
-  ~HeapSource() override {
-    for (const auto& [cell, block] : blocks_) LiveCells::shrink(block.key, 0);
-  }
-
   [[nodiscard]] Nanos max_sleep() const override { return CallReader::kMaxSleep; }
 
   void after_records(Instant until) override {
@@ -60,6 +56,7 @@ class HeapSource final : public Source {
     std::erase_if(stacks_, [](const auto& entry) { return entry.second.use_count() == 1; });
     missed_ += total(allocations_->health().samples_lost);
     add_count(heap_->health().gaps, "heap_blocks_missed", std::exchange(missed_, 0));
+    for (BatchBuilder* const batch : {allocations_, heap_}) calls_.note_sandboxes(batch->health());
     if (is_late_)
       add_note(heap_->health(),
                "blocks from before the agent began to record the heap are missing");
@@ -85,7 +82,8 @@ class HeapSource final : public Source {
         static_cast<std::int64_t>(context.config.heap);
     // An earlier source has taken its blocks' stacks with it.
     static constinit std::atomic<bool> opened{false};
-    is_late_ = opened.exchange(true) || !target_->options.is_there_from_start;
+    is_late_ = opened.load() || !target_->options.is_there_from_start;
+    if (opened.exchange(true)) LiveCells::clear();
   }
 
   void add(const Call& call) {

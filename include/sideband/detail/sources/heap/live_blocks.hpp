@@ -9,6 +9,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
 
 #include "sideband/detail/os/hook_thread.hpp"
 #include "sideband/detail/os/mapping.hpp"
@@ -35,6 +36,12 @@ class LiveCells {
     if (start == MAP_FAILED) return system_error("mmap", errno);
     if (cells() == nullptr) cells() = static_cast<Cell*>(start);
     return {};
+  }
+
+  static void clear() noexcept {
+    for (Cell& cell : std::span{cells(), kCount}) {
+      if (cell.load(std::memory_order_relaxed) != 0) cell.store(0);
+    }
   }
 
   static bool exist() noexcept { return cells() != nullptr; }

@@ -20,20 +20,19 @@ class LiveMappings {
   std::uint64_t next_name() noexcept { return 1ULL << 63U | ++named_; }
 
   /// False if there is no room.
-  bool add(std::uint64_t start, std::uint64_t end, std::uint64_t name,
-           std::uint64_t whole) noexcept {
+  bool add(std::uint64_t from, std::uint64_t to, std::uint64_t name, std::uint64_t whole) noexcept {
     for (std::size_t index = 0; index < pieces_.size(); ++index) {
       Piece& piece = pieces_[index];
       if (std::uint64_t none = 0;
           piece.start.load() != 0 || !piece.start.compare_exchange_strong(none, UINT64_MAX))
         continue;
-      piece.end = end;
+      piece.end = to;
       piece.name = name;
       piece.whole = whole;
       for (std::size_t used = used_.load();
            used <= index && !used_.compare_exchange_weak(used, index + 1);) {
       }
-      piece.start = start;
+      piece.start = from;
       return true;
     }
     return false;

@@ -37,11 +37,23 @@ class ContentionSampler {
 
   /// A function that ends by unlocking may leave no frame, so this keeps where it took the lock.
   [[gnu::always_inline]] static void note_acquired(const void* lock, Site site) noexcept {
-    held(lock) = {lock, site};
+    held(lock) = {lock, site, false};
   }
 
   [[gnu::always_inline]] static bool is_contended(const void* lock) noexcept {
     return state().table->find(lock) != nullptr;
+  }
+
+  /// For a thread that has got a lock which `is_contended`, without waiting.
+  [[gnu::noinline]] static void note_overtaking(const void* lock, bool is_shared) noexcept {
+    ContentionTable::Entry* const entry = state().table->find(lock);
+    held(lock).joined_others = is_shared;
+    if (!is_shared && entry != nullptr && is_on()) entry->take_delay(now());  // It was free.
+  }
+
+  /// Such a reader has kept nobody waiting, unless it is the last to leave.
+  static bool has_joined_others(const void* lock) noexcept {
+    return held(lock).lock == lock && held(lock).joined_others;
   }
 
   /// `block()` takes the lock, and returns 0 or an error.
@@ -54,7 +66,7 @@ class ContentionSampler {
     const int code = block();
     const Instant end = now();
     const auto holder = entry != nullptr ? entry->holder() : ContentionTable::Holder{};
-    if (entry != nullptr) entry->leave(end, code == 0 || code == EOWNERDEAD);
+    const std::int64_t queue = entry != nullptr ? entry->leave(end) : 0;
 
     CallDetails call{.returns_to = site.returns_to,
                      .subject = HookThread::number(lock),
@@ -64,7 +76,12 @@ class ContentionSampler {
       call.holder = holder.thread;
       call.held_at_nanos = (holder.until - Nanos{1000}).time_since_epoch().count();
     }
-    record(PoolRecord::Kind::lock_wait, call, {end - start, 1}, end);
+    // This thread now has the lock, so it takes fewer samples the more others it would delay.
+    record(PoolRecord::Kind::lock_wait, call, {end - start, 1}, end, kAlwaysKept * (1 + queue));
+    if (entry == nullptr) return code;
+    // The lock was free since its last release, and waking up is no holder's fault.
+    if (code == 0 || code == EOWNERDEAD) entry->take_delay(now());
+    entry->let_go();
     return code;
   }
 
@@ -72,19 +89,18 @@ class ContentionSampler {
   template <class Unlock>
   [[gnu::noinline]] static int release(const void* lock, Site site, Unlock unlock) {
     ContentionTable::Entry* const entry = state().table->find(lock);
-    if (entry == nullptr) return unlock();
+    if (entry == nullptr || !is_on()) return unlock();
     const Instant time = now();
     ContentionTable::Delay delay = entry->take_delay(time);
     delay.waiters = std::max<std::int64_t>(delay.waiters, 1);
     const Nanos length = delay.total / delay.waiters;
-    if (length >= kAlwaysKept / 10 && is_on() && !Membership::is_silenced())
-      entry->note_holder({Membership::thread(), time, length});
+    if (length >= kAlwaysKept / 10) entry->note_holder({Membership::thread(), time, length});
     entry->release_if_unused(lock);
     const int code = unlock();
 
     const HookThread::HeldLock& taken = held(lock);
     const bool frame_is_gone = taken.lock == lock && taken.site.frame < site.frame;
-    if (code == 0 && is_on())
+    if (code == 0)
       record(PoolRecord::Kind::lock_release,
              {.returns_to = site.returns_to,
               .subject = HookThread::number(lock),
@@ -119,13 +135,13 @@ class ContentionSampler {
   }
 
   static void record(PoolRecord::Kind kind, CallDetails call, ContentionTable::Delay delay,
-                     Instant time) noexcept {
+                     Instant time, Nanos always_kept = kAlwaysKept) noexcept {
     HookThread& thread = HookThread::own();
     const double chance = std::min(
-        static_cast<double>(delay.total.count()) / static_cast<double>(kAlwaysKept.count()), 1.0);
+        static_cast<double>(delay.total.count()) / static_cast<double>(always_kept.count()), 1.0);
     if (thread.draw() > chance) return;
     call.count = thread.round(static_cast<double>(delay.waiters) / chance);
-    call.value = std::max(delay.total, kAlwaysKept).count();
+    call.value = std::max(delay.total, always_kept).count();
     call.is_estimate = chance < 1 ? 1 : 0;
     if (const CallWriter writer{kind}; writer) static_cast<void>(writer.write(call, time));
   }

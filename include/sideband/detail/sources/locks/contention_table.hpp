@@ -31,13 +31,13 @@ class ContentionTable {
    public:
     void enter(Instant time) noexcept { waiting_ += 1 - (ticks(time) << kShift); }
 
-    /// After that, the entry may be another lock's.
-    void leave(Instant time, bool has_lock) noexcept {
-      waiting_ += (ticks(time) << kShift) - 1;
-      // The lock was free since its last release, and waking up is no holder's fault.
-      if (has_lock) take_delay(time);
-      --owner_;
+    /// Returns how many others are still waiting.
+    std::int64_t leave(Instant time) noexcept {
+      return static_cast<std::int64_t>((waiting_ += (ticks(time) << kShift) - 1) & kCountMask);
     }
+
+    /// Undoes `join`. After that, the entry may be another lock's.
+    void let_go() noexcept { --owner_; }
 
     /// The waiting since the last call. Only a holder of the lock calls it.
     Delay take_delay(Instant time) noexcept {
@@ -84,7 +84,8 @@ class ContentionTable {
     std::atomic<Nanos> length_;
   };
 
-  /// For a waiter, which then calls `enter` and `leave`. Null if another lock has the place.
+  /// For a waiter, which then calls `enter`, `leave` and `let_go`. Null if another lock has the
+  /// place.
   Entry* join(const void* lock) noexcept {
     Entry& entry = entry_of(lock);
     for (std::uint64_t owner = entry.owner_.load();;) {

@@ -116,10 +116,15 @@ class LockHooks {
   }
   static bool looks_free(const Shared* /*lock*/) noexcept { return false; }
 
-  /// Whether unlocking it lets a waiter in: a reader that is not the last has delayed nobody.
-  static bool becomes_free(const Mutex* mutex) noexcept { return peek(mutex->__data.__count) <= 1; }
-  static bool becomes_free(const Shared* lock) noexcept {
-    return peek(lock->__data.__cur_writer) != 0 || peek(lock->__data.__readers) >> 3U <= 1;
+  static bool is_read_locked(const Mutex* /*mutex*/) noexcept { return false; }
+  static bool is_read_locked(const Shared* lock) noexcept {
+    return peek(lock->__data.__cur_writer) == 0;
+  }
+
+  /// Whether the caller, which is about to unlock it, is why others have waited.
+  static bool has_delayed(const Mutex* mutex) noexcept { return peek(mutex->__data.__count) <= 1; }
+  static bool has_delayed(const Shared* lock) noexcept {
+    return !ContentionSampler::has_joined_others(lock) || peek(lock->__data.__readers) >> 3U <= 1;
   }
 
   /// A wrong limit must give its error even if the lock is free.
@@ -133,7 +138,10 @@ class LockHooks {
                                             Block block) {
     ContentionSampler::note_acquired(lock, from);
     if (may_try(lock)) [[likely]] {
-      if (const int code = ways.at_once(lock); code != EBUSY) [[likely]]
+      const int code = ways.at_once(lock);
+      if (code == 0 && ContentionSampler::is_contended(lock)) [[unlikely]]
+        ContentionSampler::note_overtaking(lock, is_read_locked(lock));
+      if (code != EBUSY) [[likely]]
         return code;
     } else if (looks_free(lock)) {
       return block();
@@ -175,7 +183,7 @@ class LockHooks {
 
   template <class Lock, auto kOriginal>
   static int unlock(Lock* lock) {
-    if (!ContentionSampler::is_contended(lock) || !becomes_free(lock)) [[likely]]
+    if (!ContentionSampler::is_contended(lock) || !has_delayed(lock)) [[likely]]
       return (originals().*kOriginal)(lock);
     return ContentionSampler::release(lock,
                                       site(__builtin_return_address(0), __builtin_dwarf_cfa()),

@@ -34,6 +34,10 @@ class LockSource final : public Source {
     holders_->count_lost("ring_full", total(waits_->health().samples_lost) - lost);
   }
 
+  void end_batch(Instant /*end*/) override {
+    for (BatchBuilder* const batch : {waits_, holders_}) calls_.note_sandboxes(batch->health());
+  }
+
  private:
   explicit LockSource(CaptureContext& context)
       : target_{&context.target},
