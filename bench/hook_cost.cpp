@@ -12,7 +12,7 @@
 
 namespace {
 
-constexpr long kPairs = 8'000'000;
+constexpr long kPairs = 24'000'000;
 
 double process_nanos() {
   timespec time{};

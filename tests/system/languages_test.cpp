@@ -90,12 +90,13 @@ TEST_F(Languages, PostgresqlWithLlvm) {
   Launch launch = in_scratch({programs + "initdb", "--no-sync", "data"});
   launch.unprivileged = true;
   ASSERT_EQ(run(launch).status, 0);
+  const std::string query =
+      "select sum(a % 7 * b + a / 3 - b % 5) from generate_series(1, 4000) a, generate_series(1, "
+      "4000) b";
   launch = profiled(
       {"sh", "-c",
        R"(echo "$1" | "$0" --single -D data -c jit_profiling_support=on -c jit_above_cost=0 postgres)",
-       programs + "postgres",
-       "select sum(a % 7 * b + a / 3 - b % 5) from generate_series(1, 4000) a, generate_series(1, "
-       "4000) b"},
+       programs + "postgres", query},
       out_, {{"LD_PRELOAD", scratch_.copy_in(preload_path())}, {"JITDUMPDIR", scratch_.path()}});
   launch.unprivileged = true;
   launch.folder = scratch_.path();

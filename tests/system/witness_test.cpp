@@ -38,6 +38,7 @@ std::vector<std::uint64_t> our_frames(pid_t process, Unwinder& unwinder, bool& i
   std::vector<CodeAddress> frames;
   is_whole = !unwinder.unwind({registers, stack, false, now()}, space, frames);
   std::vector<std::uint64_t> offsets;
+  offsets.reserve(frames.size());
   for (const CodeAddress& frame : frames)
     offsets.push_back((frame.address + (offsets.empty() ? 0 : 1)) % 4096);
   return offsets;

@@ -22,19 +22,19 @@ WORKLOAD_FUNCTION void* malloc(std::size_t size) noexcept {
   return block;
 }
 
-WORKLOAD_FUNCTION void free(void* block) noexcept { sideband::note_free(block); }
+WORKLOAD_FUNCTION void free(void* ptr) noexcept { sideband::note_free(ptr); }
 
-void* calloc(std::size_t count, std::size_t size) noexcept {
+void* calloc(std::size_t nmemb, std::size_t size) noexcept {
   void* (*volatile const allocate)(std::size_t) = &malloc;
-  return allocate(count * size);
+  return allocate(nmemb * size);
 }
 
-void* realloc(void* old, std::size_t size) noexcept {
+void* realloc(void* ptr, std::size_t size) noexcept {
   std::size_t old_size = 0;
-  if (old != nullptr) std::memcpy(&old_size, static_cast<char*>(old) - sizeof size, sizeof size);
+  if (ptr != nullptr) std::memcpy(&old_size, static_cast<char*>(ptr) - sizeof size, sizeof size);
   void* const block = malloc(size);
-  if (old != nullptr) std::memcpy(block, old, old_size < size ? old_size : size);
-  free(old);
+  if (ptr != nullptr) std::memcpy(block, ptr, old_size < size ? old_size : size);
+  free(ptr);
   return block;
 }
 }

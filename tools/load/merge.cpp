@@ -10,26 +10,51 @@
 
 namespace sideband::tool {
 
+namespace {
+
+/// Calls `MergeOptions::observe`. Where the merge cuts or skips batches, it prepares its own
+/// copies.
+class Observer {
+ public:
+  Observer(const std::vector<RecordingPath>& files, const Selection& selection,
+           const MergeOptions& options, const TimeRange& range)
+      : options_{&options}, range_{range} {
+    if (options.observe && (is_snapshot(options.kind) || selection.from || selection.to))
+      own_.emplace(files,
+                   Selection{{}, {}, selection.filters, selection.symbols, selection.longer_than});
+  }
+
+  void before_merging(const Profile& batch) {
+    if (!own_) return;
+    Profile copy = batch;
+    if (own_->prepare(copy, options_->kind.aggregation) != FilterResult::dropped)
+      options_->observe(copy, range_);
+  }
+
+  void after_merging(const Profile& batch) const {
+    if (options_->observe && !own_) options_->observe(batch, range_);
+  }
+
+ private:
+  const MergeOptions* options_;
+  TimeRange range_;
+  std::optional<BatchPreparer> own_;
+};
+
+}  // namespace
+
 Result<MergedProfile> merge_selected(const std::vector<RecordingPath>& files,
                                      const Selection& selection, const MergeOptions& options) {
   const ProfileKind& kind = options.kind;
   BatchPreparer preparer{files, selection};
   Merger merger{options};
   LastSnapshots snapshots;
-  std::optional<BatchPreparer> observed;
-  if (options.observe && (is_snapshot(kind) || selection.from || selection.to))
-    observed.emplace(
-        files, Selection{{}, {}, selection.filters, selection.symbols, selection.longer_than});
-  const auto observe_copy = [&](const Profile& batch) {
-    if (!observed) return;
-    if (Profile copy = batch; observed->prepare(copy, kind.aggregation) != FilterResult::dropped)
-      options.observe(copy, preparer.filter().range());
-  };
+  Observer observer{files, selection, options, preparer.filter().range()};
   std::set<BatchKind> other_kinds;
   const auto add = [&](Profile& batch) {
     if (preparer.prepare(batch, kind.aggregation) == FilterResult::dropped) return;
     merger.add(batch);
-    if (options.observe && !observed) options.observe(batch, {});
+    observer.after_merging(batch);
   };
   const auto postpone = [&](const Profile& batch) {
     return batch.extension->kind == kind.id && Merger::must_be_added_last(batch);
@@ -38,10 +63,10 @@ Result<MergedProfile> merge_selected(const std::vector<RecordingPath>& files,
     if (const BatchKind id = batch.extension->kind; id != kind.id) {
       if (find_kind(id) != nullptr) other_kinds.insert(id);
     } else if (is_snapshot(kind) && preparer.filter().includes_snapshot(batch)) {
-      observe_copy(batch);
+      observer.before_merging(batch);
       snapshots.offer(batch);
     } else {
-      if (!is_snapshot(kind)) observe_copy(batch);
+      if (!is_snapshot(kind)) observer.before_merging(batch);
       // The filter drops a snapshot from another time, but notes it for its messages.
       add(batch);
     }

@@ -3,6 +3,8 @@
 #include <dlfcn.h>
 #include <link.h>
 
+#include "sideband/detail/os/version.hpp"
+
 namespace sideband::detail {
 
 /// The function that the application's calls of some name reach.

@@ -7,6 +7,8 @@
 #include <memory>
 #include <mutex>
 
+#include "sideband/detail/os/version.hpp"
+
 namespace sideband::detail {
 
 /// Held around our calls into a library that a fork must not catch: the child would inherit its

@@ -10,6 +10,8 @@
 #include <utility>
 #include <vector>
 
+#include "sideband/detail/os/version.hpp"
+
 namespace sideband::detail {
 
 /// The ranges of addresses that the agent has mapped for itself, so that the application's

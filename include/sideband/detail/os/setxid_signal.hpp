@@ -8,6 +8,8 @@
 #include <csignal>
 #include <cstdint>
 
+#include "sideband/detail/os/version.hpp"
+
 namespace sideband::detail {
 
 using SignalHandler = void (*)(int, siginfo_t*, void*);
