@@ -46,7 +46,7 @@ class CallWriter {
       record.nanos = time.time_since_epoch().count();
       ::prctl(PR_GET_NAME, record.name.data());
       record.context = context.uc_mcontext;
-      record.size = copier.copy(sp, data.first(wanted <= data.size() ? wanted : usual));
+      record.size = copier.copy_from_call(sp, data.first(wanted <= data.size() ? wanted : usual));
       record.call = call;
     };
     const auto slot =

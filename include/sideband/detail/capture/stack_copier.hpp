@@ -69,6 +69,13 @@ class StackCopier {
                                    : 0;
   }
 
+  /// The same for an `sp` that is surely in use. The main thread's stack then needs no system call,
+  /// since the kernel maps nothing else near it.
+  [[nodiscard]] std::size_t copy_from_call(std::uint64_t sp, std::span<char> into) const noexcept {
+    if (sp >= main_stack_top_ || main_stack_top_ - sp > kMaxStackBytes) return copy(sp, into);
+    return copy_words(sp, into.first(std::min(into.size(), main_stack_top_ - sp)));
+  }
+
  private:
   static constexpr std::uint64_t kPage = 4096;  ///< No page is smaller.
 

@@ -93,8 +93,8 @@ class AllocationSampler {
     std::atomic<std::uint64_t> mean;
   };
 
-  static constexpr Nanos kUsualGap = std::chrono::milliseconds{2};
-  static constexpr double kBurst = 2000;  ///< Samples that may come faster than that.
+  static constexpr Nanos kUsualGap = std::chrono::milliseconds{5};
+  static constexpr double kBurst = 1000;  ///< Samples that may come faster than that.
 
   static State& state() noexcept {
     static constinit State own{};

@@ -125,7 +125,10 @@ class LiveBlocks {
  private:
   static constexpr std::uint64_t kSpread = 0x9E3779B97F4A7C15U;
 
-  static std::size_t mark_of(std::uint64_t address) noexcept { return address * kSpread >> 48U; }
+  /// The blocks of one page share a cache line.
+  static std::size_t mark_of(std::uint64_t address) noexcept {
+    return ((address >> 12U) * kSpread >> 48U) ^ (address >> 6U & 63U);
+  }
 
   [[nodiscard]] std::uint64_t key_of(std::uint64_t address) const noexcept {
     const std::uint64_t mixed = (address ^ salt_.load(std::memory_order_relaxed)) * kSpread;

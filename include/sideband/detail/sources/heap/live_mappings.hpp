@@ -17,7 +17,7 @@ class LiveMappings {
  public:
   /// Stands for the mapping in `LiveBlocks`, since its first address may be used again while it
   /// lives.
-  std::uint64_t next_name() noexcept { return 1ULL << 63U | ++named_; }
+  std::uint64_t next_name() noexcept { return 1ULL << 63U | ++named_ << 12U; }
 
   /// False if there is no room.
   bool add(std::uint64_t from, std::uint64_t to, std::uint64_t name, std::uint64_t whole) noexcept {
