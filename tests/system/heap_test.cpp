@@ -166,6 +166,7 @@ TEST_P(WithAllocator, EachWayToAllocateCountsOnce) {
 TEST_P(WithAllocator, ForksUnloadsExceptionsAndEndingThreadsLeaveNothingBehind) {
   record({"churn", workload_path("liballocating_plugin.so")}, "4K");
   EXPECT_NEAR(mebibytes(Samples{out_, BatchKind::alloc}.with("hand_over")), 305, 60);
+  EXPECT_THAT((Samples{out_, BatchKind::alloc}.health().samples_lost), IsEmpty());
   EXPECT_EQ((Samples{out_, BatchKind::heap}.with("hand_over").count()), 0);
 }
 

@@ -114,6 +114,8 @@ void ways() {
   ::munmap(large, 16 * kMiB);
   ::munmap(large + 24 * kMiB, 16 * kMiB);
   used(map(1024 * kMiB, PROT_NONE));
+  // Its `new` ends the program where others throw.
+  if (::dlsym(RTLD_DEFAULT, "mi_malloc") != nullptr) return;
   try {
     used(::operator new(used(Size{1} << 60U)));
     std::abort();

@@ -25,7 +25,7 @@ std::string explain(const std::string& reason) {
       {"unknown_code", "in code that belongs to no known file"},
       {"bad_frame", "the unwind tables did not match the stack"},
       {"too_deep", "more frames than the agent keeps"},
-      {"ring_full", "the agent fell behind; lower SIDEBAND_HZ"},
+      {"ring_full", "the agent fell behind; sample less often"},
       {"host_ring_full", "records of other processes, most of them outside BPF"},
       {"queue_full", "writing fell behind"},
       {"write_failed", "the disk could not be written"},

@@ -169,8 +169,7 @@ class Runtime final : public RunningAgent {
     control_ = std::move(*control);
 
     [[maybe_unused]] static const int registered =
-        ::pthread_atfork(&before_fork, &LazyArray::after_fork, &in_forked_child) +
-        std::atexit(&on_process_exit);
+        ::pthread_atfork(&before_fork, nullptr, &in_forked_child) + std::atexit(&on_process_exit);
     followed().store(this);
     return {};
   }
@@ -179,7 +178,6 @@ class Runtime final : public RunningAgent {
     constexpr Nanos kQuietTime = std::chrono::milliseconds{200};
     static constinit std::atomic<Instant> forked_at{};
     const SavedErrno saved;
-    LazyArray::before_fork();
     LabelService::before_fork();
     const Membership self;
     if (!self || !AgentThreads::current().load()->inputs().target.follows_children) return;

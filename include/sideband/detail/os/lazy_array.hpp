@@ -7,12 +7,10 @@
 #include <array>
 #include <atomic>
 #include <cerrno>
-#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
 
-#include "sideband/detail/os/clock.hpp"
 #include "sideband/detail/os/mapping.hpp"
 #include "sideband/detail/os/saved_errno.hpp"
 
@@ -54,8 +52,7 @@ class LazyArray {
 
   [[nodiscard]] char* head() const noexcept { return segments_[0].load(); }
 
-  /// Who asks for an item. The agent's threads may wait, and are under no filter of the
-  /// application's.
+  /// Who asks for an item. The agent's threads are under no filter of the application's.
   enum class User : std::uint8_t { application, agent };
 
   /// Null if it cannot be mapped.
@@ -74,15 +71,16 @@ class LazyArray {
   static void freeze_all() noexcept { process().is_frozen.store(true); }
   static bool are_frozen() noexcept { return process().is_frozen.load(); }
 
-  /// A child must not inherit a mapping that no array lists yet, since `replace` would miss it.
-  static void before_fork() noexcept {
-    ++process().forks;
-    for (const Instant end = now() + std::chrono::milliseconds{100};
-         process().mappers.load() != 0 && now() < end;) {
+  /// A child must not keep a mapping that no array lists, since `replace` would miss it.
+  static void in_forked_child() noexcept {
+    for (Mapper& mapper : process().mappers) {
+      if (char* const start = mapper.start.exchange(nullptr)) {
+        const bool is_listed = mapper.segment->load() == start + whole_pages(1);
+        ::munmap(start, is_listed ? whole_pages(1) : mapper.size);
+      }
+      mapper.is_taken.store(false);
     }
   }
-  static void after_fork() noexcept { --process().forks; }
-  static void in_forked_child() noexcept { process().forks = process().mappers = 0; }
 
   /// Puts new memory in its place, which no other process has yet. Other threads may be using it.
   bool replace(Sharing sharing) noexcept {
@@ -106,10 +104,17 @@ class LazyArray {
  private:
   static constexpr std::size_t kLeastSegmentBytes = std::size_t{128} << 10U;
 
+  /// A thread that is mapping a shared segment, with a page before it.
+  struct Mapper {
+    std::atomic<bool> is_taken;
+    std::atomic<char*> start;
+    std::size_t size;
+    const std::atomic<char*>* segment;
+  };
+
   struct Process {
     std::atomic<bool> is_frozen;
-    std::atomic<int> forks;
-    std::atomic<int> mappers;
+    std::array<Mapper, 32> mappers;
   };
 
   static Process& process() noexcept {
@@ -143,46 +148,59 @@ class LazyArray {
     return segment == 0 ? 0 : head_bytes_ + (segment - 1) * segment_bytes_;
   }
 
+  /// Returns whether `start` has become that segment. Another thread may have been faster.
+  bool list(std::size_t segment, char* start, Sharing sharing) noexcept {
+    if (char* none = nullptr; !segments_[segment].compare_exchange_strong(none, start))
+      return false;
+    OwnMemory::add(start, segment_bytes_);
+    if (sharing != sharing_.load())
+      map(start, segment_bytes_, Sharing::none);  // `replace` has missed it.
+    return true;
+  }
+
+  void map_private(std::size_t segment) noexcept {
+    char* const start = map(nullptr, segment_bytes_, Sharing::none);
+    if (start != nullptr && !list(segment, start, Sharing::none)) ::munmap(start, segment_bytes_);
+  }
+
   /// With an old size of 0, `mremap` maps shared memory a second time, and may go past its mapped
-  /// end.
-  [[nodiscard]] char* map_shared(std::size_t segment) const noexcept {
-    const std::size_t before = size_of(segment - 1);
-    void* const both =
-        ::mremap(segments_[segment - 1].load(), 0, before + segment_bytes_, MREMAP_MAYMOVE);
-    if (both == MAP_FAILED) return nullptr;
-    ::munmap(both, before);
-    return static_cast<char*>(both) + before;
+  /// end. Another thread may fork at any point, so the place is noted while it holds that memory.
+  void map_shared(std::size_t segment) noexcept {
+    auto& mappers = process().mappers;
+    auto* const mapper = std::find_if(mappers.begin(), mappers.end(),
+                                      [](Mapper& one) { return !one.is_taken.exchange(true); });
+    if (mapper == mappers.end()) return;
+    const std::size_t page = whole_pages(1);
+    const std::size_t size = mapper->size = page + segment_bytes_;
+    mapper->segment = &segments_[segment];
+    if (char* const start = map(nullptr, size, Sharing::none)) {
+      mapper->start.store(start);
+      char* const before = segments_[segment - 1].load() + size_of(segment - 1) - page;
+      const bool is_mapped =
+          ::mremap(before, 0, size, MREMAP_MAYMOVE | MREMAP_FIXED, start) != MAP_FAILED;
+      const std::size_t spare =
+          is_mapped && list(segment, start + page, Sharing::with_children) ? page : size;
+      // A failed call may have unmapped the place, which is then no longer ours to touch.
+      if (is_mapped) map(start, spare, Sharing::none);
+      mapper->start.store(nullptr);
+      if (is_mapped) ::munmap(start, spare);
+    }
+    mapper->is_taken.store(false);
   }
 
   [[gnu::noinline]] char* map_up_to(std::size_t last, User user) noexcept {
     if (user == User::application && are_frozen()) return nullptr;
     const SavedErrno saved;
-    for (int attempt = 0; attempt < (user == User::agent ? 1000 : 1); ++attempt) {
-      if (attempt != 0) ::usleep(1000);
-      ++process().mappers;
-      const bool may_map = process().forks.load() == 0;
-      if (may_map) map_missing(last);
-      --process().mappers;
-      if (may_map) break;
-    }
-    return segments_[last].load();
-  }
-
-  void map_missing(std::size_t last) noexcept {
     for (std::size_t index = 1; index <= last; ++index) {
       if (segments_[index].load() != nullptr) continue;
-      const Sharing sharing = sharing_.load();
-      char* const start =
-          sharing == Sharing::none ? map(nullptr, segment_bytes_, sharing) : map_shared(index);
-      if (start == nullptr) break;
-      if (char* none = nullptr; !segments_[index].compare_exchange_strong(none, start)) {
-        ::munmap(start, segment_bytes_);
-        continue;
+      if (sharing_.load() == Sharing::none) {
+        map_private(index);
+      } else {
+        map_shared(index);
       }
-      OwnMemory::add(start, segment_bytes_);
-      if (sharing != sharing_.load())
-        map(start, segment_bytes_, Sharing::none);  // `replace` has missed it.
+      if (segments_[index].load() == nullptr) break;
     }
+    return segments_[last].load();
   }
 
   std::size_t head_bytes_;

@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "sideband/detail/os/thread.hpp"
 #include "sideband/detail/output/sink.hpp"
 #include "sideband/detail/sinks/upload/network_environment.hpp"
 #include "sideband/detail/sinks/upload/stall_mark.hpp"

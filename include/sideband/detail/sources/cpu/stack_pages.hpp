@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include <bpf/libbpf.h>
 #include "sideband/detail/bpf/output_rings.hpp"
 #include "sideband/detail/bpf/process_filter.hpp"
 #include "sideband/detail/bpf/registers.hpp"
