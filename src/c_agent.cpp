@@ -15,7 +15,9 @@
 #include <utility>
 
 #include "sideband/agent.hpp"
+#include "sideband/detail/config/live_settings.hpp"
 #include "sideband/detail/config/settings_text.hpp"
+#include "sideband/detail/core/health_text.hpp"
 #include "sideband/detail/os/thread.hpp"
 #include "sideband/sideband.h"
 
@@ -100,7 +102,7 @@ Result<void> start(const char* settings) {
           ? Config::from_env()
           : read_settings_text(settings, environment_is_trusted() ? ::environ : nullptr);
   if (!config.enabled() && config.error.empty()) {
-    std::string message = "neither SIDEBAND_DIR nor SIDEBAND_URL is set";
+    std::string message = "none of SIDEBAND_DIR, SIDEBAND_URL and SIDEBAND_LISTEN is set";
     for (const std::string& warning : config.warnings) message += concat("; ", warning);
     return Error{message, EDESTADDRREQ};
   }
@@ -126,33 +128,15 @@ sideband_health totals_of(const Health& health) {
           .batches_not_uploaded = total(health.uploads.dropped)};
 }
 
-std::string details_of(const Health& health) {
-  std::string text;
-  const auto add = [&](std::string_view name, std::string_view value) {
-    if (!value.empty()) text += concat(name, "=", printable(value), "\n");
-  };
-  const auto add_counts = [&](std::string_view name, const std::vector<ReasonCount>& counts) {
-    for (const auto& [reason, count] : counts)
-      add(concat(name, ".", reason), std::to_string(count));
-  };
-  add("sampler", health.sampler);
-  add("event", health.event);
-  add("arrangement", health.arrangement);
-  add("kernel_sampled", health.kernel_sampled ? "yes" : "no");
-  add("rate_asked", std::to_string(health.rate_asked));
-  add("io", health.io);
-  add("bpf", health.bpf);
-  add("host_sampler", health.host_sampler);
-  add_counts("samples_lost", health.samples_lost);
-  add_counts("stacks_cut", health.stacks_cut);
-  add_counts("gaps", health.gaps);
-  for (const UnsampledCpu& gap : health.unsampled) {
-    add(concat("unsampled_ns.", gap.reason),
-        concat(std::to_string(gap.cpu.count()), " ", gap.process));
+Result<void> change(const char* settings, std::uint32_t seconds) {
+  const auto values = parse_settings_text(settings != nullptr ? settings : "");
+  if (!values) return values.error();
+  SettingsChange wanted{.duration = std::chrono::seconds{seconds}};
+  for (const auto& [name, value] : *values) {
+    if (auto read = read_change(wanted, name, value); !read) return read;
   }
-  add_counts("batches_not_uploaded", health.uploads.dropped);
-  for (const std::string& note : health.notes) add("note", note);
-  return text;
+  const auto agent = SharedAgent::get();
+  return agent ? agent->change(wanted) : no_agent();
 }
 
 }  // namespace
@@ -182,6 +166,10 @@ int sideband_flush(char* error, size_t error_size) {
   });
 }
 
+int sideband_change(const char* settings, uint32_t seconds, char* error, size_t error_size) {
+  return run_for_c(error, error_size, [&] { return sideband::detail::change(settings, seconds); });
+}
+
 int sideband_get_health(sideband_health* health, size_t size) {
   return run_for_c(nullptr, 0, [&]() -> Result<void> {
     if (health == nullptr) return sideband::Error{"", EINVAL};
@@ -198,8 +186,8 @@ size_t sideband_describe_health(char* text, size_t size) {
   std::size_t length = sideband::detail::copy_text("", text, size);
   run_for_c(nullptr, 0, [&] {
     if (const auto agent = SharedAgent::get())
-      length =
-          sideband::detail::copy_text(sideband::detail::details_of(agent->health()), text, size);
+      length = sideband::detail::copy_text(sideband::detail::describe_health(agent->health()), text,
+                                           size);
     return Result<void>{};
   });
   return length;

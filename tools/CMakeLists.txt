@@ -9,9 +9,9 @@ pkg_check_modules(server_tls REQUIRED IMPORTED_TARGET libssl>=3.0 libcrypto>=3.0
 
 add_library(sideband_collector STATIC
   collector/agent_files.cpp
+  collector/agent_list.cpp
   collector/connection.cpp
   collector/disk_budget.cpp
-  collector/http_message.cpp
   collector/http_server.cpp
   collector/http_session.cpp
   collector/routes.cpp
@@ -20,7 +20,8 @@ add_library(sideband_collector STATIC
   collector/upload_body.cpp
   commands/collect.cpp)
 target_include_directories(sideband_collector PRIVATE .)
-target_link_libraries(sideband_collector PRIVATE sideband::compiled sideband::dependencies PkgConfig::server_tls sideband_warnings)
+target_link_libraries(sideband_collector PRIVATE sideband::compiled sideband::dependencies nlohmann_json::nlohmann_json
+  PkgConfig::server_tls sideband_warnings)
 
 # The code that runs for each batch or sample, and so is fully optimized.
 add_library(sideband_reading OBJECT
@@ -47,6 +48,7 @@ add_library(sideband_tool_parts STATIC
   cli/manual.cpp
   cli/unknown_words.cpp
   commands/annotate.cpp
+  commands/control.cpp
   commands/diff.cpp
   commands/doctor.cpp
   commands/export.cpp

@@ -50,6 +50,7 @@ int run(int count, char** arguments) {
   TopOptions top;
   Variables host;
   CollectOptions collect;
+  ControlOptions control;
   UploadOptions upload;
   ProbeOptions probe;
   DoctorOptions doctor;
@@ -64,6 +65,7 @@ int run(int count, char** arguments) {
   actions[add_top(app, top)] = [&] { return raw(run_top(top)); };
   actions[add_host(app, host)] = [&] { return raw(run_host(host)); };
   actions[add_collect(app, collect)] = [&] { return raw(run_collect(collect)); };
+  actions[add_control(app, control)] = [&] { return raw(run_control(control)); };
   actions[add_upload(app, upload)] = [&] { return raw(run_upload(upload)); };
   actions[add_probe(app, probe)] = [&] { return raw(run_probe(probe)); };
   actions[add_doctor(app, doctor)] = [&] { return raw(run_doctor(doctor)); };

@@ -24,10 +24,11 @@ class SharedAgent;
 /// Profiles this process and its forked children for as long as it lives. The destructor writes the
 /// last batch and stops, within a second; children that are still running then take over.
 ///
-/// In a forked child, `flush` and `health` reach the agent of the whole tree, and the destructor
-/// takes the child out of the profile. Under `ForkMode::ignore` the object does nothing there.
+/// In a forked child, `flush`, `health` and `change` reach the agent of the whole tree, and the
+/// destructor takes the child out of the profile. Under `ForkMode::ignore` the object does nothing
+/// there.
 ///
-/// `flush` and `health` may be called from any thread. Nothing here throws.
+/// Those three may be called from any thread. Nothing here throws.
 class Agent {
  public:
   /// Returns once all threads are being sampled. It fails for a wrong `config`, if the process has
@@ -44,6 +45,12 @@ class Agent {
 
   /// The sum over all finished batches. Call `flush` first to include the current one.
   [[nodiscard]] Health health() const noexcept { return running_ ? running_->health() : Health{}; }
+
+  /// Changes the rate, or the kinds that are recorded, in the whole tree of processes. It ends the
+  /// current batch, and returns once the agent has applied the change or says why it could not.
+  Result<void> change(const SettingsChange& change) const noexcept {
+    return running_ ? running_->change(change) : Error{"agent was moved", EINVAL};
+  }
 
  private:
   friend struct detail::AutomaticAgent;

@@ -1,7 +1,7 @@
 #pragma once
 
-/// Starts the agent before `main` if `SIDEBAND_DIR` or `SIDEBAND_URL` is set, and delivers the last
-/// batch at exit. Without either it creates no thread, descriptor or handler.
+/// Starts the agent before `main` if `SIDEBAND_DIR`, `SIDEBAND_URL` or `SIDEBAND_LISTEN` is set,
+/// and delivers the last batch at exit. Without those it creates no thread, descriptor or handler.
 ///
 /// It is harmless in several translation units and libraries. Without the compiled library, give it
 /// a source file of its own: it is slow to compile, and includes the headers of libbpf and libdw.

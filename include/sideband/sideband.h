@@ -31,8 +31,9 @@ const char* sideband_version(void);
  * The settings are the SIDEBAND_* variables of the environment. Lines of NAME=value in `settings`
  * replace those of the same name. It may be NULL, and has at most 128 KiB.
  *
- * It returns EDESTADDRREQ if neither SIDEBAND_DIR nor SIDEBAND_URL is set, EINVAL for a wrong
- * setting, and EALREADY if the process has an agent, however that was started. */
+ * It returns EDESTADDRREQ if none of SIDEBAND_DIR, SIDEBAND_URL and SIDEBAND_LISTEN is set,
+ * EINVAL for a wrong setting, and EALREADY if the process has an agent, however that was started.
+ */
 int sideband_start(const char* settings, char* error, size_t error_size);
 
 /* Delivers the last batch and stops the agent, within a second. A sideband_flush that another
@@ -42,6 +43,12 @@ void sideband_stop(void);
 /* Ends the current batch, and waits up to ten seconds for it to be in its file and uploaded. It
  * returns ESRCH unless sideband_start has started the agent. */
 int sideband_flush(char* error, size_t error_size);
+
+/* Changes settings of the running agent, for `seconds` of at most 86400, or for good if that is 0.
+ * `settings` has lines for SIDEBAND_HZ, SIDEBAND_OFF_CPU, SIDEBAND_HEAP or SIDEBAND_LOCKS. It
+ * returns ESRCH unless sideband_start has started the agent, EINVAL for any other line, and ENOTSUP
+ * if the agent could not apply the change. */
+int sideband_change(const char* settings, uint32_t seconds, char* error, size_t error_size);
 
 /* How far the profile can be trusted, summed over the finished batches. Later releases only append
  * fields. */

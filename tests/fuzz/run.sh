@@ -14,7 +14,7 @@ mkdir -p "${targets[@]}"
 if [ ! -x fuzzer ] || [ -n "$(find "$root"/{include,tools,tests/fuzz} -name '*pp' -newer fuzzer)" ]; then
   clang++ -std=c++20 -gline-tables-only -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
     -I"$root/include" -I"$root/tools" -isystem /usr/include/concurrentqueue "$root/tests/fuzz/targets.cpp" \
-    "$root/tools/collector/http_message.cpp" -o fuzzer -lbpf -luring -ldw -lelf -lzstd -lz -llzma -lcares
+    -o fuzzer -lbpf -luring -ldw -lelf -lzstd -lz -llzma -lcares
 fi
 
 cp "$root/tests/data/format-1.sband" recording/file

@@ -8,13 +8,13 @@
 #include <string>
 #include <vector>
 
-#include "collector/http_message.hpp"
 #include "reading/batch_outline.hpp"
 #include "reading/recording_reader.hpp"
 #include "sideband/detail/config/environment.hpp"
 #include "sideband/detail/config/settings_text.hpp"
 #include "sideband/detail/elf/demangle.hpp"
 #include "sideband/detail/format/stored_batches.hpp"
+#include "sideband/detail/http/message.hpp"
 #include "sideband/detail/perf/ring.hpp"
 #include "sideband/detail/sinks/upload/progress.hpp"
 #include "sideband/detail/sinks/upload/upload_result.hpp"
@@ -128,7 +128,7 @@ void fuzz_http_reply(Bytes bytes) {
 }
 
 void fuzz_http_request(Bytes bytes) {
-  const auto request = tool::HttpRequest::parse(bytes);
+  const auto request = HttpRequest::parse(bytes);
   if (!request) return;
   must(!request->method.empty() && request->path.find_first_of("\r\n ?") == std::string::npos);
   for (const auto& [name, value] : request->headers)

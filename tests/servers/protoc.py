@@ -34,8 +34,8 @@ class Message(dict):
         return self.one(name, Message())
 
 
-def decode(schema, name, data, status=400):
-    """Unknown fields and text that is not UTF-8 are refused."""
+def decode(schema, name, data, status=400, strict=True):
+    """Text that is not UTF-8 is refused, and so are unknown fields if it is `strict`."""
     folder = os.path.dirname(os.path.abspath(__file__))
     done = subprocess.run(["protoc", "-I", folder, "--decode", name, schema],
                           input=data, capture_output=True, check=False)
@@ -47,7 +47,7 @@ def decode(schema, name, data, status=400):
             stack.pop()
             continue
         field, _, value = line.partition(" ")
-        require(not field[0].isdigit(), f"unknown field {field}")
+        require(not (strict and field[0].isdigit()), f"unknown field {field}")
         values = stack[-1].setdefault(field.rstrip(":"), [])
         if value == "{":
             stack.append(Message())

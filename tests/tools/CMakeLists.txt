@@ -5,7 +5,6 @@ target_sources(unit_tests PRIVATE
   disk_budget_test.cpp
   filter_test.cpp
   help_test.cpp
-  http_message_test.cpp
   kinds_test.cpp
   listing_test.cpp
   memory_test.cpp

@@ -98,7 +98,33 @@ inline CLI::App* add_collect(CLI::App& app, CollectOptions& options) {
   add_path("--tls-client-ca", "FILE", options.tls_client_ca,
            "Require client certificates from these CAs")
       ->needs(certificate);
-  command->footer("It runs until SIGTERM or SIGINT. GET /health tells how it is doing.");
+  command->footer(
+      "It runs until SIGTERM or SIGINT. GET /health, /metrics and /agents tell how it is doing.");
+  return command;
+}
+
+inline CLI::App* add_control(CLI::App& app, ControlOptions& options) {
+  CLI::App* const command =
+      app.add_subcommand("control", "Ask a running agent, or change its settings");
+  command->add_option("ADDRESS", options.address, "The service's SIDEBAND_LISTEN")
+      ->type_name("")
+      ->required();
+  command
+      ->add_option("ACTION", options.words,
+                   "health, flush, or set with any of hz=N, off_cpu=on, heap=on, locks=on [health]")
+      ->type_name("");
+  command
+      ->add_option_function<std::string>(
+          "--for", [&options](const std::string& value) { options.duration = value; },
+          "With set: undo it after this time [never]")
+      ->type_name("TIME");
+  command
+      ->add_option_function<std::string>(
+          "--token-file", [&options](const std::string& value) { options.token_file = value; },
+          "Send this token [SIDEBAND_LISTEN_TOKEN]")
+      ->type_name("FILE");
+  command->footer(
+      "For example: sideband control unix:/run/shop/sideband set hz=499 heap=on --for 5m");
   return command;
 }
 

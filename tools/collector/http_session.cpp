@@ -10,7 +10,6 @@ namespace sideband::tool {
 
 namespace {
 
-constexpr std::size_t kMaxRequestHeadSize = 8192;
 constexpr std::chrono::seconds kIdleTimeout{30};
 constexpr std::chrono::seconds kRequestTimeout{10};  ///< For the head, and again for the body.
 constexpr std::chrono::seconds kResponseTimeout{5};

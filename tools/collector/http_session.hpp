@@ -4,7 +4,8 @@
 #include <functional>
 
 #include "collector/connection.hpp"
-#include "collector/http_message.hpp"
+#include "sideband/detail/http/message.hpp"
+#include "util/console.hpp"
 
 namespace sideband::tool {
 

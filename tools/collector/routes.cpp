@@ -1,7 +1,5 @@
 #include "collector/routes.hpp"
 
-#include <openssl/crypto.h>
-
 #include <algorithm>
 #include <chrono>
 #include <exception>
@@ -24,20 +22,17 @@ bool may_log(Instant& next_log) {
   return true;
 }
 
-bool has_token(const HttpRequest& request, const std::string& token) {
-  std::string_view given = request.header("authorization");
-  if (lowercase(take_until(given, ' ')) != "bearer") return false;
-  given = trim(given);
-  return given.size() == token.size() &&
-         ::CRYPTO_memcmp(given.data(), token.data(), token.size()) == 0;
-}
-
 }  // namespace
 
 HttpResponse Routes::handle(const HttpRequest& request, const BodyReader& read_body) {
   try {
-    if (request.path == "/health" && (request.method == "GET" || request.method == "HEAD"))
-      return health();
+    const bool reads = request.method == "GET" || request.method == "HEAD";
+    if (reads && request.path == "/health") return health();
+    if (reads && is_one_of(request.path, "/metrics /agents")) {
+      if (!is_allowed(request)) return refuse(401, "the bearer token is missing or wrong");
+      if (request.path == "/metrics") return metrics();
+      return {200, agents_.json(), {{"Content-Type", "application/json"}}};
+    }
     if (auto refusal = check_head(request)) return std::move(*refusal);
     return receive(request, read_body);
   } catch (const std::exception&) {
@@ -53,8 +48,7 @@ std::optional<HttpResponse> Routes::check_head(const HttpRequest& request) {
   if (request.path != kCollectorPath)
     return refuse(404, "this is sideband collect, which takes the protocol sideband");
   if (request.method != "POST") return refuse(405, "batches are sent with POST");
-  if (!token_.empty() && !has_token(request, token_))
-    return refuse(401, "the bearer token is missing or wrong");
+  if (!is_allowed(request)) return refuse(401, "the bearer token is missing or wrong");
   const auto length = request.content_length();
   if (!length) return refuse(411, "a Content-Length is needed");
   if (*length > max_body_size())
@@ -100,6 +94,7 @@ HttpResponse Routes::store(Bytes body) {
                   concat("the batch is refused: ", upload.error().message));
   }
 
+  agents_.note(*upload);
   const auto result = store_->store(*upload);
   record_disk_result(result.error().message);
   if (!result)
@@ -144,6 +139,29 @@ HttpResponse Routes::health() const {
                  std::to_string(store_->budget().used()), R"(,"max_disk_bytes":)",
                  std::to_string(store_->budget().cap()), "}\n"),
           {{"Content-Type", "application/json"}}};
+}
+
+HttpResponse Routes::metrics() const {
+  MetricsText text;
+  text.metric("sideband_collector_batches_stored_total", "Batches that were written.")
+      .value(stored_.load());
+  text.metric("sideband_collector_batches_repeated_total", "Batches that it had already.")
+      .value(repeated_.load());
+  text.metric("sideband_collector_requests_refused_total", "Requests that got an error.")
+      .value(refused_.load());
+  text.metric("sideband_collector_disk_bytes", "The size of its recordings.")
+      .value(store_->budget().used());
+  text.metric("sideband_collector_max_disk_bytes", "Past this, the oldest are deleted.")
+      .value(store_->budget().cap());
+  agents_.add_metrics(text);
+  const std::lock_guard lock{mutex_};
+  text.metric("sideband_collector_disk_failing", "Whether the last write has failed.")
+      .value(disk_failing_ ? 1U : 0U);
+  return text.response();
+}
+
+bool Routes::is_allowed(const HttpRequest& request) const {
+  return token_.empty() || request.has_token(token_);
 }
 
 std::string Routes::summary() const {

@@ -2,11 +2,14 @@
 
 #include <array>
 #include <atomic>
+#include <cstddef>
 #include <cstdint>
 #include <mutex>
 #include <optional>
 #include <string>
+#include <utility>
 
+#include "collector/agent_list.hpp"
 #include "collector/http_session.hpp"
 #include "collector/store.hpp"
 
@@ -34,9 +37,12 @@ class Routes {
   HttpResponse refuse(int status, const std::string& message);
   void record_disk_result(const std::string& failure);
   [[nodiscard]] HttpResponse health() const;
+  [[nodiscard]] HttpResponse metrics() const;
+  [[nodiscard]] bool is_allowed(const HttpRequest& request) const;
 
   Store* store_;
   std::string token_;
+  AgentList agents_;
   std::atomic<std::size_t> buffered_{0};
   /// A small body can decompress to a thousand times its size, so only two are decoded at once.
   std::array<std::mutex, 2> decoders_;

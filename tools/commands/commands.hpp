@@ -137,6 +137,14 @@ struct CollectOptions {
 
 ExitStatus run_collect(const CollectOptions& options);
 
+struct ControlOptions {
+  std::string address;
+  std::vector<std::string> words;  ///< `health`, `flush`, or `set` and its settings.
+  std::optional<std::string> duration;
+  std::optional<std::string> token_file;
+};
+ExitStatus run_control(const ControlOptions& options);
+
 struct UploadOptions {
   Variables variables;
   std::vector<std::string> paths;

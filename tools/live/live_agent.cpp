@@ -43,6 +43,7 @@ Result<std::unique_ptr<LiveAgent>> LiveAgent::start_temporary(bool counters) {
   config.max_disk = std::uint64_t{16} << 20U;
   config.bpf = BpfMode::host;
   config.url.clear();
+  config.listen.clear();
   config.sampler = SamplerMode::perf;
   config.cache_dir.clear();
   config.log = LogLevel::off;  // The views show the notes in health.

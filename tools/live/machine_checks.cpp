@@ -137,7 +137,7 @@ class MachineChecker {
 
   void check_timers() {
     std::thread{[] {}}.join();  // The choice of the signal depends on it, and an agent has threads.
-    ThreadTimers::prepare();
+    ThreadTimers::prepare(clock_.period);
     const auto tree = TreeMemory::create({.hz = 1000, .fork = ForkMode::ignore});
     Result<void> outcome = tree ? Membership::enter(**tree) : tree.error();
     if (outcome) outcome = await_timer(**tree);

@@ -28,7 +28,8 @@ inline void report_staying_off(const Config& config, const Error& cause) {
   const bool only_warnings = !config.enabled() && config.error.empty();
   std::string message =
       concat("not profiling: ",
-             only_warnings ? "neither SIDEBAND_DIR nor SIDEBAND_URL is set" : cause.message);
+             only_warnings ? "none of SIDEBAND_DIR, SIDEBAND_URL and SIDEBAND_LISTEN is set"
+                           : cause.message);
   if (!validate(config)) {
     for (const std::string& warning : config.warnings) message += concat("; ", warning);
   }

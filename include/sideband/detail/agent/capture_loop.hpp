@@ -2,12 +2,15 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstdint>
 #include <memory>
 #include <optional>
+#include <string>
 #include <thread>
 #include <utility>
 #include <vector>
 
+#include "sideband/detail/agent/source_set.hpp"
 #include "sideband/detail/capture/batch_queue.hpp"
 #include "sideband/detail/capture/batch_timer.hpp"
 #include "sideband/detail/capture/record_dispatcher.hpp"
@@ -21,10 +24,11 @@ namespace sideband::detail {
 class CaptureLoop {
  public:
   /// `cpus` and `process` describe the time before the sources were opened.
-  CaptureLoop(CaptureContext& context, const Sources& sources, RecordDispatcher& dispatcher,
+  CaptureLoop(CaptureContext& context, SourceSet& sources, RecordDispatcher& dispatcher,
               CpuWatch cpus, ProcessWatch process, BatchQueue& queue, CpuMeter& meter)
       : context_{&context},
-        sources_{&sources},
+        set_{&sources},
+        sources_{&sources.all()},
         dispatcher_{&dispatcher},
         queue_{&queue},
         meter_{&meter},
@@ -64,7 +68,7 @@ class CaptureLoop {
   [[nodiscard]] TreeMemory* tree() const noexcept { return context_->target.options.tree; }
 
   void sleep(Poller& poller) {
-    Nanos limit = std::min(timer_.due() - now(), dispatcher_->max_sleep());
+    Nanos limit = std::min(std::min(timer_.due(), set_->due()) - now(), dispatcher_->max_sleep());
     if (needs_checkpoint())
       limit = std::min(limit, std::max(timer_.checkpoint_due() - now(), kFullQueueRetry));
     if (!poller.wait(queue_->full() ? kFullQueueRetry : limit)) {
@@ -88,7 +92,8 @@ class CaptureLoop {
   bool read_round_and_change_rings(const Requests& requests) {
     context_->target.processes.read_members();
     std::vector<Source*> changing;
-    bool must_end_batch = false;
+    const bool has_new_settings = set_->prepare_change();
+    bool must_end_batch = has_new_settings;
     for (const auto& source : *sources_) {
       const Source::Change change = source->prepare_change();
       if (change != Source::Change::none) changing.push_back(source.get());
@@ -97,19 +102,21 @@ class CaptureLoop {
     if (!changing.empty()) dispatcher_->collect_rings();
     const Instant until = read_round(requests, must_end_batch);
     for (Source* source : changing) source->apply_change(until);
-    return add_new_cpus() || !changing.empty();
+    if (has_new_settings) set_->apply_change();
+    return add_new_cpus() || !changing.empty() || has_new_settings;
   }
 
   /// Reads the records up to the present, which it returns, and ends the batch there if it is due.
   Instant read_round(const Requests& requests, bool must_end_batch) {
     const Instant until = now();
-    const bool asked = requests.stop || requests.flush != flushed_;
+    const bool asked = requests.stop || requests.flush != flushed_ || requests.cut != cut_;
     const bool due = asked || until >= timer_.due() || should_flush();
     // While the output thread is behind, the batch grows longer instead.
     const bool ends_batch = must_end_batch || (due && !queue_->full());
 
     // Whoever asks for a flush expects all samples up to now in it.
-    while (!dispatcher_->read_until(until) && asked && now() < until + kSettleTimeout)
+    while (!dispatcher_->read_until(until) && (asked || must_end_batch) &&
+           now() < until + kSettleTimeout)
       std::this_thread::sleep_for(std::chrono::milliseconds{1});
     find_new_cpus(/*thorough=*/ends_batch);
     ends_batch ? end_batch(until, requests) : checkpoint_if_due(until);
@@ -162,6 +169,7 @@ class CaptureLoop {
     auto interval = std::make_unique<CapturedInterval>();
     interval->span = timer_.end_batch(end);
     if (std::exchange(flushed_, flush) != flush) interval->flush = flush;
+    interval->cut = cut_ = requests.cut;
     for (BatchBuilder& builder : context_->batches()) interval->batches.push_back(builder.take());
     hand_over(std::move(interval));
   }
@@ -213,12 +221,14 @@ class CaptureLoop {
   }
 
   CaptureContext* context_;
+  SourceSet* set_;
   const Sources* sources_;
   RecordDispatcher* dispatcher_;
   BatchQueue* queue_;
   CpuMeter* meter_;
   BatchTimer timer_;
   FlushTicket flushed_;
+  CutTicket cut_{};
   bool has_handed_over_ = false;
   ProcessWatch process_;
   CpuWatch cpus_;

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "sideband/detail/sinks/file/file_sink.hpp"
+#include "sideband/detail/sinks/serve/serve_sink.hpp"
 #include "sideband/detail/sinks/upload/upload_sink.hpp"
 #include "sideband/detail/sources/bpf/bpf_source.hpp"
 #include "sideband/detail/sources/cpu/cpu_source.hpp"
@@ -23,6 +24,6 @@ inline constexpr std::array kSources{&cpu_source,  &off_cpu_source, &probe_sourc
 
 /// In the order in which they get each batch. Files are first, so that a server never has a batch
 /// that the service would not know of after a restart.
-inline constexpr std::array kSinks{&file_sink, &upload_sink};
+inline constexpr std::array kSinks{&file_sink, &upload_sink, &serve_sink};
 
 }  // namespace sideband::detail

@@ -40,6 +40,10 @@ class OutsideAgent final : public RunningAgent {
 
   [[nodiscard]] Health health() const noexcept override { return control_->health(); }
 
+  Result<void> change(const SettingsChange& /*change*/) noexcept override {
+    return Error{"not supported", ENOTSUP};
+  }
+
  private:
   explicit OutsideAgent(std::unique_ptr<Session> session)
       : control_{session->control()}, session_{std::move(session)} {}

@@ -38,7 +38,7 @@ class Pipeline {
       auto wakeup = Wakeup::create();
       if (!wakeup) return wakeup.error();
       auto outcome =
-          Pipeline{control, table, target, lasting, std::move(*wakeup)}.open_and_capture(plan);
+          Pipeline{control, plan, table, target, lasting, std::move(*wakeup)}.open_and_capture();
       if (!outcome || !control.resume()) return outcome;
       if (!seccomp.is_unchanged())
         return Error{
@@ -87,39 +87,34 @@ class Pipeline {
     std::optional<ProcessCpu> cpu_at_stop;
   };
 
-  Pipeline(Control& control, DescriptorTable table, const TargetOptions& target, Lasting& lasting,
-           Wakeup wakeup)
+  Pipeline(Control& control, const Plan& plan, DescriptorTable table, const TargetOptions& target,
+           Lasting& lasting, Wakeup wakeup)
       : context_{control, table, target},
         lasting_{&lasting},
         wakeup_{std::move(wakeup)},
-        cpus_{target.root} {}
+        cpus_{target.root},
+        sources_{context_, plan} {}
 
-  Result<void> open_and_capture(const Plan& plan) {
-    if (auto opened = open_sources(plan); !opened) return opened;
+  Result<void> open_and_capture() {
+    if (auto opened = open_sources(); !opened) return opened;
     if (lasting_->cpu_at_stop) count_unsampled_since(*lasting_->cpu_at_stop);
     open_kernel_file();
     if (auto started = start_threads(); !started) return started;
     return capture();
   }
 
-  Result<void> open_sources(const Plan& plan) {
+  Result<void> open_sources() {
     constexpr std::size_t kOtherFiles = 24;
     const std::size_t cpus = usable_cpus(context_.target.options.root).size();
-    std::size_t reserved = kOtherFiles;
-    for (const SourceFactory& factory : plan.sources)
-      reserved += factory.descriptors_per_cpu * cpus;
+    const std::size_t reserved = kOtherFiles +
+                                 (context_.config.listen.empty() ? 0 : kMaxConnections) +
+                                 sources_.descriptors_per_cpu() * cpus;
     context_.descriptors =
         DescriptorBudget{std::max(descriptor_budget(context_.table), reserved) - reserved};
     context_.kernel_addresses_visible = kernel_.visible();
     context_.description.bpf = "off";
     for (const std::string& note : context_.target.options.notes) context_.note(note);
-
-    for (const SourceFactory& factory : plan.sources) {
-      auto source = factory.open(context_);
-      if (!source) return source.error();
-      if (*source) sources_.push_back(std::move(*source));
-    }
-    return {};
+    return sources_.open();
   }
 
   void count_unsampled_since(const ProcessCpu& before) {
@@ -143,9 +138,12 @@ class Pipeline {
   }
 
   Result<void> start_threads() {
-    auto thread = Thread::start(
-        "sideband-out", [this] { run_guarded(context_.control, [&] { return write_batches(); }); },
-        {.stack_kib = 512, .heap_kib = 2048});
+    auto thread =
+        Thread::start("sideband-out",
+                      [this, sources = sources_.lasting()] {
+                        run_guarded(context_.control, [&] { return write_batches(sources); });
+                      },
+                      {.stack_kib = 512, .heap_kib = 2048});
     if (!thread) return thread.error();
     output_thread_ = std::move(*thread);
     const TreeMemory* const tree = context_.target.options.tree;
@@ -154,7 +152,7 @@ class Pipeline {
   }
 
   /// The body of the output thread.
-  Result<void> write_batches() {
+  Result<void> write_batches(const std::vector<Source*>& sources) {
     Control& control = context_.control;
     auto frames = FrameWriter::create();
     if (!frames) return frames.error();
@@ -167,18 +165,19 @@ class Pipeline {
 
     OutputLoop output{control, lasting_->sinks, std::move(symbolizer), std::move(*frames),
                       lasting_->series};
-    for (const auto& source : sources_) {
+    for (Source* const source : sources) {
       auto task = source->make_output_task();
       if (!task) return task.error();
       if (*task) output.add_task(std::move(*task));
     }
-    if (auto opened = output.open_sinks(context_.table); !opened) return opened;
+    if (auto opened = output.open_sinks(context_.table, context_.target.options.tree); !opened)
+      return opened;
     output.run(queue_, wakeup_);
     return {};
   }
 
   [[nodiscard]] bool sources_are_ready() const {
-    return std::all_of(sources_.begin(), sources_.end(),
+    return std::all_of(sources_.all().begin(), sources_.all().end(),
                        [](const auto& source) { return source->is_ready(); });
   }
 
@@ -203,8 +202,8 @@ class Pipeline {
     for (BatchBuilder& batch : context_.batches()) {
       if (context_.takes_checkpoints) batch.enable_checkpoints();
     }
-    for (const auto& source : sources_) source->start();
-    RecordDispatcher dispatcher{context_.target, sources_};
+    for (const auto& source : sources_.all()) source->start();
+    RecordDispatcher dispatcher{context_.target, sources_.all()};
     if (!ready) {
       const Instant deadline = now() + kReadyTimeout;
       while (!sources_are_ready() && now() < deadline && !context_.control.requests().stop) {
@@ -223,7 +222,7 @@ class Pipeline {
 
   /// Logs how the agent samples, and lets the application go on.
   Result<void> report_start() {
-    for (const auto& source : sources_) {
+    for (const auto& source : sources_.all()) {
       if (auto maintained = source->maintain(); !maintained) return maintained;
     }
     Control& control = context_.control;
@@ -237,7 +236,7 @@ class Pipeline {
     // The first agent has warned of them already.
     const LogLevel level = control.takes_over() ? LogLevel::info : LogLevel::warn;
     for (const std::string& note : description.notes) control.log().write(level, note);
-    context_.logs_notes = true;
+    context_.is_running = true;
     control.add_health(description);
     control.report_start({});
     return {};
@@ -251,7 +250,7 @@ class Pipeline {
   CpuWatch cpus_;
   KernelSymbols kernel_;  ///< The output thread takes this and the next.
   std::unique_ptr<KernelFile> kernel_file_;
-  Sources sources_;
+  SourceSet sources_;
   BatchQueue queue_;
   Thread output_thread_;
   std::optional<DoorbellThread> doorbell_;

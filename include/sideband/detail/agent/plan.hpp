@@ -49,10 +49,12 @@ struct Plan {
  private:
   /// The application may change its working folder and its arguments later.
   static void resolve_names(Config& config) {
-    for (std::string* path : {&config.dir, &config.cache_dir, &config.vmlinux}) {
+    for (std::string* path : {&config.dir, &config.cache_dir, &config.vmlinux, &config.log_file}) {
       if (!path->empty()) *path = absolute_path(*path);
     }
     for (std::string& dir : config.debug_dirs) dir = absolute_path(dir);
+    if (const auto address = ListenAddress::parse(config.listen); address && !address->path.empty())
+      config.listen = concat("unix:", absolute_path(address->path));
     if (config.service.empty()) config.service = program_name();
   }
 

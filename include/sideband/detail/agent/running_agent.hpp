@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "sideband/detail/config/settings.hpp"
 #include "sideband/detail/core/health.hpp"
 #include "sideband/detail/os/result.hpp"
 
@@ -19,11 +20,12 @@ class RunningAgent {
   RunningAgent(const RunningAgent&) = delete;
   RunningAgent& operator=(const RunningAgent&) = delete;
 
-  /// Other threads may be inside the two calls below, which still work afterwards. Only the first
+  /// Other threads may be inside the calls below, which still work afterwards. Only the first
   /// call has an effect.
   virtual void stop() noexcept = 0;
   virtual Result<void> flush() noexcept = 0;
   [[nodiscard]] virtual Health health() const noexcept = 0;
+  virtual Result<void> change(const SettingsChange& change) noexcept = 0;
 
  protected:
   RunningAgent() = default;

@@ -74,6 +74,22 @@ class Runtime final : public RunningAgent {
     }
   }
 
+  Result<void> change(const SettingsChange& change) noexcept override {
+    try {
+      if (auto valid = validate(change); !valid) return valid;
+      if (!guard_.in_creator()) return Error{"this agent belongs to the parent process", ESRCH};
+      if (stopped_) return Error{"the agent has stopped", ESRCH};
+      const Uncancellable uncancellable;
+      TreeHeader& header = tree().header();
+      header.settings.ask(change);
+      if (!tree().ask(header.round, Session::kTimeout))
+        return Error{"the agent does not answer", ETIMEDOUT};
+      return header.settings.outcome_of(change);
+    } catch (const std::exception&) {
+      return out_of_memory();
+    }
+  }
+
  private:
   /// Short enough to need no allocation.
   static Error out_of_memory() noexcept { return {"out of memory", ENOMEM}; }
@@ -82,8 +98,9 @@ class Runtime final : public RunningAgent {
     const Uncancellable uncancellable;
     auto plan = Plan::make(config);
     if (!plan) return plan.error();
+    const bool may_change = lifetime == Lifetime::object || !config.listen.empty();
     auto guard = ForkGuard::create();
-    auto tree = guard ? TreeMemory::create((*plan)->config) : guard.error();
+    auto tree = guard ? TreeMemory::create((*plan)->config, may_change) : guard.error();
     if (!tree) return tree.error();
     auto* const runtime =
         new Runtime{std::move(*guard), lifetime, {std::move(*plan), {}, std::move(*tree)}};
@@ -143,16 +160,16 @@ class Runtime final : public RunningAgent {
       FatalCalls::find();
     Placement::prepare();
     MallocArenas::check_for_cap();
-    ThreadTimers::prepare();
+    ThreadTimers::prepare(LiveSettings::of(inputs_.plan->config).period());
     AgentThreads::current().store(&threads_);
     if (auto entered = Membership::enter(tree()); !entered) return entered;
 
     const Config& config = inputs_.plan->config;
     const bool follows = config.fork == ForkMode::follow;
-    const Hooks::Working hooks =
-        follows || config.sampler != SamplerMode::perf || config.heap != 0 || config.locks
-            ? Hooks::install()
-            : Hooks::Working{};
+    const Hooks::Working hooks = follows || config.sampler != SamplerMode::perf ||
+                                         config.heap != 0 || config.locks || tree().may_change()
+                                     ? Hooks::install()
+                                     : Hooks::Working{};
     inputs_.target = {own_process(),
                       follows,
                       &tree(),
@@ -163,7 +180,9 @@ class Runtime final : public RunningAgent {
                       tree().has_go()};
     const SilentCalls silent{HookThread::by_name()};
     inputs_.target.is_there_from_start = lifetime_ == Lifetime::process;
-    inputs_.target.notes = start_call_hooks(config);
+    if (config.heap != 0 || tree().may_change())
+      static_cast<void>(AllocationSampler::prepare(sharing_of(config)));
+    inputs_.target.notes = start_call_hooks(LiveSettings::of(config));
     auto control = threads_.start_session();
     if (!control) return control.error();
     control_ = std::move(*control);

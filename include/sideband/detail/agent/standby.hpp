@@ -124,12 +124,18 @@ class Standby {
     return true;
   }
 
+  static void follow(const LiveSettings& settings) {
+    ThreadTimers::set_period(settings.period());
+    change_call_hooks(settings);
+  }
+
   void serve_agent() {
     const Membership self;
     if (!self) return;
     const TimerMode mode = self.tree().header().timer_mode.load();
     const bool is_new = std::exchange(timer_mode_, mode) != mode;
     const std::uint32_t requests = Membership::member().requests.exchange(0);
+    if (self.tree().may_change()) follow(self.tree().header().settings.applied());
     if (is_new && mode == TimerMode::off) ThreadTimers::stop_all();
     if (mode == TimerMode::all && (is_new || (requests & Member::kFindThreads) != 0)) {
       ThreadTimers::start(self, own_process());  // This much works without procfs.

@@ -48,6 +48,7 @@ class BatchBuilder {
   void enable_checkpoints() { recent_.emplace(); }
 
   [[nodiscard]] CapturedBatch& batch() noexcept { return batch_; }
+  [[nodiscard]] const ProfileKind& kind() const noexcept { return *batch_.kind; }
   [[nodiscard]] Health& health() noexcept { return batch_.health; }
 
   /// Whether the batch is so large that it should end before its interval does.

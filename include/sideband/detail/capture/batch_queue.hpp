@@ -25,6 +25,7 @@ struct CapturedInterval {
   TimeSpan span;
   std::vector<CapturedBatch> batches;  ///< One of each kind that is on, the main kind first.
   std::optional<FlushTicket> flush;    ///< The latest flush that waits for these.
+  CutTicket cut{};                     ///< The latest that was asked for before their end.
   /// The batches go on, and these have their samples since the last checkpoint.
   bool is_checkpoint = false;
 };

@@ -17,13 +17,13 @@ struct TimeSpan {
 
 /// Decides when batches end, and when their checkpoints are due.
 ///
-/// Without a folder there are no checkpoints, so batches start short and double. A service that
-/// keeps crashing is then still seen. Where batches are uploaded, the first of full length is cut
-/// at random, so that a fleet which starts at once does not upload at once.
+/// Without a folder there are no checkpoints, so uploaded batches start short and double. A service
+/// that keeps crashing is then still seen. Where batches are uploaded, the first of full length is
+/// cut at random, so that a fleet which starts at once does not upload at once.
 class BatchTimer {
  public:
   BatchTimer(const Config& config, Instant start)
-      : interval_{config.interval},
+      : interval_{longest(config)},
         uploads_{!config.url.empty()},
         length_{first_length(config)},
         start_{start},
@@ -52,8 +52,14 @@ class BatchTimer {
   /// This leaves a quarter of a second to get a checkpoint into its file.
   static constexpr Nanos kCheckpointInterval = std::chrono::milliseconds{750};
 
+  /// Pyroscope refuses a profile that began more than an hour ago.
+  static Nanos longest(const Config& config) noexcept {
+    const bool is_foreign = !config.url.empty() && config.protocol != UploadProtocol::sideband;
+    return is_foreign ? std::min<Nanos>(config.interval, std::chrono::minutes{5}) : config.interval;
+  }
+
   static Nanos first_length(const Config& config) noexcept {
-    if (!config.dir.empty()) return config.interval;
+    if (!config.dir.empty() || config.url.empty()) return longest(config);
     return std::min<Nanos>(config.interval, std::chrono::seconds{1});
   }
 

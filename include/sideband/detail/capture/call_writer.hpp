@@ -22,6 +22,8 @@ class CallWriter {
  public:
   explicit CallWriter(PoolRecord::Kind kind) noexcept : kind_{kind} {
     if (!self_ || Membership::pool() == nullptr) return;
+    const LiveSettings settings = self_.tree().header().settings.applied();
+    if (kind == PoolRecord::Kind::allocation ? settings.heap == 0 : !settings.locks) return;
     const std::span<SamplePool> pools = self_.tree().call_pools(kind);
     if (!pools.empty())
       pool_ = &pools[static_cast<std::size_t>(Membership::pool() - self_.tree().pools().data())];

@@ -4,10 +4,12 @@
 #include <cstddef>
 #include <iterator>
 #include <list>
+#include <optional>
 #include <string>
 
 #include "sideband/detail/capture/batch_builder.hpp"
 #include "sideband/detail/capture/target.hpp"
+#include "sideband/detail/config/live_settings.hpp"
 #include "sideband/detail/core/control.hpp"
 #include "sideband/detail/perf/event.hpp"
 
@@ -19,8 +21,12 @@ class DescriptorBudget {
  public:
   explicit DescriptorBudget(std::size_t total = 0) noexcept : total_{total} {}
 
-  [[nodiscard]] std::size_t left_for_events() const noexcept { return total_ * 3 / 4 - events_; }
+  [[nodiscard]] std::size_t left_for_events() const noexcept {
+    return total_ * 3 / 4 - std::min(events_, total_ * 3 / 4);
+  }
   void add_events(std::size_t count) noexcept { events_ += count; }
+  void remove_events(std::size_t count) noexcept { events_ -= std::min(count, events_); }
+  [[nodiscard]] std::size_t events() const noexcept { return events_; }
 
   [[nodiscard]] std::size_t max_modules() const noexcept {
     return std::min<std::size_t>((total_ - events_) * 3 / 4, 4096);
@@ -58,25 +64,31 @@ class CaptureContext {
     return batch;
   }
 
+  void remove_batch(const BatchBuilder* batch) {
+    batches_.remove_if([&](const BatchBuilder& one) { return &one == batch; });
+  }
+
   [[nodiscard]] std::list<BatchBuilder>& batches() noexcept { return batches_; }
 
   /// Tells the user, once, what the agent cannot do and how to change that. Every later batch
   /// repeats the note.
   void note(const std::string& text) {
     const std::size_t known = description.notes.size();
-    add_note(description, text);
-    if (logs_notes && description.notes.size() != known) control.log().write(LogLevel::warn, text);
+    add_note(description, last_note = text);
+    if (is_running && description.notes.size() != known) control.log().write(LogLevel::warn, text);
   }
 
   Control& control;
   const Config& config;
   const DescriptorTable table;
+  LiveSettings settings = LiveSettings::of(config);  ///< Use these, and not those of `config`.
   Target target;
   DescriptorBudget descriptors;
 
   /// The part of health that says how the agent samples. Each batch gets a copy.
   Health description;
-  bool logs_notes = false;  ///< The notes of the start are logged together.
+  std::string last_note;
+  bool is_running = false;  ///< The start is over, whose notes are logged together.
   bool takes_checkpoints = false;
   bool kernel_addresses_visible = false;
   bool has_cpu_rings = false;   ///< A source has one on each CPU, and so must hear of new CPUs.
@@ -84,6 +96,7 @@ class CaptureContext {
 
   // The source of CPU time, which is opened first, sets these.
   SampleClock clock;
+  std::optional<SampleClock> next_clock;  ///< From the end of this batch on.
   bool may_sample_kernel = false;
   Instant start;  ///< Of the first batch.
 

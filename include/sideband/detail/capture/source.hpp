@@ -127,6 +127,8 @@ struct SourceFactory {
   /// Empty if the settings leave the source off. A source that the kernel denies adds a note and
   /// returns null; an error keeps the whole agent from starting.
   std::function<Result<std::unique_ptr<Source>>(CaptureContext&)> open = {};
+  /// For a source that can be switched while the agent runs. It has no output task.
+  bool (*is_wanted)(const LiveSettings&) = nullptr;
 };
 
 }  // namespace sideband::detail

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -161,15 +162,33 @@ struct Config {
   std::uint64_t heap = 0;
   /// SIDEBAND_LOCKS: also records who waits for locks, and who holds them.
   bool locks = false;
+  /// SIDEBAND_LISTEN: `HOST:PORT` or `unix:PATH`, where profiles and metrics are served.
+  std::string listen{};
+  /// SIDEBAND_LISTEN_TOKEN: what its clients must send, or `@FILE`.
+  std::string listen_token{};
+  /// SIDEBAND_LOG_FILE: takes messages in place of standard error.
+  std::string log_file{};
 
   /// The defaults, changed by the `SIDEBAND_*` variables.
   [[nodiscard]] static Config from_env() { return from_env_impl(nullptr); }
 
   /// Whether there is anywhere to send profiles.
-  [[nodiscard]] bool enabled() const noexcept { return !dir.empty() || !url.empty(); }
+  [[nodiscard]] bool enabled() const noexcept {
+    return !dir.empty() || !url.empty() || !listen.empty();
+  }
 
  private:
   static Config from_env_impl(detail::StandardLibraryTag /*tag*/);
+};
+
+/// What `Agent::change` sets. The fields are those of `Config`, and empty ones stay as they are.
+struct SettingsChange {
+  std::optional<std::uint32_t> hz{};
+  std::optional<bool> off_cpu{};
+  std::optional<std::uint64_t> heap{};
+  std::optional<bool> locks{};
+  /// After this time, of at most a day, they return to their lasting values. 0 makes these last.
+  std::chrono::milliseconds duration{};
 };
 
 }  // namespace sideband::inline v0_3_0

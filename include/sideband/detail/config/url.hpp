@@ -34,6 +34,20 @@ inline std::string address_bytes(const std::string& host) {
   return ::inet_pton(AF_INET, host.c_str(), bytes.data()) == 1 ? bytes.substr(0, 4) : "";
 }
 
+/// Whether `network`, such as `10.0.0.0/8` or a lone address, contains the IP address `host`.
+inline bool in_network(const std::string& host, std::string_view network) {
+  const std::string address = address_bytes(host);
+  const std::string base = address_bytes(std::string{take_until(network, '/')});
+  const auto bits = network.empty() ? address.size() * 8 : parse_unsigned(network);
+  if (address.empty() || base.size() != address.size() || !bits || *bits > base.size() * 8)
+    return false;
+  for (std::size_t bit = 0; bit < *bits; ++bit) {
+    const auto differing = static_cast<unsigned>(address[bit / 8] ^ base[bit / 8]);
+    if ((differing & (0x80U >> (bit % 8))) != 0) return false;
+  }
+  return true;
+}
+
 /// Text that was meant as a URL, without the parts that could be secrets.
 inline std::string redacted_url(std::string_view text) {
   std::string start;

@@ -2,14 +2,19 @@
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
+#include <cstddef>
+#include <cstdint>
 #include <initializer_list>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "sideband/detail/config/headers.hpp"
 #include "sideband/detail/config/label_keys.hpp"
+#include "sideband/detail/config/listen_address.hpp"
 #include "sideband/detail/config/settings.hpp"
 #include "sideband/detail/config/url.hpp"
 #include "sideband/detail/config/values.hpp"
@@ -76,7 +81,7 @@ inline bool read_headers(Config& config, std::string_view text) {
 }
 
 template <auto Field>
-bool read_folder(Config& config, std::string_view text) {
+bool read_place(Config& config, std::string_view text) {
   config.*Field = parse_word(text) == "off" ? "" : text;
   return true;
 }
@@ -132,9 +137,13 @@ inline bool valid_labels(const Config& config) {
   return true;
 }
 
-inline constexpr std::array<Variable, 33> kVariables{{
+inline constexpr std::uint32_t kMaxHz = 10'000;
+inline constexpr std::uint64_t kLeastHeapMean = 1024;
+inline constexpr std::uint64_t kMaxHeapMean = std::uint64_t{1} << 30U;
+
+inline constexpr std::array<Variable, 36> kVariables{{
     {"SIDEBAND_DIR", "dir", "a folder's path of at most 3800 bytes, or off",
-     &read_folder<&Config::dir>, [](const Config& config) { return valid_path(config.dir); }},
+     &read_place<&Config::dir>, [](const Config& config) { return valid_path(config.dir); }},
     {"SIDEBAND_URL", "url", kUrlAllowed, &read_text<&Config::url>,
      [](const Config& config) { return config.url.empty() || Url::parse(config.url).has_value(); },
      &redacted_url},
@@ -161,6 +170,24 @@ inline constexpr std::array<Variable, 33> kVariables{{
      [](const Config& config) {
        return config.upload_timeout.count() >= 100 && config.upload_timeout.count() <= 600'000;
      }},
+    {"SIDEBAND_LISTEN", "listen",
+     "an IP address and a port, such as 127.0.0.1:6060 or [::1]:6060, or unix:PATH",
+     &read_place<&Config::listen>,
+     [](const Config& config) {
+       const auto address = ListenAddress::parse(config.listen);
+       return config.listen.empty() ||
+              (address && (!address->path.empty() || !address->numeric_host().empty()));
+     },
+     &redacted_url},
+    {"SIDEBAND_LISTEN_TOKEN", "listen_token",
+     "@FILE, or 16 to 4096 ASCII letters, digits and -._~+/=", &read_text<&Config::listen_token>,
+     [](const Config& config) {
+       const std::string& token = config.listen_token;
+       return token.empty() ||
+              (token.size() <= 4096 &&
+               (token.starts_with('@') || (token.size() >= 16 && is_bearer_token(token))));
+     },
+     &redacted_value},
     {"SIDEBAND_SERVICE", "service", "a name of at most 256 bytes", &read_text<&Config::service>,
      [](const Config& config) { return config.service.size() <= 256; }},
     {"SIDEBAND_LABELS", "labels",
@@ -169,7 +196,7 @@ inline constexpr std::array<Variable, 33> kVariables{{
      &read_labels, &valid_labels},
     {"SIDEBAND_HZ", "hz", "a whole number from 1 to 10000",
      [](Config& config, std::string_view text) { return store(config.hz, parse_rate(text)); },
-     [](const Config& config) { return config.hz >= 1 && config.hz <= 10'000; }},
+     [](const Config& config) { return config.hz >= 1 && config.hz <= kMaxHz; }},
     {"SIDEBAND_INTERVAL", "interval", "a duration from 10ms to 1h, such as 500ms or 10s",
      [](Config& config, std::string_view text) {
        return store(config.interval, parse_duration(text));
@@ -205,7 +232,7 @@ inline constexpr std::array<Variable, 33> kVariables{{
               store(config.heap, parse_size(text));
      },
      [](const Config& config) {
-       return config.heap == 0 || (config.heap >= 1024 && config.heap <= 1U << 30U);
+       return config.heap == 0 || (config.heap >= kLeastHeapMean && config.heap <= kMaxHeapMean);
      }},
     {"SIDEBAND_LOCKS", "locks", "on or off", &read_switch<&Config::locks>},
     {"SIDEBAND_PROBES", "probes", "definitions of at most 64 KiB, one a line, or @FILE",
@@ -224,7 +251,7 @@ inline constexpr std::array<Variable, 33> kVariables{{
                       {"off", BpfMode::off}});
      }},
     {"SIDEBAND_CACHE_DIR", "cache_dir", "a folder's path of at most 3800 bytes, or off",
-     &read_folder<&Config::cache_dir>,
+     &read_place<&Config::cache_dir>,
      [](const Config& config) { return valid_path(config.cache_dir); }},
     {"SIDEBAND_BPF_STATS", "bpf_stats", "on or off", &read_switch<&Config::bpf_stats>},
     {"SIDEBAND_EVENT", "event", "cpu-clock or cycles",
@@ -267,6 +294,9 @@ inline constexpr std::array<Variable, 33> kVariables{{
                       {"info", LogLevel::info},
                       {"debug", LogLevel::debug}});
      }},
+    {"SIDEBAND_LOG_FILE", "log_file", "a file's path of at most 3800 bytes, or off",
+     &read_place<&Config::log_file>,
+     [](const Config& config) { return valid_path(config.log_file); }},
 }};
 
 /// Checks a `Config` that a program filled in, against the limits of the variables.
@@ -274,7 +304,8 @@ inline Result<void> validate(const Config& config) {
   if (!config.error.empty()) return Error{config.error, EINVAL};
   if (!config.enabled()) {
     return Error{
-        "there is nowhere to write: set SIDEBAND_DIR or SIDEBAND_URL, or their Config fields",
+        "there is nowhere to write: set SIDEBAND_DIR, SIDEBAND_URL or SIDEBAND_LISTEN, or their "
+        "Config fields",
         EINVAL};
   }
   for (const Variable& variable : kVariables) {

@@ -1,12 +1,15 @@
 #pragma once
 
 #include <atomic>
+#include <cerrno>
 #include <cstdint>
 #include <exception>
 #include <mutex>
 #include <optional>
+#include <string>
 #include <utility>
 
+#include "sideband/detail/config/live_settings.hpp"
 #include "sideband/detail/config/settings.hpp"
 #include "sideband/detail/core/health.hpp"
 #include "sideband/detail/core/log.hpp"
@@ -20,8 +23,20 @@ namespace sideband::detail {
 /// Flushes are numbered from 1, and finishing one finishes all before it.
 enum class FlushTicket : std::uint64_t {};
 
+/// Likewise for requests to end the batch, which wait for no disk or server.
+enum class CutTicket : std::uint64_t {};
+
+/// The batches that wait for their upload.
+struct UploadBacklog {
+  std::uint64_t batches = 0;
+  std::uint64_t bytes = 0;
+  std::optional<Instant> oldest = {};         ///< When it was ready.
+  std::optional<WallTime> delivered_at = {};  ///< The last batch that arrived.
+};
+
 struct Requests {
   FlushTicket flush{};  ///< The latest that was asked for.
+  CutTicket cut{};
   bool stop = false;
   bool process_is_ending = false;
 
@@ -95,6 +110,33 @@ class Control {
   }
 
   // For the agent's threads.
+
+  CutTicket begin_cut() {
+    std::unique_lock lock{mutex_};
+    requests_.cut = static_cast<CutTicket>(raw(requests_.cut) + 1);
+    wake_output(lock);
+    return requests_.cut;
+  }
+
+  void set_settings(const LiveSettings& settings) {
+    const std::lock_guard lock{mutex_};
+    settings_ = settings;
+  }
+
+  [[nodiscard]] LiveSettings settings() const {
+    const std::lock_guard lock{mutex_};
+    return settings_;
+  }
+
+  void set_backlog(const UploadBacklog& backlog) {
+    const std::lock_guard lock{mutex_};
+    backlog_ = backlog;
+  }
+
+  [[nodiscard]] UploadBacklog backlog() const {
+    const std::lock_guard lock{mutex_};
+    return backlog_;
+  }
 
   /// Tells the threads to finish, whether for a stop or a restart.
   void wind_down() {
@@ -220,6 +262,8 @@ class Control {
   FlushTicket flushed_{};
   Result<void> flush_outcome_;
   Health health_;
+  LiveSettings settings_;
+  UploadBacklog backlog_;
   bool output_woken_ = false;
   bool restarts_ = false;
   bool ended_ = false;

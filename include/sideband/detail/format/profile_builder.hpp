@@ -99,6 +99,24 @@ class ProfileBuilder {
     return id;
   }
 
+  /// Adds another batch's location, with its mapping and functions.
+  LocationId copy(const Profile& from, const Location& original) {
+    MappingId own{};
+    if (original.mapping != MappingId{}) {
+      Mapping wanted = from.at(original.mapping);
+      wanted.file = string(from.at(wanted.file));
+      wanted.build_id = string(from.at(wanted.build_id));
+      own = mapping(wanted, from.extension->mapping_kinds[raw(original.mapping) - 1]);
+    }
+    std::vector<Line> lines = original.lines;
+    for (Line& line : lines) {
+      const Function& called = from.at(line.function);
+      line.function =
+          function(from.at(called.name), from.at(called.system_name), from.at(called.file));
+    }
+    return location(own, original.address, lines, {});
+  }
+
   /// The index of the sample with this stack and these labels. A new one has zero values.
   std::uint32_t sample(const std::vector<LocationId>& locations,
                        const std::vector<SampleLabel>& labels) {

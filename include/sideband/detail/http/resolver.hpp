@@ -20,31 +20,11 @@
 
 #include "sideband/detail/config/url.hpp"
 #include "sideband/detail/http/cancellable_wait.hpp"
+#include "sideband/detail/http/socket_address.hpp"
 #include "sideband/detail/os/bytes.hpp"
 #include "sideband/detail/os/fork_lock.hpp"
 
 namespace sideband::detail {
-
-struct SocketAddress {
-  sockaddr_storage storage{};
-  socklen_t size = 0;
-
-  /// `bytes` are the 4 or 16 of a numeric address.
-  static SocketAddress of(Bytes bytes, Port port) noexcept {
-    const auto store = [](const auto& specific) {
-      SocketAddress address{{}, sizeof specific};
-      std::memcpy(&address.storage, &specific, sizeof specific);
-      return address;
-    };
-    const std::uint16_t number = htons(raw(port));
-    if (bytes.size() == 4) return store(sockaddr_in{AF_INET, number, load<in_addr>(bytes), {}});
-    return store(sockaddr_in6{AF_INET6, number, 0, load<in6_addr>(bytes), 0});
-  }
-
-  [[nodiscard]] const sockaddr* get() const noexcept {
-    return reinterpret_cast<const sockaddr*>(&storage);
-  }
-};
 
 using Addresses = std::vector<SocketAddress>;
 

@@ -41,7 +41,7 @@ class FatalCalls {
   }
 
  private:
-  static constexpr std::array<long, 15> kOptional{SYS_perf_event_open,
+  static constexpr std::array<long, 18> kOptional{SYS_perf_event_open,
                                                   SYS_bpf,
                                                   SYS_close_range,
                                                   SYS_unshare,
@@ -55,7 +55,10 @@ class FatalCalls {
                                                   SYS_process_vm_readv,
                                                   SYS_io_uring_setup,
                                                   SYS_io_uring_enter,
-                                                  SYS_io_uring_register};
+                                                  SYS_io_uring_register,
+                                                  SYS_bind,
+                                                  SYS_listen,
+                                                  SYS_accept4};
 
   static std::atomic<std::uint32_t>& found() noexcept {
     static constinit std::atomic<std::uint32_t> bits{0};

@@ -29,7 +29,7 @@ struct HookThread {
   std::uint64_t bytes_left;  ///< Before the next sampled allocation.
   std::uint64_t random;      ///< 0 until it is seeded.
   bool is_silent;            ///< It is the agent's, or is running the agent's code.
-  bool has_countdown;
+  std::uint32_t mean;        ///< With which `bytes_left` was drawn; 0 if it was not.
   std::array<HeldLock, 4> held;
 
   /// For code that is not in a hook.
@@ -72,7 +72,7 @@ struct HookThread {
   /// So that a forked child does not repeat its parent's choices.
   void reseed() noexcept {
     bytes_left = random = 0;
-    has_countdown = false;
+    mean = 0;
   }
 
   static std::uint64_t number(const void* address) noexcept {

@@ -32,8 +32,8 @@ LibcHook make_hook(const char* name, Function* replacement, Function*& original)
 enum class HookedPointers : std::uint8_t { imports, also_variables };
 
 /// Sends the calls of each `original` that is not null to its replacement. Hooks are never removed,
-/// so their code must stay loaded. Call it on a thread of the application's: it takes the loader's
-/// lock.
+/// so their code must stay loaded. It takes the loader's locks, so an agent's thread must keep
+/// forks out.
 inline void redirect_to_hooks(std::span<const LibcHook> hooks, HookedPointers pointers) noexcept {
   const auto replacement_of = [&](std::uint64_t address) -> std::uint64_t {
     for (const LibcHook& hook : hooks) {

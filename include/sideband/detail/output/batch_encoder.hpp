@@ -35,6 +35,7 @@ struct SampleLoss {
 struct EncodedBatch {
   StoredBatch stored;
   SampleLoss if_dropped;
+  BatchKind kind = kMainKind;
 };
 
 /// Encodes and compresses batches, and each program's parts once. For one thread.
@@ -48,6 +49,7 @@ class BatchEncoder {
     Extension& extension = *batch.profile.extension;
     EncodedBatch encoded;
     encoded.stored.sequence = extension.sequence;
+    encoded.kind = extension.kind;
     encoded.if_dropped = SampleLoss::of(extension.health);
     for (std::size_t index = 0; index < batch.programs.size(); ++index) {
       const EncodedProgram& program = parts_of(*batch.programs[index], symbolizer);

@@ -11,6 +11,7 @@
 #include "sideband/detail/capture/source.hpp"
 #include "sideband/detail/output/batch_assembler.hpp"
 #include "sideband/detail/output/identity.hpp"
+#include "sideband/detail/output/loss_log.hpp"
 #include "sideband/detail/output/sink.hpp"
 
 namespace sideband::detail {
@@ -47,9 +48,9 @@ class OutputLoop {
 
   void add_task(std::unique_ptr<OutputTask> task) { tasks_.push_back(std::move(task)); }
 
-  Result<void> open_sinks(DescriptorTable table) {
+  Result<void> open_sinks(DescriptorTable table, const TreeMemory* tree = nullptr) {
     if (std::exchange(series_->sinks_are_open, true)) return {};
-    SinkContext context{*control_, table, identity_.writer()};
+    SinkContext context{*control_, table, identity_.writer(), tree};
     for (const auto& sink : *sinks_) {
       if (auto opened = sink->open(context); !opened) return opened;
     }
@@ -101,6 +102,7 @@ class OutputLoop {
         outcome = encoded.error();
       }
     }
+    for (const auto& sink : *sinks_) sink->end_interval(interval.cut);
     if (flush) flush->finish_work(outcome);
   }
 
@@ -150,6 +152,7 @@ class OutputLoop {
     if (symbolizer_.take_skipped()) add_count(health.gaps, "names_skipped", 1);
     add_count(health.gaps, "lines_skipped", symbolizer_.take_lines_skipped());
     health.io = sinks_->front()->io_name();
+    if (control_->config().dir.empty()) losses_.note(health, control_->log());
     if (batch.kind->id == kMainKind) return complete_main_health(health);
 
     // `Agent::health` counts the samples of the main kind alone, but the losses of all.
@@ -206,6 +209,7 @@ class OutputLoop {
   BatchEncoder encoder_;
   std::vector<std::unique_ptr<OutputTask>> tasks_;
   SampleLoss not_encoded_;
+  LossLog losses_;
 };
 
 }  // namespace sideband::detail

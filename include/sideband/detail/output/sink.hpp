@@ -10,6 +10,7 @@
 
 #include "sideband/detail/core/control.hpp"
 #include "sideband/detail/output/batch_encoder.hpp"
+#include "sideband/detail/tree/tree_memory.hpp"
 
 namespace sideband::detail {
 
@@ -43,7 +44,8 @@ class PendingFlush {
 struct SinkContext {
   Control& control;
   DescriptorTable table;
-  std::string writer;  ///< What tells this process's files from others'.
+  std::string writer;                ///< What tells this process's files from others'.
+  const TreeMemory* tree = nullptr;  ///< Null for an agent outside its target.
   /// Set by a sink that has found the samples of a process that died, for the sinks after it.
   bool recovered_samples = false;
 };
@@ -69,6 +71,8 @@ class Sink {
   virtual Result<void> open(SinkContext& context) = 0;
   /// `done` is empty unless a flush waits for the batch.
   virtual void write(const EncodedBatch& batch, const Health& health, Done done) = 0;
+  /// Follows the batches of one interval. They ended after the request `cut`.
+  virtual void end_interval(CutTicket /*cut*/) {}
   /// Whether it can keep an unfinished batch's samples through a sudden end. Any thread may ask.
   [[nodiscard]] virtual bool wants_checkpoints() const { return false; }
   /// Gets the samples since the last checkpoint, under the number that their batch will have.

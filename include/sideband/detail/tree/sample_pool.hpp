@@ -53,7 +53,8 @@ struct PoolRecord {
   Kind kind;
   TaskId process;
   TaskId thread;
-  std::uint32_t periods;  ///< More than one where the kernel's tick is longer than the period.
+  std::uint32_t periods;      ///< More than one where the kernel's tick is longer than the period.
+  std::int64_t period_nanos;  ///< Of this process's timers.
   std::int64_t nanos;
   std::int64_t cpu_nanos;  ///< By the thread's exact clock.
   std::uint64_t size;

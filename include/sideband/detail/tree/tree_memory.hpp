@@ -21,6 +21,7 @@
 #include "sideband/detail/os/futex.hpp"
 #include "sideband/detail/os/loaded_notes.hpp"
 #include "sideband/detail/tree/sample_pool.hpp"
+#include "sideband/detail/tree/shared_settings.hpp"
 
 // The memory that a process shares with its forked descendants. One of them runs the agent. Any of
 // them may write anything here, so a reader checks each value that it uses.
@@ -93,6 +94,10 @@ struct SharedRequest {
   std::atomic<std::uint32_t> asked;
   Futex served;
 
+  [[nodiscard]] bool has_served(std::uint32_t ticket) const noexcept {
+    return static_cast<std::int32_t>(served.load() - ticket) >= 0;
+  }
+
   void serve_up_to(std::uint32_t ticket) noexcept {
     if (served.exchange(ticket) != ticket) futex_wake(served);
   }
@@ -110,6 +115,8 @@ struct TreeHeader {
       has_deep_fibers;                      ///< Stacks whose end is unknown are to get large slots.
   std::atomic<std::uint32_t> joins;         ///< Counts new members.
   std::atomic<std::uint32_t> flag_changes;  ///< Counts changes of their flags.
+
+  SharedSettings settings;
 
   SharedRequest round;  ///< Served once the agent has read everything up to the request.
   SharedRequest flush;
@@ -133,24 +140,28 @@ class TreeMemory {
  public:
   static constexpr std::size_t kCallSlots = 1024;
 
-  /// Call it on a thread of the application's.
-  static Result<std::shared_ptr<TreeMemory>> create(const Config& config) {
+  /// Call it on a thread of the application's. With `may_change` it has room for all that a
+  /// `SettingsChange` can ask for, since children share only what exists when they are forked.
+  static Result<std::shared_ptr<TreeMemory>> create(const Config& config, bool may_change = false) {
     auto header = MappedMemory::sparse(sizeof(TreeHeader), sharing_of(config));
     if (!header) return header.error();
-    std::shared_ptr<TreeMemory> tree{new TreeMemory{std::move(*header), config}};
-    if (!tree->allows_timers() && config.heap == 0 && !config.locks) return tree;
+    std::shared_ptr<TreeMemory> tree{new TreeMemory{std::move(*header), config, may_change}};
+    tree->header().settings.start_with(LiveSettings::of(config));
+    const bool heap = may_change || config.heap != 0;
+    const bool locks = may_change || config.locks;
+    if (!tree->allows_timers() && !heap && !locks) return tree;
 
     // Half a second of samples from all CPUs, within 16 MiB. A timer fires at most once a tick.
     const std::size_t bytes = std::max<std::size_t>(config.stack_size, 16384);
-    const std::size_t wanted =
-        std::min<std::size_t>(config.hz, 1000) / 2 * usable_cpus(own_process()).size();
+    const std::size_t wanted = std::min<std::size_t>(may_change ? kMaxHz : config.hz, 1000) / 2 *
+                               usable_cpus(own_process()).size();
     const std::size_t slots = std::min(std::max<std::size_t>(wanted, 64), (16U << 20U) / bytes);
     const bool changes_user = config.fork == ForkMode::follow &&
                               Capabilities::of().value_or(Capabilities{}).has(CAP_SETUID);
     while (tree->pools_.size() < (changes_user ? SamplePool::kMaxUsers : 1)) {
       for (const auto& [pools, count] : {std::pair{&tree->pools_, slots},
-                                         {&tree->heap_pools_, config.heap != 0 ? kCallSlots : 0},
-                                         {&tree->lock_pools_, config.locks ? kCallSlots : 0}}) {
+                                         {&tree->heap_pools_, heap ? kCallSlots : 0},
+                                         {&tree->lock_pools_, locks ? kCallSlots : 0}}) {
         if (count == 0) continue;
         auto pool = SamplePool::create(count, bytes, sharing_of(config));
         if (!pool) return pool.error();
@@ -189,7 +200,7 @@ class TreeMemory {
 
   // These never change, and each process has a copy that the others cannot write.
   [[nodiscard]] uid_t first_user() const noexcept { return first_user_; }
-  [[nodiscard]] Nanos period() const noexcept { return period_; }
+  [[nodiscard]] bool may_change() const noexcept { return may_change_; }
   [[nodiscard]] std::size_t stack_bytes() const noexcept { return stack_bytes_; }
 
   [[nodiscard]] bool allows_timers() const noexcept { return allows_timers_; }
@@ -206,13 +217,19 @@ class TreeMemory {
     futex_wake(header().doorbell);
   }
 
-  /// False if the agent has not served it in time.
-  bool ask(SharedRequest& request, Nanos timeout) const noexcept {
+  /// Returns the request's ticket.
+  std::uint32_t begin(SharedRequest& request) const noexcept {
     const std::uint32_t ticket = ++request.asked;
     ring();
-    return futex_await(request.served, timeout, [&](std::uint32_t served) {
-      return static_cast<std::int32_t>(served - ticket) >= 0;
-    });
+    return ticket;
+  }
+
+  /// False if the agent has not served it in time.
+  bool ask(SharedRequest& request, Nanos timeout) const noexcept {
+    return futex_await(request.served, timeout,
+                       [&, ticket = begin(request)](std::uint32_t /*served*/) {
+                         return request.has_served(ticket);
+                       });
   }
 
   /// Standby threads wait for the seat with this bit, so that few others wake with one.
@@ -253,9 +270,9 @@ class TreeMemory {
   }
 
  private:
-  TreeMemory(MappedMemory header, const Config& config) noexcept
+  TreeMemory(MappedMemory header, const Config& config, bool may_change) noexcept
       : header_{std::move(header)},
-        period_{Nanos{std::chrono::seconds{1}} / config.hz},
+        may_change_{may_change},
         stack_bytes_{config.stack_size},
         allows_timers_{config.sampler != SamplerMode::perf} {}
 
@@ -268,7 +285,7 @@ class TreeMemory {
   std::vector<SamplePool> pools_;
   std::vector<SamplePool> heap_pools_;
   std::vector<SamplePool> lock_pools_;
-  Nanos period_;
+  bool may_change_;
   std::size_t stack_bytes_;
   bool allows_timers_;
   bool has_go_ = has_loaded_note("Go");

@@ -6,18 +6,22 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <chrono>
+#include <cstddef>
 #include <cstdint>
 #include <ctime>
 #include <optional>
 #include <set>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "sideband/detail/format/journal.hpp"
 #include "sideband/detail/os/clock.hpp"
 #include "sideband/detail/os/file.hpp"
+#include "sideband/detail/os/time_text.hpp"
 
 namespace sideband::detail {
 
@@ -66,17 +70,6 @@ inline std::optional<Writers> find_writers(const std::string& dir, std::string_v
     writers.of_journals.emplace(writer_of(name, prefix, kJournalSuffix));
   }
   return writers;
-}
-
-/// Such as `20260131T235959Z`. `gmtime_r` would take a lock that a forked child could inherit.
-inline std::string compact_utc(WallTime time) {
-  const auto day = std::chrono::floor<std::chrono::days>(time);
-  const std::chrono::year_month_day date{day};
-  const std::chrono::hh_mm_ss clock{time - day};
-  const auto two = [](auto number) { return std::to_string(100 + number).substr(1); };
-  return concat(std::to_string(int{date.year()}), two(unsigned{date.month()}),
-                two(unsigned{date.day()}), "T", two(clock.hours().count()),
-                two(clock.minutes().count()), two(clock.seconds().count()), "Z");
 }
 
 /// One service's files in a folder that other processes and services may share.

@@ -73,17 +73,20 @@ class BatchConverter {
     return range.host_scope ? std::string{kHostService} : source().process.service;
   }
 
+  /// Uploads have a count beside the value only where back ends know what it is.
+  enum class Values : std::uint8_t { known, all };
+
   /// `index` counts the profiles made for this scope, and is added to the time in milliseconds.
   /// Back ends would take profiles with equal labels and an equal time for duplicates.
-  [[nodiscard]] Profile profile(const SampleRange& range, std::uint32_t index) const {
+  [[nodiscard]] Profile profile(const SampleRange& range, std::uint32_t index,
+                                Values wanted = Values::known) const {
     ProfileBuilder builder;
     Profile& profile = builder.profile();
-    if (kind_->periodic || kind_->period_type) {
-      builder.set_kind(*kind_);
-      profile.period = std::max<std::int64_t>(batch_->period, 1);
-    } else {
-      const SampleType weight = kind_->weight();
-      profile.sample_types = {{builder.string(weight.name), builder.string(weight.unit)}};
+    builder.set_kind(*kind_);
+    profile.period = std::max<std::int64_t>(batch_->period, 1);
+    if (!kind_->periodic && !kind_->period_type && wanted == Values::known) {
+      profile.sample_types = {profile.sample_types.back()};
+      profile.period = 0;
     }
     profile.time = batch_->time + std::chrono::milliseconds{index};
     profile.duration = batch_->duration;

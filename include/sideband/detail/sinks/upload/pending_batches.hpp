@@ -72,6 +72,12 @@ class PendingBatches {
     return started.empty() ? next_ : started.front().sequence;
   }
 
+  /// How many are left in the spool that it has adopted.
+  [[nodiscard]] std::uint64_t adopted(const UploadScheduler& scheduler) const {
+    return (orphan_ ? orphan_->remaining.unsent() : 0) +
+           scheduler.in_transit(Origin::adopted).size();
+  }
+
   /// Writes the scheduler's progress to the spools.
   void save(const UploadScheduler& scheduler) {
     ensure_spool();

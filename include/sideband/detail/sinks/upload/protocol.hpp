@@ -37,8 +37,6 @@ struct Protocol {
   Headers (*headers)(bool use_gzip);
   /// Empty if the server takes the stored frame as it is, in one request.
   std::optional<ProfileEncoding> encoding = {};
-  /// Whether a request that failed with this status is sent again. If not, it is dropped.
-  bool (*is_retried)(int status);
 
   // A protocol that has no use for the following leaves them null.
 

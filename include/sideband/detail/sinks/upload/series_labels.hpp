@@ -61,9 +61,8 @@ class SeriesLabels {
   }
 
  private:
-  /// For the process's labels and the sample's together. The rest of the 30 are for the labels that
-  /// every series has.
-  static constexpr std::size_t kMaxKeys = 20;
+  /// For the process's labels and the sample's together. Over OTLP, every series has 11 others.
+  static constexpr std::size_t kMaxKeys = 19;
   static constexpr std::size_t kMaxCombinations = 256;
 
   /// One string for a combination. Two of them sort as their lists of labels do.

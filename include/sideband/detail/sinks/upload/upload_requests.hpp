@@ -10,6 +10,7 @@
 #include "sideband/detail/format/kinds.hpp"
 #include "sideband/detail/sinks/upload/batch_converter.hpp"
 #include "sideband/detail/sinks/upload/destination.hpp"
+#include "sideband/detail/sinks/upload/health_profile.hpp"
 
 namespace sideband::detail {
 
@@ -34,6 +35,7 @@ class UploadRequests {
     const BatchConverter converter{*profile, *self.kind_, self.send_probe_arguments_};
     for (const bool host_scope : {false, true})
       self.encode(converter, converter.all(host_scope), 0, self.requests_);
+    self.add_health(*profile);
     while (self.finished_count_ < finished && !self.empty()) self.pop();
     return self;
   }
@@ -100,6 +102,17 @@ class UploadRequests {
         protocol_{&destination.protocol()},
         use_gzip_{destination.uses_gzip()},
         send_probe_arguments_{destination.takes_probe_arguments()} {}
+
+  /// It comes last, so that spools count the same requests in all releases.
+  void add_health(const Profile& batch) {
+    const Profile problems = health_profile(batch);
+    const BatchConverter converter{problems, kHealthKind, /*send_probe_arguments=*/false};
+    const SampleRange all = converter.all(/*host_scope=*/false);
+    if (all.size() == 0) return;
+    const ProfileEncoding& encoding = *protocol_->encoding;
+    requests_.push_back({encoding.make_body(
+        converter, all, encoding.encode(converter, all, converter.profile(all, 0)), use_gzip_)});
+  }
 
   /// Appends the requests for `range`, which it halves until each is within the protocol's limits.
   // NOLINTNEXTLINE(misc-no-recursion): each level halves the range.

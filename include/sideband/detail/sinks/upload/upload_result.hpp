@@ -31,6 +31,24 @@ inline std::string_view advice_for(int status) noexcept {
                                        : "";
 }
 
+/// For what Pyroscope says.
+inline std::string_view advice_for(std::string_view message) noexcept {
+  return message.find("outside of ingestion window") != std::string_view::npos
+             ? "; if the clocks are right, raise the server's -validation.reject-older-than"
+             : "";
+}
+
+/// Its start and its end, where Pyroscope puts the reason.
+inline std::string abridged(std::string_view message) {
+  constexpr std::size_t kStart = 120;
+  constexpr std::size_t kEnd = 360;
+  std::string valid = valid_utf8(message);
+  if (valid.size() <= kStart + kEnd) return valid;
+  std::string_view end = std::string_view{valid}.substr(valid.size() - kEnd);
+  while (utf8_length(end) == 0) end.remove_prefix(1);
+  return concat(utf8_prefix(valid, kStart), " ... ", end);
+}
+
 /// What a reply means, by the rules of the destination's protocol.
 inline UploadResult classify(const Destination& destination, const Reply& reply) {
   const Protocol& protocol = destination.protocol();
@@ -53,12 +71,15 @@ inline UploadResult classify(const Destination& destination, const Reply& reply)
   } else if (!html) {
     message = protocol.error_message != nullptr ? protocol.error_message(reply) : reply.body;
   }
-  message = utf8_prefix(trim(destination.without_secrets(message)), 200);
-  const bool retried = !rejection && protocol.is_retried(reply.status);
+  message = abridged(trim(destination.without_secrets(message)));
+  // OTLP's specification retries fewer, but Pyroscope answers 500 for any passing failure, and a
+  // lapsed token must lose nothing.
+  const bool retried =
+      !rejection && (is_temporary_error(reply.status) || is_settings_error(reply.status));
   return {.kind = retried ? UploadResult::Kind::retry : UploadResult::Kind::refused,
           .cause = {concat(rejection ? "rejected despite " : "", "status ",
                            std::to_string(reply.status), message.empty() ? "" : ": ", message,
-                           advice_for(reply.status)),
+                           advice_for(reply.status), advice_for(message)),
                     retried ? EAGAIN : EBADMSG},
           .status = reply.status,
           .retry_after = retry_after(reply),

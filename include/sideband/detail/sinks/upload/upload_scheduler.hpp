@@ -198,9 +198,7 @@ class UploadScheduler {
   }
 
   void handle_refusal(Job& job, const UploadResult& result) {
-    // Without a wait, a wrong token would drop a long backlog within moments.
-    if (result.wrong_settings || result.retry_after)
-      backoff_.failed(result.retry_after, *environment_);
+    if (result.retry_after) backoff_.failed(result.retry_after, *environment_);
     if (result.status != 413 || !job.requests->halve()) drop_request(job, "refused", result.cause);
   }
 

@@ -18,13 +18,15 @@ namespace sideband::detail {
 /// Counts delivered, failed and dropped uploads, and logs them at a limited rate. For any thread.
 class UploadStats {
  public:
-  /// `publish` gets each change at once. `server` and `storage` are for messages: the second says
-  /// where batches wait during an outage, such as "in memory".
-  UploadStats(Log& log, std::string server, std::string storage,
+  /// `publish` gets each change at once. `server` and `dir` are for messages.
+  UploadStats(Log& log, std::string server, const std::string& dir,
               std::function<void(const UploadHealth&)> publish)
       : log_{&log},
         server_{std::move(server)},
-        storage_{std::move(storage)},
+        storage_{dir.empty() ? "in memory, up to 4 MiB" : concat("in ", dir)},
+        remedy_{dir.empty()
+                    ? "; SIDEBAND_DIR would keep such batches"
+                    : concat("; it stays in ", dir, ", and `sideband upload` can send it again")},
         publish_{std::move(publish)} {}
 
   void delivered() { count({.delivered = 1}); }
@@ -52,10 +54,10 @@ class UploadStats {
     count({.dropped = {{std::string{reason}, batches}}});
     const std::lock_guard lock{mutex_};
     if (!drop_lines_.allow()) return;
-    log_->write(
-        LogLevel::warn,
-        concat(counted(batches, "batch", "batches"), " did not reach ", server_,
-               reason == "parts_refused" ? " with its programs' code" : "", " (", why, ")"));
+    log_->write(LogLevel::warn,
+                concat(counted(batches, "batch", "batches"), " did not reach ", server_,
+                       reason == "parts_refused" ? " with its programs' code" : "", " (", why, ")",
+                       is_one_of(reason, "refused gave_up") ? remedy_ : ""));
   }
 
   /// Logs each new fault of the file of headers.
@@ -113,7 +115,8 @@ class UploadStats {
 
   Log* log_;
   std::string server_;
-  std::string storage_;
+  std::string storage_;  ///< Where batches wait during an outage.
+  std::string remedy_;
   std::function<void(const UploadHealth&)> publish_;
 
   std::mutex mutex_;

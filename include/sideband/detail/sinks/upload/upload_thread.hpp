@@ -12,6 +12,7 @@
 
 #include "sideband/detail/os/thread.hpp"
 #include "sideband/detail/output/sink.hpp"
+#include "sideband/detail/sinks/upload/backlog_meter.hpp"
 #include "sideband/detail/sinks/upload/network_environment.hpp"
 #include "sideband/detail/sinks/upload/stall_mark.hpp"
 #include "sideband/detail/sinks/upload/uploader.hpp"
@@ -64,6 +65,7 @@ class UploadThread {
 
   /// `done`, if there is one, gets the outcome of the batch's upload.
   void push(UploadQueue::Entry entry, Sink::Done done) {
+    backlog_.add(entry.batch.sequence, entry.batch.frame.size());
     std::optional<UploadQueue::Waiter> waiter;
     if (done) waiter = {entry.batch.sequence, std::move(done)};
     const std::vector<UploadQueue::Entry> evicted =
@@ -84,6 +86,7 @@ class UploadThread {
 
   /// A server that answers gets all the time that an exit has.
   void on_accepted() {
+    backlog_.note_delivery();
     if (!stall_) return;
     stall_->clear();
     has_answered_at_exit_ = waiter_.limit(Instant::max()) != Instant::max();
@@ -99,9 +102,7 @@ class UploadThread {
                const std::string& writer)
       : control_{&control},
         waiter_{std::move(wakeup)},
-        stats_{control.log(), destination.shown(),
-               control.config().dir.empty() ? "in memory, up to 4 MiB"
-                                            : concat("in ", control.config().dir),
+        stats_{control.log(), destination.shown(), control.config().dir,
                [&control](const UploadHealth& change) { control.add_uploads(change); }},
         pending_{queue_, stats_, spool_key(control.config(), destination), writer,
                  control.config().interval} {
@@ -116,6 +117,7 @@ class UploadThread {
     UploadScheduler scheduler{destination, network};
     Uploader{queue_, pending_, scheduler, stats_, waiter_, [this] { on_accepted(); }}.run([&] {
       meter.update();
+      backlog_.update(pending_.first_unfinished(scheduler), pending_.adopted(scheduler));
       uses_uring_.store(io.uring() != nullptr);
     });
     return {};
@@ -123,6 +125,7 @@ class UploadThread {
 
   Control* control_;
   CancellableWait waiter_;
+  BacklogMeter backlog_{*control_};
   UploadQueue queue_;
   UploadStats stats_;
   PendingBatches pending_;

@@ -90,12 +90,22 @@ class BpfSource final : public Source {
 
   /// A batch must sample the host for all of its time or for none of it.
   Change prepare_change() override {
+    if (auto next =
+            host_ && context_->next_clock ? HostSampler::open(*context_->next_clock) : Error{}) {
+      next_host_ = std::move(*next);
+      return Change::between_batches;
+    }
     if (!role_ || now() < next_election_) return Change::none;
     next_election_ = now() + std::min<Nanos>(context_->config.interval / 2, kElectionInterval);
     return role_->wanted() != host_.has_value() ? Change::between_batches : Change::none;
   }
 
-  void apply_change(Instant /*time*/) override {
+  void apply_change(Instant time) override {
+    if (next_host_) {
+      host_ = std::exchange(next_host_, std::nullopt);
+      host_since_ = time;
+      return;
+    }
     sample_host(!host_);
     tracker_->set_host_role(host_.has_value());
   }
@@ -197,6 +207,7 @@ class BpfSource final : public Source {
     if (record.type != PERF_RECORD_SAMPLE) return batch.count_kernel_loss(record, "host_ring_full");
     Target& target = context_->target;
     const Instant time = record.origin.time();
+    if (time <= host_since_) return;
     // The target's own samples have its kernel frames already.
     if (const Process* const own = target.processes.find(record.origin.process);
         own != nullptr && own->confirmed && own->is_profiled_at(time) &&
@@ -209,7 +220,7 @@ class BpfSource final : public Source {
     const auto in_program = [](const Frame& frame) { return frame.program() != nullptr; };
     if (std::none_of(frames.begin(), frames.end(), in_program)) return;
     const SampleOwner owner{Scope::host, {}, host_->process_name(record.origin.process)};
-    batch.add({frames, std::nullopt, owner, {}, time, context_->clock.period.count()});
+    batch.add({frames, std::nullopt, owner, {}, time, host_->period().count()});
   }
 
   CaptureContext* context_;
@@ -219,6 +230,8 @@ class BpfSource final : public Source {
   Descriptor run_counters_;       ///< Held while we have them switched on.
   std::optional<HostRole> role_;  ///< Empty if this agent will never sample the host.
   std::optional<HostSampler> host_;
+  std::optional<HostSampler> next_host_;  ///< During a change of the rate.
+  Instant host_since_;                    ///< The one before it has given the samples up to then.
   std::optional<ProgramTracker> tracker_;
   Instant next_election_;
   SideBandThread thread_;

@@ -31,10 +31,11 @@ class HostSampler {
     auto rings = RingSet::open(attr, std::nullopt, RingSize::small(wanted), cpus);
     if (!rings) return rings.error();
     rings->close_events();
-    return HostSampler{std::move(*rings)};
+    return HostSampler{std::move(*rings), clock.period};
   }
 
   [[nodiscard]] RingSet& rings() noexcept { return rings_; }
+  [[nodiscard]] Nanos period() const noexcept { return period_; }
 
   Result<void> add_cpu(Cpu cpu) {
     auto added = has_cpu(isolated_cpus(), cpu) ? Result<void>{} : rings_.renew(cpu);
@@ -57,9 +58,10 @@ class HostSampler {
   }
 
  private:
-  explicit HostSampler(RingSet rings) : rings_{std::move(rings)} {}
+  HostSampler(RingSet rings, Nanos period) : rings_{std::move(rings)}, period_{period} {}
 
   RingSet rings_;
+  Nanos period_;
   TaskNames names_;
   /// The kernel gives 0 for an idle CPU, and for every task outside our pid namespace.
   std::string name_of_pid_zero_ = in_initial_pid_namespace() ? "[idle]" : "[idle or outside]";

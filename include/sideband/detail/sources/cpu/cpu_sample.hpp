@@ -6,10 +6,9 @@
 
 namespace sideband::detail {
 
-/// Adds a sample of the target that stands for so many `periods` of CPU time.
+/// Adds a sample of the target that stands for so much CPU time.
 inline void add_cpu_sample(CaptureContext& context, const RawStack& stack, const SampleOwner& owner,
-                           const ThreadLabels& labels, std::int64_t periods = 1) {
-  const Nanos time = periods * context.clock.period;
+                           const ThreadLabels& labels, Nanos time) {
   const auto frames = context.target.stacks.frames(stack, context.target.settled);
   BatchBuilder& batch = context.main_batch();
   if (batch.add({frames, stack.cut, owner, labels, stack.time, time.count()}))

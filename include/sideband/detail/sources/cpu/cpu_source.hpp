@@ -27,9 +27,9 @@ namespace sideband::detail {
 class CpuSource final : public Source {
  public:
   static Result<std::unique_ptr<Source>> open(CaptureContext& context) {
-    context.clock = {Nanos{std::chrono::seconds{1}} / context.config.hz};
+    context.clock = {context.settings.period()};
     context.description.event = "cpu-clock";
-    context.description.rate_asked = context.config.hz;
+    context.description.rate_asked = context.settings.hz;
     Samplers samplers;
     if (const auto opened = open_samplers(context, samplers); !opened) return opened.error();
     context.main_batch().batch().period = context.clock.period.count();
@@ -60,12 +60,13 @@ class CpuSource final : public Source {
   }
 
   bool accepts(const RingRecord& next) override {
+    if (!perf_->accepts(next.record, next.ring)) return false;
     const auto task = next.record.type == PERF_RECORD_FORK && next.process != nullptr
                           ? parse_fixed<TaskRecord>(next.record.body)
                           : std::nullopt;
     if (task && split_)
       split_->on_start(task->thread, task->parent_thread, next.record.origin.time());
-    return perf_->events().accepts(next.record, next.ring);
+    return true;
   }
 
   void on_record(const RingRecord& next) override {
@@ -73,7 +74,7 @@ class CpuSource final : public Source {
     if (record.type != PERF_RECORD_SAMPLE)
       return context_->main_batch().count_kernel_loss(record, "ring_full");
     const TaskId thread = record.origin.thread;
-    if (!split_ || split_->counts_perf_sample(thread, record.origin.time(), context_->clock.period))
+    if (!split_ || split_->counts_perf_sample(thread, record.origin.time(), perf_->period()))
       perf_->add(record, next.ring, *next.process, deep_ ? &*deep_ : nullptr);
   }
 
@@ -129,6 +130,8 @@ class CpuSource final : public Source {
   }
 
   Change prepare_change() override {
+    if (context_->settings.hz != context_->description.rate_asked && prepare_rate())
+      return Change::between_batches;
     if (unreached_) return cover_unreached_threads() ? Change::within_batch : Change::none;
     if (needs_deep_stacks()) {
       if (may_open_events()) static_cast<void>(target().processes.filter());
@@ -143,7 +146,8 @@ class CpuSource final : public Source {
     return Change::within_batch;
   }
 
-  void apply_change(Instant /*time*/) override {
+  void apply_change(Instant time) override {
+    if (const auto clock = std::exchange(context_->next_clock, {})) return apply_rate(*clock, time);
     if (needs_deep_stacks()) return copy_deep_stacks();
     if (!load_ || !perf_) return;
     const bool misses_short_tasks = load_->misses_short_tasks();
@@ -180,6 +184,42 @@ class CpuSource final : public Source {
 
   /// A filter that the application has added for all threads may kill for those calls.
   [[nodiscard]] bool may_open_events() const { return seccomp_.is_unchanged(); }
+
+  /// Events cannot pass a new period on to the tasks that have inherited them. So new ones start
+  /// before the old ones end. Those that only fill in for timers keep their rate and their weight.
+  bool prepare_rate() {
+    const SampleClock old = context_->clock;
+    const Nanos period = context_->settings.period();
+    const SampleClock clock{period, old.cycles * static_cast<std::uint64_t>(period.count()) /
+                                        static_cast<std::uint64_t>(old.period.count())};
+    Result<void> outcome;
+    if (!may_open_events()) {
+      outcome = Error{"a seccomp filter has been added"};
+    } else if (perf_ && !unreached_) {
+      auto events = reopen_events(*context_, clock, *perf_);
+      outcome = events ? Result<void>{} : events.error();
+      if (events) next_events_ = std::move(*events);
+    }
+    if (outcome) {
+      context_->next_clock = clock;
+      return true;
+    }
+    context_->note(concat("the rate stays as it was: ", outcome.error().message));
+    context_->settings.hz = context_->description.rate_asked;
+    return false;
+  }
+
+  void apply_rate(const SampleClock& clock, Instant time) {
+    context_->clock = clock;
+    context_->description.rate_asked = context_->settings.hz;
+    context_->main_batch().batch().period = clock.period.count();
+    if (timers_) timers_->follow_clock();
+    if (!perf_ || !next_events_) return;
+    context_->descriptors.remove_events(perf_->events().event_count());
+    context_->descriptors.add_events(next_events_->event_count());
+    perf_->replace_events(std::move(*next_events_), clock.period, time);
+    next_events_.reset();
+  }
 
   void stop_watching_load() {
     load_.reset();
@@ -326,6 +366,7 @@ class CpuSource final : public Source {
   CaptureContext* context_;
   std::optional<PerfSampler> perf_;
   std::optional<TimerSampler> timers_;
+  std::optional<ThreadEvents> next_events_;  ///< During a change of the rate.
   CpuAccounts accounts_;
   SeccompState seccomp_;                       ///< Under which the first sampler was opened.
   std::optional<EventLoad> load_;              ///< While the arrangement of events may change.

@@ -25,9 +25,21 @@ namespace sideband::detail {
 class PerfSampler {
  public:
   PerfSampler(CaptureContext& context, ThreadEvents events)
-      : context_{&context}, events_{std::move(events)} {}
+      : context_{&context}, events_{std::move(events)}, period_{context.clock.period} {}
 
   [[nodiscard]] ThreadEvents& events() noexcept { return events_; }
+  [[nodiscard]] Nanos period() const noexcept { return period_; }
+
+  /// The old events have been read up to `time`, and the new ones have run since before it.
+  void replace_events(ThreadEvents events, Nanos period, Instant time) {
+    events_ = std::move(events);
+    period_ = period;
+    since_ = time;
+  }
+
+  bool accepts(const Record& record, std::size_t ring) {
+    return record.origin.time() > since_ && events_.accepts(record, ring);
+  }
 
   /// A library's file is opened when its mapping is read, which should be before it is replaced.
   [[nodiscard]] Nanos max_sleep() const noexcept {
@@ -39,7 +51,7 @@ class PerfSampler {
     for (; !deferred_.empty() && deferred_.front().stack.time <= target().settled;
          deferred_.pop_front()) {
       const DeferredSample& sample = deferred_.front();
-      add_cpu_sample(*context_, sample.stack, sample.owner, sample.labels);
+      add_cpu_sample(*context_, sample.stack, sample.owner, sample.labels, sample.period);
     }
     if (events_.rings().overflowed()) doubt_mappings();
     idle_ = events_.rings().empty();
@@ -58,9 +70,8 @@ class PerfSampler {
     if (!sample) return context_->main_batch().count_lost("malformed", 1);
     const bool may_be_deep = pages_ && !sample->registers.empty();
     if (may_be_deep) {
-      const Bytes whole =
-          pages_->take(events_.rings().members()[ring].cpu, record.origin,
-                       Registers::from_sample(sample->registers).sp(), context_->clock.period / 2);
+      const Bytes whole = pages_->take(events_.rings().members()[ring].cpu, record.origin,
+                                       Registers::from_sample(sample->registers).sp(), period_ / 2);
       sample->stack_filled_copy |= whole.size() > sample->stack.size();
       if (whole.size() > sample->stack.size()) sample->stack = whole;
     }
@@ -84,20 +95,21 @@ class PerfSampler {
       origin.thread = origin.process;
     const SampleOwner owner = target().owner(origin);
     const ThreadLabels& labels = target().labels.at(owner.thread(), stack.time);
-    book_sample(process, owner, context_->clock.period);
+    book_sample(process, owner, period_);
     if (stack.kernel.empty() || stack.time <= target().settled)
-      return add_cpu_sample(*context_, stack, owner, labels);
+      return add_cpu_sample(*context_, stack, owner, labels, period_);
 
     if (deferred_.size() >= kMaxDeferred)
       return context_->main_batch().count_lost("side_band_late", 1);
-    DeferredSample& deferred = deferred_.emplace_back(DeferredSample{stack, owner, labels});
+    DeferredSample& deferred =
+        deferred_.emplace_back(DeferredSample{stack, owner, labels, period_});
     for (const CodeAddress& code : stack.user) {
       if (code.module != nullptr) deferred.modules.push_back(code.module->shared_from_this());
     }
   }
 
   void after_records(Instant until) {
-    if (pages_) pages_->drop_before(until - context_->clock.period);
+    if (pages_) pages_->drop_before(until - period_);
     if (events_.rings().overflowed()) doubt_mappings();
     events_.rings().forget_overflow();
     ProcessTable& processes = target().processes;
@@ -124,6 +136,7 @@ class PerfSampler {
     RawStack stack;
     SampleOwner owner;
     ThreadLabels labels;
+    Nanos period;
     std::vector<std::shared_ptr<const Module>> modules = {};  ///< Keeps the stack's alive.
   };
 
@@ -131,6 +144,8 @@ class PerfSampler {
 
   CaptureContext* context_;
   ThreadEvents events_;
+  Nanos period_;
+  Instant since_ = Instant::min();
   std::deque<DeferredSample> deferred_;
   std::optional<StackPages> pages_;
   bool has_deep_stacks_ = false;

@@ -121,7 +121,7 @@ inline Result<void> open_perf(CaptureContext& context, CpuEventOptions options,
   context.clock = options.clock;
   describe_events(*events, context);
   // Such a ring holds less than a tenth of a second.
-  if (config.hz > 1280 || events->ring_bytes() < options.ring_size().wanted / 2)
+  if (context.settings.hz > 1280 || events->ring_bytes() < options.ring_size().wanted / 2)
     context.needs_priority = true;
   if (const auto threads = ProcessView{target.options.root}.threads()) {
     for (const ListedThread& thread : *threads)
@@ -133,6 +133,29 @@ inline Result<void> open_perf(CaptureContext& context, CpuEventOptions options,
   }
   samplers.perf.emplace(context, std::move(*events));
   return {};
+}
+
+/// Events like `old`, with rings of their own, for another rate. They are running.
+inline Result<ThreadEvents> reopen_events(CaptureContext& context, const SampleClock& clock,
+                                          PerfSampler& old) {
+  CpuEventOptions options = cpu_event_options(context);
+  options.clock = clock;
+  options.max_events += old.events().event_count();
+  auto events = open_cpu_events(options);
+  if (!events) return events;
+  if (old.events().on_whole_cpus()) {
+    if (const auto moved = move_to_whole_cpus(context, *events, old.pages()); !moved)
+      return moved.error();
+  }
+  const auto attached = context.target.processes.attach_to_all(
+      [&](const std::vector<TaskId>& ids) { return events->attach(ids); });
+  if (!attached && !events->on_whole_cpus())
+    return explain_open_failure(attached.error(), paranoid_level());
+  if (events->threads_missed() > old.events().threads_missed())
+    return Error{"some threads would get no events; raise RLIMIT_NOFILE", EMFILE};
+  if (context.settings.hz > 1280 || events->ring_bytes() < options.ring_size().wanted / 2)
+    raise_thread_priority();
+  return events;
 }
 
 inline bool may_use_timers(const CaptureContext& context) noexcept {

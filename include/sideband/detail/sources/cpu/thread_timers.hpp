@@ -73,6 +73,17 @@ class ThreadTimers {
     stop_locked(thread);
   }
 
+  /// Each timer begins at a new random phase, so no time is missed or counted twice.
+  static void set_period(Nanos period) noexcept {
+    State& own = state();
+    const std::lock_guard lock{own.mutex};
+    if (Membership::is_silenced() || TimerHandler::period().exchange(period) == period) return;
+    for (const Timer& timer : std::span{own.timers}.first(own.count)) {
+      if (const itimerspec never{}; !arm(timer))
+        ::syscall(SYS_timer_settime, timer.id, 0, &never, nullptr);
+    }
+  }
+
   static void stop_all() noexcept {
     State& own = state();
     const auto lock = lock_briefly(own.mutex);
@@ -89,8 +100,9 @@ class ThreadTimers {
   }
 
   /// Call it on a thread of the application's, before any other call.
-  static void prepare() noexcept {
+  static void prepare(Nanos period) noexcept {
     State& own = state();
+    TimerHandler::period().store(period);
     if (!own.has_key)
       own.has_key = ::pthread_key_create(&own.key, [](void* /*value*/) {
                       if (const Membership self; self) stop(own_thread());
@@ -187,14 +199,21 @@ class ThreadTimers {
       return code;
     }
     own.timers[own.count++] = {thread, id};
-    const Nanos period = self.tree().period();
+    arm(own.timers[own.count - 1]);
+    return 0;
+  }
+
+  /// Returns whether it was running.
+  static bool arm(const Timer& timer) noexcept {
+    const Nanos period = TimerHandler::period().load();
     const auto seed = static_cast<std::uint64_t>(now().time_since_epoch().count());
     const std::uint64_t phase =
-        mix(mix(0, seed), raw(thread)) % static_cast<std::uint64_t>(period.count());
+        mix(mix(0, seed), raw(timer.thread)) % static_cast<std::uint64_t>(period.count());
     const itimerspec times{to_timespec(period),
                            to_timespec(Nanos{1 + static_cast<std::int64_t>(phase)})};
-    ::syscall(SYS_timer_settime, id, 0, &times, nullptr);
-    return 0;
+    itimerspec before{};
+    ::syscall(SYS_timer_settime, timer.id, 0, &times, &before);
+    return to_nanos(before.it_interval) != Nanos{};
   }
 
   static void stop_locked(TaskId thread) noexcept {

@@ -45,6 +45,9 @@ class TimerHandler {
   /// Whether it has taken a sample since the last call.
   static bool take_sampled() noexcept { return state().sampled.exchange(false); }
 
+  /// That of this process's timers.
+  static std::atomic<Nanos>& period() noexcept { return state().period; }
+
   static void reset() noexcept {
     state().ended.store(false);
     state().sampled.store(false);
@@ -54,6 +57,7 @@ class TimerHandler {
   struct State {
     std::atomic<bool> ended;
     std::atomic<bool> sampled;
+    std::atomic<Nanos> period;
   };
 
   static State& state() noexcept {
@@ -79,6 +83,7 @@ class TimerHandler {
       sample.kind = deferred ? PoolRecord::Kind::deferred_sample : PoolRecord::Kind::sample;
       sample.thread = Membership::thread();
       sample.periods = 1 + static_cast<std::uint32_t>(std::max(info.si_overrun, 0));
+      sample.period_nanos = period().load().count();
       sample.cpu_nanos = read_clock(CLOCK_THREAD_CPUTIME_ID).count();
       ::prctl(PR_GET_NAME, sample.name.data());
       sample.context = interrupted.uc_mcontext;

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "sideband/detail/capture/capture_context.hpp"
+#include "sideband/detail/os/random.hpp"
 #include "sideband/detail/sources/cpu/cpu_sample.hpp"
 #include "sideband/detail/sources/cpu/thread_timers.hpp"
 #include "sideband/detail/sources/cpu/tick_correction.hpp"
@@ -30,10 +31,17 @@ class TimerSampler {
 
   /// Has the threads that its mode covers start their timers.
   Result<void> start() {
+    ThreadTimers::set_period(context_->clock.period);
     tree_->header().timer_mode.store(mode_);
     auto started = find_own_threads();
     if (!started) tree_->header().timer_mode.store(TimerMode::off);
     return started;
+  }
+
+  /// Call it when the context's clock has changed. Children follow the tree's settings.
+  void follow_clock() {
+    ThreadTimers::set_period(context_->clock.period);
+    correction_ = TickCorrection{context_->clock.period};
   }
 
   /// A pool that is filling up rings the doorbell. So this is only for threads that have not
@@ -86,7 +94,8 @@ class TimerSampler {
         idle_ = false;
         Process* const process = target().processes.find_or_adopt(record.process);
         if (process == nullptr || record.kind > PoolRecord::Kind::deferred_sample ||
-            record.periods == 0 || record.periods > kMaxSampledTime / context_->clock.period) {
+            record.periods == 0 || record.period_nanos <= 0 ||
+            record.periods > kMaxSampledTime / Nanos{record.period_nanos}) {
           context_->main_batch().count_lost("malformed", 1);
         } else {
           add_sample(record, data, *process, std::min(time, until), use_of(record, *process));
@@ -131,6 +140,13 @@ class TimerSampler {
     }
   }
 
+  /// Its process may still have another rate. Rounding by chance keeps sums right.
+  [[nodiscard]] std::int64_t periods_of(const PoolRecord& record) const {
+    const Nanos period = context_->clock.period;
+    if (Nanos{record.period_nanos} == period) return record.periods;
+    return (record.periods * Nanos{record.period_nanos} + random_between({}, period)) / period;
+  }
+
   void add_sample(const PoolRecord& record, Bytes stack, Process& process, Instant time, Use use) {
     if (use != Use::always) correction_.forget(record.thread);
     const std::size_t usual = tree_->stack_bytes();
@@ -142,7 +158,7 @@ class TimerSampler {
                                  target().read_stack(process, state, time).cut != Cut::stack_size)))
       return;
     const std::int64_t periods = correction_.correct(
-        record.thread, Nanos{std::max<std::int64_t>(record.cpu_nanos, 0)}, record.periods);
+        record.thread, Nanos{std::max<std::int64_t>(record.cpu_nanos, 0)}, periods_of(record));
     if (periods == 0) return;
     state.stack = stack;
     state.stack_filled_copy = stack.size() == usual || stack.size() == SamplePool::kLargeBytes;
@@ -152,7 +168,8 @@ class TimerSampler {
     const RawStack& frames = target().read_stack(process, state, time);
     if (frames.cut == Cut::stack_size && stack.size() == usual)
       tree_->header().has_deep_fibers.store(1);
-    add_cpu_sample(*context_, frames, owner, target().labels.at(record.thread, time), periods);
+    add_cpu_sample(*context_, frames, owner, target().labels.at(record.thread, time),
+                   periods * context_->clock.period);
   }
 
   CaptureContext* context_;

@@ -21,7 +21,7 @@ namespace sideband::detail {
 /// number, so a block is picked by its size, and stands for all those that had the same chance.
 class AllocationSampler {
  public:
-  /// For a new tree, after `HookThread::find_offset`.
+  /// For a new tree.
   static Result<void> prepare(Sharing sharing) {
     if (state().own == nullptr) {
       auto memory = MappedMemory::sparse(sizeof(Own), Sharing::none);
@@ -37,11 +37,12 @@ class AllocationSampler {
 
   /// Call it once every `free` is wrapped.
   static void start(std::uint64_t mean) noexcept {
-    state().mean.store(mean);
+    state().mean.store(static_cast<std::uint32_t>(mean));
     HookThread::own().reseed();
   }
 
   static void stop() noexcept { state().mean.store(0); }
+  static std::uint64_t mean() noexcept { return state().mean.load(); }  ///< 0 if it is off.
 
   /// Returns true if a block of this size is surely not picked. Otherwise call `count` for it.
   [[gnu::always_inline]] static bool passes(HookThread& thread, std::uint64_t size) noexcept {
@@ -90,7 +91,7 @@ class AllocationSampler {
 
   struct State {
     Own* own;
-    std::atomic<std::uint64_t> mean;
+    std::atomic<std::uint32_t> mean;
   };
 
   static constexpr Nanos kUsualGap = std::chrono::milliseconds{5};
@@ -105,24 +106,25 @@ class AllocationSampler {
     state().own->blocks.remove(HookThread::number(block));
   }
 
-  /// Draws the next countdown. False if the last one was not a real one, and the block is not
-  /// picked.
-  static bool renew_countdown(HookThread& thread, double mean, std::uint64_t size) noexcept {
+  /// Draws the next countdown. Returns the mean with which the block was picked, or 0 if it was
+  /// not.
+  static double renew_countdown(HookThread& thread, std::uint64_t size) noexcept {
     constexpr std::uint64_t kBetweenLooks = std::uint64_t{1} << 20U;
-    if (mean == 0 || thread.is_silent) {
-      thread.has_countdown = false;
+    const std::uint32_t mean = thread.is_silent ? 0 : state().mean.load(std::memory_order_relaxed);
+    const std::uint32_t earlier = std::exchange(thread.mean, mean);
+    if (mean == 0) {
       thread.bytes_left = thread.is_silent ? 0 : kBetweenLooks;
-      return false;
+      return 0;
     }
     const auto draw = [&] {
       thread.bytes_left = static_cast<std::uint64_t>(-std::log(thread.draw()) * mean) + 1;
     };
-    if (!std::exchange(thread.has_countdown, true)) {
+    if (earlier == 0) {
       draw();
-      if (passes(thread, size)) return false;
+      if (passes(thread, size)) return 0;
     }
     draw();
-    return true;
+    return earlier != 0 ? earlier : mean;
   }
 
   /// The chance of keeping a picked block, when there are `excess` samples too many. Large ones go
@@ -137,8 +139,8 @@ class AllocationSampler {
   [[gnu::noinline]] static void sample(std::uint64_t address, std::uint64_t size,
                                        const void* returns_to, bool is_mapping) noexcept {
     HookThread& thread = HookThread::own();
-    const auto mean = static_cast<double>(state().mean.load(std::memory_order_relaxed));
-    if (!renew_countdown(thread, mean, size) || size == 0) return;
+    const double mean = renew_countdown(thread, size);
+    if (mean == 0 || size == 0) return;
 
     // A process that allocates very fast, or an agent that falls behind, gets fewer and heavier
     // samples.

@@ -23,8 +23,7 @@ namespace sideband::detail {
 /// it has replaced, so no block reaches another allocator.
 class AllocatorHooks {
  public:
-  /// Returns what the user should know. Call it on a thread of the application's, after
-  /// `AllocationSampler::prepare`.
+  /// Returns what the user should know. Call it after `AllocationSampler::prepare`.
   static std::string install(std::uint64_t mean) {
     // It allocates while it sets a thread up, and crashes if that thread then calls into it.
     if (under_thread_sanitizer()) return "the heap is not recorded under ThreadSanitizer";

@@ -37,6 +37,7 @@ class HeapSource final : public Source {
   }
 
   void end_batch(Instant end) override {
+    set_period();
     std::erase_if(processes_, [&](TaskId id) { return !add_memory(id); });
     std::erase_if(blocks_, [&](const auto& entry) {
       const Block& block = entry.second;
@@ -74,16 +75,21 @@ class HeapSource final : public Source {
   };
 
   explicit HeapSource(CaptureContext& context)
-      : target_{&context.target},
+      : settings_{&context.settings},
+        target_{&context.target},
         allocations_{&context.add_batch(BatchKind::alloc)},
         heap_{&context.add_batch(BatchKind::heap)},
         calls_{context.target, PoolRecord::Kind::allocation} {
-    allocations_->batch().period = heap_->batch().period =
-        static_cast<std::int64_t>(context.config.heap);
+    set_period();
     // An earlier source has taken its blocks' stacks with it.
     static constinit std::atomic<bool> opened{false};
-    is_late_ = opened.load() || !target_->options.is_there_from_start;
+    is_late_ = opened.load() || context.is_running || !target_->options.is_there_from_start;
     if (opened.exchange(true)) LiveCells::clear();
+  }
+
+  void set_period() {
+    allocations_->batch().period = heap_->batch().period =
+        static_cast<std::int64_t>(settings_->heap);
   }
 
   void add(const Call& call) {
@@ -135,6 +141,7 @@ class HeapSource final : public Source {
     return is_root || !find_field(status, "State").starts_with('Z');
   }
 
+  const LiveSettings* settings_;
   Target* target_;
   BatchBuilder* allocations_;
   BatchBuilder* heap_;
@@ -146,8 +153,8 @@ class HeapSource final : public Source {
   bool is_late_ = false;
 };
 
-inline SourceFactory heap_source(const Config& config) {
-  return config.heap != 0 ? SourceFactory{0, &HeapSource::open} : SourceFactory{};
+inline SourceFactory heap_source(const Config& /*config*/) {
+  return {0, &HeapSource::open, [](const LiveSettings& settings) { return settings.heap != 0; }};
 }
 
 }  // namespace sideband::detail

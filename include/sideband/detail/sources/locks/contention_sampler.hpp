@@ -34,6 +34,7 @@ class ContentionSampler {
   }
 
   static void stop() noexcept { state().is_on.store(false); }
+  static bool is_started() noexcept { return state().is_on.load(); }
 
   /// A function that ends by unlocking may leave no frame, so this keeps where it took the lock.
   [[gnu::always_inline]] static void note_acquired(const void* lock, Site site) noexcept {

@@ -17,8 +17,7 @@ namespace sideband::detail {
 /// if it is busy. A thread may be cancelled inside some of these, so they are not `noexcept`.
 class LockHooks {
  public:
-  /// Returns what the user should know. Call it on a thread of the application's, after
-  /// `ContentionSampler::start`.
+  /// Returns what the user should know. Call it after `ContentionSampler::start`.
   static std::string install() {
     static const bool wraps = wrap();
     return wraps ? ""

@@ -84,8 +84,8 @@ class LockSource final : public Source {
   VariableNames variables_;
 };
 
-inline SourceFactory lock_source(const Config& config) {
-  return config.locks ? SourceFactory{0, &LockSource::open} : SourceFactory{};
+inline SourceFactory lock_source(const Config& /*config*/) {
+  return {0, &LockSource::open, [](const LiveSettings& settings) { return settings.locks; }};
 }
 
 }  // namespace sideband::detail

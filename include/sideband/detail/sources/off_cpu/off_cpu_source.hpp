@@ -150,8 +150,8 @@ class OffCpuSource final : public Source {
   Instant last_switch_;
 };
 
-inline SourceFactory off_cpu_source(const Config& config) {
-  return config.off_cpu ? SourceFactory{2, &OffCpuSource::open} : SourceFactory{};
+inline SourceFactory off_cpu_source(const Config& /*config*/) {
+  return {2, &OffCpuSource::open, [](const LiveSettings& settings) { return settings.off_cpu; }};
 }
 
 }  // namespace sideband::detail

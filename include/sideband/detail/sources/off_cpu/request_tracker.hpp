@@ -23,6 +23,9 @@ namespace sideband::detail {
 class RequestTracker {
  public:
   explicit RequestTracker(CaptureContext& context) noexcept : context_{&context} {}
+  RequestTracker(const RequestTracker&) = delete;
+  RequestTracker& operator=(const RequestTracker&) = delete;
+  ~RequestTracker() { context_->remove_batch(batch_); }
 
   void read_until(Instant until) {
     context_->target.labels.follow_changes(

@@ -96,6 +96,12 @@ class OtlpRequest {
     return field(1, utf8_prefix(text, kMaxExportedLabelLength));
   }
 
+  /// Pyroscope adds these labels itself, and refuses a profile that has one twice.
+  static std::string resource_name(const std::string& name) {
+    const bool taken = name.starts_with("__") || is_one_of(name, "service_name thread.name");
+    return concat(taken ? "label_" : "", valid_utf8(name));
+  }
+
   static std::string resource(const BatchConverter& batch, const SampleRange& range) {
     const Extension& source = batch.source();
     std::map<std::string, std::string> values{
@@ -104,7 +110,7 @@ class OtlpRequest {
         {"sideband.scope", text_value(range.host_scope ? key::kHost : key::kSelf)}};
     if (range.host_scope) values["sideband.sampled_by"] = text_value(source.process.service);
     for (const ServiceLabel& label : source.process.labels) {
-      values.emplace(valid_utf8(label.key), text_value(label.value));
+      values.emplace(resource_name(label.key), text_value(label.value));
     }
     values.emplace("service.instance.id", text_value(source.instance));
     values.emplace("host.name", text_value(source.host.hostname));
@@ -192,7 +198,7 @@ class OtlpRequest {
 
   /// Readers multiply each value by the `period`, so the value is the sample's weight in periods.
   /// What rounding leaves over is carried to the next sample, which keeps the total right.
-  std::string samples(std::uint64_t period, const ProfileKind& kind) {
+  std::string samples(std::uint64_t period) {
     std::uint64_t carried = period / 2;
     std::string bytes;
     for (const Sample& sample : profile_->samples) {
@@ -204,8 +210,6 @@ class OtlpRequest {
       stack.reserve(sample.locations.size());
       for (const LocationId id : sample.locations) stack.push_back(location_indexes_[raw(id) - 1]);
       std::vector<std::uint64_t> labels;
-      // The two kinds for locks have the same sample type.
-      if (kind.period_type) labels.push_back(attribute("profile.type", std::string{kind.name}));
       for (const SampleLabel& label : sample.labels) {
         const std::string& name = profile_->at(label.key);
         if (!is_trace_link(name, profile_->at(label.text)))
@@ -219,15 +223,19 @@ class OtlpRequest {
 
   std::string profile_message(const BatchConverter& batch, const SampleRange& range) {
     const Profile& profile = *profile_;
-    const bool periodic = batch.kind().periodic;
-    const auto period = static_cast<std::uint64_t>(
-        periodic ? profile.period : std::min<std::int64_t>(profile.period, 1));
+    const ProfileKind& kind = batch.kind();
+    const bool periodic = kind.periodic;
+    const auto period = static_cast<std::uint64_t>(periodic ? profile.period : 1);
     std::string bytes =
         field(1, value_type(periodic ? profile.sample_types.front() : profile.sample_types.back()));
-    bytes += samples(std::max<std::uint64_t>(period, 1), batch.kind());
+    bytes += samples(period);
     protozero::pbf_writer{bytes}.add_fixed64(3, static_cast<std::uint64_t>(profile.time.count()));
     bytes += numbers({{4, static_cast<std::uint64_t>(profile.duration.count())}});
-    if (profile.period != 0) bytes += field(5, value_type(profile.period_type));
+    // Pyroscope takes a profile's name from the type of its period, and Parca needs one.
+    bytes +=
+        field(5, periodic ? value_type(profile.period_type)
+                          : numbers({{1, string(kind.pyroscope_name)},
+                                     {2, string(kind.period_type.value_or(kind.weight()).unit)}}));
     bytes += numbers({{6, period}});
     // The profile's id is the same on every try, so that a receiver can recognize a repeat.
     const Extension& source = batch.source();
@@ -293,11 +301,6 @@ inline std::string otlp_body(const BatchConverter& /*batch*/, const SampleRange&
   return use_gzip ? gzip(std::move(encoded)) : std::move(encoded);
 }
 
-/// OTLP's specification allows a retry after these statuses only.
-constexpr bool otlp_is_retried(int status) noexcept {
-  return status == 429 || (status >= 502 && status <= 504);
-}
-
 inline constexpr Protocol kOtlpProtocol{
     .id = UploadProtocol::otlp,
     .path = "/v1development/profiles",
@@ -308,7 +311,6 @@ inline constexpr Protocol kOtlpProtocol{
                                 .max_bytes = std::size_t{1} << 19U,
                                 .encode = &OtlpRequest::encode,
                                 .make_body = &otlp_body},
-    .is_retried = &otlp_is_retried,
     .rejection = &otlp_rejection,
     .error_message = &otlp_error_message,
 };

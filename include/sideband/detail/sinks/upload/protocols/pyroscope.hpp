@@ -119,7 +119,6 @@ inline constexpr Protocol kPyroscopeProtocol{
                                 .max_bytes = std::size_t{1} << 20U,
                                 .encode = &pyroscope_pprof,
                                 .make_body = &pyroscope_body},
-    .is_retried = &is_temporary_error,
 };
 
 }  // namespace sideband::detail

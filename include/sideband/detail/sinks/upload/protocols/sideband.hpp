@@ -21,11 +21,6 @@ inline Headers collector_headers(bool /*use_gzip*/) {
   return {{"Content-Type", std::string{kBatchMediaType}}};
 }
 
-/// Batches are also kept while someone corrects a token or a route.
-constexpr bool collector_is_retried(int status) noexcept {
-  return is_temporary_error(status) || is_settings_error(status);
-}
-
 /// The batch again, followed by as many of the parts that the reply lists as fit in one request.
 inline std::string collector_missing_parts(const StoredBatch& batch, const Reply& reply) {
   std::vector<std::string_view> missing =
@@ -42,7 +37,6 @@ inline constexpr Protocol kSidebandProtocol{
     .id = UploadProtocol::sideband,
     .path = kCollectorPath,
     .headers = &collector_headers,
-    .is_retried = &collector_is_retried,
     .missing_parts = &collector_missing_parts,
 };
 
