@@ -16,7 +16,8 @@ tests=("${examples[@]}" libgtest-dev libgmock-dev libbenchmark-dev git lld mold 
   python3 openssl strace time curl nginx libpcap-dev libjemalloc2 libtcmalloc-minimal4 libmimalloc2.0
   elfutils dwz chromium chromium-driver
   python3-selenium fonts-dejavu-core man-db zsh postgresql 'libpython3*-testsuite' stress-ng
-  libboost-context-dev musl-tools busybox-static xz-utils nodejs default-jdk-headless rustc)
+  libboost-context-dev musl-tools busybox-static xz-utils nodejs default-jdk-headless rustc
+  python3-pip prometheus dpkg-dev file)
 ci=("${tests[@]}" clang-format clang-tidy-22 shellcheck flake8 mypy qemu-system-x86 cpio
   libclang-rt-dev rustfmt)
 bench=("${ci[@]}" linux-perf libgoogle-perftools4 heaptrack)
@@ -61,7 +62,7 @@ echo "Installing ${missing[*]}" >&2
   apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 
 # Debian starts servers when it installs them. The tests run their own, on loopback.
-for server in nginx redis-server postgresql; do
+for server in nginx redis-server postgresql prometheus; do
   if [[ " ${missing[*]} " == *" $server "* ]] && [ -d /run/systemd/system ]; then
     "${as_root[@]}" systemctl disable --now "$server"
   fi

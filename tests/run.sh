@@ -8,6 +8,11 @@ cd "$(dirname "$0")/.."
 cmake/install-deps.sh tests
 cmake -S . -B build -G Ninja -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=16 \
   -DSIDEBAND_BUILD_BENCH=OFF >/dev/null
+cmp -s tests/servers/requirements.txt build/bindings/requirements.txt || {
+  /usr/bin/python3 -m pip install -q --root-user-action=ignore --upgrade --target build/bindings \
+    -r tests/servers/requirements.txt
+  cp tests/servers/requirements.txt build/bindings/
+}
 # Huge pages spare the compiler many page faults.
 GLIBC_TUNABLES=glibc.malloc.hugetlb=1 cmake --build build --parallel "$(nproc)"
 

@@ -16,6 +16,7 @@
 #include "sideband/detail/format/stored_batches.hpp"
 #include "sideband/detail/http/message.hpp"
 #include "sideband/detail/perf/ring.hpp"
+#include "sideband/detail/sinks/serve/access.hpp"
 #include "sideband/detail/sinks/upload/progress.hpp"
 #include "sideband/detail/sinks/upload/upload_result.hpp"
 #include "sideband/detail/sources/bpf/shared_cache.hpp"
@@ -133,6 +134,11 @@ void fuzz_http_request(Bytes bytes) {
   must(!request->method.empty() && request->path.find_first_of("\r\n ?") == std::string::npos);
   for (const auto& [name, value] : request->headers)
     must(name == lowercase(name) && (name + value).find_first_of("\r\n") == std::string::npos);
+  must(request->parameters().size() <= request->query.size());
+  const bool reads = is_one_of(request->method, "GET HEAD");
+  must(refuse_access(*request, {}, {}).has_value() || reads);
+  must(refuse_access(*request, {}, "token").has_value() ||
+       request->headers.contains("authorization"));
   const auto length = request->content_length();
   must(!length || request->has_body() == (*length != 0));
 }

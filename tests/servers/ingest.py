@@ -24,11 +24,13 @@ class Ingester:
         self.series = set()
         self.rows = set()
 
-    def take(self, labels, time_nanos, samples, size):
-        """Returns what a test may ask about the profile."""
+    def take(self, labels, time_nanos, samples, size, added=0):
+        """Returns what a test may ask about the profile. The server has `added` more labels."""
         require(size <= 4 * MIB, "the profile is too large")
         require(len(samples) <= 16000, "too many samples")
-        require(-3600 < time_nanos / 1e9 - time.time() < 600, "the time is too far from now")
+        require(-3600 < time_nanos / 1e9 - time.time() < 600,
+                f"push series with index 0 and id {'0' * 36} failed: profile with labels "
+                f"'{labels * 4}' is outside of ingestion window (profile timestamp: {time_nanos})")
         names = [name for name, _ in labels]
         require("__name__" in names, "no __name__")
         require(not any(name.startswith("__") for name in names if name != "__name__"), "reserved")
@@ -37,7 +39,7 @@ class Ingester:
         for name, value in (pair for sample in samples for pair in sample.labels):
             require(re.fullmatch(LINKS.get(name, "(?s).*"), value), f"wrong {name}")
         for pairs in series:
-            check_labels(pairs)
+            check_labels(pairs, added)
         stacks = collections.Counter()
         for sample in samples:
             require(sample.count > 0 and sample.nanos > 0, "a sample would be dropped")
@@ -77,8 +79,8 @@ class Ingester:
         self.tokens -= size
 
 
-def check_labels(pairs):
-    require(len(pairs) <= 30, "too many labels")
+def check_labels(pairs, added):
+    require(len(pairs) + added <= 30, "too many labels")
     require(len({name for name, _ in pairs}) == len(pairs), "a label name is there twice")
     for name, value in pairs:
         require(re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,1023}", name), f"label name {name}")

@@ -4,14 +4,35 @@ import gzip
 import re
 
 from ingest import LINKS, MIB, Frame, Sample
-from protoc import decode, require
+from protoc import Message, Refusal, require
 
 PATH = "/v1development/profiles"
-NAMES = {"samples/count": "process_cpu", "off_cpu/nanoseconds": "off_cpu", "hits/count": "hits",
-         "alloc_space/bytes": "alloc_space", "inuse_space/bytes": "inuse_space",
-         "delay/nanoseconds": "delay"}
-PERIODS = {"process_cpu": "cpu/nanoseconds", "alloc_space": "space/bytes",
-           "inuse_space": "space/bytes", "delay": "contentions/count"}
+# Pyroscope adds these labels, and service_name beside service.name.
+ADDED = ("__delta__", "__otel__")
+# Pyroscope takes a profile's name from its period, except for CPU time.
+PERIODS = {"samples/count": ["cpu/nanoseconds"], "off_cpu/nanoseconds": ["off_cpu/nanoseconds"],
+           "hits/count": ["probe/count"], "alloc_space/bytes": ["memory/bytes"],
+           "inuse_space/bytes": ["memory/bytes"],
+           "delay/nanoseconds": ["mutex/count", "block/count"],
+           "sideband_problems/count": ["sideband_problems/count"]}
+
+
+def decode(body):
+    """With OpenTelemetry's own bindings. They are imported late, since that takes a while."""
+    from google.protobuf import message, unknown_fields
+    from opentelemetry.proto.collector.profiles.v1development import profiles_service_pb2
+
+    def plain(value):
+        if not isinstance(value, message.Message):
+            return value.encode() if isinstance(value, str) else value
+        require(not len(unknown_fields.UnknownFieldSet(value)), "an unknown field")
+        return Message({field.name: [plain(one) for one in (held if field.is_repeated else [held])]
+                        for field, held in value.ListFields()})
+
+    try:
+        return plain(profiles_service_pb2.ExportProfilesServiceRequest.FromString(body))
+    except message.DecodeError as failure:
+        raise Refusal(400, str(failure)) from failure
 
 
 class Dictionary:
@@ -77,7 +98,7 @@ def receive(ingester, headers, body):
     require(headers["Content-Encoding"] in (None, "gzip"), "unknown encoding", 415)
     body = gzip.decompress(body) if headers["Content-Encoding"] else body
     require(len(body) <= 64 * MIB, "the request is too large", 413)
-    request = decode("otlp.proto", "ExportProfilesServiceRequest", body)
+    request = decode(body)
     words = Dictionary(request.child("dictionary"))
     (resource,) = request["resource_profiles"]
     (scope,) = resource["scope_profiles"]
@@ -87,10 +108,10 @@ def receive(ingester, headers, body):
         message = profile.child(name)
         return words.text(message, "type") + "/" + words.text(message, "unit")
 
-    name = NAMES.get(type_of("sample_type"))
-    require(name, "it would be filed under an unexpected name")
-    require(type_of("period_type") == PERIODS.get(name, "/"), "period type")
-    require((profile.one("period") > 0) == (name in PERIODS), "period")
+    period = type_of("period_type")
+    require(period in PERIODS.get(type_of("sample_type"), []), "an unexpected name")
+    require(profile.one("period") > 0, "without a period it has no name")
+    name = "process_cpu" if period == "cpu/nanoseconds" else period.split("/")[0]
     identity = profile.one("profile_id", b"")
     require(len(identity) == 16 and any(identity), "wrong profile id")
     samples = []
@@ -106,8 +127,10 @@ def receive(ingester, headers, body):
     words.require_all_used()
 
     attributes = resource.child("resource")["attributes"]
+    require(not {entry.text("key") for entry in attributes} & {"service_name", *ADDED},
+            "a label is there twice")
     labels = as_labels((entry.text("key"), entry.child("value")) for entry in attributes)
     # The conversion repeats the mappings for each sample.
     size = len(body) + 40 * len(samples) * len(request.child("dictionary")["mapping_table"])
     labels.append(("__name__", name))
-    return ingester.take(labels, profile.one("time_unix_nano"), samples, size)
+    return ingester.take(labels, profile.one("time_unix_nano"), samples, size, len(ADDED) + 1)

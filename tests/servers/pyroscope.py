@@ -12,7 +12,8 @@ TYPES = {"process_cpu": [("samples/count cpu/nanoseconds", "cpu/nanoseconds")],
          "off_cpu": [("off_cpu/nanoseconds", "/")], "probe": [("hits/count", "/")],
          "memory": [("alloc_objects/count alloc_space/bytes", "space/bytes"),
                     ("inuse_objects/count inuse_space/bytes", "space/bytes")],
-         "mutex": [LOCKS], "block": [LOCKS]}
+         "mutex": [LOCKS], "block": [LOCKS],
+         "sideband_problems": [("sideband_problems/count", "/")]}
 
 
 def receive(ingester, headers, body):

@@ -31,7 +31,8 @@ std::string free_port() {
 
 StandIn::StandIn(const std::vector<std::string>& options)
     : process_{{joined({"/usr/bin/python3", "-B", source_path("tests/servers/stand_in.py")},
-                       options)}},
+                       options),
+                {{"PYTHONPATH", build_path("bindings")}}}},
       url_{process_.read_line()} {
   if (url_.empty()) throw std::runtime_error{process_.errors()};
 }
@@ -45,7 +46,8 @@ std::vector<int> StandIn::statuses() {
 std::vector<nlohmann::json> StandIn::profiles() {
   std::vector<nlohmann::json> found;
   for (const nlohmann::json& request : requests()) {
-    if (request.contains("profile") && request["profile"]["repeat"] == false)
+    if (request.contains("profile") && request["profile"]["repeat"] == false &&
+        request["profile"]["labels"]["__name__"] != "sideband_problems")
       found.push_back(request["profile"]);
   }
   return found;

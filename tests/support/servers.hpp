@@ -26,7 +26,7 @@ class StandIn {
 
   nlohmann::json requests() { return nlohmann::json::parse(process_.ask("log")); }
   std::vector<int> statuses();
-  /// Those that it would have stored, each once.
+  /// Those that it would have stored, each once, without those about health.
   std::vector<nlohmann::json> profiles();
   /// The sum of a number in the profiles of one service.
   std::int64_t sum(const std::string& service, const std::string& key = "samples");

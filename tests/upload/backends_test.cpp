@@ -1,4 +1,5 @@
-// Pyroscope and OTLP, against stand-ins that enforce their rules and decode with protoc.
+// Pyroscope and OTLP, against stand-ins that enforce their rules and decode with protoc and
+// OpenTelemetry's bindings.
 
 #include "sideband/detail/format/container.hpp"
 #include "sideband/detail/format/encode.hpp"
@@ -39,10 +40,7 @@ TEST_P(Backends, GetTheHeapAndTheLocksUnderGosNames) {
   std::set<std::string> names;
   for (const Json& profile : server_.profiles())
     names.insert(profile["labels"]["__name__"].get<std::string>());
-  const std::vector<std::string> wanted =
-      otlp_ ? std::vector<std::string>{"alloc_space", "inuse_space", "delay"}
-            : std::vector<std::string>{"memory", "block", "mutex"};
-  EXPECT_THAT(names, IsSupersetOf(wanted));
+  EXPECT_THAT(names, IsSupersetOf({"memory", "block", "mutex"}));
   EXPECT_THAT(server_.statuses(), Each(200));
 }
 
@@ -154,15 +152,66 @@ TEST_P(Backends, AreRetriedByTheirOwnRulesWithTheSameBytes) {
   server_.tell("script 429+1 unacknowledged ok  503 ok  400  500 ok");
   const Outcome outcome = upload(url_, protocol_);
   EXPECT_EQ(outcome.status, 1);
-  // OTLP does not retry a 500.
-  EXPECT_THAT(outcome.err, HasSubstr(otlp_ ? "uploaded 4 batches" : "uploaded 5 batches"));
-  EXPECT_EQ(server_.sum("fake"), otlp_ ? 40 : 50);
+  EXPECT_THAT(outcome.err, HasSubstr("uploaded 5 batches"));
+  EXPECT_EQ(server_.sum("fake"), 50);
   const Json requests = server_.requests();
-  ASSERT_EQ(requests.size(), otlp_ ? 9U : 10U);
+  ASSERT_EQ(requests.size(), 10U);
   EXPECT_EQ(requests[0]["body"], requests[1]["body"]);
   EXPECT_EQ(requests[0]["body"], requests[2]["body"]);
   EXPECT_NE(requests[5]["body"], requests[6]["body"]);
   EXPECT_GE(requests[1]["time"].get<double>() - requests[0]["time"].get<double>(), 1);
+}
+
+TEST_P(Backends, TakeAsManyLabelsAsAServiceCanHave) {
+  Profile batch = recent().profile();
+  batch.extension->process.labels = {{"service_name", "x"}, {"__delta__", "y"}};
+  for (int index = 0; index < 30; ++index) {
+    if (index < 14) batch.extension->process.labels.push_back({"p" + std::to_string(index), "v"});
+    batch.strings.push_back("k" + std::to_string(index));
+    const auto name = static_cast<StringId>(batch.strings.size() - 1);
+    batch.samples.at(0).labels.push_back({name, name});
+  }
+  write_whole(input_, frame_of(batch));
+  expect_uploaded();
+  EXPECT_EQ(server_.sum("fake"), 10);
+}
+
+TEST_P(Backends, GetProbesWaitsAndWhatTheProfileLacks) {
+  std::string bytes;
+  for (Profile& batch : read_stored(source_path("tests/data/format-1-all-kinds.sband")).batches) {
+    batch.time = recent(batch.extension->sequence).profile().time;
+    batch.extension->health = {};
+    if (bytes.empty()) batch.extension->health.samples_lost = {{"ring_full", 7}};
+    bytes += frame_of(batch);
+  }
+  write_whole(input_, bytes);
+  expect_uploaded();
+  std::multimap<std::string, Json> stacks;
+  for (const Json& request : server_.requests())
+    stacks.emplace(request["profile"]["labels"]["__name__"], request["profile"]["stacks"]);
+  EXPECT_THAT(stacks, IsSupersetOf({Key("probe"), Key("off_cpu")}));
+  ASSERT_EQ(stacks.count("sideband_problems"), 1U);
+  EXPECT_EQ(stacks.find("sideband_problems")->second, (Json{{"cpu;samples lost;ring_full", 7}}));
+}
+
+TEST_P(Backends, ThatFindABatchTooOldSayWhyAndWhatToDo) {
+  Profile batch = recent().profile();
+  batch.time -= std::chrono::hours{2};
+  write_whole(input_, frame_of(batch));
+  EXPECT_THAT(upload(url_, protocol_).err, AllOf(HasSubstr("outside of ingestion window"),
+                                                 HasSubstr("-validation.reject-older-than")));
+}
+
+TEST_P(Backends, LoseNothingToALapsedTokenOrARedirect) {
+  SIDEBAND_NEEDS(user_sampling);
+  server_.tell("script 401 302 403");
+  Process shop{service(url_, protocol_)};
+  shop.read_line();
+  shop.ask("work");
+  ASSERT_TRUE(eventually([&] { return server_.sum("shop") > 100; })) << shop.errors();
+  EXPECT_THAT(shop.finish().err, Not(HasSubstr("did not reach")));
+  const Json requests = server_.requests();
+  EXPECT_EQ(requests[0]["body"], requests[3]["body"]);
 }
 
 INSTANTIATE_TEST_SUITE_P(Each, Backends, Values("pyroscope", "otlp"),

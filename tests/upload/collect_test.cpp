@@ -239,6 +239,27 @@ TEST_F(Collect, HalfSentRequestsDelayNoOneAndEndAfterTenSeconds) {
   EXPECT_TRUE(eventually([&] { return slow.front().is_closed(); }));
 }
 
+TEST_F(Collect, ListsItsAgentsAndServesMetricsToThoseWithTheToken) {
+  write_whole(scratch_ / "token", "secret");
+  RunningCollector collector{collected_, {"--token-file", scratch_ / "token"}};
+  write_batches(2);
+  ASSERT_EQ(upload(collector.url(), {{"SIDEBAND_HEADERS", "Authorization=Bearer secret"}}).status,
+            0);
+  const auto get = [&](const char* path, const char* token) {
+    return run({{"curl", "-s", "--oauth2-bearer", token, collector.url() + path}}).out;
+  };
+  EXPECT_THAT(get("/agents", "wrong"), HasSubstr("missing or wrong"));
+  const Json agents = Json::parse(get("/agents", "secret"));
+  ASSERT_EQ(agents.size(), 1U);
+  EXPECT_EQ(agents[0]["service"], "fake");
+  EXPECT_EQ(agents[0]["batches"], 2);
+  EXPECT_THAT(agents[0]["last_heard"].get<std::string>(), MatchesRegex("20.*T.*Z"));
+  write_whole(scratch_ / "metrics", get("/metrics", "secret"));
+  EXPECT_THAT(read_whole(scratch_ / "metrics"),
+              HasSubstr("\nsideband_collector_batches_stored_total 2\n"));
+  EXPECT_EQ(run({{"sh", "-c", "promtool check metrics <" + scratch_ / "metrics"}}).status, 0);
+}
+
 TEST_F(Collect, QuietestConnectionMakesRoomForANewOne) {
   RunningCollector collector{collected_};
   std::list<RawClient> idle;
