@@ -9,7 +9,7 @@ set -euo pipefail
 agent=(g++ make cmake pkg-config libbpf-dev liburing-dev libconcurrentqueue-dev libzstd-dev
   zlib1g-dev libdw-dev libelf-dev libprotozero-dev libssl-dev libc-ares-dev liblzma-dev)
 tools=("${agent[@]}" ninja-build libcli11-dev nlohmann-json3-dev libcapstone-dev libncurses-dev
-  libdebuginfod-dev)
+  libdebuginfod-dev dpkg-dev file)
 examples=("${tools[@]}" clang)
 tests=("${examples[@]}" libgtest-dev libgmock-dev libbenchmark-dev git lld mold zstd golang-go
   protobuf-compiler redis-server redis-tools libxdp1 libc6-dbg bpftool tmux iproute2 util-linux
@@ -17,7 +17,7 @@ tests=("${examples[@]}" libgtest-dev libgmock-dev libbenchmark-dev git lld mold 
   elfutils dwz chromium chromium-driver
   python3-selenium fonts-dejavu-core man-db zsh postgresql 'libpython3*-testsuite' stress-ng
   libboost-context-dev musl-tools busybox-static xz-utils nodejs default-jdk-headless rustc
-  python3-pip prometheus dpkg-dev file)
+  python3-pip prometheus)
 ci=("${tests[@]}" clang-format clang-tidy-22 shellcheck flake8 mypy qemu-system-x86 cpio
   libclang-rt-dev rustfmt)
 bench=("${ci[@]}" linux-perf libgoogle-perftools4 heaptrack)
