@@ -118,12 +118,14 @@ TEST_F(Building, CountsCutStacksAndTheKernelsLosses) {
 
 TEST(BatchTiming, BatchesLeaveNoGapAndGrowToTheInterval) {
   using std::chrono::milliseconds;
-  BatchTimer timer{{.interval = milliseconds{4500}}, Instant{}};
+  BatchTimer timer{{.url = "http://127.0.0.1:4040", .interval = milliseconds{4500}}, Instant{}};
   Instant covered;
-  for (const int length : {1000, 2000, 4000, 4500, 4500}) {
+  for (const int length : {1000, 2000, 4000, 0, 4500, 4500}) {
     const TimeSpan span = timer.end_batch(timer.due());
     EXPECT_EQ(span.start, std::exchange(covered, span.end));
-    EXPECT_EQ(span.end - span.start, milliseconds{length});
+    // The first of full length is cut at random.
+    EXPECT_GE(span.end - span.start, milliseconds{length != 0 ? length : 450});
+    EXPECT_LE(span.end - span.start, milliseconds{length != 0 ? length : 4500});
   }
 }
 

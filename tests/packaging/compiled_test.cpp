@@ -145,7 +145,7 @@ TEST_F(CompiledPackage, ExportsOnlyThePublicNamesAndThePreloadLibraryNone) {
       ++c_names;
     }
   }
-  EXPECT_EQ(c_names, 15U);
+  EXPECT_EQ(c_names, 16U);
   EXPECT_THAT(cpp_names, UnorderedElementsAre("Agent::start_impl", "Agent::start_from_environment",
                                               "Config::from_env_impl"));
   EXPECT_THAT(exports("libsideband-preload.so"), FieldsAre(0, "", _, _, _));

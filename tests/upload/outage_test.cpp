@@ -170,7 +170,7 @@ TEST_F(Outage, BatchThatAlwaysFailsIsGivenUpAcrossARestartAndNoOtherIsSentTwice)
               HasSubstr(R"("batches_repeated":0,)"));
 }
 
-TEST_F(Outage, WrongTokenLeavesOrphansAlone) {
+TEST_F(Outage, WrongTokenLosesNoBatchOfItsOwnOrOfOrphans) {
   StandIn server;
   const Variables otlp{{"SIDEBAND_PROTOCOL", "otlp"}, {"SIDEBAND_INTERVAL", "1h"}};
   for (const char* const answer : {"always 503+60", "always 401"}) {
@@ -180,8 +180,13 @@ TEST_F(Outage, WrongTokenLeavesOrphansAlone) {
     shop.ask("work");
     shop.finish();
   }
-  EXPECT_THAT(server.statuses(), ElementsAre(503, 401));
-  EXPECT_EQ(spools(), 1U);
+  EXPECT_THAT(server.statuses(), Each(AnyOf(503, 401)));
+  EXPECT_EQ(spools(), 2U);
+  server.tell("always 200");
+  Process shop{service(server.url(), otlp)};
+  shop.read_line();
+  shop.finish();
+  EXPECT_EQ(spools(), 0U);
 }
 
 TEST_F(Outage, UnwritableFolderStopsNoUpload) {

@@ -182,12 +182,9 @@ class Pipeline {
   }
 
   Result<void> capture() {
-    // The mappings are read before the application goes on. Opening their files can wait.
+    // Files are opened before the application goes on, which may put them out of reach at once.
     const std::vector<MemoryArea> areas = ProcessView{context_.target.options.root}.areas();
     const Instant areas_read_at = now();
-    const bool ready = sources_are_ready();
-    if (auto reported = ready ? report_start() : Result<void>{}; !reported) return reported;
-
     if (LabelPool* const labels = context_.target.options.labels)
       labels->head().tsc_is_reliable.store(TscClock::tsc_is_reliable());
     if (!lasting_->modules) {
@@ -197,6 +194,9 @@ class Pipeline {
     }
     context_.target.jit.limit_descriptors(context_.descriptors.for_jit_files());
     context_.target.processes.load(areas, areas_read_at, lasting_->modules);
+    const bool ready = sources_are_ready();
+    if (auto reported = ready ? report_start() : Result<void>{}; !reported) return reported;
+
     for (const auto& sink : lasting_->sinks)
       context_.takes_checkpoints |= sink->wants_checkpoints();
     for (BatchBuilder& batch : context_.batches()) {

@@ -73,7 +73,7 @@ class ThreadTimers {
     stop_locked(thread);
   }
 
-  /// Each timer begins at a new random phase, so no time is missed or counted twice.
+  /// Each timer begins at a new random phase, so that short threads keep their chance.
   static void set_period(Nanos period) noexcept {
     State& own = state();
     const std::lock_guard lock{own.mutex};

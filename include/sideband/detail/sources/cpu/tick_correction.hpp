@@ -20,6 +20,9 @@ class TickCorrection {
  public:
   explicit TickCorrection(Nanos period) noexcept : period_{period} {}
 
+  /// A timer that is set anew forgets what was due since the last tick, but that stays owed here.
+  void set_period(Nanos period) noexcept { period_ = period; }
+
   /// How many periods a sample stands for, which may be none. Its timer has counted `periods`, and
   /// its thread's exact clock was at `cpu`. Each thread's samples come in order.
   std::int64_t correct(TaskId thread, Nanos cpu, std::int64_t periods) {

@@ -41,7 +41,7 @@ class TimerSampler {
   /// Call it when the context's clock has changed. Children follow the tree's settings.
   void follow_clock() {
     ThreadTimers::set_period(context_->clock.period);
-    correction_ = TickCorrection{context_->clock.period};
+    correction_.set_period(context_->clock.period);
   }
 
   /// A pool that is filling up rings the doorbell. So this is only for threads that have not
