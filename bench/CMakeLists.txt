@@ -7,7 +7,7 @@ target_link_libraries(sideband_bench PRIVATE
 add_executable(collector_load collector_load.cpp)
 target_link_libraries(collector_load PRIVATE sideband::sideband sideband_warnings)
 
-foreach(program IN ITEMS churn label_cost loads probe_cost repeat)
+foreach(program IN ITEMS churn label_cost loads many_stacks probe_cost repeat)
   add_executable(${program} ${program}.cpp)
   target_link_libraries(${program} PRIVATE sideband::sideband sideband_warnings)
 endforeach()

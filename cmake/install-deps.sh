@@ -17,10 +17,12 @@ tests=("${examples[@]}" libgtest-dev libgmock-dev libbenchmark-dev git lld mold 
   elfutils dwz chromium chromium-driver
   python3-selenium fonts-dejavu-core man-db zsh postgresql 'libpython3*-testsuite' stress-ng
   libboost-context-dev musl-tools busybox-static xz-utils nodejs default-jdk-headless rustc
-  python3-pip prometheus)
+  python3-pip prometheus linux-perf libgoogle-perftools4 bolt-16 llvm)
 ci=("${tests[@]}" clang-format clang-tidy-22 shellcheck flake8 mypy qemu-system-x86 cpio
   libclang-rt-dev rustfmt)
-bench=("${ci[@]}" linux-perf libgoogle-perftools4 heaptrack)
+# Other builds of Node.js bring their own, and conflict with Debian's.
+command -v npm >/dev/null || ci+=(npm)
+bench=("${ci[@]}" heaptrack)
 aarch64=("${ci[@]}" g++-aarch64-linux-gnu qemu-system-arm)
 
 case "${1:-tools}" in

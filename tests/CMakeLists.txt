@@ -26,7 +26,7 @@ add_subdirectory(http/mixed_build)
 
 # Workloads go by their own CPU clocks, so most tests can share the machine. These need all of its
 # CPUs or BPF programs to themselves.
-set(alone "Accuracy*:AgentApi.*:Bpf*:Demo.*:Modules.Churn*:Restrictions.RealTime*:Suites.*")
+set(alone "Accuracy*:AgentApi.*:Bpf*:Demo.*:Modules.Churn*:Restrictions.RealTime*:Stacks.ThreadCreation:Suites.*")
 string(JOIN : long_alone AgentApi.Churning* AgentApi.Cycles* AgentApi.Losses* AgentApi.StaysOn*
   BpfSharing.* BpfLifecycle.MemoryLevelsOff* Bpf/BpfShortLives.*/2 BpfViews.* Demo.* Suites.*
   Accuracy/Services.* Accuracy/Database.* Accuracy/*/WithPerfmon)
@@ -35,7 +35,8 @@ gtest_discover_tests(system_tests DISCOVERY_MODE PRE_TEST TEST_FILTER "${alone}-
 gtest_discover_tests(system_tests DISCOVERY_MODE PRE_TEST TEST_FILTER "${long_alone}"
   PROPERTIES TIMEOUT 240 RUN_SERIAL ON LABELS long)
 string(JOIN : long Packaging.* CompiledPackage.Serves* CompiledPackage.Another* Forks.Redis* Forks.TenThousand* *RoutesThatAlternate*/1
-  *Backends.GetABatchWithTooMany* Transport.Survives* Languages.* Builds.* Outside.* Witness.* Allocators/* Users/Heap.Sanitizers*)
+  *Backends.GetABatchWithTooMany* Transport.Survives* Languages.* Builds.*
+  Import.* Outside.* Witness.* Allocators/* Users/Heap.Sanitizers*)
 gtest_discover_tests(system_tests DISCOVERY_MODE PRE_TEST TEST_FILTER "${long}"
   PROPERTIES TIMEOUT 480 LABELS long)
 gtest_discover_tests(system_tests DISCOVERY_MODE PRE_TEST TEST_FILTER "*-${alone}:${long}"
@@ -47,6 +48,7 @@ file(GLOB tool_sources CONFIGURE_DEPENDS tools/*_test.cpp)
 list(REMOVE_ITEM unit_sources ${system_sources} ${tool_sources})
 add_executable(unit_tests ${unit_sources})
 target_link_libraries(unit_tests PRIVATE sideband_test_support)
-gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 120)
+gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST TEST_FILTER "*-Page.*" PROPERTIES TIMEOUT 120)
+gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST TEST_FILTER "Page.*" PROPERTIES TIMEOUT 240 LABELS long)
 
 add_subdirectory(tools)

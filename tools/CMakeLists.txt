@@ -53,6 +53,7 @@ add_library(sideband_tool_parts STATIC
   commands/doctor.cpp
   commands/export.cpp
   commands/host.cpp
+  commands/import.cpp
   commands/probe.cpp
   commands/progs.cpp
   commands/record.cpp
@@ -60,11 +61,18 @@ add_library(sideband_tool_parts STATIC
   commands/top.cpp
   commands/upload.cpp
   commands/variables.cpp
+  import/gperftools.cpp
+  import/perf_file.cpp
+  import/perf_import.cpp
+  import/perf_survey.cpp
+  import/perf_tasks.cpp
+  import/pprof_import.cpp
   live/descendants.cpp
   live/live_agent.cpp
   live/machine_checks.cpp
   load/recording_follower.cpp
   symbols/batch_symbolizer.cpp
+  symbols/disassembler.cpp
   symbols/late_names.cpp
   util/child_process.cpp
   util/output_file.cpp
@@ -73,6 +81,10 @@ add_library(sideband_tool_parts STATIC
   views/annotation/annotation_views.cpp
   views/annotation/bpf_instructions.cpp
   views/annotation/machine_code.cpp
+  views/annotation/native_annotation.cpp
+  views/compiler/binary_samples.cpp
+  views/compiler/bolt.cpp
+  views/compiler/llvm_sample.cpp
   views/diff/comparison.cpp
   views/diff/diff_json.cpp
   views/diff/diff_text.cpp
@@ -80,6 +92,8 @@ add_library(sideband_tool_parts STATIC
   views/headings.cpp
   views/kind_words.cpp
   views/page/page.cpp
+  views/page/page_content.cpp
+  views/page/source_data.cpp
   views/page/stack_data.cpp
   views/program_views.cpp
   views/report/calls.cpp
@@ -95,7 +109,7 @@ add_library(sideband_tool_parts STATIC
   views/warnings.cpp
   "${page_assets}")
 # These have headers whose names and macros clash with others'.
-set_source_files_properties(views/annotation/machine_code.cpp views/top/terminal.cpp
+set_source_files_properties(symbols/disassembler.cpp views/top/terminal.cpp
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(sideband_tool_parts PUBLIC .)
 # Optimizing more would add a minute to the build, and no speed that a user could notice.

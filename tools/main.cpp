@@ -44,6 +44,7 @@ int run(int count, char** arguments) {
   RecordOptions record;
   ReportOptions report;
   ExportOptions exported;
+  ImportOptions imported;
   DiffOptions diff;
   ProgsOptions progs;
   AnnotateOptions annotate;
@@ -59,6 +60,7 @@ int run(int count, char** arguments) {
   actions[add_record(app, record)] = [&] { return run_record(record); };
   actions[add_report(app, report)] = [&] { return raw(run_report(report)); };
   actions[add_export(app, exported)] = [&] { return raw(run_export(exported)); };
+  actions[add_import(app, imported)] = [&] { return raw(run_import(imported)); };
   actions[add_diff(app, diff)] = [&] { return raw(run_diff(diff)); };
   actions[add_progs(app, progs)] = [&] { return raw(run_progs(progs)); };
   actions[add_annotate(app, annotate)] = [&] { return raw(run_annotate(annotate)); };

@@ -6,14 +6,16 @@
 set -euo pipefail
 root=$(cd "$(dirname "$0")/../.." && pwd)
 targets=(recording perf_records cache_entry http_reply http_request settings unwinder probes tree_memory
-  names code jit_files go_table)
+  names code jit_files go_table perf_data pprof)
 mkdir -p "$root/build/fuzz"
 cd "$root/build/fuzz"
 mkdir -p "${targets[@]}"
 
 if [ ! -x fuzzer ] || [ -n "$(find "$root"/{include,tools,tests/fuzz} -name '*pp' -newer fuzzer)" ]; then
+  # As one file, they take a fraction of the time.
+  printf '#include "%s"\n' "$root"/tools/import/*.cpp "$root/tests/fuzz/targets.cpp" >all.cpp
   clang++ -std=c++20 -gline-tables-only -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
-    -I"$root/include" -I"$root/tools" -isystem /usr/include/concurrentqueue "$root/tests/fuzz/targets.cpp" \
+    -I"$root/include" -I"$root/tools" -isystem /usr/include/concurrentqueue all.cpp \
     -o fuzzer -lbpf -luring -ldw -lelf -lzstd -lz -llzma -lcares
 fi
 
@@ -38,6 +40,13 @@ printf '\x55\x48\x89\xe5\x74\x05\xe8\0\0\0\0\xc9\xc3' >code/function
 printf '1000 20 first\n0x1010 0x20 second\n' >jit_files/map
 { printf 'DTiJ\1\0\0\0\x28\0\0\0' && head -c 32 /dev/zero && printf '\x40' && head -c 59 /dev/zero; } >jit_files/dump
 { printf '\xf1\xff\xff\xff\0\0\1\x08\1' && head -c 256 /dev/zero; } >go_table/head
+perf record -q -N -e cpu-clock -e page-faults/period=50/ --call-graph dwarf,64 -o perf_data/plain true
+perf record -q -N -e cpu-clock -g -z -o perf_data/compressed true
+perf record -q -N -e cpu-clock -g -o - true >perf_data/piped
+cp recording/content pprof/proto
+printf 'heap profile: 1: 8 [2: 16] @ heapprofile\n1: 8 [2: 16] @ 0x10 0x20\nMAPPED_LIBRARIES:\n0-100 r-xp 0 0:0 1 /a\n' \
+  >pprof/heap
+for word in 0 3 0 1 0 1 2 20 40 0 1 0; do printf '%b\0\0\0\0\0\0\0' "\\0$word"; done >pprof/cpu
 head -c 1024 /dev/zero | tee unwinder/zeros tree_memory/zeros >perf_records/zeros
 
 fuzz() { # SECONDS SEED TARGET

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "import/import.hpp"
 #include "reading/batch_outline.hpp"
 #include "reading/recording_reader.hpp"
 #include "sideband/detail/config/environment.hpp"
@@ -281,6 +282,18 @@ void fuzz_go_table(Bytes bytes) {
   }
 }
 
+/// Whatever is made of another profiler's file is a valid batch.
+void fuzz_import(decltype(&tool::import_perf) reader, Bytes bytes) {
+  const tool::ImportSink sink{[](AssembledBatch batch, Symbolizer& /*names*/) {
+                                must(decode<Profile>(encode(batch.profile)).has_value());
+                              },
+                              [](const std::string& warning) { must(!warning.empty()); }};
+  static_cast<void>(reader({bytes, "file"}, {}, sink));
+}
+
+void fuzz_perf_data(Bytes bytes) { fuzz_import(&tool::import_perf, bytes); }
+void fuzz_pprof(Bytes bytes) { fuzz_import(&tool::import_pprof, bytes); }
+
 void fuzz_tree_memory(Bytes bytes) {
   const Health health = read_scribbled_tree(bytes);
   must(!bytes.empty() || health.samples == 1);
@@ -297,6 +310,8 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
   static const auto kTarget = std::map<std::string, void (*)(detail::Bytes)>{
       {"recording", &detail::fuzz_recording},
       {"perf_records", &detail::fuzz_perf_records},
+      {"perf_data", &detail::fuzz_perf_data},
+      {"pprof", &detail::fuzz_pprof},
       {"cache_entry", &detail::fuzz_cache_entry},
       {"http_reply", &detail::fuzz_http_reply},
       {"settings", &detail::fuzz_settings},

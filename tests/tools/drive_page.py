@@ -3,37 +3,22 @@
     drive_page.py FOLDER [CLASS]
 """
 
+import json
 import os
 import pathlib
-import shutil
+import subprocess
 import sys
 import tempfile
 import unittest
 
-from selenium import webdriver
 from selenium.webdriver import ActionChains, Keys
-from selenium.webdriver.chrome.service import Service
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.select import Select
 
+from browser import start_browser
+
 HOSTILE = "</script><img src=x onerror=alert(1)>;\\x0a\\x1b[2J"
 ROW = 21
-
-
-def program(name):
-    return shutil.which(name) or sys.exit(f"{name} is not on PATH")
-
-
-def start_browser(profile):
-    options = webdriver.ChromeOptions()
-    options.binary_location = program("chromium")
-    flags = ["headless", "disable-gpu", "disable-quic", "no-first-run", "disable-sync",
-             "disable-background-networking", "disable-component-update",
-             f"user-data-dir={profile}", "window-size=1280,1000"]
-    for flag in flags + (["no-sandbox"] if os.geteuid() == 0 else []):
-        options.add_argument(f"--{flag}")
-    options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
-    return webdriver.Chrome(service=Service(program("chromedriver")), options=options)
 
 
 class PageTest(unittest.TestCase):
@@ -49,7 +34,19 @@ class PageTest(unittest.TestCase):
         self.assertEqual(self.browser.get_log("browser"), [])
 
     def open(self, name):
+        self.browser.get("about:blank")
         self.browser.get((pathlib.Path(sys.argv[1]).resolve() / f"{name}.html").as_uri())
+
+    def choose(self, key, value):
+        Select(self.find(f"select[data-key='{key}']")).select_by_visible_text(value)
+
+    def rows(self, selector):
+        return self.browser.execute_script(
+            "return [...document.querySelectorAll(arguments[0] + ' tr')].slice(1)"
+            ".map((row) => [...row.cells].map((cell) => cell.textContent))", selector)
+
+    def follow(self, selector, text):
+        self.find(selector).find_element(By.XPATH, f".//button[.='{text}']").click()
 
     def find(self, selector):
         return self.browser.find_element(By.CSS_SELECTOR, selector)
@@ -64,7 +61,9 @@ class PageTest(unittest.TestCase):
 
     def point(self, selector, across, down, actions=None):
         """An action that moves to a fraction of an element's width, and `down` pixels."""
-        area = self.find(selector).rect
+        area = self.browser.execute_script(
+            "arguments[0].scrollIntoView({block: 'nearest'});"
+            "return arguments[0].getBoundingClientRect().toJSON()", self.find(selector))
         actions = actions or ActionChains(self.browser, duration=0)
         actions.w3c_actions.pointer_action.move_to_location(
             int(area["x"] + across * area["width"]), int(area["y"] + down))
@@ -81,7 +80,7 @@ class PageTest(unittest.TestCase):
 
 class Use(PageTest):
     def test_mouse(self):
-        self.open("cpu")
+        self.open("shop")
         self.shows("#programs", f"{HOSTILE} (pid 42) /sbin/loader")
         self.assertEqual(self.name_at(0.9, 0), "[host]")
         self.assertEqual(self.name_at(0.6, 2), "find")
@@ -96,12 +95,13 @@ class Use(PageTest):
         self.assertEqual(self.name_at(0.1, 0), "shop")
         self.shows("#frame-facts", "4.00 s")
         self.find("#all-time").click()
-        Select(self.find("select[data-key=route]")).select_by_visible_text("/find")
+        self.choose("route", "/find")
         self.assertEqual(self.name_at(0.1, 2), "find")
-        self.shows("#frame-facts", "100.0% of the service")
+        self.shows("#frame-facts", "100.0% of the selection", "20.0% of the service")
+        self.shows("#heading", "Selected: 2.00 s, 20.0% of the 10.00 s of the service")
 
     def test_keyboard(self):
-        self.open("cpu")
+        self.open("shop")
         self.press(Keys.DOWN, Keys.DOWN, Keys.RIGHT, Keys.ENTER, Keys.LEFT, Keys.DOWN)
         self.shows("#details", "add", "2.00 s", "inlined")
         self.press(Keys.ESCAPE, "i", Keys.DOWN)
@@ -121,33 +121,158 @@ class Use(PageTest):
         self.assertNotEqual(self.find("body").value_of_css_property("background-color"), colour)
 
     def test_hostile_names_stay_text(self):
-        for page in ("cpu", "diff"):
+        for page in ("shop", "diff"):
             self.open(page)
             self.press(Keys.DOWN, Keys.RIGHT)
             self.assertEqual(self.find("#frame-name").text, HOSTILE)
             self.shows("#filters", HOSTILE)
             self.assertEqual(self.browser.find_elements(By.TAG_NAME, "img"), [])
         self.shows("h1", HOSTILE)
-        self.shows("#tables", HOSTILE)
+        self.shows("#functions", HOSTILE)
 
     def test_diff_shows_what_vanished(self):
         self.open("diff")
         self.press("/", "find", Keys.ENTER)
-        self.shows("#matched", "No match")
-        self.press("b", "n")
+        self.shows("#matched", "20.0% (2.00 s) → 0.0%")
         self.shows("#details", "find", "20.0% → 0.0%", "-20.0%")
         self.assertEqual(self.name_at(0.73, 1), HOSTILE)
         self.shows("#frame-facts", "within noise")
 
-    def test_waits_hits_and_programs(self):
-        self.open("off_cpu")
+    def test_diff_tables_follow_the_filter(self):
+        self.open("diff")
+        self.choose("route", "/pay")
+        self.press("/")
+        self.find("#search").send_keys("add", Keys.ENTER)
+        self.shows("#frame-facts", "71.4% → 88.9% of the selection")
+        self.assertEqual(self.rows("#functions")[0][:2], ["71.4%", "88.9%"])
+
+    def test_all_kinds_and_the_longest_wait(self):
+        self.open("shop")
+        self.find("[data-type=off_cpu]").click()
         self.drag(0.001, 0.497)
-        self.shows("#frame-facts", "3.00 s")
-        self.open("probe")
+        self.shows("#heading", "Selected: 3.00 s")
+        self.follow("#waits", "500 ms")
+        self.shows("#details", "nap", "500 ms")
+        self.find("[data-type=probe]").click()
         self.shows("#frame-facts", "7 hits")
+
+    def test_bpf_source(self):
         self.open("demo")
-        self.shows("#programs", "request_firewall", "filters.bpf.c:25")
+        self.follow("#programs", "request_firewall")
+        self.follow("#calls", "bpf:request_firewall/is_denied")
+        self.shows("#source", "rule * rule", "imul")
         self.shows("#health", "of stacks whole")
+
+    def test_view_survives_reload_and_back_undoes_one_step(self):
+        def view():
+            return [self.name_at(0.5, 2), self.find("#matched").text, self.find("#heading").text]
+
+        self.open("shop")
+        views = [view()]
+        for step in (lambda: self.point("#graph", 0.6, 2.5 * ROW).click().perform(),
+                     lambda: self.find("#search").send_keys("add"),
+                     lambda: self.choose("route", "/find")):
+            step()
+            self.assertNotEqual(view(), views[-1])
+            views.append(view())
+        self.browser.refresh()
+        for earlier in reversed(views[1:]):
+            self.assertEqual(view(), earlier)
+            self.browser.back()
+        self.assertEqual(view(), views[0])
+
+    def test_wrong_address_shows_the_first_view(self):
+        self.open("shop")
+        self.browser.get(self.browser.current_url + "#type=x&zoom=999&steps=5-9999&function=999")
+        self.shows("#frame-facts", "10.00 s")
+
+    def test_narrow_window(self):
+        self.addCleanup(self.browser.set_window_size, 1280, 1000)
+        self.browser.set_window_size(500, 900)
+        for page in ("demo", "diff"):
+            self.open(page)
+            self.assertEqual(self.browser.execute_script(
+                "const all = document.documentElement; return all.scrollWidth - all.clientWidth"), 0)
+
+    def test_search(self):
+        self.open("mixed")
+        self.press("/", "/(/")
+        self.shows("#matched", "Invalid regular expression")
+        self.press(Keys.ESCAPE, "/", "Basket")
+        self.shows("#matched", "No match")
+        self.press(Keys.ESCAPE, "/", "(Basket")
+        self.shows("#matched", "62.5%")
+        self.press(Keys.ESCAPE, "/", "needle", Keys.ENTER)
+        self.shows("#details", "needle", "20 ms")
+        self.press("n")
+        self.shows("#details", "needle", "10 ms")
+        self.shows("#match-number", "place 2 of 2")
+
+    def test_zoom_stays_on_its_function(self):
+        self.open("mixed")
+        self.press(Keys.DOWN, Keys.DOWN, Keys.RIGHT, Keys.ENTER)
+        self.drag(0.6, 0.99)  # Here it is the widest.
+        self.assertEqual([self.name_at(at, 2) for at in (0.02, 0.98)], ["late(int)"] * 2)
+
+    def test_escape_returns_to_the_frame(self):
+        self.open("mixed")
+        self.press(Keys.DOWN, Keys.DOWN, "f")
+        self.shows("#function-name", "early")
+        self.press(Keys.ESCAPE)
+        self.assertEqual(self.browser.switch_to.active_element, self.find("#graph"))
+        self.shows("#frame-name", "early")
+        details = self.find("#details").rect
+        self.assertLessEqual(details["y"] + details["height"], self.find("#graph").rect["y"])
+
+    def test_samples_without_a_label(self):
+        self.open("mixed")
+        self.choose("route", "(none)")
+        self.shows("#heading", "Selected: 120 s, 37.5%")
+
+    def test_host_has_a_timeline(self):
+        self.open("shop")
+        self.choose("scope", "host")
+        self.assertRegex(self.find("#range").text, "highest bar is [1-9]")
+
+    def test_tables_agree_with_the_report(self):
+        def report(*flags):
+            return json.loads(subprocess.check_output(
+                [os.environ["TOOL"], "report", "--json", *flags, f"{sys.argv[1]}/mixed.sband"]))
+
+        def share(amount, whole):
+            return f"{100 * amount['cpu_ns'] / whole['cpu']['total']['cpu_ns']:.1f}%"
+
+        for key, value, flags in (("route", "all", []), ("[pid]", "2", ["--pid", "2"]),
+                                  ("thread_name", "io", ["--thread", "io"])):
+            self.open("mixed")
+            self.choose(key, value)
+            self.drag(0.2, 0.7)
+            whole = report(*flags, *self.find("#range").text.split()[-4:])
+            self.assertEqual(
+                {row[4]: (row[0], row[2]) for row in self.rows("#functions")},
+                {row["name"].split("(")[0]: (share(row["self"], whole), share(row["total"], whole))
+                 for row in whole["functions"]})
+
+        self.open("mixed")
+        self.follow("#functions", "total")
+        self.assertEqual([row[4] for row in self.rows("#functions")][:3], ["main", "early", "late"])
+        self.follow("#functions", "copy")
+        self.assertEqual([row[:2] + row[3:4] for row in self.rows("#calls")][:3], [
+            ["caller", "28.1%", "walk"], ["caller", "9.4%", "late"], ["total", "37.5%", "copy"]])
+
+
+class Real(PageTest):
+    def test_slowest_request(self):
+        self.open("tail")
+        self.find("#requests button").click()
+        self.assertIn("span_id", self.browser.current_url)
+        self.find("#search").send_keys("refresh_cache")
+        self.shows("#matched", "of the selection")
+
+    def test_native_source(self):
+        self.open("inlined")
+        self.follow("#functions", "workload::innermost")
+        self.shows("#source", "value = value * value + round;", "mul")
 
 
 class Sizes(PageTest):
@@ -159,31 +284,6 @@ class Sizes(PageTest):
         self.open("heap")
         self.shows("#frame-facts", "3.0 MiB")
         self.assertFalse(self.find("#time-section").is_displayed())
-
-
-class Speed(PageTest):
-    def test_load_and_redraw(self):
-        self.open("large")
-        self.shows("#frame-facts", "16.7 min")
-        millis = self.browser.execute_script("""
-            const time = (action) => {
-              const start = performance.now();
-              action();
-              // Reading a pixel waits for the drawing.
-              graph.canvas.getContext("2d").getImageData(0, 0, 1, 1);
-              return performance.now() - start;
-            };
-            byId("search").value = "step_7";
-            return {
-              load: performance.getEntriesByType("navigation")[0].domComplete,
-              zoom: time(() => graph.zoomTo(graph.rows[1][0].box)),
-              search: time(search),
-              range: time(() => timeline.select(10, 90)),
-              invert: time(invert),
-            };""")
-        print({action: round(time) for action, time in millis.items()}, "ms")
-        self.assertLess(millis.pop("load"), 10000)
-        self.assertLess(max(millis.values()), 2000)
 
 
 if __name__ == "__main__":

@@ -157,8 +157,8 @@ TEST_F(NewKinds, PageShowsSizesAndATimelineOnlyForSums) {
   path_ = record({memory(kMadeUpAlloc, 0, "parse", 10), memory(kMadeUpHeap, 1, "leak", 3)});
   for (const ProfileKind& kind : {kMadeUpAlloc, kMadeUpHeap}) {
     std::string page;
-    tool::write_profile_page(*load(tool::page_merging(kind)), {}, tool::Scope::service,
-                             [&](Bytes piece) { page += piece; });
+    tool::write_profile_page(*tool::merge_for_page(*tool::find_recordings({path_}), {}, kind),
+                             tool::Scope::service, nullptr, [&](Bytes piece) { page += piece; });
     write_whole(scratch_ / concat(kind.name, ".html"), page);
   }
   const Outcome outcome = run(

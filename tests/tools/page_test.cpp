@@ -1,7 +1,5 @@
 // Makes pages, which drive_page.py then uses in a browser.
 
-#include <iostream>
-
 #include "tools/scene.hpp"
 
 namespace sideband::test {
@@ -10,10 +8,10 @@ namespace {
 class Page : public SceneTest {
  protected:
   void drive(const std::string& tests) {
-    const Outcome outcome = run(
-        {{"/usr/bin/python3", source_path("tests/tools/drive_page.py"), scratch_.path(), tests}});
+    const Outcome outcome =
+        run({{"/usr/bin/python3", source_path("tests/tools/drive_page.py"), scratch_.path(), tests},
+             {{"TOOL", tool_path()}}});
     EXPECT_EQ(outcome.status, 0) << outcome.err;
-    std::cout << outcome.out;
   }
 };
 
@@ -25,46 +23,47 @@ TEST_F(Page, IsUsableInABrowser) {
                   {{kHostile}, 100, {{"route", kHostile}, {kHostile, "x"}}},
                   {{"k:recv", "bpf:filter"}, 300, {{"scope", "host"}, {"thread_name", kHostile}}}},
       .bpf = "host"};
-  const Scene waits{.entries = {{.frames = {"lock"}, .until = 6, .millis = 4000}},
+  const Scene waits{.entries = {{.frames = {"main", "lock"}, .until = 6, .millis = 4000},
+                                {.frames = {"main", "nap"}, .from = 8, .millis = 500}},
                     .kind = kOffCpuKind,
                     .sequence = 1};
   const Scene hits{.entries = {{{"open"}, 7}}, .kind = kProbeKind, .sequence = 2};
   const std::string path = record({shop, waits, hits});
-  const std::string later = record(
-      {{.entries = {{{"main", "pay", "+add"}, 900}, {{kHostile}, 100}}, .service = kHostile}},
-      "later.sband");
-  for (const char* type : {"cpu", "off_cpu", "probe"})
-    output_of({"export", "--type", type, "-o", scratch_ / concat(type, ".html"), path});
-  output_of({"export", "-f", "html", "-o", scratch_ / "demo.html",
-             source_path("tests/data/format-1.sband")});
+  const std::string later =
+      record({{.entries = {{{"main", "pay", "+add"}, 800, {{"route", "/pay"}}},
+                           {{"main", "pay"}, 100, {{"route", "/pay"}}},
+                           {{kHostile}, 100}},
+               .service = kHostile}},
+             "later.sband");
+  const std::string mixed = record(
+      {{.entries = {{{"main", "early(Basket const&)"}, 20'000, {{"route", "/a"}}, 0, 5},
+                    {{"main", "late(int)", "walk", "walk", "copy"}, 9000, {{"thread_name", "io"}}},
+                    {{"main", "early(Basket const&)", "walk", "needle"}, 1},
+                    {{"main", "late(int)", "needle"}, 2}}},
+       {.entries = {{{"main", "late(int)", "copy"}, 3000}}, .pid = 2}},
+      "mixed.sband");
+  const std::string golden = source_path("tests/data/format-1.sband");
+  output_of({"export", "-o", scratch_ / "shop.html", path});
+  output_of({"export", "-o", scratch_ / "mixed.html", mixed});
+  output_of({"export", "-o", scratch_ / "demo.html", "--source", golden});
   output_of({"diff", path, later, "--html", scratch_ / "diff.html"});
   drive("Use");
+
+  // Pages get passed on.
+  const std::string line = "rule * rule";
+  EXPECT_THAT(read_whole(scratch_ / "demo.html"), HasSubstr(line));
+  EXPECT_THAT(output_of({"export", "-f", "html", "-o", "-", golden}), Not(HasSubstr(line)));
 }
 
-// A measurement, which takes too long for every run; docs/performance.md has the command.
-TEST_F(Page, DISABLED_IsQuickWith100000Stacks) {
-  // Every stack takes another way through ten functions at each of five levels.
-  Profile batch = [] {
-    Scene levels;
-    for (int name = 0; name < 50; ++name)
-      levels.entries.push_back(
-          {{concat("shop::Level<int>::step_", std::to_string(name), "(int)")}});
-    return levels.profile();
-  }();
-  const Sample model = batch.samples.front();
-  batch.samples.assign(100'000, model);
-  SampleTimes& times = batch.extension->times = {};
-  for (std::uint32_t index = 0; index < batch.samples.size(); ++index) {
-    std::vector<LocationId>& stack = batch.samples[index].locations;
-    stack.assign(3, LocationId{1});  // Each ends in three frames of its own.
-    for (std::uint32_t level = 0, digits = index; level < 5; ++level, digits /= 10)
-      stack.push_back(LocationId{1 + level * 10 + digits % 10});
-    times.samples.push_back(index);
-    times.gaps_micros.push_back(100);
-  }
-  write_whole(scratch_ / "large.sband", frame_of(batch));
-  output_of({"export", "-o", scratch_ / "large.html", scratch_ / "large.sband"});
-  drive("Speed");
+TEST_F(Page, LeadsToRequestsAndSourceOfARealService) {
+  SIDEBAND_NEEDS(user_sampling);
+  const std::string tail = scratch_ / "tail";
+  const std::string inlined = scratch_ / "inlined";
+  run(profiled({workload_path("slow_tail")}, tail, {{"SIDEBAND_OFF_CPU", "on"}}));
+  run(profiled({workload_path("inlined_gcc")}, inlined));
+  output_of({"export", "-o", tail + ".html", tail});
+  output_of({"export", "-o", inlined + ".html", "--source", inlined});
+  drive("Real");
 }
 
 }  // namespace

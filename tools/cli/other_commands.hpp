@@ -128,6 +128,24 @@ inline CLI::App* add_control(CLI::App& app, ControlOptions& options) {
   return command;
 }
 
+inline CLI::App* add_import(CLI::App& app, ImportOptions& options) {
+  CLI::App* const command =
+      app.add_subcommand("import", "Make recordings of perf.data, pprof and gperftools files");
+  command->add_option("FILE", options.files, "The files; - for standard input")
+      ->type_name("")
+      ->required();
+  command->add_option("-o,--output", options.dir, "The folder for the recordings")
+      ->type_name("DIR")
+      ->required();
+  command->add_option("--service", options.service, "The service's name [the program's]")
+      ->type_name("NAME");
+  add_debug_files(*command, options.symbols);
+  command->add_flag("--lines", options.symbols.lines,
+                    "Store lines and inlined frames wherever debug info is found");
+  command->footer("For example: sideband import -o profiles perf.data");
+  return command;
+}
+
 inline CLI::App* add_upload(CLI::App& app, UploadOptions& options) {
   CLI::App* const command = app.add_subcommand("upload", "Send recordings to a collector");
   add_paths(*command, options.paths);

@@ -1,11 +1,26 @@
 #pragma once
 
+#include <chrono>
+#include <filesystem>
+#include <string>
+#include <vector>
 #include "cli/flags.hpp"
 #include "cli/selection_flags.hpp"
 
 // The command lines of the commands that show recordings.
 
 namespace sideband::tool {
+
+inline CLI::Option* add_source_dirs(CLI::App& command, std::vector<std::string>& folders) {
+  return add_repeatable(
+      command, "--source-dir", "DIR",
+      [&folders](const std::string& folder) {
+        if (std::error_code problem; !std::filesystem::is_directory(folder, problem))
+          throw CLI::ValidationError{concat("--source-dir ", folder, " is not a folder")};
+        folders.push_back(folder);
+      },
+      "Where to look for source files; may be repeated");
+}
 
 inline CLI::App* add_report(CLI::App& app, ReportOptions& options) {
   CLI::App* const command = app.add_subcommand("report", "Show where the time went");
@@ -33,8 +48,19 @@ inline CLI::App* add_export(CLI::App& app, ExportOptions& options) {
   command
       ->add_option("-f,--format", options.format,
                    "[html for *.html, folded for *.folded and *.txt, else pprof]")
-      ->transform(CLI::IsMember({"pprof", "folded", "html"}, CLI::ignore_case));
-  add_type(*command, options.type);
+      ->transform(
+          CLI::IsMember({"pprof", "folded", "html", "llvm-sample", "bolt"}, CLI::ignore_case));
+  add_type_option(
+      *command, [&options](const ProfileKind& kind) { options.type = kind; },
+      "Which samples [all in a page, else cpu]");
+  command->add_flag("--source", options.source,
+                    "Put the hottest functions' source and machine code in the page");
+  add_source_dirs(*command, options.source_dirs)->needs("--source");
+  command
+      ->add_option("--binary", options.binary,
+                   "For llvm-sample and bolt: the program to optimize [the hottest]")
+      ->type_name("FILE")
+      ->check(CLI::ExistingFile.description(""));
   add_selection(*command, options.selection);
   return command;
 }
@@ -74,18 +100,17 @@ inline CLI::App* add_progs(CLI::App& app, ProgsOptions& options) {
 }
 
 inline CLI::App* add_annotate(CLI::App& app, AnnotateOptions& options) {
-  CLI::App* const command =
-      app.add_subcommand("annotate", "Show a BPF program's source and code, with samples");
-  command->add_option("PROGRAM", options.program, "Its name, id or tag")->type_name("")->required();
+  CLI::App* const command = app.add_subcommand(
+      "annotate", "Show the source and code of a function or BPF program, with samples");
+  command->add_option("NAME", options.name, "A function, or a BPF program's name, id or tag")
+      ->type_name("")
+      ->required();
   add_paths(*command, options.paths);
   command->add_flag("--source", options.source, "Show source lines alone");
   command->add_flag("--xlated", options.xlated, "Show BPF instructions in place of machine code")
       ->excludes("--source");
-  command
-      ->add_option("--source-dir", options.source_dirs,
-                   "Where to read lines that BTF lacks; may be repeated")
-      ->type_name("DIR")
-      ->allow_extra_args(false);
+  add_source_dirs(*command, options.source_dirs);
+  add_type(*command, options.type);
   command->add_flag("--json", options.json, "Print JSON");
   add_selection(*command, options.selection);
   return command;

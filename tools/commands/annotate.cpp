@@ -1,12 +1,15 @@
 #include <algorithm>
-#include <filesystem>
 
 #include "commands/commands.hpp"
+#include "filter/patterns.hpp"
 #include "load/merge.hpp"
 #include "sideband/detail/config/values.hpp"
 #include "util/numbers.hpp"
 #include "util/output_file.hpp"
 #include "views/annotation/annotation.hpp"
+#include "views/annotation/native_annotation.hpp"
+#include "views/headings.hpp"
+#include "views/kind_words.hpp"
 #include "views/program_views.hpp"
 
 namespace sideband::tool {
@@ -38,58 +41,125 @@ void list_choices(const std::vector<const MergedProgram*>& choices) {
   if (choices.size() > kMaxListed) print_message("  and more: see sideband progs");
 }
 
-const MergedProgram* choose_program(const MergedProfile& merged, const std::string& wanted) {
-  const std::vector<const MergedProgram*> all = by_cost(merged.programs);
-  std::vector<const MergedProgram*> matches = all;
+std::vector<const MergedProgram*> programs_named(const MergedProfile& merged,
+                                                 const std::string& wanted) {
+  std::vector<const MergedProgram*> matches = by_cost(merged.programs);
   std::erase_if(matches, [&](const MergedProgram* program) { return !is_named(*program, wanted); });
-  if (matches.size() == 1) return matches.front();
-  if (all.empty()) {
-    print_message("the recording has no BPF programs");
-  } else {
-    print_message(matches.empty()
-                      ? concat("no program has the name, id or tag ", wanted, "; there are:")
-                      : concat(wanted, " is ambiguous; choose one by its id:"));
-  }
-  list_choices(matches.empty() ? all : matches);
-  return nullptr;
+  return matches;
 }
 
-}  // namespace
-
-ExitStatus run_annotate(const AnnotateOptions& options) {
-  for (const std::string& folder : options.source_dirs) {
-    std::error_code problem;
-    if (!std::filesystem::is_directory(folder, problem)) {
-      return fail({concat("--source-dir ", folder, " is not a folder")}, ExitStatus::wrong_usage);
-    }
-  }
-  const auto files = find_recordings(options.paths);
-  if (!files) return fail(files.error());
-  const auto selected =
-      merge_selected(*files, options.selection, {.listing = ProgramListing::all_programs});
-  if (!selected) return fail(selected.error());
-  const MergedProfile& merged = *selected;
-  if (merged.batches == 0 && merged.read.unreadable_files != 0) return ExitStatus::failed;
-  const MergedProgram* const program = choose_program(merged, options.program);
-  if (program == nullptr) return ExitStatus::failed;
-  if (program->total.samples == 0 && merged.selection) {
-    return fail({concat(program->info.name, " has no samples under ", merged.selection->flags)});
-  }
-  if (program->total.samples == 0) {
-    return fail({concat(
-        program->info.name, " was never sampled, so the recording does not hold its code",
-        may_run_with_interrupts_off(program->info) ? "; it may run with interrupts off" : "")});
-  }
-
-  const CodeListing listed = options.xlated ? CodeListing::xlated : CodeListing::machine;
-  const Annotation annotation = annotate(
-      merged, *program, *files, options.source ? CodeListing::none : listed, options.source_dirs);
+ExitStatus print_annotation(const Annotation& annotation, const MergedProfile& merged,
+                            const AnnotateOptions& options) {
   for (const std::string& warning : annotation.warnings)
     print_message(concat("warning: ", warning));
   const auto written = write_standard_output(options.json ? annotation_json(annotation)
                                                           : annotation_text(annotation));
   if (!written) return fail(written.error());
   return merged.read.unreadable_files == 0 ? ExitStatus::done : ExitStatus::failed;
+}
+
+ExitStatus annotate_program(const MergedProfile& merged,
+                            const std::vector<const MergedProgram*>& matches,
+                            const std::vector<RecordingPath>& files,
+                            const AnnotateOptions& options) {
+  if (matches.size() > 1) {
+    print_message(concat(options.name, " is ambiguous; choose one by its id:"));
+    list_choices(matches);
+    return ExitStatus::failed;
+  }
+  const MergedProgram& program = *matches.front();
+  if (program.total.samples == 0 && merged.selection)
+    return fail({concat(program.info.name, " has no samples under ", merged.selection->flags)});
+  if (program.total.samples == 0) {
+    return fail({concat(
+        program.info.name, " was never sampled, so the recording does not hold its code",
+        may_run_with_interrupts_off(program.info) ? "; it may run with interrupts off" : "")});
+  }
+  const CodeListing listed = options.xlated ? CodeListing::xlated : CodeListing::machine;
+  return print_annotation(
+      annotate(merged, program, files, options.source ? CodeListing::none : listed,
+               options.source_dirs),
+      merged, options);
+}
+
+/// A whole name wins over a part of one. `MODULE!NAME` tells apart those that several modules have.
+std::vector<FunctionRow> functions_named(const std::vector<FunctionRow>& all,
+                                         const std::string& wanted) {
+  for (const int looseness : {0, 1, 2}) {
+    std::vector<FunctionRow> matches;
+    std::copy_if(all.begin(), all.end(), std::back_inserter(matches), [&](const FunctionRow& row) {
+      if (row.kind == CodeKind::bpf) return false;
+      if (looseness == 0) return wanted == row.name || wanted == concat(row.module, "!", row.name);
+      return looseness == 1 ? wanted == brief_name(row.name) : matches_function(wanted, row.name);
+    });
+    if (!matches.empty()) return matches;
+  }
+  return {};
+}
+
+void list_functions(const MergedProfile& merged, const std::vector<FunctionRow>& choices,
+                    bool with_modules) {
+  for (const FunctionRow& row : std::span{choices}.first(std::min<std::size_t>(choices.size(), 10)))
+    print_message(concat("  ", with_modules ? row.module + "!" : "", row.name, "  ",
+                         format_weight(merged.kind, row.total.weight)));
+}
+
+ExitStatus annotate_function(const MergedProfile& merged, const AnnotateOptions& options) {
+  const Scope scope = scope_of(options.selection);
+  const Summary summary = summarize(merged, scope);
+  const std::vector<FunctionRow> matches = functions_named(summary.functions, options.name);
+  if (matches.size() != 1) {
+    print_message(matches.empty()
+                      ? concat("no sampled function or BPF program has the name, id or tag ",
+                               options.name, "; there are:")
+                      : concat(options.name, " is ambiguous; choose one of:"));
+    list_functions(merged, matches.empty() ? summary.functions : matches, !matches.empty());
+    if (matches.empty() && has_to_do_with_bpf(merged)) list_choices(by_cost(merged.programs));
+    return ExitStatus::failed;
+  }
+  if (options.xlated) return fail({"--xlated is for BPF programs"}, ExitStatus::wrong_usage);
+
+  FrameTable frames{FrameTable::Match::same_module};
+  FrameStacks stacks = frames.add(merged);
+  std::vector<bool> is_wanted;
+  for (const NamedFrame& frame : frames.all())
+    is_wanted.push_back(frame.name == matches[0].name && frame.module == matches[0].module);
+  std::map<FunctionSite, Cost> sites;
+  for (const Sample& sample : merged.profile.samples) {
+    bool is_done = scope_of(merged.profile, sample) != scope;  // Recursion counts once, innermost.
+    for_each_site(merged, frames, sample, stacks.of(sample),
+                  [&](std::uint32_t frame, const FunctionSite& site, bool is_self) {
+                    if (is_wanted[frame] && !std::exchange(is_done, true))
+                      (is_self ? sites[site].self : sites[site].helpers) += amount_of(sample);
+                  });
+  }
+  NativeAnnotator annotator{merged, options.selection.symbols.debug_dirs, options.source_dirs};
+  return print_annotation(
+      annotator.annotate(matches[0], sites,
+                         options.source ? CodeListing::none : CodeListing::machine),
+      merged, options);
+}
+
+}  // namespace
+
+ExitStatus run_annotate(const AnnotateOptions& options) {
+  const auto files = find_recordings(options.paths);
+  if (!files) return fail(files.error());
+  // Reading debug info is slow, and BPF programs need none.
+  Selection selection = options.selection;
+  for (const bool native : {false, true}) {
+    if (!native && !is_cpu(options.type.id)) continue;
+    selection.symbols.lines |= native;
+    const auto merged =
+        merge_selected(*files, selection, {options.type, ProgramListing::all_programs});
+    if (!merged) return fail(merged.error());
+    if (merged->batches == 0 && merged->read.unreadable_files != 0) break;
+    if (merged->batches == 0) return fail(missing_kind_error(*merged));
+    if (native) return annotate_function(*merged, options);
+    if (const auto matches = programs_named(*merged, options.name); !matches.empty())
+      return annotate_program(*merged, matches, *files, options);
+  }
+  return ExitStatus::failed;
 }
 
 }  // namespace sideband::tool

@@ -49,11 +49,23 @@ struct ExportOptions {
   std::vector<std::string> paths;
   std::string format;  ///< Empty to go by the output's name.
   Selection selection;
-  ProfileKind type = kCpuKind;
+  std::optional<ProfileKind> type;  ///< By default a page has all, and the rest CPU time.
   std::string output;
+  bool source = false;
+  std::vector<std::string> source_dirs;
+  std::string binary;  ///< For a compiler's format.
 };
 
 ExitStatus run_export(const ExportOptions& options);
+
+struct ImportOptions {
+  std::vector<std::string> files;
+  std::string dir;
+  std::string service;  ///< Empty for the program's name.
+  SymbolOptions symbols;
+};
+
+ExitStatus run_import(const ImportOptions& options);
 
 struct DiffOptions {
   std::string before;
@@ -81,9 +93,10 @@ struct ProgsOptions {
 ExitStatus run_progs(const ProgsOptions& options);
 
 struct AnnotateOptions {
-  std::string program;
+  std::string name;  ///< Of a BPF program or a function.
   std::vector<std::string> paths;
   Selection selection;
+  ProfileKind type = kCpuKind;
   std::vector<std::string> source_dirs;
   bool source = false;
   bool xlated = false;

@@ -32,13 +32,14 @@ inline bool matches_glob(std::string_view pattern, std::string_view text) noexce
   return pattern.find_first_not_of('*', at) == std::string_view::npos;
 }
 
-/// Matches a substring of the full or the brief name, or a glob for either. A pattern with `*` is
-/// also tried as a substring, since it may name a pointer type.
+/// Matches a substring of the brief name, or a glob for it. Arguments, which the brief name hides,
+/// are searched only by a pattern that has `(` or `<`.
 inline bool matches_function(std::string_view pattern, std::string_view name) {
   const auto matches = [&](std::string_view text) {
     return text.find(pattern) != std::string_view::npos || matches_glob(pattern, text);
   };
-  return matches(name) || matches(brief_name(name));
+  const bool has_arguments = pattern.find_first_of("(<") != std::string_view::npos;
+  return (has_arguments && matches(name)) || matches(brief_name(name));
 }
 
 }  // namespace sideband::tool

@@ -1,10 +1,13 @@
 #pragma once
 
+#include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <map>
 #include <optional>
 #include <set>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "filter/batch_filter.hpp"
@@ -45,6 +48,7 @@ struct MergedProfile {
   std::set<ProcessName> processes;
   std::set<std::string> executables;
   RangeSet time;  ///< In nanoseconds since 1970.
+  Nanos ended{};  ///< Likewise, of the last batch.
   std::uint64_t batches = 0;
   Health health;
   ProcessMemory memory;  ///< The sums over the snapshots of a heap.
@@ -67,6 +71,20 @@ inline constexpr std::size_t kMaxListedProcesses = 10'000;
 /// Labels that a merge can add, to tell processes apart.
 inline constexpr std::string_view kServiceLabel = "[service]";
 inline constexpr std::string_view kPidLabel = key::kPid;
+
+/// Whether any program but the agent's own has cost anything, or was loaded by the service.
+inline bool has_to_do_with_bpf(const MergedProfile& merged) {
+  const auto is_service = [&](const ProcessRef& process) {
+    return std::any_of(merged.processes.begin(), merged.processes.end(),
+                       [&](const ProcessName& at) { return at.pid == process.pid; });
+  };
+  const std::vector<MergedProgram>& all = merged.programs.all();
+  return std::any_of(all.begin(), all.end(), [&](const MergedProgram& program) {
+    return !is_of_the_agent(program.info) &&
+           (program.cost() != Nanos{} || (program.loader && is_service(*program.loader)) ||
+            std::any_of(program.holders.begin(), program.holders.end(), is_service));
+  });
+}
 
 struct BpfFrame {
   const MergedProgram* program = nullptr;  ///< Null if the stack has no BPF frame.

@@ -116,6 +116,7 @@ class Merger::Tables {
     merged_.executables.insert(extension.process.executable);
     merged_.time.add(static_cast<std::uint64_t>(batch.time.count()),
                      static_cast<std::uint64_t>((batch.time + batch.duration).count()));
+    merged_.ended = std::max(merged_.ended, end_of(batch));
     for (const ProbeRecord& probe : extension.probes) add_probe(probe);
     for (const ProcessMemory& process : extension.memory) {
       merged_.memory.resident_bytes += process.resident_bytes;
@@ -194,7 +195,8 @@ class Merger::Tables {
       functions.push_back(builder_.function({{},
                                              copy(batch, function.name),
                                              copy(batch, function.system_name),
-                                             copy(batch, function.file)}));
+                                             copy(batch, function.file),
+                                             function.start_line}));
     }
     std::vector<StringId> texts(batch.locations.size() + 1);
     for (const SourceText& source : batch.extension->source_texts) {
@@ -242,7 +244,8 @@ class Merger::Tables {
   std::vector<SampleLabel> process_labels(const ProcessInfo& process, std::uint32_t child = 0) {
     std::vector<SampleLabel> labels;
     const auto add = [&](std::string_view name, const std::string& value) {
-      if (options_.extra_labels.contains(name))
+      if (options_.extra_labels.contains(name) &&
+          (!options_.keeps_value || options_.keeps_value(name, value)))
         labels.push_back({builder_.string(name), builder_.string(value)});
     };
     add(kServiceLabel, process.service);
@@ -256,6 +259,10 @@ class Merger::Tables {
       std::optional<bool>& keep = kept_keys_[raw(label.key)];
       if (!keep) keep = keeps_label(batch.at(label.key));
       if (!*keep) continue;
+      if (const std::string& name = batch.at(label.key);
+          options_.keeps_value && options_.extra_labels.contains(name) &&
+          !options_.keeps_value(name, label_text(batch, label)))
+        continue;
       into.push_back(
           {copy(batch, label.key), copy(batch, label.text), label.number, copy(batch, label.unit)});
     }
@@ -282,7 +289,8 @@ class Merger::Tables {
       const std::uint32_t child = shared.empty() ? 0 : child_of(batch, sample);
       labels = child == 0 ? shared : process_labels(batch.extension->process, child);
       copy_kept_labels(batch, sample, labels);
-      if (has_only_estimates(batch) && options_.extra_labels.contains(key::kSpanId))
+      if (has_only_estimates(batch) && options_.extra_labels.contains(key::kSpanId) &&
+          !options_.keeps_value)
         labels.push_back({builder_.string(key::kEstimated), builder_.string("yes")});
       const std::int64_t scale = stands_for(batch, sample);
       const std::uint32_t target = builder_.sample(stack, labels);

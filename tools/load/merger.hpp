@@ -19,6 +19,8 @@ struct MergeOptions {
   /// Labels with unbounded values are dropped unless they are named here. They are the ids of
   /// threads, spans and traces, `kServiceLabel` and `kPidLabel`.
   std::set<std::string, std::less<>> extra_labels = {};
+  /// If set, it chooses among the values of those. The samples of the others lack the label.
+  std::function<bool(std::string_view name, const std::string& value)> keeps_value = {};
   bool timeline = false;
   bool allow_no_samples = false;  ///< Succeed even if the filters match no sample.
   /// Gets the selected samples of each batch of the kind, and the selected time. It gets only the

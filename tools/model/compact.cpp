@@ -18,11 +18,7 @@ Profile without_unused(Profile batch) {
   }
   const auto copy_location = [&](const Location& location) {
     std::vector<Line> lines = location.lines;
-    for (Line& line : lines) {
-      const Function& function = batch.at(line.function);
-      line.function = builder.function(batch.at(function.name), batch.at(function.system_name),
-                                       batch.at(function.file));
-    }
+    for (Line& line : lines) line.function = builder.copy(batch, batch.at(line.function));
     return builder.location(location.mapping, location.address, lines,
                             batch.at(texts[raw(location.id)]));
   };

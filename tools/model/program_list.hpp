@@ -35,14 +35,18 @@ struct MergedProgram {
   }
 };
 
+/// Whether it is one of the agent's own filters, which count as the cost of sampling.
+inline bool is_of_the_agent(const ProgramInfo& info) {
+  return (info.type_name == "perf_event" &&
+          (info.name == kProcessFilterName || info.name == kSwitchFilterName)) ||
+         (info.type_name == "raw_tracepoint" &&
+          (info.name == kForkTrackerName || info.name == kEndTrackerName));
+}
+
 /// Whether programs of this type can run with interrupts off, where a timer cannot sample them.
 inline bool may_run_with_interrupts_off(const ProgramInfo& info) {
   const std::string& type = info.type_name;
-  // The agent's own filters count as the cost of sampling.
-  if ((type == "perf_event" &&
-       (info.name == kProcessFilterName || info.name == kSwitchFilterName)) ||
-      (type == "raw_tracepoint" && (info.name == kForkTrackerName || info.name == kEndTrackerName)))
-    return false;
+  if (is_of_the_agent(info)) return false;
   return type.find("trac") != std::string::npos || type == "kprobe" || type == "perf_event" ||
          type == "struct_ops";
 }

@@ -6,6 +6,7 @@
 #include <system_error>
 #include <utility>
 
+#include "import/file_kinds.hpp"
 #include "reading/parallel_decoder.hpp"
 #include "reading/recording_reader.hpp"
 #include "util/progress.hpp"
@@ -101,25 +102,35 @@ std::optional<TimeRange> time_of_batch(Bytes content) {
   }
 }
 
+/// A command may read its files several times.
+void print_once(const std::string& message) {
+  static std::set<std::string> printed;
+  if (printed.insert(message).second) print_message(message);
+}
+
 }  // namespace
 
 void report_findings(const RecordingPath& file, const FileFindings& findings, ReadTotals& totals) {
   if (findings.size == 0 && (!file.named || is_journal(file.path)))
     return;  // An agent has only just created it.
   if (!findings.is_recording) {
-    print_message(concat(file.path, " is not a Sideband recording",
-                         findings.size == 0 ? ": it is empty" : ""));
+    const auto opened = open_regular_file(file.path);
+    const bool is_foreign =
+        opened && foreign_kind(read_at(opened->get(), 0, 32)) != ForeignKind::unknown;
+    print_once(concat(
+        file.path, " is not a Sideband recording", findings.size == 0 ? ": it is empty" : "",
+        is_foreign ? concat("; make one of it with: sideband import -o DIR ", file.path) : ""));
     ++totals.unreadable_files;
     return;
   }
   for (const ReasonCount& refusal : findings.refused) {
-    print_message(concat("warning: ", file.path, ": refused ",
-                         counted(refusal.count, "batch", "batches"), ": ", refusal.reason));
+    print_once(concat("warning: ", file.path, ": refused ",
+                      counted(refusal.count, "batch", "batches"), ": ", refusal.reason));
   }
   if (findings.damaged_bytes != 0) {
-    print_message(concat("warning: ", file.path, " is torn or damaged: skipped ",
-                         counted(findings.damaged_bytes, "byte", "bytes"), ", recovered ",
-                         counted(findings.batches, "batch", "batches")));
+    print_once(concat("warning: ", file.path, " is torn or damaged: skipped ",
+                      counted(findings.damaged_bytes, "byte", "bytes"), ", recovered ",
+                      counted(findings.batches, "batch", "batches")));
   }
   if (findings.batches == 0 && !findings.refused.empty()) {
     ++totals.unreadable_files;

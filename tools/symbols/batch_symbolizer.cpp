@@ -104,7 +104,8 @@ Line append_line(Profile& batch, std::string_view name, std::string_view system_
     return static_cast<StringId>(batch.strings.size() - 1);
   };
   const auto id = static_cast<FunctionId>(batch.functions.size() + 1);
-  batch.functions.push_back({id, string(name), string(system_name), string(source.file)});
+  batch.functions.push_back(
+      {id, string(name), string(system_name), string(source.file), source.start_line});
   return {id, source.line, source.column};
 }
 
@@ -137,6 +138,13 @@ std::vector<bool> find_callers(const Profile& batch) {
       calls[raw(sample.locations[depth])] = true;
   }
   return calls;
+}
+
+/// `marks` is indexed by mapping.
+void mark_go_programs(const Profile& batch, std::vector<bool>& marks) {
+  for (const Location& location : batch.locations) {
+    if (batch.name(location.id).starts_with("runtime.")) marks[raw(location.mapping)] = true;
+  }
 }
 
 }  // namespace
@@ -174,6 +182,7 @@ bool BatchSymbolizer::complete(Profile& batch) {
     builds.push_back(lacking ? &builds_->of(batch.at(mapping.build_id)) : nullptr);
     has_lines.push_back(mapping.has_line_numbers);
   }
+  if (options_.go_lines) mark_go_programs(batch, has_lines);
   bool changed = name_generated_code(batch);
   std::vector<bool> calls;
   for (Location& location : batch.locations) {

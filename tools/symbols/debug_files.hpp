@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <cstddef>
 #include <cstdlib>
 #include <filesystem>
@@ -32,6 +33,29 @@ class DebugFiles {
     for (const std::string& folder : std::exchange(folders_, {})) index(folder);
     const auto found = paths_.find(build_id);
     return found != paths_.end() ? found->second : std::string{};
+  }
+
+  /// The file with this id that has the code itself, which a debug file lacks: at the recorded
+  /// path, in the named folders, or in perf's cache.
+  std::optional<ElfImage> find_binary(const std::string& build_id,
+                                      const std::string& recorded_path) {
+    if (build_id.empty()) return std::nullopt;
+    in_named_folders(build_id);
+    const std::string cached = perf_cache_folder(build_id);
+    for (const std::string& path :
+         {recorded_path, binaries_[build_id], cached + "/elf", cached + "/vdso"}) {
+      auto file = path.empty() ? Error{} : open_regular_file(path);
+      auto image = file ? ElfImage::from_file(std::move(*file)) : std::nullopt;
+      if (image && image->build_id() == build_id && image->section(".text")) return image;
+    }
+    return std::nullopt;
+  }
+
+  /// Where `perf record` and `perf archive` keep copies of a build.
+  static std::string perf_cache_folder(const std::string& build_id) {
+    const char* const home = std::getenv("HOME");
+    return concat(home != nullptr ? home : "", "/.debug/.build-id/", build_id.substr(0, 2), "/",
+                  build_id.substr(std::min<std::size_t>(2, build_id.size())));
   }
 
   /// Looks in /usr/lib/debug, then at or beside the recorded path, and then asks debuginfod.
@@ -89,6 +113,8 @@ class DebugFiles {
       const auto image =
           at->is_regular_file(vanished) ? ElfImage::from_path(at->path()) : std::nullopt;
       if (!image || image->build_id().empty()) continue;
+      if (image->section(".text") && (has_dwarf(*image) || binaries_[image->build_id()].empty()))
+        binaries_[image->build_id()] = at->path();
       const std::vector<Section> sections = image->sections();
       const bool symbols =
           std::any_of(sections.begin(), sections.end(),
@@ -99,7 +125,8 @@ class DebugFiles {
   }
 
   std::vector<std::string> folders_;
-  std::map<std::string, std::string> paths_;  ///< By build id.
+  std::map<std::string, std::string> paths_;  ///< By build id, as is `binaries_`.
+  std::map<std::string, std::string> binaries_;
 };
 
 }  // namespace sideband::tool

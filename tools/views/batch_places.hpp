@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <map>
@@ -35,6 +36,14 @@ class BatchPlaces {
     if (!names.empty() && !batch_->label(sample, key::kBorrowedStack).empty())
       names.front().insert(0, "~");
     return names;
+  }
+
+  /// Root first.
+  std::vector<NamedFrame> stack(const Sample& sample) {
+    std::vector<NamedFrame> frames;
+    for (const std::uint32_t index : stacks_.of(sample)) frames.push_back(frames_.all()[index]);
+    std::reverse(frames.begin(), frames.end());
+    return frames;
   }
 
   /// The labels that the service has set.

@@ -36,7 +36,7 @@ std::vector<BreakdownColumn> measured_columns(const MergedProfile& merged, const
   std::vector<BreakdownColumn> columns = breakdown_columns(merged.kind);
   if (!is_cpu(merged.kind.id)) return columns;
   if (!merged.all_kernel_sampled && whole.kernel.empty() && whole.bpf.empty()) return {};
-  if (merged.health.bpf == "off" && whole.bpf.empty()) columns.pop_back();
+  if (whole.bpf.empty() && !has_to_do_with_bpf(merged)) columns.pop_back();
   return columns;
 }
 

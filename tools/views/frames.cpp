@@ -23,16 +23,21 @@ std::string module_label(std::string_view path, CodeKind kind) {
 bool is_own_code(const std::set<std::string>& executables, std::string_view path,
                  const std::string& name, std::string_view source) {
   if (path == kGeneratedCode) return name != kGeneratedCode;
-  const bool system = !path.starts_with('/') || path.starts_with("/usr/lib") ||
-                      path.starts_with("/lib/") || path.starts_with("/lib64/");
-  if (system && (path.empty() || !executables.contains(std::string{path}))) return false;
+  if (!is_own_module(executables, path)) return false;
   const std::string brief = brief_name(name);
   return !brief.starts_with("std::") && !brief.starts_with("__gnu_cxx::") && brief != "_start" &&
-         !name.ends_with("@plt") && !base_name(path).starts_with("libsideband-preload") &&
-         !brief.starts_with("sideband::") && !source.starts_with("/usr/include/");
+         !name.ends_with("@plt") && !brief.starts_with("sideband::") &&
+         !source.starts_with("/usr/include/");
 }
 
 }  // namespace
+
+bool is_own_module(const std::set<std::string>& executables, std::string_view path) {
+  const bool system = !path.starts_with('/') || path.starts_with("/usr/lib") ||
+                      path.starts_with("/lib/") || path.starts_with("/lib64/") ||
+                      base_name(path).starts_with("libsideband-preload");
+  return !system || (!path.empty() && executables.contains(std::string{path}));
+}
 
 const std::vector<std::uint32_t>& FrameStacks::of(const Sample& sample) {
   stack_.clear();

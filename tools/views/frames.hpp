@@ -76,6 +76,9 @@ class FrameTable {
   std::map<std::pair<std::string, std::string>, std::uint32_t> indexes_;
 };
 
+/// Whether a file is one of the service's, and not the system's or the agent's.
+bool is_own_module(const std::set<std::string>& executables, std::string_view path);
+
 inline const char* code_kind_name(CodeKind kind) {
   if (kind == CodeKind::bpf) return "bpf";
   return kind == CodeKind::kernel ? "kernel" : "user";

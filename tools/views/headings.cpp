@@ -17,14 +17,19 @@ std::string list_names(const std::set<std::string>& names, std::string_view plur
   return list;
 }
 
+/// A pprof file does not tell which of its stacks were cut.
+bool knows_cuts(const Health& health) {
+  return health.sampler != "pprof" && health.sampler != "gperftools";
+}
+
 Nanos process_cpu(const Health& health) {
   return Nanos{saturating_sum(health.process_user_cpu.count(), health.process_system_cpu.count())};
 }
 
 std::string describe_breakdown(const MergedProfile& merged, const Breakdown& breakdown) {
   if (is_cpu(merged.kind.id) && !merged.all_kernel_sampled && breakdown.kernel.empty()) {
-    return merged.health.sampler == "timer" ? ": time in the kernel counts as its caller's"
-                                            : ": user code only";
+    return merged.health.sampler != "perf" ? ": time in the kernel counts as its caller's"
+                                           : ": user code only";
   }
   std::string text;
   for (const BreakdownColumn& column : measured_columns(merged, breakdown)) {
@@ -51,19 +56,24 @@ std::string describe_recording(const MergedProfile& merged) {
   std::set<std::string> hosts;
   for (const ProcessName& process : merged.processes) hosts.insert(process.hostname);
   const std::size_t count = merged.processes.size();
-  const std::string who = count == 1 ? concat("pid ", std::to_string(merged.processes.begin()->pid))
-                                     : concat(counted(count, "process", "processes"),
-                                              count == kMaxListedProcesses ? " or more" : "");
+  std::string who = concat(" (", counted(count, "process", "processes"),
+                           count == kMaxListedProcesses ? " or more)" : ")");
+  if (count == 1) {
+    const std::uint32_t pid = merged.processes.begin()->pid;
+    who = pid == 0 ? "" : concat(" (pid ", std::to_string(pid), ")");
+  }
+  hosts.erase("");
   const std::string when =
-      is_snapshot(merged.kind)
-          ? concat("as of ", format_utc(Nanos{merged.time.end()}))
+      is_snapshot(merged.kind) || merged.profile.duration == Nanos{}
+          ? concat("as of ", format_utc(merged.ended))
           : concat(format_time(merged.profile.duration), " from ", format_utc(merged.profile.time));
-  return concat(service_names(merged), " (", who, ") on ", list_names(hosts, "hosts"), ": ", when);
+  return concat(service_names(merged), who, hosts.empty() ? "" : " on ", list_names(hosts, "hosts"),
+                ": ", when);
 }
 
 std::string describe_amount(const MergedProfile& merged, const Amount& amount) {
   std::string text = format_amount(merged.kind, amount);
-  if (is_snapshot(merged.kind)) return text;
+  if (is_snapshot(merged.kind) || merged.profile.duration == Nanos{}) return text;
   if (has_paused(merged)) return concat(text, " between pauses");
   return concat(text, ", ", format_rate(merged.kind, amount, merged.profile.duration));
 }
@@ -122,13 +132,16 @@ std::vector<std::string> describe_health(const MergedProfile& merged, const Summ
   const Health& health = merged.health;
   const bool cpu = is_cpu(merged.kind.id);
   std::string sampling = counted(health.samples, "sample", "samples");
+  const std::string asked = std::to_string(health.rate_asked);
   if (cpu) {
-    sampling += concat(" by ", health.sampler, " at ", fixed(health.rate_achieved, 0),
-                       " Hz (asked ", std::to_string(health.rate_asked), ")");
+    sampling += concat(" by ", health.sampler, " at ",
+                       merged.visible_cpu == Nanos{}
+                           ? concat(asked, " Hz")
+                           : concat(fixed(health.rate_achieved, 0), " Hz (asked ", asked, ")"));
   }
   sampling += concat(", ", std::to_string(total(health.samples_lost)), " lost");
   if (!summary.service.empty() && summary.scope == Scope::service &&
-      merged.kind.id != BatchKind::request) {
+      merged.kind.id != BatchKind::request && knows_cuts(health)) {
     // Rounded down, so that 100% means all.
     const double whole = 100 - percent(summary.truncated.weight, summary.service.weight);
     sampling +=
@@ -145,7 +158,7 @@ std::vector<std::string> describe_health(const MergedProfile& merged, const Summ
                            " of CPU time that the kernel counted; the agent used ",
                            format_time(health.agent_cpu), " of that"));
   }
-  if (!merged.any_host_sampled && !health.host_sampler.empty()) {
+  if (!merged.any_host_sampled && !health.host_sampler.empty() && has_to_do_with_bpf(merged)) {
     lines.push_back(concat("The host's other BPF programs are sampled by ", health.host_sampler));
   }
   return lines;

@@ -16,7 +16,7 @@ namespace {
 /// A reason that this version does not know is shown by its name.
 std::string explain(const std::string& reason) {
   using Meaning = std::pair<std::string_view, std::string_view>;
-  constexpr std::array<Meaning, 50> kMeanings{{
+  constexpr std::array<Meaning, 54> kMeanings{{
       {"stack_size", "deeper than the copy, which grows to 256 KiB after the first few"},
       {"stack_unreadable", "the kernel could not copy the stack"},
       {"signal_stack", "in a handler on an alternate signal stack"},
@@ -24,6 +24,10 @@ std::string explain(const std::string& reason) {
       {"unreadable_module", "in a library whose file is gone, or past RLIMIT_NOFILE"},
       {"unknown_code", "in code that belongs to no known file"},
       {"bad_frame", "the unwind tables did not match the stack"},
+      {"perf_stack_size", "deeper than perf's copy; raise it with --call-graph dwarf,65528"},
+      {"frame_pointers", "perf's frame pointers led to no root; --call-graph dwarf needs none"},
+      {"no_call_graph", "perf recorded none; add --call-graph dwarf"},
+      {"lost_by_perf", "perf fell behind; raise its --mmap-pages"},
       {"too_deep", "more frames than the agent keeps"},
       {"ring_full", "the agent fell behind; sample less often"},
       {"host_ring_full", "records of other processes, most of them outside BPF"},
@@ -96,7 +100,9 @@ void add_process_gaps(const MergedProfile& merged, std::vector<std::string>& fou
 /// Warns if there are few samples, or if they differ from the CPU time that the kernel accounted.
 void add_cpu_warnings(const MergedProfile& merged, std::vector<std::string>& found) {
   const Health& health = merged.health;
-  for (const std::string& warning : program_warnings(merged)) found.push_back(warning);
+  if (has_to_do_with_bpf(merged)) {
+    for (const std::string& warning : program_warnings(merged)) found.push_back(warning);
+  }
 
   // A gap under 10%, or under twenty samples, can be the sampler's rounding.
   const Nanos gap = merged.visible_cpu - health.sampled_cpu;

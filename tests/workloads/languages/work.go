@@ -12,6 +12,7 @@ import (
 var (
 	sink    uint64
 	foreign = func() {} // with_c.go replaces it.
+	finish  = func() {} // own_profiles.go replaces it.
 )
 
 //go:noinline
@@ -55,4 +56,5 @@ func main() {
 	for start := time.Now(); time.Since(start) < duration; {
 		outer()
 	}
+	finish()
 }

@@ -17,6 +17,8 @@ class Annotator {
       : merged_{merged}, known_{known}, sources_{source_dirs} {
     program_.info = known.info;
     annotation_.program = &known;
+    annotation_.name = known.info.name;
+    annotation_.total = known.total;
   }
 
   Annotation run(const std::vector<RecordingPath>& files, CodeListing code) && {
@@ -83,7 +85,7 @@ class Annotator {
     }
   }
 
-  [[nodiscard]] Cost cost_between(std::uint32_t start, std::uint32_t end) const {
+  [[nodiscard]] Cost cost_between(std::uint64_t start, std::uint64_t end) const {
     Cost sum;
     for (auto at = costs_.lower_bound(start); at != costs_.end() && at->first < end; ++at)
       sum += at->second;
@@ -174,7 +176,7 @@ class Annotator {
   SourceFiles sources_;
   Program program_;
   std::vector<CallTarget> targets_;
-  std::map<std::uint32_t, Cost> costs_;  ///< By code offset.
+  std::map<std::uint64_t, Cost> costs_;  ///< By code offset.
   std::map<std::uint32_t, SourceLine> sampled_lines_;
   bool lacks_text_ = false;
   Annotation annotation_;

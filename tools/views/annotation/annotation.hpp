@@ -9,10 +9,10 @@
 
 namespace sideband::tool {
 
-/// The samples at one place of a program.
+/// The samples at one place of the code.
 struct Cost {
   Amount self;
-  Amount helpers;  ///< In helpers and kernel functions that were called from there.
+  Amount helpers;  ///< In the functions and helpers that were called from there.
 
   Cost& operator+=(const Cost& other) noexcept {
     self += other.self;
@@ -44,12 +44,17 @@ struct AnnotatedFunction {
   Cost cost;
   std::vector<AnnotatedLine> runs;   ///< In the order of the code. A line may have several.
   std::vector<AnnotatedLine> lines;  ///< Each line once, in source order.
+  MappingId mapping{};               ///< Of native code.
 };
 
 enum class CodeListing : std::uint8_t { machine, xlated, none };
 
 struct Annotation {
-  const MergedProgram* program = nullptr;
+  std::string name;
+  std::string module;                      ///< Of a native function.
+  const MergedProgram* program = nullptr;  ///< Null for a native function.
+  ProfileKind kind = kCpuKind;
+  Amount total;
   CodeListing code = CodeListing::none;
   std::vector<AnnotatedFunction> functions;  ///< Hottest first.
   std::vector<std::string> warnings;

@@ -1,9 +1,11 @@
 #include <algorithm>
 #include <utility>
 
+#include "sideband/detail/elf/demangle.hpp"
 #include "util/numbers.hpp"
 #include "views/annotation/annotation.hpp"
 #include "views/json.hpp"
+#include "views/kind_words.hpp"
 #include "views/summary.hpp"
 
 namespace sideband::tool {
@@ -43,38 +45,57 @@ std::string source_label(const AnnotatedLine& line) {
   return concat(line_label(line.file, line.line), line.text.empty() ? "" : "  ", line.text);
 }
 
-Json cost_json(Json object, const Cost& cost) {
-  object["self"] = cpu_json(cost.self);
-  object["helpers"] = cpu_json(cost.helpers);
+const char* callees_word(const Annotation& annotation) {
+  return annotation.program != nullptr ? "helpers" : "callees";
+}
+
+Json cost_json(Json object, const Cost& cost, const Annotation& annotation) {
+  object["self"] = amount_json(cost.self, annotation.kind);
+  object[callees_word(annotation)] = amount_json(cost.helpers, annotation.kind);
   return object;
 }
 
-Json annotated_line_json(const AnnotatedLine& line) {
-  return cost_json({{"file", line.file}, {"line", line.line}, {"source", line.text}}, line.cost);
+Json annotated_line_json(const AnnotatedLine& line, const Annotation& annotation) {
+  return cost_json({{"file", line.file}, {"line", line.line}, {"source", line.text}}, line.cost,
+                   annotation);
+}
+
+std::string annotation_heading(const Annotation& annotation) {
+  const MergedProgram* const program = annotation.program;
+  const std::string place =
+      program != nullptr
+          ? concat("id ", std::to_string(raw(program->info.id)), ", tag ", program->info.tag)
+          : annotation.module;
+  if (!is_cpu(annotation.kind.id))
+    return concat(annotation.name, " (", place,
+                  "): ", format_amount(annotation.kind, annotation.total));
+  return concat(annotation.name, " (", place, "): ",
+                counted(static_cast<std::uint64_t>(annotation.total.samples), "sample", "samples"),
+                ", ", format_time(annotation.total.time()));
 }
 
 }  // namespace
 
 std::string annotation_text(const Annotation& annotation) {
   constexpr std::size_t kHottest = 5;
-  constexpr std::string_view kColumns = " samples    self  helpers\n";
-  const MergedProgram& program = *annotation.program;
-  const Nanos whole = program.total.time();
-  std::string text = printable(concat(
-      program.info.name, " (id ", std::to_string(raw(program.info.id)), ", tag ", program.info.tag,
-      "): ", counted(static_cast<std::uint64_t>(program.total.samples), "sample", "samples"), ", ",
-      format_time(whole)));
-  text += concat("\n\nHottest lines\n", kColumns);
+  const std::string columns =
+      concat(right_aligned(std::string{noun_of(annotation.kind.count).substr(0, 8)}, 8),
+             "    self  ", callees_word(annotation), "\n");
+  const Nanos whole = annotation.total.time();
+  std::string text =
+      concat(printable(annotation_heading(annotation)), "\n\nHottest lines\n", columns);
   std::vector<HotLine> hot = hottest_lines(annotation);
   hot.resize(std::min(hot.size(), kHottest));
   for (const auto& [function, line] : hot)
-    text += cost_row(line->cost, whole, concat(function->name, "  ", source_label(*line)));
+    text +=
+        cost_row(line->cost, whole, concat(brief_name(function->name), "  ", source_label(*line)));
 
   for (const AnnotatedFunction& function : annotation.functions) {
     text += concat("\nFunction ", printable(function.name), ": ",
-                   format_percent(percent(function.cost.cpu(), whole)), "\n", kColumns);
-    for (const AnnotatedLine& line :
-         annotation.code == CodeListing::none ? function.lines : function.runs) {
+                   format_percent(percent(function.cost.cpu(), whole)), "\n", columns);
+    for (const AnnotatedLine& line : function.runs.empty() || annotation.code == CodeListing::none
+                                         ? function.lines
+                                         : function.runs) {
       text += cost_row(line.cost, whole, source_label(line));
       for (const auto& [listed, cost] : line.instructions) {
         const std::string position = annotation.code == CodeListing::xlated
@@ -88,28 +109,32 @@ std::string annotation_text(const Annotation& annotation) {
 }
 
 std::string annotation_json(const Annotation& annotation) {
-  const MergedProgram& program = *annotation.program;
-  Json result{{"id", raw(program.info.id)},     {"name", program.info.name},
-              {"tag", program.info.tag},        {"total", cpu_json(program.total)},
-              {"hottest_lines", Json::array()}, {"functions", Json::array()}};
+  const MergedProgram* const program = annotation.program;
+  Json result = program != nullptr ? Json{{"id", raw(program->info.id)},
+                                          {"name", annotation.name},
+                                          {"tag", program->info.tag}}
+                                   : Json{{"name", annotation.name}, {"module", annotation.module}};
+  result["total"] = amount_json(annotation.total, annotation.kind);
+  result["hottest_lines"] = result["functions"] = Json::array();
   for (const auto& [function, line] : hottest_lines(annotation)) {
-    result["hottest_lines"].push_back(annotated_line_json(*line));
+    result["hottest_lines"].push_back(annotated_line_json(*line, annotation));
     result["hottest_lines"].back()["function"] = function->name;
   }
   for (const AnnotatedFunction& function : annotation.functions) {
     Json entry = cost_json(
         {{"name", function.name}, {"lines", Json::array()}, {"instructions", Json::array()}},
-        function.cost);
+        function.cost, annotation);
     for (const AnnotatedLine& line : function.lines)
-      entry["lines"].push_back(annotated_line_json(line));
+      entry["lines"].push_back(annotated_line_json(line, annotation));
     for (const AnnotatedLine& run : function.runs) {
       for (const auto& [listed, cost] : run.instructions) {
         const Json instruction{{"position", listed.position},
                                {"text", listed.text},
                                {"file", run.file},
                                {"line", run.line}};
-        entry["instructions"].push_back(
-            annotation.code == CodeListing::xlated ? instruction : cost_json(instruction, cost));
+        entry["instructions"].push_back(annotation.code == CodeListing::xlated
+                                            ? instruction
+                                            : cost_json(instruction, cost, annotation));
       }
     }
     result["functions"].push_back(std::move(entry));

@@ -10,7 +10,7 @@
 namespace sideband::tool {
 
 struct ListedInstruction {
-  std::uint32_t position = 0;  ///< A code offset, or the number of a BPF instruction.
+  std::uint64_t position = 0;  ///< An address, a code offset, or the number of a BPF instruction.
   std::uint32_t size = 0;      ///< In the same unit.
   std::string text;
 };

@@ -5,17 +5,30 @@
 #include <fstream>
 #include <map>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
+#include <sys/stat.h>
+#include "sideband/detail/os/clock.hpp"
 #include "util/console.hpp"
 
 namespace sideband::tool {
 
-/// Source text from the user's folders, for BTF that has only file and line.
+/// Source text from the user's folders, or from where the compiler read it.
 class SourceFiles {
  public:
-  explicit SourceFiles(std::vector<std::string> folders) : folders_{std::move(folders)} {}
+  enum class Places : std::uint8_t { folders, folders_or_recorded_path };
+
+  explicit SourceFiles(std::vector<std::string> folders, Places places = Places::folders)
+      : folders_{std::move(folders)}, places_{places} {}
+
+  /// Whether the file is read from its recorded path, and was changed after `time`.
+  [[nodiscard]] bool has_changed_since(const std::string& file, WallTime time) const {
+    struct stat status {};
+    return locate(file) == file && ::stat(file.c_str(), &status) == 0 &&
+           WallTime{to_nanos(status.st_mtim)} > time;
+  }
 
   /// Empty if the file or line is not there.
   std::string line(const std::string& file, std::uint32_t number) {
@@ -39,7 +52,10 @@ class SourceFiles {
         if (std::filesystem::file_size(path, problem) <= kMaxSize) return path;
       }
     }
-    return {};
+    std::error_code problem;
+    const bool is_there = places_ == Places::folders_or_recorded_path &&
+                          std::filesystem::file_size(file, problem) <= kMaxSize;
+    return is_there ? file : "";
   }
 
   static std::vector<std::string> read_lines(const std::filesystem::path& path) {
@@ -51,6 +67,7 @@ class SourceFiles {
   }
 
   std::vector<std::string> folders_;
+  Places places_;
   std::map<std::string, std::vector<std::string>> files_;
 };
 

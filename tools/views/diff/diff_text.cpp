@@ -12,6 +12,12 @@ namespace {
 
 constexpr std::array<std::string_view, 2> kSideNames{"Before", "After"};
 
+struct ChangeTable {
+  std::string title;
+  std::vector<Table::Column> columns;
+  std::vector<std::vector<std::string>> rows;
+};
+
 std::string format_normalized(const Comparison& comparison, double value) {
   if (comparison.normalize == Normalize::share) return format_percent(100 * value);
   const std::string_view rate = comparison.normalize == Normalize::time ? "/s" : "";
@@ -70,35 +76,6 @@ std::map<std::string_view, bool> modules_with_lines(const Profile& profile) {
   return modules;
 }
 
-}  // namespace
-
-std::vector<std::string> diff_heading(const Comparison& comparison) {
-  constexpr std::array<std::string_view, 3> kCompared{"Shares of each side's ", "Rates of ",
-                                                      "Amounts of "};
-  std::vector<std::string> lines;
-  for (std::size_t side = 0; side < 2; ++side) {
-    const MergedProfile& merged = *comparison.sides[side];
-    lines.push_back(
-        concat(kSideNames[side], ": ", describe_recording(merged),
-               merged.selection ? concat(", selected by ", merged.selection->flags) : "", ". ",
-               describe_amount(merged, comparison.totals[side])));
-  }
-  lines.push_back(concat(kCompared.at(raw(comparison.normalize)), comparison.sides[0]->kind.title,
-                         " are compared. ",
-                         any_change_beyond_noise(comparison)
-                             ? "A change under three standard errors is marked as noise."
-                             : "Every change is within sampling noise."));
-  if (comparison.normalize == Normalize::share && comparison.sides[0]->selection &&
-      comparison.sides[0]->selection->filters_samples)
-    lines.push_back(concat("Shares are of the selection; --normalize ",
-                           is_snapshot(comparison.sides[0]->kind) ? "none" : "time",
-                           " shows whether that grew."));
-  if (has_paused(*comparison.sides[0]) || has_paused(*comparison.sides[1]))
-    lines.emplace_back(
-        "A probe paused, and its hits in that time are missing: a change may be only that.");
-  return lines;
-}
-
 std::vector<ChangeTable> diff_tables(const Comparison& comparison, const TextLayout& layout) {
   using Fit = Table::Fit;
   using Cells = std::pair<Change, std::vector<std::string>>;
@@ -128,6 +105,35 @@ std::vector<ChangeTable> diff_tables(const Comparison& comparison, const TextLay
           })};
   std::erase_if(tables, [](const ChangeTable& table) { return table.rows.empty(); });
   return tables;
+}
+
+}  // namespace
+
+std::vector<std::string> diff_heading(const Comparison& comparison) {
+  constexpr std::array<std::string_view, 3> kCompared{"Shares of each side's ", "Rates of ",
+                                                      "Amounts of "};
+  std::vector<std::string> lines;
+  for (std::size_t side = 0; side < 2; ++side) {
+    const MergedProfile& merged = *comparison.sides[side];
+    lines.push_back(
+        concat(kSideNames[side], ": ", describe_recording(merged),
+               merged.selection ? concat(", selected by ", merged.selection->flags) : "", ". ",
+               describe_amount(merged, comparison.totals[side])));
+  }
+  lines.push_back(concat(kCompared.at(raw(comparison.normalize)), comparison.sides[0]->kind.title,
+                         " are compared. ",
+                         any_change_beyond_noise(comparison)
+                             ? "A change under three standard errors is marked as noise."
+                             : "Every change is within sampling noise."));
+  if (comparison.normalize == Normalize::share && comparison.sides[0]->selection &&
+      comparison.sides[0]->selection->filters_samples)
+    lines.push_back(concat("Shares are of the selection; --normalize ",
+                           is_snapshot(comparison.sides[0]->kind) ? "none" : "time",
+                           " shows whether that grew."));
+  if (has_paused(*comparison.sides[0]) || has_paused(*comparison.sides[1]))
+    lines.emplace_back(
+        "A probe paused, and its hits in that time are missing: a change may be only that.");
+  return lines;
 }
 
 std::vector<std::string> diff_warnings(const Comparison& comparison) {

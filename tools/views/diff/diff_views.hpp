@@ -9,16 +9,8 @@
 
 namespace sideband::tool {
 
-/// A table of a comparison, for a terminal or a page.
-struct ChangeTable {
-  std::string title;
-  std::vector<Table::Column> columns;
-  std::vector<std::vector<std::string>> rows;
-};
-
 /// Both sides' totals and rates, and what the tables compare.
 std::vector<std::string> diff_heading(const Comparison& comparison);
-std::vector<ChangeTable> diff_tables(const Comparison& comparison, const TextLayout& layout);
 /// Both sides' `health_warnings`.
 std::vector<std::string> diff_warnings(const Comparison& comparison);
 

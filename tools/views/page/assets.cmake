@@ -17,9 +17,12 @@ endfunction()
 sideband_read_page_files(page_body body.html)
 sideband_read_page_files(page_style style.css)
 # Each uses only those before it.
-sideband_read_page_files(page_script script/text.js script/model.js script/boxes.js
-  script/colours.js script/graph.js script/timeline.js script/panels.js script/main.js)
+set(scripts text data profile totals change box_tree colours graph timeline view_state matches tables
+  heading filters details function_table function_panel lists app)
+list(TRANSFORM scripts REPLACE ".+" "script/\\0.js")
+sideband_read_page_files(page_script ${scripts})
 
 set(page_assets "${CMAKE_CURRENT_BINARY_DIR}/page_assets.cpp")
 configure_file("${CMAKE_CURRENT_LIST_DIR}/assets.cpp.in" "${page_assets}" @ONLY)
-set_source_files_properties("${page_assets}" PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties("${page_assets}" PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
+  COMPILE_OPTIONS -Wno-overlength-strings)

@@ -3,188 +3,211 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
-#include <cmath>
-#include <functional>
+#include <cstddef>
+#include <cstdint>
 #include <map>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
 
 #include "sideband/detail/elf/demangle.hpp"
 #include "views/diff/comparison.hpp"
 #include "views/headings.hpp"
+#include "views/page/column.hpp"
 #include "views/sorted_stacks.hpp"
 
 namespace sideband::tool {
-namespace {
 
-/// Writes `"name":[...]` and then `end`, with `convert(row)` for each row.
-template <class Rows, class Convert = std::identity>
-void write_array(const Write& write, Bytes name, const Rows& rows, Bytes end,
-                 Convert convert = {}) {
-  write(concat("\"", name, "\":["));
-  for (const auto& row : rows) {
-    if (&row != rows.data()) write(",");
-    write(Json(convert(row)).dump());
-  }
-  write(concat("]", end));
+StackData::StackData(std::span<const MergedProfile* const> sides)
+    : sides_{sides},
+      frames_{sides.size() == 2 ? FrameTable::Match::same_kind : FrameTable::Match::same_module},
+      scale_{measures_time(sides.front()->kind) ? 1.0 : 1024.0} {
+  if (sides.size() == 2) frames_.compare(*sides[0], *sides[1]);
+  for (const MergedProfile* merged : sides) stacks_.push_back(frames_.add(*merged));
+  json_["scale"] = scale_;
+  Json& frames = json_["frames"] = Json::array();
+  for (const NamedFrame& frame : frames_.all())
+    frames.push_back({printable(frame.name), printable(brief_name(frame.name)),
+                      printable(frame.module), code_kind_name(frame.kind), frame.inlined});
+  add_tree();
+  add_weights();
+  add_labels();
+  add_bpf_lines();
+  add_timeline(sides.front()->timeline);
 }
 
-class StackData {
- public:
-  explicit StackData(std::span<const MergedProfile* const> sides) {
-    if (sides.size() == 2) frames_.compare(*sides[0], *sides[1]);
-    std::vector<FrameStacks> stacks;
-    for (const MergedProfile* merged : sides) stacks.push_back(frames_.add(*merged));
-    for (const NamedFrame& frame : frames_.all()) {
-      frame_rows_.push_back({printable(frame.name), printable(brief_name(frame.name)),
-                             printable(frame.module), code_kind_name(frame.kind), frame.inlined});
-    }
-    roots_ = {add_title(service_names(*sides.back())), add_title("[host]")};
-    for (std::size_t side = 0; side < sides.size(); ++side) {
-      const Profile& profile = sides[side]->profile;
-      for (std::size_t index = 0; index < profile.samples.size(); ++index) {
-        const Sample& sample = profile.samples[index];
-        add_sample(profile, sample, stacks[side].of(sample));
-        if (sides.size() > 1) variances_.push_back(variance_of(*sides[side], index));
-      }
-    }
-  }
+/// Adds a frame that names a service or a process, and not a function.
+std::uint32_t StackData::add_title(std::string_view name) {
+  json_["frames"].push_back({printable(name), printable(name), "", "title", false});
+  return static_cast<std::uint32_t>(json_["frames"].size() - 1);
+}
 
-  /// The tree may have millions of nodes, so it is never held in memory.
-  void write_to(const Write& write) const {
-    write_members({{"frames", frame_rows_}, {"labels", label_rows_}, {"labelSets", label_sets_}},
-                  write);
-    const std::vector<std::uint32_t> order = stacks_.order();
-    write(R"(,"nodes":{"parent":[-1,-1)");
-    const std::vector<std::uint32_t> leaves =
-        walk_tree(order, [&](std::uint32_t parent, std::uint32_t /*frame*/) {
-          write("," + std::to_string(parent));
-        });
-    write(concat(R"(],"frame":[)", std::to_string(roots_[0]), ",", std::to_string(roots_[1])));
-    walk_tree(order, [&](std::uint32_t /*parent*/, std::uint32_t frame) {
-      write("," + std::to_string(frame));
+std::vector<std::size_t> StackData::path_of(const std::vector<NamedFrame>& stack) const {
+  const std::vector<NamedFrame>& all = frames_.all();
+  std::vector<std::size_t> path{all.size()};
+  for (const NamedFrame& frame : stack) {
+    const auto found = std::ranges::find_if(all, [&](const NamedFrame& at) {
+      return at.name == frame.name && at.module == frame.module;
     });
-    write(R"(]},"samples":{)");
-    write_array(write, "node", leaves, ",");
-    write_array(write, "labelSet", sample_sets_, ",");
-    write_array(write, "weight", weights_, ",");
-    write_array(write, "variance", variances_, "},");
+    if (found == all.end()) break;
+    path.push_back(static_cast<std::size_t>(found - all.begin()));
   }
+  return path;
+}
 
- private:
-  /// Adds a frame that names a service or a process, and not a function.
-  std::uint32_t add_title(std::string_view name) {
-    frame_rows_.push_back({printable(name), printable(name), "", "title", false});
-    return static_cast<std::uint32_t>(frame_rows_.size() - 1);
+/// Sorted stacks give the nodes in order, so the tree itself is never held in memory.
+void StackData::add_tree() {
+  const std::array roots{add_title(service_names(*sides_.back())), add_title("[host]")};
+  SortedStacks stacks;
+  for (const std::uint32_t root : roots) {
+    stacks.add_frame(root);
+    stacks.end_stack();
   }
-
-  /// Calls `visit(parent, frame)` for each node below the roots, parents first. Returns each
-  /// sample's node.
-  template <class Visit>
-  std::vector<std::uint32_t> walk_tree(const std::vector<std::uint32_t>& order, Visit visit) const {
-    std::vector<std::uint32_t> leaves(order.size());
-    std::vector<std::uint32_t> path;
-    std::span<const std::uint32_t> previous;
-    std::uint32_t next_node = 2;
-    for (const std::uint32_t sample : order) {
-      const std::span<const std::uint32_t> stack = stacks_.at(sample);
-      path.resize(
-          static_cast<std::size_t>(std::ranges::mismatch(stack, previous).in1 - stack.begin()));
-      if (path.empty()) path.push_back(stack.front());
-      while (path.size() < stack.size()) {
-        visit(path.back(), stack[path.size()]);
-        path.push_back(next_node++);
+  std::map<std::string_view, std::uint32_t> processes;
+  std::vector<Row> unsorted;
+  for (std::uint32_t side = 0; side < sides_.size(); ++side) {
+    const Profile& profile = sides_[side]->profile;
+    for (const Sample& sample : profile.samples) {
+      unsorted.push_back({side, static_cast<std::uint32_t>(&sample - profile.samples.data())});
+      const bool of_host = is_of_host(profile, sample);
+      stacks.add_frame(of_host ? roots[1] : roots[0]);
+      if (of_host) {
+        const auto [process, is_new] =
+            processes.try_emplace(profile.label(sample, key::kThreadName));
+        if (is_new) process->second = add_title(process->first);
+        stacks.add_frame(process->second);
       }
-      leaves[sample] = path.back();
-      previous = stack;
+      const std::vector<std::uint32_t>& stack = stacks_[side].of(sample);
+      for (auto frame = stack.rbegin(); frame != stack.rend(); ++frame) stacks.add_frame(*frame);
+      stacks.end_stack();
     }
-    return leaves;
   }
 
-  void add_sample(const Profile& profile, const Sample& sample,
-                  const std::vector<std::uint32_t>& stack) {
-    const bool of_host = is_of_host(profile, sample);
-    stacks_.add_frame(of_host ? 1 : 0);
-    if (of_host) {
-      const auto [process, is_new] =
-          processes_.try_emplace(profile.label(sample, key::kThreadName));
-      if (is_new) process->second = add_title(process->first);
-      stacks_.add_frame(process->second);
+  Column depths;
+  Column frames;
+  Column steps;
+  std::span<const std::uint32_t> previous;
+  std::size_t new_nodes = 0;
+  for (const std::uint32_t index : stacks.order()) {
+    const std::span<const std::uint32_t> stack = stacks.at(index);
+    for (auto at = std::ranges::mismatch(stack, previous).in1; at != stack.end();
+         ++at, ++new_nodes) {
+      depths.add(static_cast<std::uint64_t>(at - stack.begin()));
+      frames.add(*at);
     }
-    for (auto frame = stack.rbegin(); frame != stack.rend(); ++frame) stacks_.add_frame(*frame);
-    stacks_.end_stack();
-    sample_sets_.push_back(label_set(profile, sample));
-    weights_.push_back(sample.values.back());
+    previous = stack;
+    if (index < roots.size()) continue;
+    rows_.push_back(unsorted[index - roots.size()]);
+    steps.add(std::exchange(new_nodes, 0));
   }
+  json_["nodes"] = {{"depth", depths.text()}, {"frame", frames.text()}};
+  json_["rows"]["step"] = steps.text();
+}
 
-  std::size_t label_set(const Profile& profile, const Sample& sample) {
+void StackData::add_weights() {
+  Column weights;
+  Column sides;
+  Column deviations;
+  for (const Row& row : rows_) {
+    weights.add(static_cast<std::uint64_t>(sample_of(row).values.back()));
+    if (sides_.size() == 1) continue;
+    sides.add(row.side);
+    deviations.add_rounded(std::sqrt(variance_of(side_of(row), row.sample)) * scale_);
+  }
+  json_["rows"].update(
+      {{"weight", weights.text()}, {"side", sides.text()}, {"deviation", deviations.text()}});
+}
+
+void StackData::add_labels() {
+  std::map<std::pair<std::string_view, std::string>, std::size_t> labels;
+  std::map<std::vector<std::size_t>, std::size_t> sets;
+  Json label_rows = Json::array();
+  Json set_rows = Json::array();
+  Column column;
+  for (const Row& row : rows_) {
+    const Profile& profile = side_of(row).profile;
     std::vector<std::size_t> set;
-    for (const SampleLabel& label : sample.labels) {
-      const std::string& name = profile.at(label.key);
+    for (const SampleLabel& label : sample_of(row).labels) {
       const auto [entry, is_new] =
-          labels_.try_emplace({name, label_text(profile, label)}, labels_.size());
-      if (is_new) {
-        label_rows_.push_back(Json::array(
-            {name == kServiceLabel ? "service" : printable(name), printable(entry->first.second)}));
-      }
+          labels.try_emplace({profile.at(label.key), label_text(profile, label)}, labels.size());
+      if (is_new)
+        label_rows.push_back(
+            Json::array({printable(entry->first.first), printable(entry->first.second)}));
       set.push_back(entry->second);
     }
-    const auto [entry, is_new] = set_indexes_.try_emplace(set, label_sets_.size());
-    if (is_new) label_sets_.push_back(std::move(set));
-    return entry->second;
+    const auto [entry, is_new] = sets.try_emplace(set, sets.size());
+    if (is_new) set_rows.push_back(set);
+    column.add(entry->second);
   }
-
-  FrameTable frames_{FrameTable::Match::same_kind};
-  Json frame_rows_ = Json::array();
-  std::map<std::string_view, std::uint32_t> processes_;  ///< Their frames.
-
-  std::array<std::uint32_t, 2> roots_{};  ///< The frames of nodes 0 and 1.
-  SortedStacks stacks_;                   ///< Each sample's root node, and then its frames.
-
-  std::map<std::pair<std::string_view, std::string>, std::size_t> labels_;
-  Json label_rows_ = Json::array();
-  std::map<std::vector<std::size_t>, std::size_t> set_indexes_;
-  std::vector<std::vector<std::size_t>> label_sets_;
-
-  std::vector<std::size_t> sample_sets_;
-  std::vector<std::int64_t> weights_;
-  std::vector<double> variances_;
-};
-
-}  // namespace
-
-void write_members(const Json& object, const Write& write) {
-  const std::string text = object.dump(-1, ' ', true, Json::error_handler_t::replace);
-  Bytes rest = Bytes{text}.substr(1, text.size() - 2);
-  for (std::size_t at = 0; (at = rest.find('<')) != Bytes::npos; rest.remove_prefix(at + 1)) {
-    write(rest.substr(0, at));
-    write("\\u003c");
-  }
-  write(rest);
+  json_["labels"] = std::move(label_rows);
+  json_["labelSets"] = std::move(set_rows);
+  json_["rows"]["labelSet"] = column.text();
 }
 
-void write_stack_data(std::span<const MergedProfile* const> sides, const Write& write) {
-  StackData{sides}.write_to(write);
+/// A comparison knows programs by name, and a single profile by their place in its list.
+void StackData::add_bpf_lines() {
+  std::map<Json, std::size_t> known;
+  Json lines = Json::array();
+  Column numbers;
+  Column weights;
+  Column deviations;
+  for (const Row& row : rows_) {
+    const MergedProfile& merged = side_of(row);
+    const BpfFrame frame =
+        is_cpu(merged.kind.id) ? innermost_bpf_frame(merged, sample_of(row)) : BpfFrame{};
+    const Amount amount = frame.program != nullptr ? merged.for_programs[row.sample] : Amount{};
+    weights.add(static_cast<std::uint64_t>(amount.weight));
+    deviations.add_rounded(static_cast<double>(amount.weight) /
+                           std::sqrt(std::max<std::int64_t>(amount.samples, 1)));
+    if (frame.program == nullptr) {
+      numbers.add(0);
+      continue;
+    }
+    const Line& line = merged.profile.at(frame.location).lines.front();
+    const Function& function = merged.profile.at(line.function);
+    const std::string program = sides_.size() == 2
+                                    ? printable(frame.program->info.name)
+                                    : std::to_string(frame.program - merged.programs.all().data());
+    const auto [entry, is_new] = known.try_emplace(
+        Json{{"program", program},
+             {"name", printable(merged.profile.at(function.name))},
+             {"place", printable(line_label(merged.profile.at(function.file), line.line))}},
+        known.size() + 1);
+    if (is_new) lines.push_back(entry->first);
+    numbers.add(entry->second);
+  }
+  json_["bpfLines"] = std::move(lines);
+  const auto text = [&](const Column& column) { return known.empty() ? "" : column.text(); };
+  json_["rows"].update({{"bpfLine", text(numbers)},
+                        {"bpfWeight", text(weights)},
+                        {"bpfDeviation", text(deviations)}});
 }
 
-void write_timeline(const Timeline& timeline, const Write& write) {
-  using Seconds = std::chrono::duration<double>;
-  using Cell = Timeline::Cell;
-  if (timeline.cells().empty()) return;
+void StackData::add_timeline(const Timeline& timeline) {
+  json_["timeline"] = nullptr;
+  if (timeline.cells().empty() || sides_.front()->profile.duration == Nanos{}) return;
+  std::vector<std::uint32_t> row_of(rows_.size());
+  for (std::uint32_t row = 0; row < rows_.size(); ++row) row_of[rows_[row].sample] = row;
   const std::int64_t first = timeline.first_step();
-  const Seconds length = timeline.step_length();
-  write(R"("timeline":{)");
-  write_array(write, "sample", timeline.cells(), ",", [](const Cell& at) { return at.sample; });
-  write_array(write, "step", timeline.cells(), ",",
-              [&](const Cell& at) { return at.step - first; });
-  // Rounding makes the page smaller, but would lose small weights, such as a fraction of a hit.
-  write_array(write, "weight", timeline.cells(), ",", [](const Cell& at) {
-    return at.weight < 1000 ? Json(at.weight) : Json(std::llround(at.weight));
-  });
-  write_members(
-      {{"start", (Seconds{timeline.origin()} + static_cast<double>(first) * length).count()},
-       {"stepSeconds", length.count()},
-       {"steps", timeline.last_step() - first + 1}},
-      write);
-  write("},");
+  Column rows;
+  Column steps;
+  Column weights;
+  for (const Timeline::Cell& cell : timeline.cells()) {
+    rows.add(row_of[cell.sample]);
+    steps.add(static_cast<std::uint64_t>(cell.step - first));
+    weights.add_rounded(cell.weight * scale_);
+  }
+  const timespec start = to_timespec(timeline.origin() + first * timeline.step_length());
+  json_["timeline"] = {
+      {"startSeconds", start.tv_sec},
+      {"startNanos", start.tv_nsec},
+      {"stepSeconds", std::chrono::duration<double>{timeline.step_length()}.count()},
+      {"steps", timeline.last_step() - first + 1},
+      {"row", rows.text()},
+      {"step", steps.text()},
+      {"weight", weights.text()}};
 }
 
 }  // namespace sideband::tool

@@ -21,6 +21,15 @@ namespace sideband::tool {
 /// The longest single waits, each as it happened.
 class LongestWaits {
  public:
+  struct Wait {
+    Nanos start{};
+    Nanos length{};
+    std::string thread;
+    std::vector<std::string> functions;
+    std::map<std::string, std::string> labels;
+    std::vector<NamedFrame> stack;  ///< Root first.
+  };
+
   explicit LongestWaits(std::size_t most) noexcept : most_{most} {}
 
   /// It lists those that overlap `range`, whole.
@@ -35,12 +44,21 @@ class LongestWaits {
       wait.thread = batch.label(sample, key::kThreadName);
       wait.functions = places.functions(sample, 3);
       wait.labels = places.labels(sample);
+      wait.stack = places.stack(sample);
     };
     joiner_.read(batch, add_part, [&](Wait& wait) { offer(wait); });
   }
 
   void finish() {
     joiner_.finish([&](Wait& wait) { offer(wait); });
+  }
+
+  /// The longest first.
+  [[nodiscard]] std::vector<Wait> all() const {
+    std::vector<Wait> waits;
+    waits.reserve(longest_.size());
+    for (const auto& [length, wait] : longest_) waits.push_back(wait);
+    return waits;
   }
 
   [[nodiscard]] std::string text(const TextLayout& layout) const {
@@ -68,14 +86,6 @@ class LongestWaits {
   }
 
  private:
-  struct Wait {
-    Nanos start{};
-    Nanos length{};
-    std::string thread;
-    std::vector<std::string> functions;
-    std::map<std::string, std::string> labels;
-  };
-
   [[nodiscard]] bool is_among_longest(const Wait& wait) const {
     return longest_.size() < most_ || wait.length > longest_.rbegin()->first;
   }

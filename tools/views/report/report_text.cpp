@@ -35,7 +35,7 @@ class TextReport {
     add_own_code();
     add_source_lines();
     if (report_.waits != nullptr) text_ += report_.waits->text(layout_);
-    if (is_cpu(merged_.kind.id)) {
+    if (is_cpu(merged_.kind.id) && has_to_do_with_bpf(merged_)) {
       add_programs();
       add_lines();
     }
@@ -186,12 +186,7 @@ class TextReport {
   void add_programs() {
     const std::string_view where =
         merged_.any_host_sampled ? "on the whole host" : "under the service's threads";
-    if (summary_.programs.empty()) {
-      if (merged_.health.bpf == "off" && !merged_.any_host_sampled) return;
-      text_ += '\n';
-      return add_line(merged_.selection ? "No BPF program is in the selected samples."
-                                        : concat("No BPF program was sampled ", where, "."));
-    }
+    if (summary_.programs.empty()) return;
     const bool counting = merged_.health.bpf_counters;
     std::vector<Table::Column> columns{
         {"time", Fit::number}, {"of a core", Fit::number}, {"in service", Fit::number},

@@ -3,11 +3,13 @@
 #include <bpf/bpf.h>
 #include <bpf/btf.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <cstring>
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "sideband/detail/os/descriptor.hpp"
 
@@ -30,6 +32,10 @@ class Btf {
     std::uint32_t size = 0;
     const void* const data = tables != nullptr ? ::btf__raw_data(tables, &size) : nullptr;
     return data != nullptr ? own(::btf__new(data, size)) : std::nullopt;
+  }
+
+  static std::optional<Btf> from_bytes(std::string_view bytes) {
+    return own(::btf__new(bytes.data(), static_cast<std::uint32_t>(bytes.size())));
   }
 
   [[nodiscard]] btf* get() const noexcept { return btf_.get(); }

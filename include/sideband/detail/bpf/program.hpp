@@ -108,6 +108,8 @@ struct SourceLine {
   std::uint32_t line = 0;
   std::uint32_t column = 0;
   std::string_view text;
+  std::uint32_t start_line = 0;     ///< Where its function is declared.
+  std::uint32_t discriminator = 0;  ///< Tells the blocks of one line apart.
 };
 
 /// A copy of all that we know of a loaded program. It is immutable once published, and holds no

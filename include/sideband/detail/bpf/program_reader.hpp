@@ -141,6 +141,34 @@ inline void add_lines(Program& program, const KernelProgram& kernel, const Btf& 
   program.btf = needed->bytes();
 }
 
+inline std::shared_ptr<Program> make_program(ProgramId id, const KernelProgram& kernel,
+                                             const Btf* btf) {
+  const bpf_prog_info& source = kernel.info;
+  auto program = std::make_shared<Program>();
+  ProgramInfo& info = program->info;
+  info.id = id;
+  info.load_time = Nanos{source.load_time};
+  info.info_read = true;
+  info.kernel_name = until_nul(bytes_of(source.name));
+  info.tag = hex_bytes(bytes_of(source.tag));
+  info.type = source.type;
+  const char* const type = ::libbpf_bpf_prog_type_str(static_cast<bpf_prog_type>(source.type));
+  info.type_name = type != nullptr ? type : concat("type ", std::to_string(source.type));
+  info.gpl_compatible = source.gpl_compatible != 0;
+  info.uid = source.created_by_uid;
+  info.bytes_xlated = source.xlated_prog_len;
+  info.bytes_jited = source.jited_prog_len;
+  info.map_ids = kernel.map_ids;
+  info.btf_id = source.btf_id;
+  info.bytes_memlock = kernel.memlock;
+  if (info.bytes_jited != 0 && !kernel.addresses.empty()) add_functions(info, kernel, btf);
+  choose_name(info);
+  if (btf != nullptr) add_lines(*program, kernel, *btf);
+  program->machine_code = kernel.machine_code;
+  program->instructions = kernel.instructions;
+  return program;
+}
+
 /// Copies programs out of the kernel by id, which needs CAP_SYS_ADMIN. For one thread.
 class ProgramReader {
  public:
@@ -159,32 +187,7 @@ class ProgramReader {
   Result<std::shared_ptr<Program>> read(ProgramId id) {
     const auto kernel = copy(id);
     if (!kernel) return kernel.error();
-    const bpf_prog_info& source = kernel->info;
-    const Btf* const btf = btf_ && btf_id_ == source.btf_id ? &*btf_ : nullptr;
-
-    auto program = std::make_shared<Program>();
-    ProgramInfo& info = program->info;
-    info.id = id;
-    info.load_time = Nanos{source.load_time};
-    info.info_read = true;
-    info.kernel_name = until_nul(bytes_of(source.name));
-    info.tag = hex_bytes(bytes_of(source.tag));
-    info.type = source.type;
-    const char* const type = ::libbpf_bpf_prog_type_str(static_cast<bpf_prog_type>(source.type));
-    info.type_name = type != nullptr ? type : concat("type ", std::to_string(source.type));
-    info.gpl_compatible = source.gpl_compatible != 0;
-    info.uid = source.created_by_uid;
-    info.bytes_xlated = source.xlated_prog_len;
-    info.bytes_jited = source.jited_prog_len;
-    info.map_ids = kernel->map_ids;
-    info.btf_id = source.btf_id;
-    info.bytes_memlock = kernel->memlock;
-    if (info.bytes_jited != 0 && !kernel->addresses.empty()) add_functions(info, *kernel, btf);
-    choose_name(info);
-    if (btf != nullptr) add_lines(*program, *kernel, *btf);
-    program->machine_code = kernel->machine_code;
-    program->instructions = kernel->instructions;
-    return program;
+    return make_program(id, *kernel, btf_ && btf_id_ == kernel->info.btf_id ? &*btf_ : nullptr);
   }
 
  private:

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -67,9 +68,15 @@ class ModuleRegistry {
     if (::stat(root.thread_path("exe").c_str(), &status) == 0) main_inode_ = status.st_ino;
   }
 
+  using Finder = std::function<std::shared_ptr<const Module>(const MemoryArea&)>;
+
+  /// For processes that ran at another time or place, whose files `finder` knows.
+  explicit ModuleRegistry(Finder finder) : max_modules_{0}, finder_{std::move(finder)} {}
+
   /// `mapped_at` is when the area was seen to be mapped in `process`.
   std::shared_ptr<const Module> open(const MemoryArea& area, Instant mapped_at,
                                      const ProcessView& process) {
+    if (finder_) return finder_(area);
     const std::optional<MappedFile> source = find_mapped_file(area, process);
     // A file that was written after it was mapped may be the next version of an unloaded plugin.
     const bool rewritten = source && source->version.modified > to_wall(mapped_at) &&
@@ -176,6 +183,7 @@ class ModuleRegistry {
   }
 
   std::size_t max_modules_;
+  Finder finder_;
   std::vector<std::string> debug_dirs_;
   std::uint64_t main_inode_ = 0;
   std::vector<Entry> entries_;

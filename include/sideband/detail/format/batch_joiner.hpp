@@ -78,10 +78,8 @@ class BatchJoiner {
   std::vector<LocationId> add_locations(const Profile& from,
                                         const std::vector<MappingId>& mappings) {
     std::vector<FunctionId> functions{FunctionId{}};
-    for (const Function& function : from.functions) {
-      functions.push_back(builder_.function(from.at(function.name), from.at(function.system_name),
-                                            from.at(function.file)));
-    }
+    for (const Function& function : from.functions)
+      functions.push_back(builder_.copy(from, function));
     std::vector<StringId> texts(from.locations.size() + 1);
     for (const SourceText& source : from.extension->source_texts)
       texts[raw(source.location)] = source.text;

@@ -78,6 +78,7 @@ struct Function {
   StringId name{};
   StringId system_name{};
   StringId file{};
+  std::int64_t start_line = 0;  ///< Where it is declared; 0 if that is unknown.
 };
 
 enum class CodeKind : std::uint32_t { user, kernel, bpf };

@@ -65,8 +65,15 @@ class ProfileBuilder {
     return id;
   }
 
-  FunctionId function(std::string_view name, std::string_view system_name, std::string_view file) {
-    return function({{}, string(name), string(system_name), string(file)});
+  FunctionId function(std::string_view name, std::string_view system_name, std::string_view file,
+                      std::int64_t start_line = 0) {
+    return function({{}, string(name), string(system_name), string(file), start_line});
+  }
+
+  /// Adds another batch's function.
+  FunctionId copy(const Profile& from, const Function& original) {
+    return function(from.at(original.name), from.at(original.system_name), from.at(original.file),
+                    original.start_line);
   }
 
   /// The function's own id is ignored.
@@ -75,7 +82,7 @@ class ProfileBuilder {
         functions_.intern(mix(mix(0, raw(wanted.name)), raw(wanted.file)), [&](std::uint32_t at) {
           const Function& known = profile_.functions[at];
           return known.name == wanted.name && known.system_name == wanted.system_name &&
-                 known.file == wanted.file;
+                 known.file == wanted.file && known.start_line == wanted.start_line;
         });
     const auto id = static_cast<FunctionId>(found.index + 1);
     if (found.is_new) profile_.functions.emplace_back(wanted).id = id;
@@ -109,11 +116,7 @@ class ProfileBuilder {
       own = mapping(wanted, from.extension->mapping_kinds[raw(original.mapping) - 1]);
     }
     std::vector<Line> lines = original.lines;
-    for (Line& line : lines) {
-      const Function& called = from.at(line.function);
-      line.function =
-          function(from.at(called.name), from.at(called.system_name), from.at(called.file));
-    }
+    for (Line& line : lines) line.function = copy(from, from.at(line.function));
     return location(own, original.address, lines, {});
   }
 

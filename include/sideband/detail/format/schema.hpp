@@ -71,6 +71,7 @@ void fields(Is<Function> auto& message, auto&& field) {
   field(2, message.name);
   field(3, message.system_name);
   field(4, message.file);
+  field(5, message.start_line);
 }
 
 void fields(Is<Profile> auto& message, auto&& field) {

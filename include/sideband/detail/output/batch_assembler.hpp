@@ -122,10 +122,12 @@ class BatchAssembler {
     const MappingId mapping = add_mapping(frame, symbol.range);
     lines_.clear();
     for (const InlinedCall& call : symbol.inlined) {
-      lines_.push_back({builder_.function(call.name, call.system_name, call.source.file),
-                        call.source.line, call.source.column});
+      lines_.push_back(
+          {builder_.function(call.name, call.system_name, call.source.file, call.source.start_line),
+           call.source.line, call.source.column});
     }
-    lines_.push_back({builder_.function(symbol.name, symbol.system_name, symbol.source.file),
+    lines_.push_back({builder_.function(symbol.name, symbol.system_name, symbol.source.file,
+                                        symbol.source.start_line),
                       symbol.source.line, symbol.source.column});
     if (frame.program() == nullptr && !symbol.source.file.empty()) {
       Mapping& known = builder_.profile().mappings[raw(mapping) - 1];

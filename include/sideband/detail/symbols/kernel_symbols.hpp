@@ -43,6 +43,11 @@ class KernelSymbols {
     if (auto file = open_for_reading(concat(procfs, "/modules"))) modules_ = std::move(*file);
   }
 
+  /// For a kernel that ran at another time or place. `folder` may hold a copy of its `kallsyms`.
+  KernelSymbols(const std::string& folder, KernelImage core) : KernelSymbols{folder} {
+    core_ = std::move(core);
+  }
+
   /// Whether the kernel shows us addresses at all.
   [[nodiscard]] bool visible() const {
     const std::string head = read_at(kallsyms_.get(), 0, 512);
@@ -63,7 +68,7 @@ class KernelSymbols {
     names_.clear();
     if (!visible()) return;
 
-    core_ = {"[kernel.kallsyms]", kernel_build_id()};
+    if (core_.name.empty()) core_ = {"[kernel.kallsyms]", kernel_build_id()};
     bool cut_short = false;
     for_each_line(
         kallsyms_, [&](std::string_view line) { add(line); },

@@ -31,16 +31,14 @@ class ModuleSymbols {
 
   /// Valid until the next call.
   const FunctionName& name_at(std::uint64_t address) {
-    SymbolSource* best = nullptr;
-    std::uint64_t best_start = 0;
-    for (std::size_t index = 0; index < sources_.size() || open_next_source(); ++index) {
-      const auto start = sources_[index]->function_start(address);
-      if (!start || (best != nullptr && *start <= best_start)) continue;
-      best = sources_[index].get();
-      best_start = *start;
-      if (best->knows_end(address)) break;
-    }
-    return best != nullptr ? cached_name(*best, best_start, address) : uncovered_;
+    const auto [source, start] = find(address);
+    return source != nullptr ? cached_name(*source, start, address) : uncovered_;
+  }
+
+  /// The start of the function that covers `address`.
+  std::optional<std::uint64_t> start_at(std::uint64_t address) {
+    const auto [source, start] = find(address);
+    return source != nullptr ? std::optional{start} : std::nullopt;
   }
 
   /// Whether a function of the symbol table starts at `address`.
@@ -74,6 +72,20 @@ class ModuleSymbols {
 
  private:
   static constexpr std::size_t kMaxNameBytes = std::size_t{4} << 20U;
+
+  /// The source that knows the function best, or null, and the function's start.
+  std::pair<SymbolSource*, std::uint64_t> find(std::uint64_t address) {
+    SymbolSource* best = nullptr;
+    std::uint64_t best_start = 0;
+    for (std::size_t index = 0; index < sources_.size() || open_next_source(); ++index) {
+      const auto start = sources_[index]->function_start(address);
+      if (!start || (best != nullptr && *start <= best_start)) continue;
+      best = sources_[index].get();
+      best_start = *start;
+      if (best->knows_end(address)) break;
+    }
+    return {best, best_start};
+  }
 
   /// Appends the next source that has something for this module. False if none is left.
   bool open_next_source() {

@@ -46,6 +46,7 @@ class SourceLines {
   }
 
  private:
+  static constexpr unsigned kCallDiscriminator = 0x2136;  ///< DW_AT_GNU_discriminator.
   static constexpr std::size_t kMaxPlaces = 65536;
   static constexpr std::size_t kMaxTextBytes = std::size_t{8} << 20U;
 
@@ -68,10 +69,14 @@ class SourceLines {
     int line = 0;
     int column = 0;
     if (::dwarf_lineno(row, &line) != 0 || ::dwarf_linecol(row, &column) != 0) return {};
+    unsigned discriminator = 0;
+    ::dwarf_linediscriminator(row, &discriminator);
     return {path(unit, ::dwarf_linesrc(row, nullptr, nullptr)),
             static_cast<std::uint32_t>(line),
             static_cast<std::uint32_t>(column),
-            {}};
+            {},
+            0,
+            discriminator};
   }
 
   SourceLine call_site(Dwarf_Die unit, Dwarf_Die call) {
@@ -81,7 +86,9 @@ class SourceLines {
     return {path(unit, ::dwarf_filesrc(files, *file, nullptr, nullptr)),
             static_cast<std::uint32_t>(number_of(call, DW_AT_call_line).value_or(0)),
             static_cast<std::uint32_t>(number_of(call, DW_AT_call_column).value_or(0)),
-            {}};
+            {},
+            0,
+            static_cast<std::uint32_t>(number_of(call, kCallDiscriminator).value_or(0))};
   }
 
   /// GCC calls every inlined lambda just `operator()`.
@@ -96,7 +103,11 @@ class SourceLines {
     if (scopes.empty()) return {};
     SourcePlace place{{}, line_at(scopes.front(), address), !info_.full_unit(scopes.front())};
     for (auto scope = scopes.rbegin(); scope != scopes.rend(); ++scope) {
-      if (tag_of(*scope) != DW_TAG_inlined_subroutine) continue;
+      const int tag = tag_of(*scope);
+      if (tag != DW_TAG_inlined_subroutine && tag != DW_TAG_subprogram) continue;
+      place.source.start_line =
+          static_cast<std::uint32_t>(number_of(*scope, DW_AT_decl_line).value_or(0));
+      if (tag == DW_TAG_subprogram) break;
       const std::string_view name = linkage_name_of(*scope);
       place.inlined.push_back({shown_name(name, place.source.file), name, place.source});
       place.source = call_site(scopes.front(), *scope);

@@ -5,11 +5,12 @@ const ROW = 21;
 const NARROWEST = 0.6;
 
 class FlameGraph {
-  /** `onChange(box)` gets the box to describe. */
-  constructor(onChange) {
+  /** `onChange(box)` gets the box to describe, and `onZoom(box)` the one that the user wants. */
+  constructor(onChange, onZoom) {
     this.canvas = byId("graph");
     this.viewport = byId("viewport");
     this.onChange = onChange;
+    this.onZoom = onZoom;
     this.matches = null;
     this.hovered = null;
     this.viewport.addEventListener("scroll", () => this.paint());
@@ -21,27 +22,28 @@ class FlameGraph {
     this.canvas.addEventListener("keydown", (event) => this.press(event));
   }
 
-  /** Keeps the zoom and the cursor, as far as the new tree has them. */
-  show(top, side) {
-    this.zoom = top.follow(this.zoom?.path ?? [], side);
-    this.cursor = top.follow(this.cursor?.path ?? [], side);
+  /** `zoom` is a path of frames. It keeps the cursor, if the new tree has it. */
+  show(top, side, zoom) {
+    this.zoom = top.follow(zoom);
+    this.cursor = top.follow(this.cursor?.path ?? []);
     this.top = top;
     this.side = side;
     this.hovered = null;
     this.draw();
   }
 
-  forgetPlace() {
-    this.zoom = this.cursor = null;
-  }
-
   zoomTo(box) {
     if (!box) return;
-    this.zoom = box;
     if (box !== this.top) this.cursor = box;
-    this.hovered = null;
-    this.draw();
-    this.scrollTo(box, true);
+    this.onZoom(box);
+    if (this.cursor) this.scrollTo(this.cursor, box !== this.top);
+  }
+
+  /** Moves the cursor and the keyboard's focus to a box, and scrolls the page to it. */
+  focusOn(box) {
+    this.canvas.focus({preventScroll: true});
+    this.moveTo(box);
+    this.canvas.closest("section").scrollIntoView({block: "nearest"});
   }
 
   draw() {
@@ -49,7 +51,11 @@ class FlameGraph {
     byId("rows").style.height = `${this.rows.length * ROW}px`;
     // A scroll bar may have come or gone.
     if (this.width !== this.viewport.clientWidth) this.layOut();
-    if (!this.placeOf(this.cursor)) this.cursor = this.rows[Math.max(this.zoom.depth, 0)]?.[0].box;
+    // A cursor that has become too narrow moves to its nearest caller that is not.
+    while (this.cursor && !this.placeOf(this.cursor)) this.cursor = this.cursor.parent;
+    if (!this.cursor || this.cursor.depth < this.zoom.depth) {
+      this.cursor = this.rows[Math.max(this.zoom.depth, 0)]?.[0].box;
+    }
     this.paint();
   }
 
@@ -95,14 +101,14 @@ class FlameGraph {
   }
 
   paintBox(context, {box, x, width}, {colours, ink, font}) {
-    const frame = frames[box.frame];
+    const frame = profile.frames[box.frame];
     const y = box.depth * ROW;
     const inner = width > 3 ? width - 1 : width;
     const matched = this.matches?.[box.frame];
     const faded = box.depth < this.zoom.depth || this.matches;
     context.globalAlpha = faded && !matched ? 0.45 : 1;
     if (matched) context.fillStyle = hsl(colours.match);
-    else if (comparing) context.fillStyle = changeColour(colours, changeOfBox(box));
+    else if (comparing) context.fillStyle = changeColour(colours, changeOf(box.sums, baseOfBox(box)));
     else context.fillStyle = kindColour(colours, frame);
     if (width > 8 && context.roundRect) {
       context.beginPath();
@@ -164,13 +170,6 @@ class FlameGraph {
     this.hovered = null;
     this.scrollTo(box);
     this.paint();
-  }
-
-  nextMatch() {
-    const boxes = this.rows.flat().map((place) => place.box);
-    const after = boxes.indexOf(this.cursor) + 1;
-    this.canvas.focus();
-    this.moveTo([...boxes.slice(after), ...boxes].find((box) => this.matches?.[box.frame]));
   }
 
   press(event) {

@@ -3,7 +3,6 @@
 // Text from a recording must reach the page only as textContent or on a canvas, never as markup.
 
 const byId = (id) => document.getElementById(id);
-const data = JSON.parse(byId("data").textContent);
 
 function addElement(parent, tag, text = "", className = "") {
   const element = parent.appendChild(document.createElement(tag));

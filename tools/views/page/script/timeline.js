@@ -2,18 +2,22 @@
 // The weight over time, and the range that is selected of it.
 
 class TimelineView {
+  /** `onChange(range, isFinal)` is also called during a drag. */
   constructor(onChange) {
     this.canvas = byId("timeline");
     this.onChange = onChange;
     this.anchor = this.head = null;
+    /** The weights by step, for each kind of code. */
+    this.bars = null;
     this.canvas.addEventListener("pointerdown", (event) => {
       this.canvas.setPointerCapture(event.pointerId);
-      this.select(this.stepAt(event), this.stepAt(event));
+      this.select(this.stepAt(event), this.stepAt(event), false);
     });
     this.canvas.addEventListener("pointermove", (event) => {
       const dragging = this.canvas.hasPointerCapture(event.pointerId) && this.anchor !== null;
-      if (dragging) this.select(this.anchor, this.stepAt(event));
+      if (dragging) this.select(this.anchor, this.stepAt(event), false);
     });
+    this.canvas.addEventListener("lostpointercapture", () => this.onChange(this.range, true));
     this.canvas.addEventListener("keydown", (event) => this.press(event));
     byId("all-time").addEventListener("click", () => {
       this.select(null, null);
@@ -36,12 +40,16 @@ class TimelineView {
     return TimelineView.clamp(Math.floor(across * data.timeline.steps));
   }
 
-  select(anchor, head) {
+  select(anchor, head, isFinal = true) {
     if (anchor === this.anchor && head === this.head) return;
     this.anchor = anchor;
     this.head = head;
+    this.onChange(this.range, isFinal);
+  }
+
+  show(range) {
+    if (String(range) !== String(this.range)) [this.anchor, this.head] = range ?? [null, null];
     this.draw();
-    this.onChange();
   }
 
   press(event) {
@@ -59,29 +67,6 @@ class TimelineView {
     event.preventDefault();
     const head = TimelineView.clamp(target);
     this.select(event.shiftKey ? this.anchor ?? head : head, head);
-  }
-
-  /** The bars are the service's, by the kind of code; the host's only if there is nothing else. */
-  sum(labels) {
-    const {sample, step, weight, steps} = data.timeline;
-    const passes = setsWith(labels);
-    const kinds = ["user", "kernel", "bpf"];
-    const root = data.samples.node.some((node) => rootOf[node] === 0) ? 0 : 1;
-    if (!this.kindOf) {
-      // Helpers count as BPF.
-      this.kindOf = new Uint8Array(parentOf.length);
-      parentOf.forEach((parent, node) => {
-        const own = Math.max(kinds.indexOf(frames[frameOf[node]].kind), 0);
-        this.kindOf[node] = this.kindOf[parent] === 2 ? 2 : own;
-      });
-    }
-    this.bars = kinds.map((kind) => ({kind, weights: new Float64Array(steps)}));
-    sample.forEach((at, cell) => {
-      const node = data.samples.node[at];
-      if (rootOf[node] !== root || !passes[data.samples.labelSet[at]]) return;
-      this.bars[this.kindOf[node]].weights[step[cell]] += weight[cell];
-    });
-    this.draw();
   }
 
   draw() {
@@ -131,8 +116,13 @@ class TimelineView {
 
   /** A range is given as the flags that select it. */
   describe(peak) {
-    const {start, stepSeconds} = data.timeline;
-    const date = (step) => new Date((start + step * stepSeconds) * 1000).toISOString();
+    const {startSeconds, startNanos, stepSeconds} = data.timeline;
+    const date = (step) => {
+      const nanos = startNanos + Math.round(step * stepSeconds * 1e9);
+      const second = new Date((startSeconds + Math.floor(nanos / 1e9)) * 1000).toISOString();
+      const fraction = String(nanos % 1e9).padStart(9, "0").replace(/(000){1,2}$/, "");
+      return `${second.slice(0, -4)}${fraction}Z`;
+    };
     const {range} = this;
     byId("all-time").hidden = !range;
     byId("range").textContent = range ?

@@ -169,7 +169,8 @@ class BatchConverter {
       // An unnamed kernel frame's name would reveal its address.
       const bool is_address = batch.at(function.name).starts_with("[kernel]+0x");
       line.function = builder.function(is_address ? "[kernel]" : batch.at(function.name),
-                                       batch.at(function.system_name), batch.at(function.file));
+                                       batch.at(function.system_name), batch.at(function.file),
+                                       function.start_line);
     }
     return builder.location(copy, kernel ? 0 : location.address, lines, {});
   }
