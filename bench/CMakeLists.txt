@@ -17,6 +17,9 @@ target_compile_options(probe_cost PRIVATE -g)
 add_executable(hook_cost hook_cost.cpp)
 target_link_libraries(hook_cost PRIVATE sideband_warnings -pthread)
 
+add_executable(brief brief.cpp)
+target_link_libraries(brief PRIVATE sideband_warnings)
+
 add_library(floor MODULE floor.cpp)
 target_link_libraries(floor PRIVATE sideband::sideband sideband_warnings)
 

@@ -1,9 +1,12 @@
 // For LD_PRELOAD: perf events with the agent's attributes, at FLOOR_HZ, that nobody reads. Their
-// rings are read-only, so the kernel overwrites them and never skips a sample.
+// rings are read-only, so the kernel overwrites them and never skips a sample. With FLOOR_TIMER, it
+// is a timer on the main thread's CPU clock, whose handler does nothing.
 
 #include <chrono>
+#include <csignal>
 #include <cstddef>
 #include <cstdlib>
+#include <ctime>
 #include <utility>
 #include <vector>
 
@@ -13,11 +16,24 @@
 namespace sideband::detail {
 namespace {
 
+void start_timer(Nanos period) {
+  sigevent event{};
+  event.sigev_notify = SIGEV_SIGNAL;
+  event.sigev_signo = SIGPROF;
+  const itimerspec setting{to_timespec(period), to_timespec(period)};
+  timer_t timer{};
+  if (std::signal(SIGPROF, [](int /*signal*/) {}) == SIG_ERR ||
+      ::timer_create(CLOCK_THREAD_CPUTIME_ID, &event, &timer) != 0 ||
+      ::timer_settime(timer, 0, &setting, nullptr) != 0)
+    std::abort();
+}
+
 [[gnu::constructor]] void open_events() {
   static std::vector<Descriptor> events;
   const char* const rate = std::getenv("FLOOR_HZ");
   const Nanos period =
       Nanos{std::chrono::seconds{1}} / parse_unsigned(rate != nullptr ? rate : "").value_or(99);
+  if (std::getenv("FLOOR_TIMER") != nullptr) return start_timer(period);
   perf_event_attr attr = clock_event({period});
   ask_for_user_stack(attr, arch::kPerfRegisterMask, 32768);
   attr.inherit = attr.inherit_thread = attr.mmap = attr.mmap2 = 1;

@@ -1,6 +1,8 @@
-// loads NAME COUNTER_FILE [ARGUMENT]: works until it is killed, and counts its rounds in the file.
+// loads NAME COUNTER_FILE [ARGUMENT]: works until SIGUSR1 or a kill, and counts its rounds in the
+// file.
 //
 //   deep [THREADS]   computes 30 frames deep
+//   interrupted      watches the clock 30 frames deep, and counts the nanoseconds that it misses
 //   switching        two threads on one CPU pass a byte to and fro
 //   churn            starts and joins threads
 //   bpf OBJECT       runs an XDP program, which is attached to nothing
@@ -15,10 +17,13 @@
 
 #include <array>
 #include <atomic>
+#include <chrono>
+#include <csignal>
 #include <cstdint>
 #include <cstdlib>
 #include <string_view>
 #include <thread>
+#include <utility>
 
 #include "call_tree.hpp"
 
@@ -26,8 +31,11 @@ namespace {
 
 std::atomic<std::uint64_t>* rounds = nullptr;
 
+volatile std::sig_atomic_t is_ending = 0;
+
 [[noreturn]] void deep() {
   for (std::uint64_t path = 0;; ++path, ++*rounds) {
+    if (is_ending != 0) std::exit(0);
     bench::descend<25>(path, [] {
       for (std::uint64_t value = 0, round = 0; round < 10'000; ++round) {
         value = value * value + round;
@@ -35,6 +43,18 @@ std::atomic<std::uint64_t>* rounds = nullptr;
       }
     });
   }
+}
+
+/// Longer gaps are other threads', or the hypervisor's.
+[[noreturn]] void interrupted() {
+  bench::descend<25>(0, [] {
+    for (auto last = std::chrono::steady_clock::now();;) {
+      const auto time = std::chrono::steady_clock::now();
+      const auto gap = static_cast<std::uint64_t>((time - std::exchange(last, time)).count());
+      if (gap > 500 && gap < 100'000) *rounds += gap;
+    }
+  });
+  std::abort();
 }
 
 [[noreturn]] void pass_on(int from, int to) {
@@ -79,7 +99,10 @@ int main(int count, char** arguments) {
   for (long more = name == "deep" && count > 3 ? std::strtol(arguments[3], nullptr, 10) : 1;
        more > 1; --more)
     std::thread{&deep}.detach();
+  // Other profilers write their profiles at exit.
+  static_cast<void>(std::signal(SIGUSR1, [](int /*signal*/) { is_ending = 1; }));
   if (name == "deep") deep();
+  if (name == "interrupted") interrupted();
   if (name == "switching") switching();
   if (name == "bpf") run_program(arguments[3]);
   for (; name == "churn"; ++*rounds) std::thread{[] {}}.join();

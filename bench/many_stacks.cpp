@@ -7,6 +7,8 @@
 #include <vector>
 
 #include "sideband/detail/format/batch_frame.hpp"
+#include "sideband/detail/format/container.hpp"
+#include "sideband/detail/format/encode.hpp"
 #include "sideband/detail/format/profile_builder.hpp"
 
 namespace sideband::detail {

@@ -1,7 +1,6 @@
 """What Sideband costs by itself."""
 
 import glob
-import json
 import os
 import signal
 import statistics
@@ -9,59 +8,10 @@ import subprocess
 import tempfile
 import time
 
-from peers import TURNS, take_turn
-from running import Service, environment, perf_script, spread, timed
+from running import Service, environment, health, spread, timed
+from turns import interleave, time_a_round
 
 SOURCE = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
-
-
-def health(build, folder):
-    report = subprocess.check_output([f"{build}/bin/sideband", "report", "--json", f"{folder}/out"])
-    return json.loads(report)["health"]
-
-
-def steady(build):
-    """Over one whole batch, after the first, which reads the symbol tables."""
-    print("\n| | Hz | µs a sample | % of its CPU | added MiB | bytes a sample |")
-    for workload in ("deep", "redis"):
-        with Service(build, workload, "none", 0) as service:
-            time.sleep(20.7)  # As long as below, since redis's own data grows.
-            bare = service.mebibytes()
-        for hz in (999, 99):
-            with Service(build, workload, "sideband", hz) as service:
-                time.sleep(10.7)
-                start = service.cpu()
-                time.sleep(10)
-                own, agent = (end - first for first, end in zip(start, service.cpu()))
-                added = service.mebibytes() - bare
-            size = sum(map(os.path.getsize, glob.glob(f"{service.folder}/out/*.sband")))
-            print(f"| {workload} | {hz} | {agent / (own + agent) / hz * 1e6:.1f} |"
-                  f" {100 * agent / own:.2f} | {added:.1f} |"
-                  f" {size / health(build, service.folder)['samples']:.1f} |", flush=True)
-    with Service(build, "deep", "perf", 999) as service:
-        time.sleep(2)
-        start = service.cpu()
-        time.sleep(5)
-        own, recorder = (end - first for first, end in zip(start, service.cpu()))
-    script, samples = perf_script(service.folder)
-    print(f"perf on deep at 999 Hz: record {recorder / own / 999 * 1e6:.0f} µs a sample,"
-          f" script {script / samples * 1e6:.0f}")
-
-
-def idle(build):
-    with Service(build, "idle", "sideband", 99) as own, \
-            Service(build, "idle", "sideband", 99, bpf="host") as wide:
-        time.sleep(11)
-        readings = [(own.agent(), wide.agent())]
-        for _ in range(5):
-            time.sleep(10)
-            readings.append((own.agent(), wide.agent()))
-    # The median batch, since the first one with a kernel frame also reads kallsyms.
-    for name, series in zip(("self", "host"), zip(*readings)):
-        seconds, wakes = (statistics.median(end - start for start, end in zip(values, values[1:]))
-                          for values in zip(*series))
-        print(f"idle, BPF {name}: {wakes / 10:.1f} wake-ups a second,"
-              f" {100 * seconds / 10:.3f}% of a core")
 
 
 def host(build):
@@ -83,7 +33,7 @@ def waits(build):
         for each in (bare, service):
             each.send(signal.SIGSTOP)
         start = service.agent()[0], service.rounds()
-        more = [(take_turn(service)[0] - take_turn(bare)[0]) * 1e6 for _ in range(TURNS)]
+        more = [(time_a_round(service) - time_a_round(bare)) * 1e6 for _ in range(100)]
         agent = (service.agent()[0] - start[0]) / (service.rounds() - start[1]) * 1e6
     print(f"off-CPU: {spread(more, 2)} µs a context switch in the thread, {agent:.2f} in the agent")
 
@@ -101,16 +51,10 @@ def start(build):
         on = environment(build, "sideband", 99, folder)
         del on["LD_PRELOAD"]
 
-        def once(variables, threads=0, pause=0.0):
-            time.sleep(pause)
+        def once(variables, threads):
             return subprocess.check_output([f"{build}/bench/start_cost", str(threads)],
                                            env=variables, text=True).split()
 
-        # The kernel patches its scheduler for the first event on a thread, and back a second later.
-        for title, variables, pause, runs in (("off", {}, 0, 51), ("on", on, 0, 15),
-                                              ("on, as the host's first user of perf", on, 1.3, 5)):
-            print(f"start, {title}:",
-                  spread([float(once(variables, 0, pause)[0]) for _ in range(runs)]), "µs")
         print("| threads | start µs | descriptors | rings KiB | arrangement | µs a thread before |"
               " after |")
         for threads in (10, 200, 2000):
@@ -124,11 +68,13 @@ def day(build):
     with Service(build, "redis", "sideband", 999, interval="1s") as service:
         time.sleep(12.5)
     (recording,) = glob.glob(f"{service.folder}/out/*.sband")
-    for count in (864, 8640):
-        with open(f"{service.folder}/day.sband", "wb") as file:
-            timed([f"{build}/bench/repeat", recording, str(count)], stdout=file)
-        _, seconds, peak = timed([f"{build}/bin/sideband", "report", file.name])
-        print(f"report over {count} batches: {seconds:.2f} s, {peak:.0f} MiB")
+    with open(f"{service.folder}/day.sband", "wb") as file:
+        timed([f"{build}/bench/repeat", recording, "8640"], stdout=file)
+    tools = [f"{build}/bin/sideband", *filter(None, [os.environ.get("OTHER_SIDEBAND")])]
+    for tool, times in zip(tools, interleave(tools, 5, lambda each: timed(
+            [each, "report", file.name])[1])):
+        peak = timed([tool, "report", file.name])[2]
+        print(f"{tool} report: {spread(times, 2)} s, {peak:.0f} MiB")
 
 
 def compiling(_build):

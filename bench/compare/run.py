@@ -1,30 +1,35 @@
 #!/usr/bin/python3
-"""Measures Sideband beside no profiler, a bare perf event, perf and gperftools, and then alone.
+"""Measures Sideband beside no profiler, the kernel's floor, and other profilers.
 
     bench/compare/run.py BUILD_DIR [PART]...
 
 It needs root, a quiet machine, a build with tests and benchmarks, and the packages of
 cmake/install-deps.sh bench. All parts take about twenty minutes.
+
+ASYNC_PROFILER may be the path of libasyncProfiler.so, and OTHER_SIDEBAND that of another
+release's tool, to compare with.
 """
 
+import functools
 import os
 import sys
 
 import alone
+import cost
 import hooks
 import page
-import peers
 import whole_services
 import whole_stacks
 
-PARTS = {"peers": peers.run, "steady": alone.steady, "idle": alone.idle, "host": alone.host,
-         "waits": alone.waits, "rate": alone.top_rate, "start": alone.start, "day": alone.day,
-         "compiling": alone.compiling, "services": whole_services.run,
-         "switching": whole_services.switching, "children": whole_services.children,
-         "stacks": whole_stacks.run, "hooks": hooks.run, "page": page.run}
+PARTS = {"cost": cost.run, "hooks": hooks.run, "day": alone.day, "page": page.run,
+         "services": whole_services.run, "stacks": whole_stacks.run, "host": alone.host,
+         "waits": alone.waits, "rate": alone.top_rate, "start": alone.start,
+         "compiling": alone.compiling}
+ROWS = {name: functools.partial(cost.run, names=(name,)) for name in cost.ROWS}
 
-if len(sys.argv) < 2 or not os.path.isdir(sys.argv[1]) or not set(sys.argv[2:]) <= set(PARTS):
-    sys.exit(f"{__doc__}\nThe parts are {', '.join(PARTS)}.")
+if len(sys.argv) < 2 or not os.path.isdir(sys.argv[1]) or set(sys.argv[2:]) - set(PARTS | ROWS):
+    sys.exit(f"{__doc__}\nThe parts are {', '.join(PARTS)}.\n"
+             f"These are some rows of the part cost: {', '.join(ROWS)}.")
 for part in sys.argv[2:] or PARTS:
-    PARTS[part](os.path.abspath(sys.argv[1]))
+    (PARTS | ROWS)[part](os.path.abspath(sys.argv[1]))
     sys.stdout.flush()

@@ -1,6 +1,7 @@
 """Workloads under profilers, and what the kernel says of them."""
 
 import glob
+import json
 import os
 import re
 import shutil
@@ -11,7 +12,7 @@ import subprocess
 import tempfile
 import time
 
-PROFILERS = ("none", "floor", "sideband", "perf", "gperftools")
+NOBODY = 65534
 QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 
 
@@ -44,14 +45,24 @@ def timed(command, **options):
 
 def environment(build, profiler, hz, folder, **settings):
     """`settings` are SIDEBAND_* variables, in lowercase and without the prefix."""
-    own = {"dir": f"{folder}/out", "hz": hz, "bpf": "self", "cache_dir": "off"} | settings
+    own = {"dir": f"{folder}/out", "hz": hz} | settings
+    floor = {"LD_PRELOAD": f"{build}/bench/libfloor.so", "FLOOR_HZ": str(hz)}
     return {name: os.environ[name] for name in ["PATH"]} | {
-        "floor": {"LD_PRELOAD": f"{build}/bench/libfloor.so", "FLOOR_HZ": str(hz)},
+        "floor": floor,
+        "timer-floor": floor | {"FLOOR_TIMER": "1"},
         "sideband": {"LD_PRELOAD": f"{build}/lib/libsideband-preload.so"}
         | {f"SIDEBAND_{name.upper()}": str(value) for name, value in own.items()},
+        "async-profiler": {"LD_PRELOAD": os.environ.get("ASYNC_PROFILER", ""),
+                           "ASPROF_COMMAND": f"start,event=cpu,interval={10**9 // max(hz, 1)},"
+                                             f"cstack=dwarf,file={folder}/profile.collapsed"},
         "gperftools": {"LD_PRELOAD": "libprofiler.so.0", "CPUPROFILE": f"{folder}/profile",
                        "CPUPROFILE_FREQUENCY": str(hz)},
     }.get(profiler, {})
+
+
+def health(build, folder):
+    report = subprocess.check_output([f"{build}/bin/sideband", "report", "--json", f"{folder}/out"])
+    return json.loads(report)["health"]
 
 
 def perf_record(hz, folder):
@@ -69,20 +80,20 @@ def perf_script(folder):
 class Service:
     """An endless workload under one profiler."""
 
-    def __init__(self, build, workload, profiler, hz, user=None, **settings):
+    def __init__(self, build, workload, profiler, hz, user=0, **settings):
         self.scratch = tempfile.TemporaryDirectory()
         self.folder = self.scratch.name
         self.counter = f"{self.folder}/counter"
         self.client = self.recorder = self.redis = None
         as_user = {"user": user, "group": user} | QUIET
-        if user is not None:  # It may be unable to reach the build.
-            for path in ("bench/loads", "lib/libsideband-preload.so"):
-                os.mkdir(f"{self.folder}/{os.path.dirname(path)}")
+        if user != 0:  # It may be unable to reach the build.
+            for path in ("bench/loads", "bench/libfloor.so", "lib/libsideband-preload.so"):
+                os.makedirs(f"{self.folder}/{os.path.dirname(path)}", exist_ok=True)
                 shutil.copy(f"{build}/{path}", f"{self.folder}/{path}")
             os.chown(build := self.folder, user, user)
         variables = environment(build, profiler, hz, self.folder, **settings)
-        if workload == "redis":
-            self.start_redis(variables)
+        if workload.startswith("redis"):
+            self.start_redis(variables, as_user, busy=workload == "redis")
         else:
             with open(self.counter, "wb") as file:
                 file.write(bytes(8))
@@ -95,14 +106,14 @@ class Service:
             command = perf_record(hz, self.folder) + ["-p", str(self.process.pid)]
             self.recorder = subprocess.Popen(command, **QUIET)
 
-    def start_redis(self, variables):
+    def start_redis(self, variables, as_user, busy):
         self.process = subprocess.Popen(
             ["redis-server", "--port", "0", "--unixsocket", self.counter + ".sock", "--save", ""],
-            env=variables, **QUIET)
+            env=variables, **as_user)
         self.redis = socket.socket(socket.AF_UNIX)
         while self.redis.connect_ex(self.counter + ".sock") != 0:
             time.sleep(0.02)
-        self.client = subprocess.Popen(
+        self.client = busy and subprocess.Popen(
             ["redis-benchmark", "-s", self.counter + ".sock", "-t", "set,get,lrange_100", "-n",
              "1000", "-P", "4", "-l", "-q"], **QUIET)
 

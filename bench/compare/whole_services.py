@@ -3,26 +3,23 @@
 import array
 import contextlib
 import glob
-import itertools
 import os
 import shutil
 import signal
 import socket
-import statistics
 import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from alone import health
-from peers import take_turn
-from running import QUIET, Service, cpu_seconds, read, spread
+from running import QUIET, health, read
 
 PROFILERS = ("sideband", "perf", "gperftools")
 POSTGRES = "/usr/lib/postgresql/15/bin"
-NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
+AS_NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
 CAPABILITIES = "+perfmon,+bpf,+syslog,+ipc_lock"
+AS_CAPABLE = [*AS_NOBODY, f"--inh-caps={CAPABILITIES}", f"--ambient-caps={CAPABILITIES}"]
 POOL = """import multiprocessing
 def work(n): return sum(i * i for i in range(n))
 with multiprocessing.Pool(2) as pool: pool.map(work, [3000000] * 32)"""
@@ -37,7 +34,7 @@ class Workload(NamedTuple):
 
 def postgres(folder: str) -> Workload:
     def client(program: str, *arguments: str) -> int:
-        return subprocess.call([*NOBODY, f"{POSTGRES}/{program}", *arguments], **QUIET)
+        return subprocess.call([*AS_NOBODY, f"{POSTGRES}/{program}", *arguments], **QUIET)
 
     def drive() -> None:
         while client("pg_isready", "-h", folder) != 0:
@@ -114,12 +111,11 @@ def percent_covered(build: str, folder: str, workload: Workload, profiler: str,
     settings = {"sideband": [f"LD_PRELOAD={folder}/libsideband-preload.so",
                              f"SIDEBAND_DIR={run}/out"],
                 "gperftools": ["LD_PRELOAD=libprofiler.so.0", f"CPUPROFILE={run}/profile"]}
-    capable = [*NOBODY, f"--inh-caps={CAPABILITIES}", f"--ambient-caps={CAPABILITIES}"]
-    command = [*([] if root else NOBODY),
+    command = [*([] if root else AS_NOBODY),
                *(["perf", "record", "-q", "-N", "-e", "cpu-clock", "-F", "99", "-o", f"{run}/perf"]
                  if profiler == "perf" else []),
                "bash", "-c", f'("$@" & echo $! >{run}/pid; wait; times >{run}/times)', "bash",
-               *(capable if root and workload.refuses_root else []),
+               *(AS_CAPABLE if root and workload.refuses_root else []),
                "env", "--default-signal", *settings.get(profiler, []), *workload.command]
     with subprocess.Popen(command, cwd=run, env={"PATH": os.environ["PATH"]}, **QUIET):
         if workload.drive:
@@ -136,51 +132,10 @@ def open_folder(build: str) -> Iterator[str]:
     with tempfile.TemporaryDirectory() as folder:
         os.chmod(folder, 0o777)
         for path in ("lib/libsideband-preload.so", "tests/workloads/tasks",
-                     "tests/workloads/family"):
+                     "tests/workloads/family", "bench/brief"):
             shutil.copy(f"{build}/{path}", folder)
+        os.symlink(".", f"{folder}/lib")
         yield folder
-
-
-def switching(build: str) -> None:
-    """As an ordinary user: the CPU time of a round, over that without a profiler."""
-    with contextlib.ExitStack() as stack:
-        services = {name: stack.enter_context(Service(build, "switching", name, 99, user=65534))
-                    for name in ("none", "sideband", "gperftools")}
-        time.sleep(3)
-        for service in services.values():
-            service.send(signal.SIGSTOP)
-        turns = [{name: take_turn(service)[0] for name, service in services.items()}
-                 for _ in range(25)]
-        print("switching: " + ", ".join(
-            f"{name} {spread([turn[name] / turn['none'] for turn in turns], 2)}"
-            for name in list(services)[1:]))
-
-
-def children(build: str) -> None:
-    """What idle children cost. All trees run at once."""
-    def proportional_kib(pids: list[int]) -> float:
-        return statistics.median(int(read(f"/proc/{pid}/smaps_rollup").split("Pss:")[1].split()[0])
-                                 for pid in pids)
-
-    with open_folder(build) as folder, contextlib.ExitStack() as stack:
-        trees = {}
-        for user, count, on in itertools.product((0, 65534), (1, 100), (False, True)):
-            variables = {"LD_PRELOAD": f"{folder}/libsideband-preload.so", "SIDEBAND_BPF": "self",
-                         "SIDEBAND_DIR": f"{folder}/{user}-{count}", "SIDEBAND_LOG": "off"}
-            parent = stack.enter_context(subprocess.Popen(
-                [f"{folder}/family", "idle", str(count)], env=variables if on else {}, user=user,
-                stdin=subprocess.PIPE, stdout=subprocess.PIPE))
-            assert parent.stdout
-            trees[user, count, on] = [parent.pid, *map(int, itertools.islice(parent.stdout, count))]
-        time.sleep(11)
-        before = {key: sum(map(cpu_seconds, pids)) for key, pids in trees.items()}
-        time.sleep(20)
-        spent = {key: sum(map(cpu_seconds, pids)) - before[key] for key, pids in trees.items()}
-        for user in (0, 65534):
-            added = (proportional_kib(trees[user, 100, True])
-                     - proportional_kib(trees[user, 100, False]))
-            print(f"user {user}: {added:.0f} KiB a child; % of a core with 1 and 100 children: "
-                  f"{spent[user, 1, True] * 5:.3f}, {spent[user, 100, True] * 5:.3f}")
 
 
 def run(build: str) -> None:

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 
 from running import QUIET, read
-from whole_services import NOBODY, POSTGRES, Workload, nginx, open_folder, postgres
+from whole_services import AS_NOBODY, POSTGRES, Workload, nginx, open_folder, postgres
 
 SOURCES = os.path.abspath(f"{os.path.dirname(__file__)}/../../tests/workloads/languages")
 QUERY = ("select count(*), sum(a.abalance + length(b.filler)) from pgbench_accounts a "
@@ -23,7 +23,7 @@ PERF_MODES = ("dwarf,65528", "fp")
 def database(folder: str) -> Workload:
     def drive() -> None:
         time.sleep(2)
-        subprocess.run([*NOBODY, f"{POSTGRES}/psql", "-h", folder, "postgres"],
+        subprocess.run([*AS_NOBODY, f"{POSTGRES}/psql", "-h", folder, "postgres"],
                        input=QUERY.encode() * 30, check=True, **QUIET)
     return postgres(folder)._replace(drive=drive)
 
@@ -63,7 +63,7 @@ def profile(profiler: list[str], workload: Workload, run: str) -> int:
     for path in (run, f"{run}/out"):
         os.mkdir(path)
         os.chmod(path, 0o777)
-    command = [*profiler, *(NOBODY if workload.refuses_root else []),
+    command = [*profiler, *(AS_NOBODY if workload.refuses_root else []),
                "sh", "-c", 'echo $$ >pid; exec "$@"', "sh", *workload.command]
     with subprocess.Popen(command, cwd=run, **QUIET):
         if workload.drive:

@@ -32,6 +32,32 @@ TEST(KernelSymbols, NamesStopAtTheEndOfTheirImage) {
   EXPECT_EQ(name_at(symbols, 0xA0050), "none");
 }
 
+TEST(KernelSymbols, AreReadOnceForAllAgentsUntilTheModulesChange) {
+  const Scratch procfs;
+  const CacheFolder cache{procfs / "cache"};
+  cache.create();
+  const auto name_for_new_agent = [&](const std::string& address, const std::string& function) {
+    std::string table;
+    for (int line = 0; line < 30; ++line) table += address + " D some_data_that_comes_first\n";
+    write_whole(procfs / "kallsyms",
+                concat(table, "1000 T _stext\n1100 T ", function, "\n2000 T _etext\n"));
+    KernelSymbols symbols{procfs.path()};
+    symbols.share_through(cache);
+    symbols.refresh();
+    return name_at(symbols, 0x1108);
+  };
+  EXPECT_THAT(name_for_new_agent("10", "first"), EndsWith(" first"));
+  EXPECT_THAT(name_for_new_agent("10", "unread"), EndsWith(" first"));
+  EXPECT_EQ(name_for_new_agent("00", "hidden"), "none");
+  write_whole(procfs / "modules", "ext4 4096 1 - Live 0x00000000000a0000\n");
+  EXPECT_THAT(name_for_new_agent("10", "second"), EndsWith(" second"));
+  const std::string stored = files_in(cache.path()).at(0);
+  fs::resize_file(stored, fs::file_size(stored) - 1);
+  EXPECT_THAT(name_for_new_agent("10", "third"), EndsWith(" third"));
+  fs::permissions(stored, fs::perms::others_write, fs::perm_options::add);
+  EXPECT_THAT(name_for_new_agent("10", "fourth"), EndsWith(" fourth"));
+}
+
 TEST(KernelSymbols, OutOfTimeGivesOffsetsAndSaysSo) {
   const Scratch procfs;
   std::string table = "0000000000001000 T _stext\n0000000000900000 T _etext\n";

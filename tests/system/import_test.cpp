@@ -12,6 +12,11 @@ class Import : public RecordFixture {
  protected:
   using Counts = std::map<std::string, double>;
 
+  /// Go builds its own tools on their first use, so its cache is kept.
+  std::string with_go(const std::string& script) {
+    return shell(concat("export HOME=$PWD GOCACHE=", build_path("go-cache"), "; ", script));
+  }
+
   /// `$PERF` records, and leaves nothing in the home folder.
   std::string with_perf(const std::string& script) {
     return shell(concat("PERF='perf record -q -N -F 999'; SHARES=", workload_path("shares"),
@@ -50,8 +55,7 @@ class Import : public RecordFixture {
 
   void expect_as_perf_reports(const Recording& recording) {
     const Counts perf = counts_in(
-        with_perf("perf report -i perf.data --stdio -q --no-children -g none -F sample,sym -t ' ' "
-                  "| sed 's/ *$//'"));
+        with_perf("perf report -i perf.data --stdio -q --no-children -g none -F sample,sym"));
     EXPECT_EQ(recording.count(";"), sum(perf));
     for (const std::string name : {"workload::counting", "workload::compare"}) {
       EXPECT_EQ(recording.count([&](const Stack& stack) {
@@ -64,7 +68,7 @@ class Import : public RecordFixture {
   }
 
   double pprof_total(const std::string& arguments) {
-    return sum(counts_in(shell("HOME=$PWD go tool pprof -top -nodefraction=0 " + arguments)));
+    return sum(counts_in(with_go("go tool pprof -top -nodefraction=0 " + arguments)));
   }
 };
 
@@ -83,9 +87,11 @@ TEST_F(Import, PerfsDwarfStacksAreWholeHoweverTheyAreStored) {
 
 TEST_F(Import, PerfsFramePointersAndOtherEvents) {
   with_perf(
-      "cc -O2 -fno-omit-frame-pointer $CHAIN -o chain;"
+      "cc -O0 -fno-omit-frame-pointer $CHAIN -o chain;"
       "$PERF -e cpu-clock -e page-faults/period=1/ -g -o perf.data ./chain");
-  EXPECT_GT(import_file("perf.data").millis(";main;outer_call;"), 0);
+  const Recording recording = import_file("perf.data");
+  EXPECT_GT(recording.share(";main;outer_call;inner_loop;"), 90) << recording.describe();
+  EXPECT_GT(recording.whole(), 90);
   const Counts events = counts_in(with_perf("perf script -i perf.data -G -F period,event"));
   EXPECT_EQ(report("cpu")["cpu"]["total"]["cpu_ns"], events.at("cpu-clock:"));
   EXPECT_EQ(report("probe")["probes"][0]["hits"], events.at("page-faults/period=1/:"));
@@ -138,7 +144,7 @@ TEST_F(Import, PerfsBpfProgramsHaveLinesAfterTheyAreGone) {
 }
 
 TEST_F(Import, GoKeepsItsTotalsAndLabelsAndTakesTheExportForPgo) {
-  shell(R"(cp "$SOURCES"/work.go "$SOURCES"/own_profiles.go .; export GOCACHE="$PWD/cache"
+  with_go(R"(cp "$SOURCES"/work.go "$SOURCES"/own_profiles.go .
            go build -o work work.go own_profiles.go; ./work 1)");
   import_file("heap.pprof");
   EXPECT_EQ(report("heap")["heap"]["total"]["inuse_space_bytes"],
@@ -154,10 +160,9 @@ TEST_F(Import, GoKeepsItsTotalsAndLabelsAndTakesTheExportForPgo) {
             pprof_total("-unit ns -tagfocus route=/pay cpu.pprof"));
 
   record({"./work", "1"});
-  EXPECT_THAT(shell(concat(tool_path(), R"( export -o own.pprof out; GOCACHE="$PWD/cache" )",
-                           "go build -pgo own.pprof -gcflags=-d=pgodebug=2 -o work work.go "
-                           "own_profiles.go 2>&1")),
-              ContainsRegex("hot-.*main[.]outer"));
+  EXPECT_THAT(
+      with_go(concat(tool_path(), " export -o own.pprof out; ", "go tool preprofile -i own.pprof")),
+      HasSubstr("main.outer\nmain.heavy\n1 "));
 }
 
 TEST_F(Import, GperftoolsCpuAndHeap) {

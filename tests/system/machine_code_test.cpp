@@ -29,7 +29,7 @@ TEST_F(MachineCode, AnnotateHasEverySampleOfAFunctionAndRefusesAnotherBuild) {
   std::int64_t samples = 0;
   for (const auto& instruction : listing["functions"][0]["instructions"])
     samples += instruction["self"]["samples"].get<std::int64_t>() +
-               instruction["helpers"]["samples"].get<std::int64_t>();
+               instruction["callees"]["samples"].get<std::int64_t>();
   EXPECT_EQ(samples, Recording{out_}.count(";biased_loop;"));
   EXPECT_THAT(tool({"annotate", "mix", out_}).out,
               AllOf(HasSubstr("// hot line"), HasSubstr("mul")));

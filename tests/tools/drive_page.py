@@ -141,7 +141,6 @@ class Use(PageTest):
     def test_diff_tables_follow_the_filter(self):
         self.open("diff")
         self.choose("route", "/pay")
-        self.press("/")
         self.find("#search").send_keys("add", Keys.ENTER)
         self.shows("#frame-facts", "71.4% → 88.9% of the selection")
         self.assertEqual(self.rows("#functions")[0][:2], ["71.4%", "88.9%"])
@@ -159,6 +158,7 @@ class Use(PageTest):
     def test_bpf_source(self):
         self.open("demo")
         self.follow("#programs", "request_firewall")
+        self.shows("#calls", "of other processes")
         self.follow("#calls", "bpf:request_firewall/is_denied")
         self.shows("#source", "rule * rule", "imul")
         self.shows("#health", "of stacks whole")
@@ -191,8 +191,8 @@ class Use(PageTest):
         self.browser.set_window_size(500, 900)
         for page in ("demo", "diff"):
             self.open(page)
-            self.assertEqual(self.browser.execute_script(
-                "const all = document.documentElement; return all.scrollWidth - all.clientWidth"), 0)
+            self.assertFalse(self.browser.execute_script(
+                "const all = document.documentElement; return all.scrollWidth > all.clientWidth"))
 
     def test_search(self):
         self.open("mixed")

@@ -40,7 +40,7 @@ TEST(Patterns, BracketsAndPointersStandForThemselves) {
   EXPECT_TRUE(tool::matches_glob("/a*b?/*", "/abab\u00e9/"));
   EXPECT_FALSE(tool::matches_glob("/a", "/ab"));
   const std::string name = "void shop::Box<char*>::operator[](int) const";
-  for (const char* pattern : {"Box<char*>", "operator[]", "shop::*[]", "Box<>::"})
+  for (const char* pattern : {"Box<char*>", "operator[]", "shop::*const", "Box<>::"})
     EXPECT_TRUE(tool::matches_function(pattern, name)) << pattern;
   EXPECT_FALSE(tool::matches_function("Box*const", name));
   // A word that is only in the arguments would match frames that do not show it.

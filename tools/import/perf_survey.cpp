@@ -53,20 +53,26 @@ class Surveyor {
   }
 
  private:
+  static constexpr std::string_view kCommandBeforeExec = "perf-exec";
   static constexpr std::size_t kMaxPeriods = 100'000;
 
   void add(const perf_event_header& header, Bytes body) {
     if (header.type == PerfFile::kBuildId) add_build_id(header, body);
     if (header.type == PERF_RECORD_SAMPLE) add_sample(body);
     if (const auto comm = header.type == PERF_RECORD_COMM ? parse_comm(body) : std::nullopt) {
-      if (survey_.process == TaskId{}) survey_.process = comm->process;
+      // A command may only say how long perf is to watch other processes.
+      const bool is_own_command = survey_.name == kCommandBeforeExec;
+      const bool is_watched = survey_.samples == 0 && time_of(header, body) == 0 &&
+                              (header.misc & PERF_RECORD_MISC_COMM_EXEC) == 0 &&
+                              comm->name != kCommandBeforeExec;
+      if (survey_.process == TaskId{} || (is_own_command && is_watched)) {
+        survey_.process = comm->process;
+        survey_.name.clear();
+      }
       if (comm->thread == survey_.process &&
           (survey_.name.empty() || (header.misc & PERF_RECORD_MISC_COMM_EXEC) != 0))
         survey_.name = comm->name.substr(0, 16);
-      // Before the first sample, perf describes all that it is to watch.
-      if (survey_.samples == 0 && (header.misc & PERF_RECORD_MISC_COMM_EXEC) == 0 &&
-          comm->process != survey_.process && time_of(header, body) == 0)
-        survey_.is_system_wide = true;
+      if (is_watched && comm->process != survey_.process) survey_.is_system_wide = true;
     }
     if (header.type != PERF_RECORD_MMAP && header.type != PERF_RECORD_MMAP2) return;
     const auto mapping = parse_perf_mapping(header, body);

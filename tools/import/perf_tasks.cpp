@@ -123,7 +123,19 @@ bool PerfTasks::follow_chain(TaskId id, std::span<const std::uint64_t> chain) {
   const bool is_leaf = stack_.size() == 1;
   const Rule::Kind last =
       rules_.find(*stack_.back().module, {stack_.back().address + (is_leaf ? 0 : 1), is_leaf}).kind;
-  return last == Rule::Kind::outermost;
+  return last == Rule::Kind::outermost || ends_at_start_of_thread();
+}
+
+/// The C library has no frame pointers, so a chain goes no further than its first function there.
+bool PerfTasks::ends_at_start_of_thread() {
+  if (stack_.size() < 2 || base_name(stack_.back().module->path) != "libc.so.6") return false;
+  const auto name_of_code = [&](const CodeAddress& code) -> std::string_view {
+    if (code.module == nullptr || !code.module->image) return {};
+    return symbols_.try_emplace(code.module, *code.module, code.module->debug_dirs)
+        .first->second.name_at(code.address)
+        .name;
+  };
+  return name_of_code(stack_.back()) == "start_thread" || name_of_code(stack_.end()[-2]) == "main";
 }
 
 std::string_view PerfTasks::read_stack(const perf_event_attr& attr, const PerfSample& sample,

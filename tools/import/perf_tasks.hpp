@@ -15,6 +15,7 @@
 #include "sideband/detail/elf/address_space.hpp"
 #include "sideband/detail/jit/perf_map.hpp"
 #include "sideband/detail/symbols/frame.hpp"
+#include "sideband/detail/symbols/module_symbols.hpp"
 #include "sideband/detail/unwind/unwinder.hpp"
 
 namespace sideband::tool {
@@ -55,6 +56,7 @@ class PerfTasks {
   Process& process(TaskId id);
   JitCode& jit_of(TaskId id);
   bool follow_chain(TaskId id, std::span<const std::uint64_t> chain);
+  bool ends_at_start_of_thread();
 
   const PerfSurvey* survey_;
   RecordedModules* modules_;
@@ -67,6 +69,7 @@ class PerfTasks {
   std::string executable_;
   Unwinder unwinder_;
   RuleCache rules_;
+  std::map<const Module*, ModuleSymbols> symbols_;
   std::vector<CodeAddress> stack_;
 };
 

@@ -150,9 +150,7 @@ std::vector<std::string> describe_health(const MergedProfile& merged, const Summ
   std::vector<std::string> lines{sampling};
   if (!cpu) return lines;
   const Nanos process = process_cpu(health);
-  if (process == Nanos{}) {
-    lines.emplace_back("The service's CPU time was not measured");
-  } else {
+  if (process != Nanos{}) {
     lines.push_back(concat("They cover ", fixed(percent(health.sampled_cpu, process), 0),
                            "% of the ", format_time(process),
                            " of CPU time that the kernel counted; the agent used ",

@@ -26,7 +26,7 @@ std::string capitalized(std::string_view text) {
 
 KindWords words_for(const ProfileKind& kind) {
   if (is_cpu(kind.id)) {
-    return {"Hottest functions", "Hottest source lines", "library, kernel and BPF time",
+    return {"Hottest functions", "Hottest source lines", "library and kernel time",
             "No samples of the service: it was idle, or ran too briefly.", ""};
   }
   if (is_off_cpu(kind.id)) {

@@ -1,4 +1,5 @@
 #include "views/diff/comparison.hpp"
+#include "sideband/detail/symbols/frame.hpp"
 
 #include <algorithm>
 #include <chrono>
@@ -116,6 +117,7 @@ class ProfileComparer {
   void collect_rows() {
     for (std::size_t frame = 0; frame < total_.size(); ++frame) {
       if (total_[frame][0].amount.empty() && total_[frame][1].amount.empty()) continue;
+      if (frames_.all()[frame].name == kTruncatedName) continue;
       result_.functions.push_back({frames_.all()[frame], change(self_[frame], in_scope_),
                                    change(total_[frame], in_scope_)});
     }

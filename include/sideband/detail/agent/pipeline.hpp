@@ -112,6 +112,8 @@ class Pipeline {
     context_.descriptors =
         DescriptorBudget{std::max(descriptor_budget(context_.table), reserved) - reserved};
     context_.kernel_addresses_visible = kernel_.visible();
+    if (!context_.config.cache_dir.empty() && context_.config.bpf != BpfMode::off)
+      kernel_.share_through(CacheFolder{context_.config.cache_dir});
     context_.description.bpf = "off";
     for (const std::string& note : context_.target.options.notes) context_.note(note);
     return sources_.open();

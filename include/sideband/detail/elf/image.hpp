@@ -192,7 +192,6 @@ class ElfImage {
   ElfImage() = default;
 
   static std::optional<ElfImage> parse(ElfImage image) {
-    constexpr std::uint64_t kMaxNoteBytes = 65536;
     const ElfHandle elf = image.open();
     GElf_Ehdr header{};
     if (::gelf_getehdr(elf.get(), &header) == nullptr || header.e_ident[EI_CLASS] != ELFCLASS64) {
@@ -207,12 +206,19 @@ class ElfImage {
       if (part.p_type == PT_LOAD) image.segments_.push_back({extent, (part.p_flags & PF_X) != 0});
       if (part.p_type == PT_GNU_EH_FRAME) image.eh_frame_header_ = extent;
       if (part.p_type == PT_DYNAMIC) image.dynamic_section_ = extent;
-      if (part.p_type == PT_NOTE && image.build_id_.empty()) {
-        image.notes_ = {0, extent.offset, std::min(extent.size, kMaxNoteBytes)};
-        image.build_id_ = find_build_id(image.read(image.notes_.offset, image.notes_.size));
-      }
+      if (part.p_type == PT_NOTE && image.build_id_.empty()) image.read_build_id(extent);
     }
+    // Go's linker puts it in no segment of notes.
+    if (const auto note =
+            image.build_id_.empty() ? image.section(".note.gnu.build-id") : std::nullopt)
+      image.read_build_id(*note);
     return image;
+  }
+
+  void read_build_id(const Extent& notes) {
+    constexpr std::uint64_t kMaxNoteBytes = 65536;
+    notes_ = {0, notes.offset, std::min(notes.size, kMaxNoteBytes)};
+    build_id_ = find_build_id(read(notes_.offset, notes_.size));
   }
 
   /// The descriptor, or -1 if the file's content has changed. A file that was only touched still

@@ -3,16 +3,16 @@
 #include <algorithm>
 #include <cstdint>
 #include <optional>
-#include <span>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <utility>
 #include <vector>
 
-#include "sideband/detail/bpf/program.hpp"
 #include "sideband/detail/elf/image.hpp"
 #include "sideband/detail/os/file.hpp"
-#include "sideband/detail/os/mapped_vector.hpp"
+#include "sideband/detail/os/procfs.hpp"
+#include "sideband/detail/symbols/kernel_table.hpp"
 
 namespace sideband::detail {
 
@@ -48,6 +48,8 @@ class KernelSymbols {
     core_ = std::move(core);
   }
 
+  void share_through(CacheFolder cache) { cache_ = std::move(cache); }
+
   /// Whether the kernel shows us addresses at all.
   [[nodiscard]] bool visible() const {
     const std::string head = read_at(kallsyms_.get(), 0, 512);
@@ -64,47 +66,55 @@ class KernelSymbols {
     if (read_ && modules == module_images_) return;
     read_ = true;
     module_images_ = std::move(modules);
-    entries_.clear();
-    names_.clear();
+    table_ = {};
+    functions_.clear();
     if (!visible()) return;
-
     if (core_.name.empty()) core_ = {"[kernel.kallsyms]", kernel_build_id()};
-    bool cut_short = false;
-    for_each_line(
-        kallsyms_, [&](std::string_view line) { add(line); },
-        [&] { return cut_short = should_stop && should_stop(); });
-    if (cut_short) entries_.clear();
-    // The kernel's own symbols come in order, and only modules' do not.
-    const auto lower = [](const Entry& left, const Entry& right) {
-      return left.address < right.address;
-    };
-    const std::span<Entry> entries = entries_.items();
-    const auto unsorted = std::is_sorted_until(entries.begin(), entries.end(), lower);
-    std::stable_sort(unsorted, entries.end(), lower);
-    std::inplace_merge(entries.begin(), unsorted, entries.end(), lower);
+    table_ = open_table(should_stop);
+    if (table_.head().text_start != 0) core_.start = table_.head().text_start;
+    if (table_.head().text_end != 0) core_.end = table_.head().text_end;
   }
 
-  /// Valid until the next `refresh`.
-  [[nodiscard]] std::optional<KernelSymbol> find(std::uint64_t address) const noexcept {
+  /// Valid until the next call.
+  [[nodiscard]] std::optional<KernelSymbol> find(std::uint64_t address) const {
+    constexpr std::size_t kMaxFunctions = 8192;
     const KernelImage* const image = image_at(address);
     if (image == nullptr) return std::nullopt;
-    const std::span<const Entry> entries = entries_.items();
-    const auto after = std::partition_point(entries.begin(), entries.end(),
-                                            [&](const Entry& at) { return at.address <= address; });
-    if (after == entries.begin() || (after - 1)->address < image->start) {
-      return KernelSymbol{image, {}};
-    }
-    return KernelSymbol{image, &names_.items()[(after - 1)->name], (after - 1)->address};
+    if (functions_.size() >= kMaxFunctions) functions_.clear();
+    const auto [entry, is_new] = functions_.try_emplace(address);
+    KernelTable::Function& function = entry->second;
+    if (is_new) function = table_.function_before(address).value_or(KernelTable::Function{});
+    if (function.start < image->start) return KernelSymbol{image, {}};
+    return KernelSymbol{image, function.name, function.start};
   }
 
   /// The address of `kHelperBase`; 0 if it is unknown.
-  [[nodiscard]] std::uint64_t helper_base() const noexcept { return helper_base_; }
+  [[nodiscard]] std::uint64_t helper_base() const noexcept { return table_.head().helper_base; }
 
  private:
-  struct [[gnu::packed]] Entry {
-    std::uint64_t address;
-    std::uint32_t name;
-  };
+  [[nodiscard]] KernelTable open_table(const ShouldStop& should_stop) const {
+    if (!cache_) return KernelTable::read(kallsyms_, should_stop);
+    const std::string key = table_key(module_images_);
+    if (auto stored = KernelTable::open(*cache_, key)) return std::move(*stored);
+    KernelTable table = KernelTable::read(kallsyms_, should_stop);
+    const bool is_stored = read_modules() == module_images_ && table.store(*cache_, key);
+    auto stored = is_stored ? KernelTable::open(*cache_, key) : std::nullopt;
+    return std::move(stored ? *stored : table);
+  }
+
+  /// It changes with each boot, and with the modules. One that is built and loaded anew may have
+  /// the same place and size, but its folder in sysfs is another. The start of kallsyms tells apart
+  /// the containers that fake the boot's id.
+  [[nodiscard]] std::string table_key(const std::vector<KernelImage>& modules) const {
+    std::string text = concat(read_boot_id(), core_.build_id, read_at(kallsyms_.get(), 0, 512));
+    for (const KernelImage& module : modules) {
+      struct stat status {};
+      ::stat(concat("/sys/module/", module.name.substr(1, module.name.size() - 2)).c_str(),
+             &status);
+      text += concat(module.name, hex(module.start), " ", hex(module.end), " ", hex(status.st_ino));
+    }
+    return content_key(text);
+  }
 
   [[nodiscard]] const KernelImage* image_at(std::uint64_t address) const noexcept {
     if (core_.start <= address && address < core_.end) return &core_;
@@ -131,30 +141,14 @@ class KernelSymbols {
     return images;
   }
 
-  /// Lines are `address type name`, then a tab and the module if there is one.
-  void add(std::string_view line) {
-    const std::uint64_t address = parse_unsigned(take_until(line, ' '), 16).value_or(0);
-    const std::string_view type = take_until(line, ' ');
-    const std::string_view name = take_until(line, '\t');
-    if (name == "_stext") core_.start = address;
-    if (name == kHelperBase) helper_base_ = address;
-    if (name == "_etext") core_.end = address;
-    // BPF addresses are reused, so they are resolved by time elsewhere. `__pfx_` marks padding.
-    const bool code = type.find_first_of("tTwW") != std::string_view::npos;
-    if (address == 0 || !code || line == "[bpf]" || name.starts_with("__pfx_")) return;
-    entries_.push_back({address, static_cast<std::uint32_t>(names_.items().size())});
-    names_.append(name);
-    names_.push_back('\0');
-  }
-
   Descriptor kallsyms_;
   Descriptor modules_;
   bool read_ = false;
   KernelImage core_;
-  std::uint64_t helper_base_ = 0;
+  std::optional<CacheFolder> cache_;
   std::vector<KernelImage> module_images_;
-  MappedVector<Entry> entries_;
-  MappedVector<char> names_;
+  KernelTable table_;
+  mutable std::unordered_map<std::uint64_t, KernelTable::Function> functions_;  ///< By address.
 };
 
 }  // namespace sideband::detail

@@ -31,8 +31,17 @@ class ModuleSymbols {
 
   /// Valid until the next call.
   const FunctionName& name_at(std::uint64_t address) {
+    if (const auto known = names_by_address_.find(address); known != names_by_address_.end())
+      return *known->second;
+    if (name_bytes_ > kMaxNameBytes) {
+      names_.clear();
+      names_by_address_.clear();
+      name_bytes_ = 0;
+    }
     const auto [source, start] = find(address);
-    return source != nullptr ? cached_name(*source, start, address) : uncovered_;
+    name_bytes_ += kBytesForAddress;
+    return *(names_by_address_[address] =
+                 source != nullptr ? &cached_name(*source, start, address) : &uncovered_);
   }
 
   /// The start of the function that covers `address`.
@@ -72,6 +81,8 @@ class ModuleSymbols {
 
  private:
   static constexpr std::size_t kMaxNameBytes = std::size_t{4} << 20U;
+  static constexpr std::size_t kBytesForAddress =
+      256;  ///< More than it takes, so that few are kept.
 
   /// The source that knows the function best, or null, and the function's start.
   std::pair<SymbolSource*, std::uint64_t> find(std::uint64_t address) {
@@ -103,10 +114,6 @@ class ModuleSymbols {
 
   const FunctionName& cached_name(SymbolSource& source, std::uint64_t start,
                                   std::uint64_t address) {
-    if (name_bytes_ > kMaxNameBytes) {
-      names_.clear();
-      name_bytes_ = 0;
-    }
     FunctionName& cached = names_[start];
     if (!cached.name.empty()) return cached;
     cached = source.function_name(address);
@@ -124,6 +131,7 @@ class ModuleSymbols {
   std::uint64_t line_bytes_ = 0;
   bool lacks_lines_ = false;
   std::unordered_map<std::uint64_t, FunctionName> names_;  ///< By the function's start.
+  std::unordered_map<std::uint64_t, const FunctionName*> names_by_address_;
   std::size_t name_bytes_ = 0;
   FunctionName uncovered_{unknown_code_name(files_.module().path), {}};
 };

@@ -8,13 +8,14 @@ const MAX_INSTRUCTIONS = 1000;
 /**
  * @param {HTMLElement} parent
  * @param {View} view
+ * @param {number} root
  * @param {FunctionSums} sums
  * @param {(frame: number) => void} onChoose
  */
-function showCalls(parent, view, sums, onChoose) {
-  const root = rootOfView(view);
+function showCalls(parent, view, root, sums, onChoose) {
   const whole = profile.sumsOf(root);
-  const measures = comparing ? numberColumns("before", "after", "change", "") : numberColumns("share", "");
+  const measures = comparing ? numberColumns("before", "after", "change", "") :
+    numberColumns(`of ${baseName(root, isFiltered(view))}`, "");
   const table = new TextTable(parent, [...textColumns(""), ...measures, ...textColumns("function", "in")]);
   const add = (/** @type {string} */ role, /** @type {number} */ frame, /** @type {Float64Array} */ column) => {
     const part = sumsAt(column, frame);
@@ -74,8 +75,9 @@ function scrollToRow(row) {
 /**
  * @param {HTMLElement} parent
  * @param {View} view
+ * @param {number} root
  */
-function showSource(parent, view) {
+function showSource(parent, view, root) {
   const listing = data.source?.listings[view.chosen];
   if (!data.source || !listing) {
     const why = data.source ? "The page has the source of the heaviest functions only." :
@@ -83,7 +85,7 @@ function showSource(parent, view) {
     if (!comparing) addElement(parent, "p", why, "quiet");
     return;
   }
-  const bySite = sumSites(view.chosen, rootOfView(view));
+  const bySite = sumSites(view.chosen, root);
   const byLine = new Float64Array(2 * listing.lines.length);
   const byInstruction = new Float64Array(2 * listing.code.length);
   data.source.sites.forEach(([frame, line, instruction], site) => {
@@ -121,6 +123,11 @@ function showFunction(view, sums, onChoose) {
   element("source").replaceChildren();
   if (element("function").hidden) return;
   element("function-name").textContent = frame.name;
-  showCalls(element("calls"), view, sums, onChoose);
-  showSource(element("source"), view);
+  // A BPF program may have run only in other processes.
+  const own = rootOfView(view);
+  const root = sizeOf(sumsAt(sums.total, view.chosen)) > 0 ? own : profile.roots[own === 0 ? 1 : 0];
+  const there = root === own ? sums : sumFunctions(root);
+  const isThere = sizeOf(sumsAt(there.total, view.chosen)) > 0;
+  showCalls(element("calls"), view, isThere ? root : own, there, onChoose);
+  showSource(element("source"), view, root);
 }

@@ -7,7 +7,7 @@
 #include <string>
 #include <utility>
 
-#include "sideband/detail/sources/bpf/cache_folder.hpp"
+#include "sideband/detail/os/cache_folder.hpp"
 
 namespace sideband::detail {
 
@@ -43,7 +43,7 @@ class Election {
     }
     won_ = true;
     ++term_;
-    if (auto file = folder_.publish(holder_file_name(), name)) holder_file_ = std::move(*file);
+    if (auto file = folder_.publish(holder_file_name(), {name})) holder_file_ = std::move(*file);
     return Outcome::won;
   }
 

@@ -11,8 +11,8 @@
 #include "sideband/detail/format/decode.hpp"
 #include "sideband/detail/format/encode.hpp"
 #include "sideband/detail/format/frame_scanner.hpp"
+#include "sideband/detail/os/cache_folder.hpp"
 #include "sideband/detail/os/procfs.hpp"
-#include "sideband/detail/sources/bpf/cache_folder.hpp"
 #include "sideband/detail/sources/bpf/election.hpp"
 
 namespace sideband::detail {
@@ -78,7 +78,7 @@ class SharedCache {
                                                       {program.instructions},
                                                       loader}));
     const auto file =
-        frame ? folder_.publish(name_of(program.info.id, kLoaded), *frame) : frame.error();
+        frame ? folder_.publish(name_of(program.info.id, kLoaded), {*frame}) : frame.error();
     if (!file) return file.error();
     return {};
   }

@@ -5,7 +5,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
+#include <initializer_list>
 #include <string>
 #include <utility>
 #include <vector>
@@ -56,17 +58,17 @@ class CacheFolder {
   }
 
   /// Writes a file atomically. It stays locked until the result is destroyed.
-  Result<Descriptor> publish(const std::string& name, Bytes bytes) const {
+  Result<Descriptor> publish(const std::string& name, std::initializer_list<Bytes> pieces) const {
     const std::string temporary = concat(
         name, ".", hex(static_cast<std::uint64_t>(now().time_since_epoch().count())), ".part");
     auto file = open_file(temporary, O_WRONLY | O_CREAT | O_EXCL);
     if (!file) return file;
     ::flock(file->get(), LOCK_EX | LOCK_NB);
     errno = ENOSPC;  // A short write sets no errno, and means that the disk is full.
-    if (::write(file->get(), bytes.data(), bytes.size()) == static_cast<ssize_t>(bytes.size()) &&
-        rename(temporary, name)) {
-      return file;
-    }
+    const auto write = [&](Bytes piece) {
+      return ::write(file->get(), piece.data(), piece.size()) == std::ssize(piece);
+    };
+    if (std::all_of(pieces.begin(), pieces.end(), write) && rename(temporary, name)) return file;
     const Error error = system_error(concat(path_, "/", name), errno);
     remove(temporary);
     return error;
