@@ -50,7 +50,8 @@ def idle(build: str) -> Rows:
         trees = {}
         for count, (profiler, user) in itertools.product((0, 100), CONTESTANTS):
             parent = stack.enter_context(subprocess.Popen(
-                [f"{folder}/family", "idle", str(count)], user=user, stdin=subprocess.PIPE,
+                [f"{folder}/family", "idle", str(count)] if count else ["cat"],
+                user=user, stdin=subprocess.PIPE,
                 env=environment(folder, profiler, 99, folder, dir=f"{folder}/{user}-{count}"),
                 stdout=subprocess.PIPE, stderr=subprocess.DEVNULL))
             assert parent.stdout

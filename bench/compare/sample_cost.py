@@ -15,13 +15,21 @@ PEERS = ("perf", "gperftools") + (("async-profiler",) if "ASYNC_PROFILER" in os.
 def interruptions(build: str, profilers: list[tuple[str, int]]) -> list[list[float]]:
     """The microseconds for which each sample holds up its thread."""
     def turn(service: Service) -> float:
-        cpu, nanos = take_turn(service, 0.06)
+        cpu, nanos = take_turn(service, 0.04)
         return nanos / 1000 / cpu / TICK_HZ
 
     services = [Service(build, "interrupted", profiler, TICK_HZ, user, bpf="self")
                 for profiler, user in [("none", 0), *profilers]]
     with stopped(services, 4):
-        bare, *others = interleave(services, 60, turn)
+        # The profilers' own threads and this one must not count as interruptions.
+        first, *_, last = sorted(cpus := os.sched_getaffinity(0))
+        for service in services:
+            for task in os.listdir(f"/proc/{service.process.pid}/task"):
+                is_main = int(task) == service.process.pid
+                os.sched_setaffinity(int(task), {last if is_main else first})
+        os.sched_setaffinity(0, {first})
+        bare, *others = interleave(services, 120, turn)
+        os.sched_setaffinity(0, cpus)
     return [[own - base for own, base in zip(other, bare)] for other in others]
 
 

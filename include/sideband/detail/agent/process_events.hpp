@@ -35,8 +35,10 @@ inline void before_new_thread(const Membership& self) noexcept {
   constexpr std::size_t kMany = 16;
   static constinit std::atomic<std::size_t> started{0};
   if (!self || !MallocArenas::any_trimmed() || LazyArray::are_frozen()) return;
+  // Counting threads is slow for a service that starts one for each task.
+  const std::size_t count = ++started;
   if (!AgentThreads::current().load()->has_first_session() ||
-      (++started % 4 == 0 && thread_count() >= kMany))
+      (count % (count < 256 ? 4 : 64) == 0 && thread_count() >= kMany))
     MallocArenas::restore();
 }
 

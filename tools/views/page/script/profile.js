@@ -101,13 +101,16 @@ class Profile {
   }
 
   sumNodes() {
-    const {total, parentOf, nodeOf} = this;
+    const {total, parentOf, nodeOf, selected} = this;
     total.fill(0);
-    for (let row = 0; row < nodeOf.length; ++row) this.addRow(row, total, nodeOf[row]);
-    for (let node = parentOf.length - 1; node > 0; --node) {
-      const parent = parentOf[node];
-      if (parent < 0) continue;
-      for (let sum = 0; sum < SUMS; ++sum) total[parent * SUMS + sum] += total[node * SUMS + sum];
+    for (let row = 0; row < nodeOf.length; ++row) {
+      if (selected[row] > 0) this.addRow(row, total, nodeOf[row]);
+    }
+    for (let sum = 0, sums = SUMS; sum < sums; ++sum) {
+      for (let node = parentOf.length - 1; node > 0; --node) {
+        const weight = total[node * sums + sum];
+        if (weight > 0 && parentOf[node] >= 0) total[parentOf[node] * sums + sum] += weight;
+      }
     }
   }
 
@@ -161,12 +164,16 @@ class Profile {
     const bars = kinds.map((kind) =>
       ({kind, weights: new Float64Array(this.data.timeline?.steps ?? 0)}));
     const end = this.endOf[root];
-    for (let cell = 0; cell < cells.row.length; ++cell) {
-      const row = cells.row[cell];
+    // Cells are not in the order of rows, so all that they need of a row is put in one byte first.
+    const barOf = new Int8Array(nodeOf.length).fill(-1);
+    for (let row = 0; row < nodeOf.length; ++row) {
       const node = nodeOf[row];
       if (node < root || node >= end || !passes[labelSetOf[row]]) continue;
-      const kind = bpfLineOf.length > 0 && bpfLineOf[row] > 0 ? 2 : kindOf[frameOf[node]];
-      bars[kind].weights[cells.step[cell]] += cells.weight[cell] / this.data.scale;
+      barOf[row] = bpfLineOf.length > 0 && bpfLineOf[row] > 0 ? 2 : kindOf[frameOf[node]];
+    }
+    for (let cell = 0; cell < cells.row.length; ++cell) {
+      const bar = barOf[cells.row[cell]];
+      if (bar >= 0) bars[bar].weights[cells.step[cell]] += cells.weight[cell] / this.data.scale;
     }
     return bars;
   }

@@ -20,6 +20,29 @@ class FrameSums {
       this.sums[frame * SUMS + sum] += profile.total[node * SUMS + sum];
     }
   }
+
+  /**
+   * Adds each node of a range to its own frame. There may be millions.
+   * @param {number} first
+   * @param {number} end
+   */
+  addAll(first, end) {
+    const {sums, countedUntil} = this;
+    const {frameOf, endOf, total} = profile;
+    if (comparing) {
+      for (let node = first; node < end; ++node) this.add(frameOf[node], node);
+      return;
+    }
+    for (let node = first; node < end;) {
+      const weight = total[node];
+      const frame = frameOf[node];
+      if (weight > 0 && node >= countedUntil[frame]) {
+        countedUntil[frame] = endOf[node];
+        sums[frame] += weight;
+      }
+      node = weight > 0 ? node + 1 : endOf[node];
+    }
+  }
 }
 
 /** @typedef {{self: Float64Array, total: Float64Array}} FunctionSums */
@@ -42,14 +65,14 @@ function selfFrameOf(node) {
  * @returns {FunctionSums}
  */
 function sumFunctions(root) {
-  const {frameOf, nodeOf} = profile;
+  const {nodeOf, selected} = profile;
   const end = profile.endOf[root];
   const total = new FrameSums();
-  for (let node = root + 1; node < end; ++node) total.add(frameOf[node], node);
+  total.addAll(root + 1, end);
   const self = new Float64Array(total.sums.length);
   for (let row = 0; row < nodeOf.length; ++row) {
     const node = nodeOf[row];
-    if (node > root && node < end) profile.addRow(row, self, selfFrameOf(node));
+    if (selected[row] > 0 && node > root && node < end) profile.addRow(row, self, selfFrameOf(node));
   }
   return {self, total: total.sums};
 }

@@ -41,8 +41,9 @@ class ThreadTimers {
   static void start_own(const Membership& self) noexcept {
     State& own = state();
     const std::lock_guard lock{own.mutex};
-    stop_locked(own_thread());
-    if (start_locked(self, own_thread()) == 0 && own.has_key) ::pthread_setspecific(own.key, &own);
+    const TaskId thread = own_thread();
+    stop_locked(thread);
+    if (start_locked(self, thread) == 0 && own.has_key) ::pthread_setspecific(own.key, &own);
   }
 
   /// Gives a timer to each thread that has none, and drops those of ended threads. It needs procfs.
