@@ -28,15 +28,16 @@ add_subdirectory(http/mixed_build)
 # CPUs or BPF programs to themselves.
 set(alone "Accuracy*:AgentApi.*:Bpf*:Demo.*:Modules.Churn*:Restrictions.RealTime*:Stacks.ThreadCreation:Suites.*")
 string(JOIN : long_alone AgentApi.Churning* AgentApi.Cycles* AgentApi.Losses* AgentApi.StaysOn*
-  BpfSharing.* BpfLifecycle.MemoryLevelsOff* Bpf/BpfShortLives.*/2 BpfViews.* Demo.* Suites.*
-  Accuracy/Services.* Accuracy/Database.* Accuracy/*/WithPerfmon)
+  BpfSharing.* Bpf/BpfShortLives.*/2 BpfViews.* Demo.* Suites.*
+  BpfLifecycle.* Accuracy/ShortTasks.* Accuracy/Services.* Accuracy/Database.* Accuracy/*/WithPerfmon)
 gtest_discover_tests(system_tests DISCOVERY_MODE PRE_TEST TEST_FILTER "${alone}-${long_alone}"
   PROPERTIES TIMEOUT 240 RUN_SERIAL ON)
 gtest_discover_tests(system_tests DISCOVERY_MODE PRE_TEST TEST_FILTER "${long_alone}"
   PROPERTIES TIMEOUT 240 RUN_SERIAL ON LABELS long)
 string(JOIN : long Packaging.* CompiledPackage.Serves* CompiledPackage.Another* Forks.Redis* Forks.TenThousand* *RoutesThatAlternate*/1
   *Backends.GetABatchWithTooMany* Transport.Survives* Languages.* Builds.*
-  Import.* Outside.* Witness.* Allocators/* Users/Heap.Sanitizers*)
+  Import.* Users/Tree.* Users/RootsTree.* Users/Changes.* Users/Pull.* Collect.HalfSent* Each/SuddenEndBy.*
+  Outside.* Witness.* Allocators/* Users/Heap.Sanitizers*)
 gtest_discover_tests(system_tests DISCOVERY_MODE PRE_TEST TEST_FILTER "${long}"
   PROPERTIES TIMEOUT 480 LABELS long)
 gtest_discover_tests(system_tests DISCOVERY_MODE PRE_TEST TEST_FILTER "*-${alone}:${long}"

@@ -6,7 +6,7 @@ export PATH=/usr/sbin:/usr/bin:/sbin:/bin SIDEBAND_CACHE_DIR=off SIDEBAND_HZ=199
 cd /run || exit
 mkdir bin lib
 cp "$1"/bin/sideband "$1"/tests/workloads/{host,bpf_runner,split.bpf.o,fentry.bpf.o,dropper,probed_gcc} bin/
-cp "$1"/lib/libsideband-preload.so lib/
+cp -d "$1"/lib/libsideband-{preload,record*}.so lib/
 failures=0 type=cpu cue=''
 
 say() { echo "guest: $*"; }

@@ -233,13 +233,14 @@ TEST_F(BpfLifecycle, CountersThatOthersEnabledAreRecordedOnce) {
   }
 }
 
-TEST_F(BpfLifecycle, WithoutCountersTheReportNamesWhatItMayMiss) {
+TEST_F(BpfLifecycle, WithoutCountersProgsNamesWhatItMayMiss) {
   Process other{runner("on_switch")};
   other.ask("load");
   start_agent(service());
   if (finish().health().bpf_counters) GTEST_SKIP() << "the kernel's BPF counters are running";
-  EXPECT_THAT(tool_json({"report", out_})["health"]["warnings"].dump(),
-              ContainsRegex("interrupts off: [^;]*on_switch"));
+  EXPECT_THAT(run_tool({"progs", out_}).err, ContainsRegex("interrupts off: [^;]*on_switch"));
+  // The service has nothing to do with that program.
+  EXPECT_THAT(run_tool({"report", out_}).out, Not(HasSubstr("on_switch")));
 }
 
 TEST_F(BpfLifecycle, CyclesAreUsedOrTheirLackIsTold) {

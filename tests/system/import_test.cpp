@@ -154,6 +154,8 @@ TEST_F(Import, GoKeepsItsTotalsAndLabelsAndTakesTheExportForPgo) {
   const Recording recording = import_file("cpu.pprof");
   EXPECT_EQ(recording.millis(";"), pprof_total("-unit ms cpu.pprof"));
   EXPECT_GT(recording.share(";main.outer;main.heavy;main.spin;"), 30) << recording.describe();
+  EXPECT_THAT(report("cpu")["own_code"].dump(),
+              AllOf(HasSubstr("main.spin"), Not(HasSubstr("\"runtime."))));
   const auto labelled =
       nlohmann::json::parse(run_tool({"report", "--json", "--label", "route=/pay", out_}).out);
   EXPECT_EQ(labelled["cpu"]["total"]["cpu_ns"],
@@ -162,7 +164,7 @@ TEST_F(Import, GoKeepsItsTotalsAndLabelsAndTakesTheExportForPgo) {
   record({"./work", "1"});
   EXPECT_THAT(
       with_go(concat(tool_path(), " export -o own.pprof out; ", "go tool preprofile -i own.pprof")),
-      HasSubstr("main.outer\nmain.heavy\n1 "));
+      HasSubstr("main.heavy\nmain.spin\n0 "));
 }
 
 TEST_F(Import, GperftoolsCpuAndHeap) {
@@ -178,6 +180,28 @@ TEST_F(Import, GperftoolsCpuAndHeap) {
   EXPECT_EQ(allocated["alloc"]["total"]["alloc_space_bytes"],
             pprof_total(concat("-unit B -sample_index alloc_space ", shares, " heap.0001.heap")));
   EXPECT_THAT(allocated["functions"].dump(), HasSubstr("workload::matching"));
+}
+
+TEST_F(Import, DumpsOfOneProcessCountOnceAndShowWhatGrows) {
+  const auto dump = [&](const std::string& name, int second, const std::string& lines) {
+    write_whole(scratch_ / name,
+                concat("heap profile: 0: 0 [0: 0] @ heapprofile\n", lines, "MAPPED_LIBRARIES:\n"));
+    shell(concat("touch -d @", std::to_string(1'700'000'000 + second), " ", name));
+  };
+  dump("c", 0, "1: 1000 [1: 1000] @ 0x10\n");
+  dump("b", 10, "2: 2000 [3: 3000] @ 0x10\n0: 0 [1: 50] @ 0x20\n");
+  dump("a", 20, "3: 3000 [5: 5000] @ 0x10\n0: 0 [1: 50] @ 0x20\n");
+  import_file("a", {"b", "c", "--service", "shop"});
+  EXPECT_EQ(report("alloc")["alloc"]["total"]["alloc_space_bytes"], 5050);
+  EXPECT_EQ(report("heap")["heap"]["total"]["inuse_space_bytes"], 3000);
+  EXPECT_EQ(report("heap")["growth"]["stacks"][0]["bytes_per_second"], 100);
+
+  dump("other", 15, "0: 0 [2: 7] @ 0x10\n");
+  import_file("a", {"b", "c", "other"});
+  EXPECT_EQ(report("alloc")["alloc"]["total"]["alloc_space_bytes"], 5057);
+  EXPECT_THAT(
+      run_tool({"diff", "--type", "alloc", "--normalize", "time", files_in(out_).at(1), out_}).err,
+      HasSubstr("how long"));
 }
 
 }  // namespace

@@ -27,7 +27,7 @@ TEST_F(Help, BashCompletesCommandsFlagsChoicesAndFiles) {
   write_whole(scratch_ / "shop.sband", "");
   EXPECT_EQ(offers("di"), "diff\n");
   EXPECT_EQ(offers("report --fu"), "--full-names --function\n");
-  EXPECT_EQ(offers("export --format ''"), "pprof folded html\n");
+  EXPECT_EQ(offers("export --format ''"), "pprof folded html llvm-sample bolt\n");
   EXPECT_EQ(offers("export --type = off"), "off_cpu\n");
   std::string types;
   for (const ProfileKind& kind : kProfileKinds)

@@ -90,18 +90,27 @@ std::vector<FunctionRow> functions_named(const std::vector<FunctionRow>& all,
     std::copy_if(all.begin(), all.end(), std::back_inserter(matches), [&](const FunctionRow& row) {
       if (row.kind == CodeKind::bpf) return false;
       if (looseness == 0) return wanted == row.name || wanted == concat(row.module, "!", row.name);
-      return looseness == 1 ? wanted == brief_name(row.name) : matches_function(wanted, row.name);
+      return looseness == 1 ? concat("::", brief_name(row.name)).ends_with("::" + wanted)
+                            : matches_function(wanted, row.name);
     });
     if (!matches.empty()) return matches;
   }
   return {};
 }
 
-void list_functions(const MergedProfile& merged, const std::vector<FunctionRow>& choices,
+void list_functions(const MergedProfile& merged, std::vector<FunctionRow> choices,
                     bool with_modules) {
-  for (const FunctionRow& row : std::span{choices}.first(std::min<std::size_t>(choices.size(), 10)))
-    print_message(concat("  ", with_modules ? row.module + "!" : "", row.name, "  ",
+  choices.resize(std::min<std::size_t>(choices.size(), 10));
+  sort_rows(choices, [](const FunctionRow& row) { return row.total.weight; });
+  for (const FunctionRow& row : choices) {
+    const std::string brief = brief_name(row.name);
+    const bool is_enough =
+        std::count_if(choices.begin(), choices.end(),
+                      [&](const FunctionRow& at) { return brief_name(at.name) == brief; }) == 1;
+    print_message(concat("  ", with_modules && !is_enough ? row.module + "!" : "",
+                         is_enough ? brief : row.name, "  ",
                          format_weight(merged.kind, row.total.weight)));
+  }
 }
 
 ExitStatus annotate_function(const MergedProfile& merged, const AnnotateOptions& options) {
@@ -110,7 +119,9 @@ ExitStatus annotate_function(const MergedProfile& merged, const AnnotateOptions&
   const std::vector<FunctionRow> matches = functions_named(summary.functions, options.name);
   if (matches.size() != 1) {
     print_message(matches.empty()
-                      ? concat("no sampled function or BPF program has the name, id or tag ",
+                      ? concat(has_to_do_with_bpf(merged)
+                                   ? "no sampled function or BPF program has the name, id or tag "
+                                   : "no sampled function has the name ",
                                options.name, "; there are:")
                       : concat(options.name, " is ambiguous; choose one of:"));
     list_functions(merged, matches.empty() ? summary.functions : matches, !matches.empty());

@@ -67,6 +67,10 @@ ExitStatus run_diff(const DiffOptions& options) {
   if (!after) return fail(after.error());
   if (!before->unmatched.empty() && !after->unmatched.empty())
     return fail({concat("before: ", before->unmatched, ". After: ", after->unmatched)});
+  if (normalize_of(options) == Normalize::time &&
+      std::min(before->profile.duration, after->profile.duration) == Nanos{})
+    return fail({"one side does not say how long it lasted; use --normalize share or none"});
+
   const auto written = write_comparison(
       compare(*before, *after, normalize_of(options), scope_of(options.selection)), options);
   if (!written) return fail(written.error());

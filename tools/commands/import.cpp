@@ -8,13 +8,17 @@
 #include <map>
 #include <memory>
 #include <set>
+#include <span>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "commands/commands.hpp"
-#include "import/file_kinds.hpp"
+#include "import/dump_series.hpp"
 #include "import/import.hpp"
+#include "import/perf_kernel.hpp"
 #include "model/kinds.hpp"
+#include "reading/file_kinds.hpp"
 #include "sideband/detail/output/batch_encoder.hpp"
 #include "sideband/detail/sinks/file/recording_folder.hpp"
 #include "symbols/batch_symbolizer.hpp"
@@ -66,16 +70,18 @@ Result<Input> open_input(const std::string& path, const std::string& folder) {
       {{static_cast<const char*>(start), size}, path, std::max(to_nanos(status.st_mtim), Nanos{})}};
 }
 
-/// Gives the batches of one file their identity, and encodes them.
+/// The same file always gets the same one, so importing it twice counts it once.
+std::string instance_of(Bytes input) {
+  constexpr std::size_t kHashed = std::size_t{4} << 20U;
+  return hex_bytes(content_key(concat(
+      input.substr(0, kHashed), input.substr(input.size() - std::min(input.size(), kHashed)))));
+}
+
+/// Gives the batches of one file, or of a series of dumps, their identity, and encodes them.
 class ImportedRecording {
  public:
-  /// The same file always gets the same identity, so importing it twice counts it once.
-  ImportedRecording(Bytes input, const ImportOptions& options)
-      : options_{options},
-        symbolizer_{options.symbols, {}},
-        instance_{hex_bytes(
-            content_key(concat(input.substr(0, kHashed),
-                               input.substr(input.size() - std::min(input.size(), kHashed)))))} {}
+  ImportedRecording(std::string instance, const ImportOptions& options)
+      : options_{options}, symbolizer_{options.symbols, {}}, instance_{std::move(instance)} {}
 
   void add(AssembledBatch batch, Symbolizer& call_names) {
     symbolizer_.complete(batch.profile);
@@ -114,8 +120,6 @@ class ImportedRecording {
   }
 
  private:
-  static constexpr std::size_t kHashed = std::size_t{4} << 20U;
-
   const ImportOptions& options_;
   BatchSymbolizer symbolizer_;
   std::string instance_;
@@ -128,21 +132,68 @@ class ImportedRecording {
   Result<void> outcome_;
 };
 
-Result<void> import_file(const std::string& path, const ImportOptions& options) {
+/// The batches of a pprof or gperftools file.
+struct Dump {
+  std::string path;
+  std::string instance;
+  std::vector<Profile> batches;
+};
+
+/// Saves a perf.data file at once. Others are added to `dumps`.
+Result<void> import_file(const std::string& path, const ImportOptions& options,
+                         std::vector<Dump>& dumps) {
   const auto input = open_input(path, options.dir);
   if (!input) return input.error();
   const ForeignFile& file = input->file;
   if (path.ends_with(kRecordingSuffix)) return Error{"it is a Sideband recording already"};
-  ImportedRecording recording{file.bytes, options};
-  const ImportSink sink{
-      [&](AssembledBatch batch, Symbolizer& call_names) {
-        recording.add(std::move(batch), call_names);
-      },
-      [&](const std::string& warning) { print_message(concat("warning: ", path, ": ", warning)); }};
-  const auto imported =
-      (foreign_kind(file.bytes) == ForeignKind::perf ? import_perf : import_pprof)(
-          file, options.symbols, sink);
+  const auto warn = [&](const std::string& warning) {
+    print_message(concat("warning: ", path, ": ", warning));
+  };
+  if (foreign_kind(file.bytes) != ForeignKind::perf) {
+    Dump dump{path, instance_of(file.bytes), {}};
+    const auto keep = [&](AssembledBatch batch, Symbolizer& /*call_names*/) {
+      dump.batches.push_back(std::move(batch.profile));
+    };
+    auto imported = import_pprof(file, options.symbols, {keep, warn});
+    if (imported) dumps.push_back(std::move(dump));
+    return imported;
+  }
+  ImportedRecording recording{instance_of(file.bytes), options};
+  const auto add = [&](AssembledBatch batch, Symbolizer& call_names) {
+    recording.add(std::move(batch), call_names);
+  };
+  const auto imported = import_perf(file, options.symbols, {add, warn});
   return imported ? recording.save(path) : imported;
+}
+
+/// Those of one process become one recording.
+ExitStatus save_dumps(std::vector<Dump> dumps, const ImportOptions& options) {
+  std::stable_sort(dumps.begin(), dumps.end(), [](const Dump& left, const Dump& right) {
+    return left.batches.front().time < right.batches.front().time;
+  });
+  Symbolizer no_names{PerfKernel::no_symbols(), {}};
+  ExitStatus status = ExitStatus::done;
+  for (auto first = dumps.begin(); first != dumps.end(); ++first) {
+    if (first->batches.empty()) continue;
+    ImportedRecording recording{first->instance, options};
+    DumpSeries series{first->batches};
+    std::uint64_t later = 0;
+    for (Dump& dump : std::span{first, dumps.end()}) {
+      if (&dump != &*first) {
+        if (dump.batches.empty() || !series.is_continued_by(dump.batches)) continue;
+        series.subtract_from(dump.batches);
+        ++later;
+      }
+      for (Profile& batch : std::exchange(dump.batches, {}))
+        recording.add({std::move(batch), {}}, no_names);
+    }
+    const std::string source =
+        later == 0 ? first->path
+                   : concat(first->path, " and ", counted(later, "later dump", "later dumps"));
+    if (const auto saved = recording.save(source); !saved)
+      status = fail({concat(source, ": ", saved.error().message)});
+  }
+  return status;
 }
 
 }  // namespace
@@ -155,11 +206,12 @@ ExitStatus run_import(const ImportOptions& options) {
     ::setrlimit(RLIMIT_NOFILE, &files);
   }
   ExitStatus status = ExitStatus::done;
+  std::vector<Dump> dumps;
   for (const std::string& path : options.files) {
-    if (const auto imported = import_file(path, options); !imported)
+    if (const auto imported = import_file(path, options, dumps); !imported)
       status = fail({concat(path, ": ", imported.error().message)});
   }
-  return status;
+  return save_dumps(std::move(dumps), options) == ExitStatus::done ? status : ExitStatus::failed;
 }
 
 }  // namespace sideband::tool

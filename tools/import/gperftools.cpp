@@ -115,6 +115,8 @@ Result<ForeignProfile> parse_gperftools_heap(std::string_view text) {
   const std::string_view header = take_until(text, '\n');
   if (header.find("@ heap/") != std::string_view::npos)
     return Error{"it is Go's text form of a heap profile; fetch it without debug=1"};
+  if (text.find("MAPPED_LIBRARIES") == std::string_view::npos)
+    return Error{"it is torn or damaged: the list of libraries is missing"};
   const bool is_sampled = header.find("heap_v2/") != std::string_view::npos;
   const std::uint64_t period =
       is_sampled ? parse_unsigned(trim(header.substr(header.rfind('/') + 1))).value_or(0) : 0;

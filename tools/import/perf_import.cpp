@@ -169,7 +169,8 @@ class PerfImport {
       modules_.warn_if_missing(module, sink_);
       if (frame.kind() == Frame::Kind::kernel && !std::exchange(warned_of_kernel_, true))
         sink_.warn(
-            "the kernel's code has no names: pass that kernel's image with --vmlinux, or unpack "
+            "the kernel's code has no names: import as root on the machine that recorded it, or "
+            "pass that kernel's image with --vmlinux, or unpack "
             "the output of perf archive in ~/.debug");
       if (module == nullptr || !module->is_generated()) continue;
       if (std::string name = tasks_.generated_name(module->process, frame.address()); !name.empty())

@@ -11,12 +11,12 @@
 #include <utility>
 #include <vector>
 
-#include "import/file_kinds.hpp"
 #include "import/gperftools.hpp"
 #include "import/import.hpp"
 #include "import/perf_kernel.hpp"
 #include "import/recorded_modules.hpp"
 #include "model/kinds.hpp"
+#include "reading/file_kinds.hpp"
 #include "sideband/detail/format/decode.hpp"
 
 namespace sideband::tool {

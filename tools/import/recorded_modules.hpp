@@ -29,7 +29,8 @@ struct RecordedFile {
 /// Finds the files that a foreign profile refers to. One that may be another build is never used.
 class RecordedModules {
  public:
-  explicit RecordedModules(const SymbolOptions& symbols) : files_{symbols.debug_dirs} {}
+  explicit RecordedModules(const SymbolOptions& symbols)
+      : files_{symbols.debug_dirs}, folders_{symbols.debug_dirs} {}
 
   /// Without a build id, the file must have the same inode, and be older than `mapped_at`, which
   /// counts from 1970.
@@ -44,6 +45,11 @@ class RecordedModules {
     module->debug_dirs = {"/usr/lib/debug"};
     module->image = file.build_id.empty() ? open_unchanged(file, mapped_at)
                                           : files_.find_binary(file.build_id, file.path);
+    for (const std::string& folder : folders_) {
+      if (module->image || !file.build_id.empty()) break;
+      module->image = open_unchanged(
+          {concat(folder, "/", base_name(file.path)), {}, file.inode, file.generation}, mapped_at);
+    }
     if (!module->image && file.path == "[vdso]") module->image = own_vdso(file);
     if (!module->image) problems_[module.get()] = explain(file);
     return module;
@@ -92,6 +98,7 @@ class RecordedModules {
   }
 
   DebugFiles files_;
+  std::vector<std::string> folders_;
   std::map<RecordedFile, std::shared_ptr<Module>> modules_;
   std::map<const Module*, std::string> problems_;
 };

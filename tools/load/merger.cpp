@@ -249,7 +249,8 @@ class Merger::Tables {
         labels.push_back({builder_.string(name), builder_.string(value)});
     };
     add(kServiceLabel, process.service);
-    add(kPidLabel, std::to_string(child != 0 ? child : process.pid));
+    if (child != 0 || process.pid != 0)
+      add(kPidLabel, std::to_string(child != 0 ? child : process.pid));
     return labels;
   }
 

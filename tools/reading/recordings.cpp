@@ -6,7 +6,7 @@
 #include <system_error>
 #include <utility>
 
-#include "import/file_kinds.hpp"
+#include "reading/file_kinds.hpp"
 #include "reading/parallel_decoder.hpp"
 #include "reading/recording_reader.hpp"
 #include "util/progress.hpp"

@@ -1,6 +1,7 @@
 #include "views/frames.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "sideband/detail/elf/demangle.hpp"
 #include "sideband/detail/elf/module.hpp"
@@ -18,6 +19,21 @@ std::string module_label(std::string_view path, CodeKind kind) {
   return std::string{base_name(path)};
 }
 
+/// These are linked into the program itself.
+bool is_of_go_or_rust(std::string_view name) {
+  constexpr std::array<std::string_view, 26> kPackages{
+      "bufio",   "bytes",   "compress", "context", "crypto",  "database", "encoding",
+      "fmt",     "hash",    "internal", "io",      "log",     "maps",     "math",
+      "net",     "os",      "reflect",  "regexp",  "runtime", "slices",   "sort",
+      "strconv", "strings", "sync",     "syscall", "time"};
+  if (name.starts_with("core::") || name.starts_with("alloc::")) return true;
+  const std::size_t end = name.find_first_of("./");
+  // A compiler's copy of a C function is named like `sort.part.0` or `hash.cold`.
+  const std::string_view suffix = name.substr(name.rfind('.') + 1);
+  return end != std::string_view::npos && suffix != "cold" && !parse_unsigned(suffix) &&
+         std::find(kPackages.begin(), kPackages.end(), name.substr(0, end)) != kPackages.end();
+}
+
 /// Whether a function is the application's own code. An inlined function's name may lack its
 /// namespace, so its source file is checked too.
 bool is_own_code(const std::set<std::string>& executables, std::string_view path,
@@ -27,7 +43,7 @@ bool is_own_code(const std::set<std::string>& executables, std::string_view path
   const std::string brief = brief_name(name);
   return !brief.starts_with("std::") && !brief.starts_with("__gnu_cxx::") && brief != "_start" &&
          !name.ends_with("@plt") && !brief.starts_with("sideband::") &&
-         !source.starts_with("/usr/include/");
+         !source.starts_with("/usr/include/") && !is_of_go_or_rust(name);
 }
 
 }  // namespace

@@ -78,9 +78,9 @@ std::string annotation_heading(const Annotation& annotation) {
 
 std::string annotation_text(const Annotation& annotation) {
   constexpr std::size_t kHottest = 5;
-  const std::string columns =
-      concat(right_aligned(std::string{noun_of(annotation.kind.count).substr(0, 8)}, 8),
-             "    self  ", callees_word(annotation), "\n");
+  const std::string noun{noun_of(annotation.kind.count)};
+  const std::string columns = concat(right_aligned(noun.size() <= 8 ? noun : "count", 8),
+                                     "    self  ", callees_word(annotation), "\n");
   const Nanos whole = annotation.total.time();
   std::string text =
       concat(printable(annotation_heading(annotation)), "\n\nHottest lines\n", columns);

@@ -49,6 +49,7 @@ struct Process {
 
   std::uint64_t losses_seen = 0;  ///< Of mapping records.
   Instant next_look = {};         ///< For new code, at the earliest.
+  bool owes_mappings = false;     ///< It has been asked to publish them.
   Nanos look_delay{};
 
   [[nodiscard]] bool has_ended() const noexcept { return ended_at != Instant::max(); }

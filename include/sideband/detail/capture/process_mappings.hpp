@@ -103,6 +103,7 @@ class ProcessMappings {
   /// What a child says about itself may name only files that everyone can read.
   void add_published(Process& process, const std::string& text, Instant time) {
     if (process.id == root_) return;
+    process.owes_mappings = false;
     AddressSpace& space = edit(process, /*vouched_for=*/false);
     std::vector<MemoryArea> areas = parse_published_mappings(text);
     std::erase_if(areas, [&](const MemoryArea& area) {
@@ -202,6 +203,7 @@ class ProcessMappings {
   void ask_to_publish(Process& process) const {
     process.next_look = std::max(process.next_look, now() + std::chrono::milliseconds{100});
     if (process.member == nullptr || process.id == root_) return;
+    process.owes_mappings = true;
     tree_->header().publish_mappings_at_exit.store(1);
     process.member->requests.fetch_or(Member::kPublishMappings);
     tree_->wake_standby(process.id);

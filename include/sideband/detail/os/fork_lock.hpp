@@ -7,6 +7,7 @@
 #include <memory>
 #include <mutex>
 
+#include "sideband/detail/os/sanitizer.hpp"
 #include "sideband/detail/os/version.hpp"
 
 namespace sideband::detail {
@@ -28,7 +29,7 @@ class ForkLock {
 
   static void disable() noexcept { shared().usable = false; }
 
-  ForkLock() : lock_{shared().mutex, kTimeout} {}
+  ForkLock() : lock_{shared().mutex, std::defer_lock} { take(lock_); }
 
   explicit operator bool() const noexcept { return lock_.owns_lock() && shared().usable; }
 
@@ -37,7 +38,7 @@ class ForkLock {
   bool released_for(Wait wait) {
     lock_.unlock();
     wait();
-    return lock_.try_lock_for(kTimeout) && shared().usable;
+    return take(lock_) && shared().usable;
   }
 
  private:
@@ -51,9 +52,15 @@ class ForkLock {
     std::atomic<pthread_t> forking{};  ///< The thread that holds the mutex for a fork.
   };
 
+  /// ThreadSanitizer sees only the lock that goes by the wall clock.
+  static bool take(auto& mutex) {
+    return under_thread_sanitizer()
+               ? mutex.try_lock_until(std::chrono::system_clock::now() + kTimeout)
+               : mutex.try_lock_for(kTimeout);
+  }
+
   static void before_fork() {
-    if (shared().usable && shared().mutex.try_lock_for(kTimeout))
-      shared().forking = ::pthread_self();
+    if (shared().usable && take(shared().mutex)) shared().forking = ::pthread_self();
   }
 
   static bool release_after_fork() {

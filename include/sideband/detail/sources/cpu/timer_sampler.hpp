@@ -5,7 +5,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
+#include <thread>
 #include <utility>
+#include <vector>
 
 #include "sideband/detail/capture/capture_context.hpp"
 #include "sideband/detail/os/random.hpp"
@@ -83,10 +85,7 @@ class TimerSampler {
   void drain(Instant until, UseOf use_of) {
     idle_ = true;
     for (SamplePool& pool : tree_->pools()) {
-      pool.read([&](const PoolRecord& record, Bytes data) {
-        if (record.kind == PoolRecord::Kind::mappings) add_mappings(record, data);
-        return record.kind == PoolRecord::Kind::mappings;
-      });
+      read_mappings(pool);
       pool.read([&](const PoolRecord& record, Bytes data) {
         const Instant time = time_of(record);
         if (record.kind == PoolRecord::Kind::mappings || (until < time && time <= now()))
@@ -104,6 +103,7 @@ class TimerSampler {
       });
       context_->main_batch().count_lost("ring_full", pool.take_lost());
     }
+    add_waiting_samples();
     if (until < cleaned_at_ + std::chrono::seconds{5}) return;
     cleaned_at_ = until;
     for (SamplePool& pool : tree_->pools()) pool.free_abandoned();
@@ -113,6 +113,18 @@ class TimerSampler {
  private:
   /// The most that one sample stands for: the longest system call that is believed.
   static constexpr Nanos kMaxSampledTime = std::chrono::minutes{1};
+
+  static constexpr std::size_t kMaxWaiting = 64;
+
+  /// It leads into code that only its process can tell us of.
+  struct WaitingSample {
+    TaskId process;
+    ThreadState state;
+    std::string stack;  ///< What `state` refers to, as is `chain`.
+    std::string chain;
+    SampleOwner owner;
+    Nanos weight;
+  };
 
   [[nodiscard]] Target& target() const noexcept { return context_->target; }
 
@@ -133,10 +145,33 @@ class TimerSampler {
     return found;
   }
 
-  void add_mappings(const PoolRecord& record, Bytes text) {
-    if (Process* const process = target().processes.find(record.process)) {
-      target().processes.mappings().add_published(*process, std::string{text},
-                                                  std::min(time_of(record), now()));
+  void read_mappings(const SamplePool& pool) {
+    pool.read([&](const PoolRecord& record, Bytes text) {
+      if (record.kind != PoolRecord::Kind::mappings) return false;
+      if (Process* const process = target().processes.find(record.process)) {
+        target().processes.mappings().add_published(*process, std::string{text},
+                                                    std::min(time_of(record), now()));
+      }
+      return true;
+    });
+  }
+
+  /// A child answers within a fraction of a millisecond, unless it has no CPU.
+  void add_waiting_samples() {
+    const Instant deadline = now() + std::chrono::milliseconds{20};
+    for (WaitingSample& sample : std::exchange(waiting_, {})) {
+      Process* const process = target().processes.find(sample.process);
+      if (process == nullptr) continue;
+      while (process->owes_mappings && now() < deadline) {
+        std::this_thread::sleep_for(std::chrono::microseconds{200});
+        for (const SamplePool& pool : tree_->pools()) read_mappings(pool);
+      }
+      process->owes_mappings = false;
+      sample.state.stack = sample.stack;
+      sample.state.chain = sample.chain;
+      const Instant time = sample.state.time;
+      add_cpu_sample(*context_, target().read_stack(*process, sample.state, time), sample.owner,
+                     target().labels.at(sample.owner.thread(), time), sample.weight);
     }
   }
 
@@ -168,6 +203,11 @@ class TimerSampler {
     const RawStack& frames = target().read_stack(process, state, time);
     if (frames.cut == Cut::stack_size && stack.size() == usual)
       tree_->header().has_deep_fibers.store(1);
+    if (frames.cut == Cut::unknown_code && process.owes_mappings && waiting_.size() < kMaxWaiting) {
+      waiting_.push_back({process.id, state, std::string{stack}, std::string{chain}, owner,
+                          periods * context_->clock.period});
+      return;
+    }
     add_cpu_sample(*context_, frames, owner, target().labels.at(record.thread, time),
                    periods * context_->clock.period);
   }
@@ -176,6 +216,7 @@ class TimerSampler {
   TreeMemory* tree_;
   TimerMode mode_;
   TickCorrection correction_;
+  std::vector<WaitingSample> waiting_;
   Instant scan_at_;
   Instant cleaned_at_;
   std::size_t without_timer_ = 0;  ///< After the last scan, such as io_uring's workers.
