@@ -41,8 +41,10 @@ printf '1000 20 first\n0x1010 0x20 second\n' >jit_files/map
 { printf 'DTiJ\1\0\0\0\x28\0\0\0' && head -c 32 /dev/zero && printf '\x40' && head -c 59 /dev/zero; } >jit_files/dump
 { printf '\xf1\xff\xff\xff\0\0\1\x08\1' && head -c 256 /dev/zero; } >go_table/head
 perf record -q -N -e cpu-clock -e page-faults/period=50/ --call-graph dwarf,64 -o perf_data/plain true
-perf record -q -N -e cpu-clock -g -z -o perf_data/compressed true
+perf record -q -N -e cpu-clock:u -g -z -o perf_data/compressed true
 perf record -q -N -e cpu-clock -g -o - true >perf_data/piped
+# Reading the real libraries and the kernel's symbols would take nearly all of the time.
+sed -i 's|/usr/|/not/|g; s|kernel[.]kallsyms|kernel-kallsyms|g' perf_data/{plain,piped}
 cp recording/content pprof/proto
 printf 'heap profile: 1: 8 [2: 16] @ heapprofile\n1: 8 [2: 16] @ 0x10 0x20\nMAPPED_LIBRARIES:\n0-100 r-xp 0 0:0 1 /a\n' \
   >pprof/heap

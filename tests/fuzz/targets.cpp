@@ -284,7 +284,7 @@ void fuzz_go_table(Bytes bytes) {
 
 /// Whatever is made of another profiler's file is a valid batch.
 void fuzz_import(decltype(&tool::import_perf) reader, Bytes bytes) {
-  const tool::ImportSink sink{[](AssembledBatch batch, Symbolizer& /*names*/) {
+  const tool::ImportSink sink{[](const AssembledBatch& batch, Symbolizer& /*names*/) {
                                 must(decode<Profile>(encode(batch.profile)).has_value());
                               },
                               [](const std::string& warning) { must(!warning.empty()); }};

@@ -41,7 +41,7 @@ inline Health read_scribbled_tree(Bytes writes) {
       record.kind = kind;
       record.thread = own_thread();
       record.periods = 1;
-      record.period_nanos = 1'000'000;
+      record.period_nanos = context.clock.period.count();
       record.size = Bytes{"1000-2000 r-xp 0 0:0 0 [vdso]\n"}.copy(data.data(), data.size());
     });
   }

@@ -68,7 +68,7 @@ HttpResponse Routes::receive(const HttpRequest& request, const BodyReader& read_
   const std::unique_ptr<std::size_t, decltype(release)> release_at_return{&held, release};
 
   std::string body;
-  body.reserve(*request.content_length());
+  body.reserve(request.content_length().value_or(0));
   bool busy = false;
   const bool whole = read_body([&](Bytes bytes) {
     held += bytes.size();

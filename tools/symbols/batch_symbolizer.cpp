@@ -140,11 +140,16 @@ std::vector<bool> find_callers(const Profile& batch) {
   return calls;
 }
 
-/// `marks` is indexed by mapping.
-void mark_go_programs(const Profile& batch, std::vector<bool>& marks) {
+/// By mapping, whether it should have all lines. An agent that was asked for them leaves split
+/// DWARF to us.
+std::vector<bool> mappings_for_lines(const Profile& batch, bool of_go) {
+  std::vector<bool> marks{false};
+  for (const Mapping& mapping : batch.mappings) marks.push_back(mapping.has_line_numbers);
   for (const Location& location : batch.locations) {
-    if (batch.name(location.id).starts_with("runtime.")) marks[raw(location.mapping)] = true;
+    if (of_go && batch.name(location.id).starts_with("runtime."))
+      marks[raw(location.mapping)] = true;
   }
+  return marks;
 }
 
 }  // namespace
@@ -175,14 +180,11 @@ bool BatchSymbolizer::name_generated_code(Profile& batch) {
 
 bool BatchSymbolizer::complete(Profile& batch) {
   std::vector<Builds::Build*> builds{nullptr};
-  std::vector<bool> has_lines{
-      false};  // The agent was asked for lines, but leaves split DWARF to us.
   for (const Mapping& mapping : batch.mappings) {
     const bool lacking = mapping.build_id != StringId{} && !mapping.has_inline_frames;
     builds.push_back(lacking ? &builds_->of(batch.at(mapping.build_id)) : nullptr);
-    has_lines.push_back(mapping.has_line_numbers);
   }
-  if (options_.go_lines) mark_go_programs(batch, has_lines);
+  const std::vector<bool> has_lines = mappings_for_lines(batch, options_.go_lines);
   bool changed = name_generated_code(batch);
   std::vector<bool> calls;
   for (Location& location : batch.locations) {

@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "sideband/detail/config/values.hpp"
 #include "sideband/detail/core/health.hpp"
 #include "sideband/detail/core/log.hpp"
 #include "sideband/detail/os/clock.hpp"
