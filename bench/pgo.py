@@ -3,7 +3,8 @@
 
     bench/pgo.py BUILD_DIR 'SOURCES AND FLAGS' ARGUMENT...
 
-The program runs with the arguments, both to be profiled and to be timed.
+The program runs with the arguments, both to be profiled and to be timed. A run should take a tenth
+of a second.
 """
 
 import os
@@ -13,9 +14,10 @@ import sys
 import tempfile
 
 sys.path.append(f"{os.path.dirname(os.path.abspath(__file__))}/compare")
-from running import spread, timed  # noqa: E402
+from running import timed  # noqa: E402
+from turns import interleave, ratios  # noqa: E402
 
-TURNS = 21
+TURNS = 121
 DEBUG = "-g -fdebug-info-for-profiling -Wl,--build-id"
 
 
@@ -28,7 +30,7 @@ def build_all(tool: str, sources: str, arguments: str, folder: str) -> None:
         $F/counting {arguments}
         llvm-profdata merge -o $F/counts $F/raw
         {clang} -fprofile-use=$F/counts -o $F/instrumented
-        for turn in 1 2 3 4 5; do {record} $F/out -- $F/plain {arguments}; done
+        for turn in $(seq 20); do {record} $F/out -- $F/plain {arguments}; done
         {tool} export -f llvm-sample --binary $F/plain -o $F/samples $F/out
         {clang} {DEBUG} -fprofile-sample-use=$F/samples -o $F/sampled
         {tool} export -f bolt --binary $F/plain -o $F/fdata $F/out
@@ -41,13 +43,12 @@ def main() -> None:
     if len(sys.argv) < 3:
         sys.exit(__doc__)
     _, build, sources, *arguments = sys.argv
-    names = ("plain", "control", "sampled", "bolt", "instrumented")
+    names = ["plain", "control", "sampled", "bolt", "instrumented"]
     with tempfile.TemporaryDirectory() as folder:
         build_all(f"{build}/bin/sideband", sources, shlex.join(arguments), folder)
-        turns = [{name: timed([f"{folder}/{name}", *arguments])[0] for name in names}
-                 for _ in range(TURNS)]
-    for name in names[1:]:
-        print(f"{name}: {spread([turn[name] / turn['plain'] for turn in turns], 3)}")
+        times = interleave(names, TURNS, lambda name: timed([f"{folder}/{name}", *arguments])[0])
+    for name, ratio in zip(names[1:], ratios(times)):
+        print(f"{name}: {ratio}")
 
 
 main()

@@ -29,7 +29,7 @@ add_subdirectory(http/mixed_build)
 set(alone "Accuracy*:AgentApi.*:Bpf*:Demo.*:Modules.Churn*:Restrictions.RealTime*:Stacks.ThreadCreation:Suites.*")
 string(JOIN : long_alone AgentApi.Churning* AgentApi.Cycles* AgentApi.Losses* AgentApi.StaysOn*
   BpfSharing.* Bpf/BpfShortLives.*/2 BpfViews.* Demo.* Suites.*
-  BpfLifecycle.* Accuracy/ShortTasks.* Accuracy/Services.* Accuracy/Database.* Accuracy/*/WithPerfmon)
+  Import.G* BpfLifecycle.* Accuracy/ShortTasks.* Accuracy/Services.* Accuracy/Database.* Accuracy/*/WithPerfmon)
 gtest_discover_tests(system_tests DISCOVERY_MODE PRE_TEST TEST_FILTER "${alone}-${long_alone}"
   PROPERTIES TIMEOUT 240 RUN_SERIAL ON)
 gtest_discover_tests(system_tests DISCOVERY_MODE PRE_TEST TEST_FILTER "${long_alone}"
@@ -38,7 +38,7 @@ string(JOIN : long Packaging.* CompiledPackage.Serves* CompiledPackage.Another* 
   *Backends.GetABatchWithTooMany* Transport.Survives* Languages.* Builds.*
   Import.* Users/Tree.* Users/RootsTree.* Users/Changes.* Users/Pull.* Collect.HalfSent* Each/SuddenEndBy.*
   Outside.* Witness.* Allocators/* Users/Heap.Sanitizers*)
-gtest_discover_tests(system_tests DISCOVERY_MODE PRE_TEST TEST_FILTER "${long}"
+gtest_discover_tests(system_tests DISCOVERY_MODE PRE_TEST TEST_FILTER "${long}-${long_alone}"
   PROPERTIES TIMEOUT 480 LABELS long)
 gtest_discover_tests(system_tests DISCOVERY_MODE PRE_TEST TEST_FILTER "*-${alone}:${long}"
   PROPERTIES TIMEOUT 240)

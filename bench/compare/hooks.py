@@ -31,7 +31,7 @@ def loops(build: str, folder: str) -> None:
               f"times that: sideband {spread([turn[1] / turn[0] for turn in turns], 2)},",
               f"jemalloc's profiler {spread([turn[3] / turn[2] for turn in turns], 2)},",
               f"heaptrack {tracked / turns[0][0]:.0f}", flush=True)
-    added = [nanos(agent(locks="on"), "lock", "1") - nanos(agent(), "lock", "1") for _ in range(5)]
+    added = [nanos(agent(locks="on"), "lock", "1") - nanos(agent(), "lock", "1") for _ in range(21)]
     print(f"lock and unlock: {spread(added)} ns more", flush=True)
 
 

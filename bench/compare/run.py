@@ -11,6 +11,7 @@ release's tool, to compare with.
 """
 
 import functools
+import multiprocessing
 import os
 import sys
 
@@ -31,5 +32,10 @@ if len(sys.argv) < 2 or not os.path.isdir(sys.argv[1]) or set(sys.argv[2:]) - se
     sys.exit(f"{__doc__}\nThe parts are {', '.join(PARTS)}.\n"
              f"These are some rows of the part cost: {', '.join(ROWS)}.")
 for part in sys.argv[2:] or PARTS:
-    (PARTS | ROWS)[part](os.path.abspath(sys.argv[1]))
-    sys.stdout.flush()
+    # A program's peak of memory includes its parent's, so no part may leave that large.
+    process = multiprocessing.Process(target=(PARTS | ROWS)[part],
+                                      args=(os.path.abspath(sys.argv[1]),))
+    process.start()
+    process.join()
+    if process.exitcode != 0:
+        sys.exit(1)

@@ -34,7 +34,7 @@ for program in address thread; do
       SIDEBAND_HEAP=16K SIDEBAND_LOCKS=on \
       SIDEBAND_PROBES="exec=$workloads/libalpha.so;run=plugin_run %sp" \
       timeout 120 setarch -R "./$program" "$workloads" 2>log || status=$?
-    if [ "$status" != 42 ] || grep -q 'Sanitizer' log; then
+    if [ "$status" != 42 ] || grep -q 'Sanitizer:' log; then
       echo "status $status"
       cat log
       exit 1

@@ -44,7 +44,8 @@ TEST_F(Languages, Go) {
   for (const char* const how : {"work.go", "-ldflags='-s -w' work.go", "work.go with_c.go",
                                 "-buildmode=pie -ldflags='-s -w' work.go with_c.go"}) {
     SCOPED_TRACE(how);
-    shell(concat(R"(cp "$SOURCES"/*.go .; GOCACHE="$PWD/cache" go build -o work )", how));
+    shell(concat(R"(cp "$SOURCES"/*.go .; GOCACHE=)", build_path("go-cache"), " go build -o work ",
+                 how));
     const Recording recording = record({"./work", "1.5"});
     expect_true(recording, 98, ";runtime.goexit;runtime.main;",
                 ";main.main;main.outer;main.%;main.spin;");
