@@ -29,14 +29,14 @@ add_subdirectory(http/mixed_build)
 set(alone "Accuracy*:AgentApi.*:Bpf*:Demo.*:Modules.Churn*:Restrictions.RealTime*:Stacks.ThreadCreation:Suites.*")
 string(JOIN : long_alone AgentApi.Churning* AgentApi.Cycles* AgentApi.Losses* AgentApi.StaysOn*
   BpfSharing.* Bpf/BpfShortLives.*/2 BpfViews.* Demo.* Suites.*
-  Import.G* BpfLifecycle.* Accuracy/ShortTasks.* Accuracy/Services.* Accuracy/Database.* Accuracy/*/WithPerfmon)
+  Import.* BpfLifecycle.* Accuracy/ShortTasks.* Accuracy/Services.* Accuracy/Database.* Accuracy/*/WithPerfmon)
 gtest_discover_tests(system_tests DISCOVERY_MODE PRE_TEST TEST_FILTER "${alone}-${long_alone}"
   PROPERTIES TIMEOUT 240 RUN_SERIAL ON)
 gtest_discover_tests(system_tests DISCOVERY_MODE PRE_TEST TEST_FILTER "${long_alone}"
   PROPERTIES TIMEOUT 240 RUN_SERIAL ON LABELS long)
 string(JOIN : long Packaging.* CompiledPackage.Serves* CompiledPackage.Another* Forks.Redis* Forks.TenThousand* *RoutesThatAlternate*/1
   *Backends.GetABatchWithTooMany* Transport.Survives* Languages.* Builds.*
-  Import.* Users/Tree.* Users/RootsTree.* Users/Changes.* Users/Pull.* Collect.HalfSent* Each/SuddenEndBy.*
+  Users/Tree.* Users/RootsTree.* Users/Changes.* Users/Pull.* Collect.HalfSent* Each/SuddenEndBy.*
   Outside.* Witness.* Allocators/* Users/Heap.Sanitizers*)
 gtest_discover_tests(system_tests DISCOVERY_MODE PRE_TEST TEST_FILTER "${long}-${long_alone}"
   PROPERTIES TIMEOUT 480 LABELS long)

@@ -274,6 +274,7 @@ class Merger::Tables {
     std::vector<LocationId> stack;
     std::vector<SampleLabel> labels;
     const std::vector<SampleLabel> shared = process_labels(batch.extension->process);
+    const bool has_pids = options_.extra_labels.contains(kPidLabel);
     std::vector<Timeline::Target> targets(batch.samples.size());
     const std::vector<double> variances =
         merged_.kind.stores_durations ? wait_variances(batch) : std::vector<double>{};
@@ -287,7 +288,7 @@ class Merger::Tables {
 
       stack.clear();
       for (const LocationId id : sample.locations) stack.push_back(locations[raw(id)]);
-      const std::uint32_t child = shared.empty() ? 0 : child_of(batch, sample);
+      const std::uint32_t child = has_pids ? child_of(batch, sample) : 0;
       labels = child == 0 ? shared : process_labels(batch.extension->process, child);
       copy_kept_labels(batch, sample, labels);
       if (has_only_estimates(batch) && options_.extra_labels.contains(key::kSpanId) &&
