@@ -18,6 +18,7 @@
 #include "sideband/detail/agent/running_agent.hpp"
 #include "sideband/detail/jit/dump_streams.hpp"
 #include "sideband/detail/labels/label_service.hpp"
+#include "sideband/detail/os/asan_fork_pause.hpp"
 #include "sideband/detail/os/time_namespace.hpp"
 #include "sideband/detail/process/process_slot.hpp"
 #include "sideband/detail/sources/probe/fork_gate.hpp"
@@ -189,6 +190,7 @@ class Runtime final : public RunningAgent {
 
     [[maybe_unused]] static const int registered =
         ::pthread_atfork(&before_fork, nullptr, &in_forked_child) + std::atexit(&on_process_exit);
+    AsanForkPause::install();
     followed().store(this);
     return {};
   }

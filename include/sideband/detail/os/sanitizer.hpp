@@ -6,6 +6,7 @@
 
 // These have names of ours, so as not to clash with the sanitizers' headers.
 extern "C" {
+[[gnu::weak, gnu::visibility("default")]] void sideband_asan_mark() __asm__("__asan_init");
 [[gnu::weak, gnu::visibility("default")]] void sideband_tsan_acquire(const void*) __asm__(
     "__tsan_acquire");
 [[gnu::weak, gnu::visibility("default")]] void sideband_tsan_release(const void*) __asm__(
@@ -20,6 +21,7 @@ extern "C" {
 
 namespace sideband::detail {
 
+inline bool under_address_sanitizer() noexcept { return &sideband_asan_mark != nullptr; }
 inline bool under_thread_sanitizer() noexcept { return &sideband_tsan_acquire != nullptr; }
 
 // Where the agent was compiled without ThreadSanitizer, that sees its `memcpy` but not its atomics.

@@ -5,6 +5,7 @@
 
 #include "sideband/detail/os/definitions.hpp"
 #include "sideband/detail/os/procfs.hpp"
+#include "sideband/detail/os/sanitizer.hpp"
 
 // Finds out whether starting a thread in a forked child is safe.
 
@@ -13,7 +14,6 @@ extern "C" {
 // headers.
 [[gnu::weak, gnu::visibility("default")]] void sideband_jemalloc_mark() __asm__("mallctl");
 [[gnu::weak, gnu::visibility("default")]] void sideband_gperftools_mark() __asm__("tc_malloc");
-[[gnu::weak, gnu::visibility("default")]] void sideband_asan_mark() __asm__("__asan_init");
 }
 
 namespace sideband::detail {
@@ -23,7 +23,7 @@ namespace sideband::detail {
 /// use, and so before ours. Call it on a thread of the application's: it takes the loader's lock.
 inline std::string unknown_allocator() {
   if (&sideband_jemalloc_mark != nullptr || &sideband_gperftools_mark != nullptr ||
-      &sideband_asan_mark != nullptr)
+      under_address_sanitizer())
     return {};
   const Definition allocator = Definition::of("malloc");
   if (allocator.file == nullptr || allocator.file == Definition::of("gnu_get_libc_version").file)
