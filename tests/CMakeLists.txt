@@ -36,7 +36,7 @@ gtest_discover_tests(system_tests DISCOVERY_MODE PRE_TEST TEST_FILTER "${long_al
   PROPERTIES TIMEOUT 240 RUN_SERIAL ON LABELS long)
 string(JOIN : long Packaging.* CompiledPackage.Serves* CompiledPackage.Another* Forks.Redis* Forks.TenThousand* *RoutesThatAlternate*/1
   *Backends.GetABatchWithTooMany* Transport.Survives* Languages.* Builds.*
-  Users/Tree.* Users/RootsTree.* Users/Changes.* Users/Pull.* Collect.HalfSent* Each/SuddenEndBy.*
+  Import.* Users/Tree.* Users/RootsTree.* Users/Changes.* Users/Pull.* Collect.HalfSent* Each/SuddenEndBy.*
   Outside.* Witness.* Allocators/* Users/Heap.Sanitizers*)
 gtest_discover_tests(system_tests DISCOVERY_MODE PRE_TEST TEST_FILTER "${long}-${long_alone}"
   PROPERTIES TIMEOUT 480 LABELS long)
