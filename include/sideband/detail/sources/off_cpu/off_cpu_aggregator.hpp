@@ -52,6 +52,9 @@ class OffCpuAggregator {
     state_of(thread).stack = KeptStack::of(frames, cut);
   }
 
+  /// Without a filter that picks the stacks, any wait may be the first to go without one.
+  void expect_unsampled_waits() noexcept { expects_unsampled_ = true; }
+
   /// How soon `read_long_waits` should be called again.
   [[nodiscard]] Nanos max_sleep() const noexcept {
     const Instant lately = now() - std::chrono::seconds{5};
@@ -90,7 +93,7 @@ class OffCpuAggregator {
       if (record.origin.time() >= end_) return;
       thread.since = thread.began = record.origin.time();
       thread.counted = false;
-      if (!thread.stack) unsampled_at_ = thread.began;
+      if (!thread.stack || expects_unsampled_) unsampled_at_ = thread.began;
       thread.checkpointed = {};
       thread.preempted = (record.flags & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT) != 0;
       if (thread.preempted) thread.place = 0;  // It can happen anywhere.
@@ -314,6 +317,7 @@ class OffCpuAggregator {
   LabelReader* labels_;
   TaskNames* names_;
   bool with_stacks_;
+  bool expects_unsampled_ = false;
   Instant end_ = Instant::max();
   Instant unsampled_at_;
   Instant missed_at_;  ///< When a long wait last ended without its stack.

@@ -55,7 +55,9 @@ class OffCpuSource final : public Source {
     context.has_cpu_rings = true;
     context.descriptors.add_events(sampler->switches.event_count() +
                                    (with_stacks ? sampler->stacks->event_count() : 0));
-    return std::unique_ptr<Source>{new OffCpuSource{context, std::move(*sampler)}};
+    std::unique_ptr<OffCpuSource> source{new OffCpuSource{context, std::move(*sampler)}};
+    if (!filter) source->waits_.expect_unsampled_waits();
+    return std::unique_ptr<Source>{std::move(source)};
   }
 
   /// A stack and its switch may have the same time, and the stack must be read first.
