@@ -56,6 +56,22 @@ TEST_P(ShortTasks, SystemCallsAreChargedToTheirCallerOnceAlsoBesideOffCpuTime) {
   expect_whole(recording);
 }
 
+TEST_P(ShortTasks, NoChildCanInheritALockOfTheCLibrary) {
+  const std::string preload =
+      concat(reachable(workload_path("libno_libc_locks.so")), ":", reachable(preload_path()));
+  const Outcome outcome = run(service(
+      {"/usr/bin/env", "LD_PRELOAD=" + preload, reachable(workload_path("forker")), "storm", "300"},
+      {{"LD_PRELOAD", ""},
+       {"SIDEBAND_INTERVAL", "100ms"},
+       {"SIDEBAND_BPF", "auto"},
+       {"SIDEBAND_SYMBOLS", "lines"},
+       {"SIDEBAND_OFF_CPU", "on"},
+       {"SIDEBAND_HEAP", "4K"},
+       {"SIDEBAND_LOCKS", "on"}}));
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_GT(Recording{out_}.count("workload::in_parent"), 0);
+}
+
 INSTANTIATE_TEST_SUITE_P(Accuracy, ShortTasks,
                          Values(User::root, User::ordinary, User::with_perfmon), &user_name);
 

@@ -27,10 +27,11 @@ std::string concat(const Pieces&... pieces) {
   return join({std::string_view{pieces}...});
 }
 
-/// "`what`: `strerror(code)`".
+/// "`what`: `strerror(code)`", in English. Translating takes a lock that a forked child could
+/// inherit, and its `setlocale` would then hang.
 inline Error system_error(std::string_view what, int code) {
-  std::array<char, 128> buffer{};
-  return {concat(what, ": ", ::strerror_r(code, buffer.data(), buffer.size())), code};
+  const char* const text = ::strerrordesc_np(code);
+  return {concat(what, ": ", text != nullptr ? text : "error " + std::to_string(code)), code};
 }
 
 inline std::string hex(std::uint64_t value) {

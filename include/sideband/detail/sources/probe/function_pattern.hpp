@@ -2,6 +2,7 @@
 
 #include <fnmatch.h>
 
+#include <clocale>
 #include <cstddef>
 #include <set>
 #include <string>
@@ -49,7 +50,7 @@ class FunctionPattern {
 
   [[nodiscard]] bool matches(const std::string& plain) const {
     for (std::size_t start = 0;; start += 2) {
-      if (is_glob_ ? ::fnmatch(pattern_.c_str(), plain.c_str() + start, FNM_NOESCAPE) == 0
+      if (is_glob_ ? glob_matches(plain.c_str() + start)
                    : std::string_view{plain}.substr(start) == pattern_)
         return true;
       start = plain.find("::", start);
@@ -63,6 +64,14 @@ class FunctionPattern {
   }
 
  private:
+  /// In the application's locale, `fnmatch` may take a lock that a forked child could inherit.
+  [[nodiscard]] bool glob_matches(const char* name) const noexcept {
+    const locale_t before = ::uselocale(::newlocale(LC_ALL_MASK, "C", nullptr));
+    const bool matches = ::fnmatch(pattern_.c_str(), name, FNM_NOESCAPE) == 0;
+    ::uselocale(before);
+    return matches;
+  }
+
   bool anchored_;
   std::string pattern_;
   bool is_glob_ = false;
