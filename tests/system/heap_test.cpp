@@ -165,9 +165,16 @@ TEST_P(WithAllocator, EachWayToAllocateCountsOnce) {
 
 TEST_P(WithAllocator, ForksUnloadsExceptionsAndEndingThreadsLeaveNothingBehind) {
   record({"churn", workload_path("liballocating_plugin.so")}, "4K");
-  EXPECT_NEAR(mebibytes(Samples{out_, BatchKind::alloc}.with("hand_over")), 305, 60);
+  // Such a burst is thinned, by half for every 64 samples: a standard error of sqrt(ln 2 / 128).
+  EXPECT_NEAR(mebibytes(Samples{out_, BatchKind::alloc}.with("hand_over")), 305, 5 * 0.074 * 305);
   EXPECT_THAT((Samples{out_, BatchKind::alloc}.health().samples_lost), IsEmpty());
   EXPECT_EQ((Samples{out_, BatchKind::heap}.with("hand_over").count()), 0);
+}
+
+TEST_P(WithAllocator, ChurnThatIsNotThinnedHasItsTrueSize) {
+  record({"churn", workload_path("liballocating_plugin.so")}, "on");
+  // Five standard errors of 610 samples.
+  EXPECT_NEAR(mebibytes(Samples{out_, BatchKind::alloc}.with("hand_over")), 305, 60);
 }
 
 INSTANTIATE_TEST_SUITE_P(Allocators, WithAllocator,
