@@ -26,10 +26,10 @@ TEST(Descriptors, AreUsableOnlyOnThreadsThatShareTheirTable) {
   Descriptor file;
   auto table = DescriptorTable::shared_with_application;
   int on_later_thread = -1;
-  ASSERT_TRUE(Thread::start("isolated", [&] {
+  ASSERT_TRUE(Thread::start("sideband-out", [&] {
     table = isolate_descriptors();
     if (auto opened = open_for_reading("/dev/null")) file = std::move(*opened);
-    EXPECT_TRUE(Thread::start("later", [&] { on_later_thread = file.get(); }));
+    EXPECT_TRUE(Thread::start("sideband-out", [&] { on_later_thread = file.get(); }));
   }));
   EXPECT_GE(on_later_thread, 0);
   EXPECT_EQ(file.get(), table == DescriptorTable::own ? -1 : on_later_thread);

@@ -51,7 +51,7 @@ TEST(MallocArena, TrimmedOneNeverGrowsIntoWhatIsMappedBehindIt) {
   constexpr std::size_t kNeighbour = std::size_t{1} << 20U;
   const std::uint64_t before = mapped_kib();
   ASSERT_TRUE(Thread::start(
-      "trimmed",
+      "sideband-out",
       [&] {
         ASSERT_LT(mapped_kib() - before, 2048U);
         const auto first = std::make_unique<char>();
@@ -71,7 +71,7 @@ TEST(MallocArena, TrimmedOneNeverGrowsIntoWhatIsMappedBehindIt) {
 }
 
 TEST(MallocArena, RestoredOneGrowsInPlaceAgain) {
-  ASSERT_TRUE(Thread::start("restored",
+  ASSERT_TRUE(Thread::start("sideband-out",
                             [] {
                               MallocArenas::restore();
                               const std::vector<std::string> blocks(4000, std::string(1000, 'x'));

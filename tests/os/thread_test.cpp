@@ -10,7 +10,7 @@ namespace {
 
 TEST(Threads, OneThatEndsInTimeIsJoined) {
   bool done = false;
-  auto thread = Thread::start("brief", [&] {
+  auto thread = Thread::start("sideband-out", [&] {
     ::usleep(50'000);
     done = true;
   });
@@ -23,7 +23,7 @@ TEST(Threads, OneThatEndsInTimeIsJoined) {
 
 TEST(Threads, OneThatIsLateIsLeftRunningAtTheDeadline) {
   const auto step = std::make_shared<std::atomic<int>>(0);
-  auto thread = Thread::start("late", [step] {
+  auto thread = Thread::start("sideband-out", [step] {
     if (eventually([&] { return *step == 1; })) *step = 2;
   });
   ASSERT_TRUE(thread);
@@ -42,7 +42,7 @@ TEST(Threads, OneDoesNotWaitForItself) {
     std::atomic<bool> returned{false};
   };
   const auto shared = std::make_shared<Shared>();
-  auto thread = Thread::start("self", [shared] {
+  auto thread = Thread::start("sideband-out", [shared] {
     if (!eventually([&] { return shared->assigned.load(); })) return;
     shared->thread.join_or_abandon(Instant::max());
     shared->returned = true;

@@ -129,6 +129,15 @@ TEST_F(Application, EndsWithItsLastThread) {
   EXPECT_GT(Recording{out_}.count("workload::after"), 250);
 }
 
+TEST_F(Application, EndsWithItsLastThreadAlsoWithAListenerAndALogFile) {
+  const Outcome outcome =
+      run(application("pthread_exit", {{"SIDEBAND_LISTEN", "127.0.0.1:0"},
+                                       {"SIDEBAND_LOG_FILE", scratch_ / "log"}}));
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_EQ(outcome.out, "buffered until exit");
+  EXPECT_GT(Recording{out_}.count("workload::after"), 250);
+}
+
 TEST_F(Application, MayChangeItsWorkingFolder) {
   Launch launch = application("chdir", {{"SIDEBAND_DIR", "out/recordings"}});
   launch.folder = scratch_.path();

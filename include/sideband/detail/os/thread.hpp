@@ -26,6 +26,7 @@
 #include "sideband/detail/os/sanitizer.hpp"
 #include "sideband/detail/os/scheduling.hpp"
 #include "sideband/detail/os/text.hpp"
+#include "sideband/detail/os/threads.hpp"
 
 namespace sideband::detail {
 
@@ -90,13 +91,13 @@ class Thread {
  public:
   Thread() = default;
 
-  /// `name` is a literal of at most 15 characters.
-  static Result<Thread> start(const char* name, std::function<void()> body, ThreadSize size = {}) {
+  static Result<Thread> start(AgentThreadName name, std::function<void()> body,
+                              ThreadSize size = {}) {
     Attributes attributes;
     auto stack = attributes.make_stack(size.stack_kib << 10U);
     if (!stack)
       return Error{concat("cannot start a thread: ", stack.error().message), stack.error().code};
-    auto task = std::make_unique<Task>(Task{name, std::move(body), size.heap_kib << 10U});
+    auto task = std::make_unique<Task>(Task{name.text, std::move(body), size.heap_kib << 10U});
     const Placement placement = task->placement;
     sigset_t all;
     sigset_t previous;
@@ -197,7 +198,7 @@ class Thread {
     stack_ = std::move(stack);
   }
 
-  static void* run(void* argument) noexcept {
+  [[gnu::hot]] static void* run(void* argument) noexcept {
     HookThread::by_name().is_silent = true;
     const std::unique_ptr<Task> task{static_cast<Task*>(argument)};
     ::pthread_setname_np(::pthread_self(), task->name);
@@ -218,7 +219,7 @@ class Thread {
 
 /// Runs `work` to its end on a thread with a descriptor table of its own, so that its files take no
 /// number that the application counts on.
-inline void run_with_own_descriptors(const char* name, const std::function<void()>& work) {
+inline void run_with_own_descriptors(AgentThreadName name, const std::function<void()>& work) {
   static_cast<void>(Thread::start(name, [&work] {
     isolate_descriptors();
     work();

@@ -7,6 +7,7 @@
 #include <array>
 #include <csignal>
 #include <cstdint>
+#include <cstdlib>
 #include <ctime>
 #include <string>
 #include <string_view>
@@ -22,14 +23,24 @@ namespace sideband::detail {
 /// The one thread that the agent has in a forked child.
 inline constexpr const char* kStandbyThreadName = "sideband-wait";
 
-inline constexpr std::array<std::string_view, 8> kAgentThreadNames{
-    "sideband-log", "sideband-cap",   "sideband-out",  "sideband-bpf",
-    "sideband-net", "sideband-probe", "sideband-tree", kStandbyThreadName};
+inline constexpr std::array<std::string_view, 10> kAgentThreadNames{
+    "sideband-log",   "sideband-cap",  "sideband-out",  "sideband-bpf",  "sideband-net",
+    "sideband-probe", "sideband-tree", "sideband-http", "sideband-file", kStandbyThreadName};
 
-inline bool is_agent_thread_name(std::string_view name) noexcept {
+constexpr bool is_agent_thread_name(std::string_view name) noexcept {
   return std::find(kAgentThreadNames.begin(), kAgentThreadNames.end(), name) !=
          kAgentThreadNames.end();
 }
+
+/// One of those. A thread with another name would be taken for the application's, and so keep its
+/// privileges and keep the process alive.
+struct AgentThreadName {
+  consteval AgentThreadName(const char* name) : text{name} {
+    if (!is_agent_thread_name(name)) std::abort();
+  }
+
+  const char* text;
+};
 
 inline TaskId own_thread() noexcept { return static_cast<TaskId>(::gettid()); }
 
