@@ -58,6 +58,39 @@ TEST(KernelSymbols, AreReadOnceForAllAgentsUntilTheModulesChange) {
   EXPECT_THAT(name_for_new_agent("10", "fourth"), EndsWith(" fourth"));
 }
 
+TEST(KernelSymbols, EachAddressOfALargeTableHasTheLastNameBeforeIt) {
+  const Scratch procfs;
+  std::string table = "1000 T _stext\n9000 T _etext\n";
+  for (std::uint64_t at = 0x2000; at < 0x8000; at += 16)
+    table += concat(hex(at), " t alias\n", hex(at), " T at_", hex(at), "\n");
+  write_whole(procfs / "kallsyms", table);
+  const CacheFolder cache{procfs / "cache"};
+  cache.create();
+  for (const bool is_shared : {false, true}) {
+    KernelSymbols symbols{procfs.path()};
+    if (is_shared) symbols.share_through(cache);
+    symbols.refresh();
+    EXPECT_EQ(symbols.find(0x1FFF)->name, "_stext");
+    for (std::uint64_t step = 0; step < 0x6000; ++step) {
+      const std::uint64_t address = 0x2000 + step * 4099 % 0x6000;
+      ASSERT_EQ(symbols.find(address)->name, "at_" + hex(address / 16 * 16));
+    }
+  }
+}
+
+TEST(KernelSymbols, WhatAKilledWriterLeftInTheCacheIsRemoved) {
+  const Scratch procfs;
+  write_whole(procfs / "kallsyms", "1000 T _stext\n2000 T _etext\n");
+  const CacheFolder cache{procfs / "cache"};
+  cache.create();
+  ASSERT_TRUE(cache.publish("kallsyms.1.dead.part", {"half"}));
+  const auto still_written = cache.publish("kallsyms.1.alive.part", {"half"});
+  KernelSymbols symbols{procfs.path()};
+  symbols.share_through(cache);
+  symbols.refresh();
+  EXPECT_THAT(cache.names(), UnorderedElementsAre("kallsyms.1", "kallsyms.1.alive.part"));
+}
+
 TEST(KernelSymbols, OutOfTimeGivesOffsetsAndSaysSo) {
   const Scratch procfs;
   std::string table = "0000000000001000 T _stext\n0000000000900000 T _etext\n";

@@ -74,6 +74,15 @@ class CacheFolder {
     return error;
   }
 
+  /// Removes what was left of that file by those who were killed in `publish`.
+  void remove_unfinished(const std::string& name) const {
+    for (const std::string& other : names()) {
+      const auto file =
+          other.starts_with(name + ".") && other.ends_with(".part") ? open_file(other) : Error{};
+      if (file && ::flock(file->get(), LOCK_SH | LOCK_NB) == 0) remove(other);
+    }
+  }
+
   bool rename(const std::string& from, const std::string& to) const {
     const auto folder = open();
     return folder && ::renameat(folder->get(), from.c_str(), folder->get(), to.c_str()) == 0;

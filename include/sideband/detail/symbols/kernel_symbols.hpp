@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
-#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -81,9 +81,14 @@ class KernelSymbols {
     const KernelImage* const image = image_at(address);
     if (image == nullptr) return std::nullopt;
     if (functions_.size() >= kMaxFunctions) functions_.clear();
-    const auto [entry, is_new] = functions_.try_emplace(address);
-    KernelTable::Function& function = entry->second;
-    if (is_new) function = table_.function_before(address).value_or(KernelTable::Function{});
+    auto entry = functions_.upper_bound(address);
+    if (entry == functions_.end() || entry->second.start > address) {
+      auto found = table_.function_before(address);
+      if (!found) return KernelSymbol{image, {}};
+      const std::uint64_t end = found->end;
+      entry = functions_.insert_or_assign(end, std::move(*found)).first;
+    }
+    const KernelTable::Function& function = entry->second;
     if (function.start < image->start) return KernelSymbol{image, {}};
     return KernelSymbol{image, function.name, function.start};
   }
@@ -148,7 +153,7 @@ class KernelSymbols {
   std::optional<CacheFolder> cache_;
   std::vector<KernelImage> module_images_;
   KernelTable table_;
-  mutable std::unordered_map<std::uint64_t, KernelTable::Function> functions_;  ///< By address.
+  mutable std::map<std::uint64_t, KernelTable::Function> functions_;  ///< By their ends.
 };
 
 }  // namespace sideband::detail

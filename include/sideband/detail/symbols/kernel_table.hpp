@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <utility>
 
 #include "sideband/detail/bpf/program.hpp"
@@ -31,6 +32,7 @@ class KernelTable {
 
   struct Function {
     std::uint64_t start = 0;
+    std::uint64_t end = 0;  ///< Where the next one starts.
     std::string name;
   };
 
@@ -75,6 +77,7 @@ class KernelTable {
 
   /// For a table that was read from kallsyms.
   [[nodiscard]] bool store(const CacheFolder& cache, const std::string& key) const {
+    cache.remove_unfinished(kFileName);
     return head_.entries != 0 &&
            cache.publish(kFileName, {key, bytes_of(head_), entry_bytes(), name_bytes()});
   }
@@ -83,20 +86,23 @@ class KernelTable {
 
   /// The last one that starts at or before `address`.
   [[nodiscard]] std::optional<Function> function_before(std::uint64_t address) const {
-    std::optional<Entry> found;
-    for (std::uint64_t low = 0, high = head_.entries; low < high;) {
+    // The first steps of each search are the same, so those entries are kept. The rest is one read.
+    constexpr std::uint64_t kAtOnce = 128;
+    std::uint64_t low = 0;
+    std::uint64_t high = head_.entries;
+    while (high - low > kAtOnce) {
       const std::uint64_t middle = low + (high - low) / 2;
-      const std::optional<Entry> entry = entry_at(middle);
-      if (!entry) return std::nullopt;
-      if (entry->address <= address) {
-        found = entry;
-        low = middle + 1;
-      } else {
-        high = middle;
-      }
+      const auto [step, is_new] = steps_.try_emplace(middle);
+      if (is_new) step->second = load_entry(read_entries(middle, middle + 1), 0).address;
+      (step->second <= address ? low : high) = middle;
     }
-    if (!found) return std::nullopt;
-    return Function{found->address, name_at(found->name)};
+    const std::string entries = read_entries(low, std::min(high + 1, head_.entries));
+    std::size_t next = 0;
+    while (load_entry(entries, next).address <= address && next * sizeof(Entry) < entries.size())
+      ++next;
+    if (next == 0) return std::nullopt;
+    const Entry found = load_entry(entries, next - 1);
+    return Function{found.address, load_entry(entries, next).address, name_at(found.name)};
   }
 
  private:
@@ -116,11 +122,16 @@ class KernelTable {
     return {names_.items().data(), names_.items().size()};
   }
 
-  [[nodiscard]] std::optional<Entry> entry_at(std::uint64_t index) const {
-    if (!file_) return entries_.items()[index];
-    const std::string bytes =
-        read_at(file_.get(), entries_at_ + index * sizeof(Entry), sizeof(Entry));
-    return bytes.size() == sizeof(Entry) ? std::optional{load<Entry>(bytes)} : std::nullopt;
+  [[nodiscard]] std::string read_entries(std::uint64_t first, std::uint64_t end) const {
+    const std::uint64_t size = (end - first) * sizeof(Entry);
+    if (!file_) return std::string{entry_bytes().substr(first * sizeof(Entry), size)};
+    return read_at(file_.get(), entries_at_ + first * sizeof(Entry), size);
+  }
+
+  /// Past their end, it has the highest address.
+  static Entry load_entry(Bytes entries, std::size_t index) noexcept {
+    if ((index + 1) * sizeof(Entry) > entries.size()) return {UINT64_MAX, 0};
+    return load<Entry>(entries, index * sizeof(Entry));
   }
 
   [[nodiscard]] std::string name_at(std::uint32_t offset) const {
@@ -150,6 +161,7 @@ class KernelTable {
   std::uint64_t entries_at_ = 0;
   MappedVector<Entry> entries_;
   MappedVector<char> names_;
+  mutable std::unordered_map<std::uint64_t, std::uint64_t> steps_;  ///< Addresses, by entry.
 };
 
 }  // namespace sideband::detail
