@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "sideband/detail/os/bytes.hpp"
 #include "sideband/detail/os/result.hpp"
@@ -25,7 +26,7 @@ inline constexpr Bytes kSideRecordMagic = "\x5B\x2A\x4D\x18";
 inline constexpr std::size_t kSkippableHeaderSize = 8;
 
 /// zstd's levels. `fast` is for what will soon be deleted.
-enum class Compression : int { fast = -20, normal = 3 };
+enum class Compression : int { fast = -20, normal = 5 };
 
 /// Wraps encoded messages in frames. For one thread.
 class FrameWriter {
@@ -40,14 +41,25 @@ class FrameWriter {
     return writer;
   }
 
-  Result<std::string> batch(Bytes profile, Compression level = Compression::normal) {
+  /// zstd starts a new block, with new statistics, at each of the ascending offsets in `breaks`.
+  Result<std::string> batch(Bytes profile, Compression level = Compression::normal,
+                            std::vector<std::size_t> breaks = {}) {
     if (profile.size() > kMaxContentSize) return Error{"a batch is larger than 64 MiB", E2BIG};
+    ::ZSTD_CCtx_reset(context_.get(), ZSTD_reset_session_only);
     ::ZSTD_CCtx_setParameter(context_.get(), ZSTD_c_compressionLevel, raw(level));
-    std::string frame(::ZSTD_compressBound(profile.size()), '\0');
-    const std::size_t size = ::ZSTD_compress2(context_.get(), frame.data(), frame.size(),
-                                              profile.data(), profile.size());
-    if (::ZSTD_isError(size) != 0) return Error{concat("zstd: ", ::ZSTD_getErrorName(size))};
-    return frame.substr(0, size);
+    ::ZSTD_CCtx_setPledgedSrcSize(context_.get(), profile.size());
+    breaks.push_back(profile.size());
+    std::string frame(
+        breaks.size() * ::ZSTD_compressBound(0) + ::ZSTD_compressBound(profile.size()), '\0');
+    ZSTD_inBuffer input{profile.data(), 0, 0};
+    ZSTD_outBuffer output{frame.data(), frame.size(), 0};
+    for (const std::size_t& end : breaks) {
+      input.size = end;
+      const std::size_t left = ::ZSTD_compressStream2(
+          context_.get(), &output, &input, &end == &breaks.back() ? ZSTD_e_end : ZSTD_e_flush);
+      if (left != 0) return Error{concat("zstd: ", ::ZSTD_getErrorName(left))};
+    }
+    return frame.substr(0, output.pos);
   }
 
   /// A skippable frame has no checksum, so it holds a whole zstd frame, which has one.
