@@ -57,12 +57,12 @@ class PrivilegeMirror {
   }
 
   /// A `capset` sends no signal, so one thread of ours calls this now and then.
-  void catch_up() {
+  void catch_up(bool main_has_exited) {
     Shared& state = shared();
     if (!state.installed.load()) return;
     const TaskId reference = state.reference.load();
     if (reference == TaskId{} ||
-        (reference == own_process() ? main_thread_has_exited() : !signal_thread(reference, 0))) {
+        (reference == own_process() ? main_has_exited : !signal_thread(reference, 0))) {
       const auto threads = threads_of(Owner::application);
       if (threads && !threads->empty()) state.reference.store(threads->front().id);
     }

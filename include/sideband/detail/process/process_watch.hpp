@@ -18,20 +18,21 @@ class ProcessWatch {
 
   /// Call it often. It does each check only as often as that needs.
   void check(Control& control) {
+    // After the application's last thread has ended, the agent's would keep the process alive, and
+    // they block all signals.
+    if (now() >= threads_due_) {
+      threads_due_ = now() + std::chrono::seconds{1};
+      main_has_exited_ = main_thread_has_exited();
+      if (main_has_exited_ && only_agent_threads_remain()) control.request_stop();
+    }
     if (now() >= privileges_due_) {
       privileges_due_ = now() + std::chrono::milliseconds{250};
-      privileges_.catch_up();
+      privileges_.catch_up(main_has_exited_);
     }
     // The kernel checks privileges only when something is opened.
     if (privileged_ != 0 && !control.config().keep_events &&
         (privileged_ & ~Capabilities::of().value_or(Capabilities{0, privileged_}).permitted) != 0)
       control.request_restart();
-    // After the application's last thread has ended, the agent's would keep the process alive, and
-    // they block all signals.
-    if (now() >= threads_due_) {
-      threads_due_ = now() + std::chrono::seconds{1};
-      if (only_agent_threads_remain()) control.request_stop();
-    }
   }
 
  private:
@@ -42,6 +43,7 @@ class ProcessWatch {
   PrivilegeMirror privileges_;
   Instant privileges_due_;
   Instant threads_due_;
+  bool main_has_exited_ = false;
 };
 
 }  // namespace sideband::detail

@@ -96,7 +96,8 @@ class BpfSource final : public Source {
       return Change::between_batches;
     }
     if (!role_ || now() < next_election_) return Change::none;
-    next_election_ = now() + std::min<Nanos>(context_->config.interval / 2, kElectionInterval);
+    next_election_ =
+        now() + std::min<Nanos>(context_->config.interval / 2, (host_ ? 4 : 1) * kElectionInterval);
     return role_->wanted() != host_.has_value() ? Change::between_batches : Change::none;
   }
 
@@ -111,6 +112,7 @@ class BpfSource final : public Source {
   }
 
  private:
+  /// The holder looks less often, since reports count an overlap once.
   static constexpr Nanos kElectionInterval = std::chrono::milliseconds{250};
 
   BpfSource(CaptureContext& context, std::optional<SharedCache> cache,

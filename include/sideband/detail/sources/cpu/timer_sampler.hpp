@@ -53,7 +53,7 @@ class TimerSampler {
     if (!context_->target.options.starts_timers || ThreadTimers::signal() == SIGURG)
       return std::chrono::milliseconds{50};
     return std::min<Nanos>(first_sleeps(context_->start),
-                           std::chrono::milliseconds{idle_ ? 800 : 250});
+                           std::chrono::milliseconds{idle_ ? 800 : 375});
   }
 
   /// Fails if the application has taken the signal.
@@ -132,8 +132,11 @@ class TimerSampler {
     return Instant{Nanos{std::max<std::int64_t>(record.nanos, 0)}};
   }
 
-  static std::size_t threads_without_timer() noexcept {
-    return thread_count() - ThreadTimers::count();
+  /// The folder stays open, since finding it again would be a twentieth of the agent's work.
+  [[nodiscard]] std::size_t threads_without_timer() const noexcept {
+    struct stat status {};
+    const bool is_open = threads_ && ::fstat(threads_->get(), &status) == 0;
+    return (is_open ? status.st_nlink - 2 : 0) - ThreadTimers::count();
   }
 
   Result<void> find_own_threads() {
@@ -216,6 +219,7 @@ class TimerSampler {
   TreeMemory* tree_;
   TimerMode mode_;
   TickCorrection correction_;
+  Result<Descriptor> threads_ = open_for_reading("/proc/self/task");
   std::vector<WaitingSample> waiting_;
   Instant scan_at_;
   Instant cleaned_at_;
