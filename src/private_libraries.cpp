@@ -109,6 +109,8 @@ void* open_privately(const char* name, int flags) {
     if (base_name(at->l_name).starts_with("ld-")) continue;
     OwnMemory::add(object_of(*at).extent().data(), object_of(*at).extent().size());
     use_application_libc(*at);
+    // They would cost each forked child three page faults, and the agent's threads may still run.
+    object_of(*at).drop_destructors();
     touch_thread_local_data(*at);
     register_unwind_tables(*at);
   }

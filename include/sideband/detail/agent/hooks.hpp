@@ -137,8 +137,8 @@ class Hooks {
     return routine(argument);
   }
 
-  static int create_thread(pthread_t* thread, const pthread_attr_t* attributes, Routine routine,
-                           void* argument) {
+  [[gnu::hot]] static int create_thread(pthread_t* thread, const pthread_attr_t* attributes,
+                                        Routine routine, void* argument) {
     ThreadStart* const start =
         Thread::is_entry(routine) ? nullptr : prepare_thread(routine, argument);
     if (start == nullptr) return originals().pthread_create(thread, attributes, routine, argument);
@@ -263,7 +263,7 @@ class Hooks {
       before_seccomp_filter(pointer<sock_fprog>(program));
   }
 
-  static int control_process(int option, long a, long b, long c, long d) {
+  [[gnu::hot]] static int control_process(int option, long a, long b, long c, long d) {
     before_prctl(option, a, b);
     return originals().prctl(option, a, b, c, d);
   }
@@ -272,7 +272,8 @@ class Hooks {
 
   static constexpr long kLandlockRestrictSelf = 446;
 
-  static long system_call(long number, long a, long b, long c, long d, long e, long f) {
+  [[gnu::hot]] static long system_call(long number, long a, long b, long c, long d, long e,
+                                       long f) {
     switch (number) {
       case SYS_unshare:
       case SYS_setns:

@@ -43,7 +43,7 @@ inline void before_new_thread(const Membership& self) noexcept {
 }
 
 /// Notes a child's CPU time so far, which tells the agent that it has executed no other program.
-inline void on_process_exit() noexcept {
+[[gnu::hot]] inline void on_process_exit() noexcept {
   const SavedErrno saved;
   const Membership self;
   if (!self || AgentThreads::current().load()->runs_agent()) return;

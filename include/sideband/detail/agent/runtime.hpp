@@ -195,7 +195,7 @@ class Runtime final : public RunningAgent {
     return {};
   }
 
-  static void before_fork() noexcept {
+  [[gnu::hot]] static void before_fork() noexcept {
     constexpr Nanos kQuietTime = std::chrono::milliseconds{200};
     static constinit std::atomic<Instant> forked_at{};
     const SavedErrno saved;
@@ -215,8 +215,9 @@ class Runtime final : public RunningAgent {
   }
 
   /// It reads only what never changes, so the parent's threads may have been anywhere. Only the
-  /// standby thread allocates.
-  static void in_forked_child() noexcept {
+  /// standby thread allocates. A child pays a page fault for each 64 KiB of code that it enters, so
+  /// this path is kept in one piece.
+  [[gnu::hot, gnu::flatten]] static void in_forked_child() noexcept {
     const SavedErrno saved;
     LazyArray::in_forked_child();
     ForkGate::open();

@@ -74,7 +74,7 @@ class Standby {
   Standby(const SessionInputs& inputs, Options options) noexcept
       : inputs_{&inputs}, options_{options} {}
 
-  void run() {
+  [[gnu::hot]] void run() {
     if (options_.keeps_root) unshare_filesystem_context();
     thread_id_.store(raw(own_thread()));
     if (options_.keeps_root) futex_wake(thread_id_);
@@ -96,7 +96,7 @@ class Standby {
   }
 
   /// Returns whether this thread's work is over.
-  bool contend(Seat& seat) {
+  [[gnu::cold]] bool contend(Seat& seat) {
     const TreeMemory& tree = *inputs_->tree;
     futex_wake(tree.header().seat);
     // A child that is about to exit or execute a program should not begin. One that has dropped its
@@ -129,7 +129,7 @@ class Standby {
     change_call_hooks(settings);
   }
 
-  void serve_agent() {
+  [[gnu::hot]] void serve_agent() {
     const Membership self;
     if (!self) return;
     const TimerMode mode = self.tree().header().timer_mode.load();

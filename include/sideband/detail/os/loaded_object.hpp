@@ -61,6 +61,19 @@ class LoadedObject {
     });
   }
 
+  /// Keeps the loader from running its destructors at exit.
+  void drop_destructors() const noexcept {
+    void (*const nothing)() = [] {};
+    for (const auto& [tag, instead] :
+         {std::pair<std::int64_t, std::uint64_t>{DT_FINI_ARRAYSZ, 0},
+          {DT_FINI, number(reinterpret_cast<void*>(nothing)) - base_}}) {
+      Elf64_Dyn* const entry = dynamic_entry(tag);
+      const std::uint64_t wanted = instead;
+      if (entry != nullptr)
+        while_writable(number(entry), sizeof *entry, [&] { entry->d_un.d_val = wanted; });
+    }
+  }
+
   /// A place where the loader has put the address of a symbol.
   struct Import {
     const char* name;
@@ -135,16 +148,21 @@ class LoadedObject {
     return nullptr;
   }
 
-  /// 0 if the dynamic section lacks the tag.
-  [[nodiscard]] std::uint64_t value(std::int64_t tag) const noexcept {
+  [[nodiscard]] Elf64_Dyn* dynamic_entry(std::int64_t tag) const noexcept {
     for (const Elf64_Phdr& part : parts_) {
       if (part.p_type != PT_DYNAMIC) continue;
       for (auto* entry = pointer<Elf64_Dyn>(base_ + part.p_vaddr); entry->d_tag != DT_NULL;
            ++entry) {
-        if (entry->d_tag == tag) return entry->d_un.d_val;
+        if (entry->d_tag == tag) return entry;
       }
     }
-    return 0;
+    return nullptr;
+  }
+
+  /// 0 if the dynamic section lacks the tag.
+  [[nodiscard]] std::uint64_t value(std::int64_t tag) const noexcept {
+    const Elf64_Dyn* const entry = dynamic_entry(tag);
+    return entry != nullptr ? entry->d_un.d_val : 0;
   }
 
   /// The loader adds the base to these addresses only where the dynamic section is writable.

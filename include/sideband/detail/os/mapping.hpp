@@ -14,9 +14,7 @@
 
 namespace sideband::detail {
 
-inline std::size_t page_size() noexcept {
-  return static_cast<std::size_t>(::sysconf(_SC_PAGESIZE));
-}
+inline std::size_t page_size() noexcept { return static_cast<std::size_t>(::getpagesize()); }
 
 inline std::size_t whole_pages(std::size_t bytes) noexcept {
   return (bytes + page_size() - 1) / page_size() * page_size();

@@ -21,7 +21,7 @@ namespace sideband::detail {
 /// such as one of `vfork`. It is async-signal-safe, apart from `enter` and `leave`.
 class Membership {
  public:
-  Membership() noexcept {
+  [[gnu::hot]] Membership() noexcept {
     State& own = state();
     if (own.tree.load() == nullptr || own.silenced.load()) return;
     ++own.users;
