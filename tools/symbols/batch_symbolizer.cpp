@@ -51,12 +51,7 @@ class BatchSymbolizer::Builds {
   static ModuleSymbols* read(Build& build, const std::string& build_id,
                              const std::string& recorded_path, bool kernel) {
     if (!std::exchange(build.searched, true)) {
-      if (const auto named = build.named ? ElfImage::from_path(build.path) : std::nullopt;
-          !named || !has_dwarf(*named)) {
-        if (std::string other = DebugFiles::search_default_places(build_id, recorded_path);
-            !other.empty())
-          build.path = std::move(other);
-      }
+      build.path = DebugFiles::best_file(build.path, build_id, recorded_path);
       if (auto file = kernel ? KernelFile::open(build.path) : Error{})
         build.kernel = std::move(*file);
       build.module->path = build.path;
@@ -84,8 +79,6 @@ class BatchSymbolizer::Builds {
   }
 
  private:
-  static constexpr std::uint64_t kMaxDebugInfoSize = std::uint64_t{16} << 30U;
-
   const SymbolOptions& options_;
   DebugFiles files_;
   std::optional<std::string> vmlinux_build_;

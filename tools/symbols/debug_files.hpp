@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstddef>
+#include <cstdint>
 #include <cstdlib>
 #include <filesystem>
 #include <map>
@@ -20,6 +21,8 @@
 #include "util/console.hpp"
 
 namespace sideband::tool {
+
+inline constexpr std::uint64_t kMaxDebugInfoSize = std::uint64_t{16} << 30U;
 
 /// Finds debug files by build id. Every result except that of `download` is checked to have that
 /// id.
@@ -56,6 +59,14 @@ class DebugFiles {
     const char* const home = std::getenv("HOME");
     return concat(home != nullptr ? home : "", "/.debug/.build-id/", build_id.substr(0, 2), "/",
                   build_id.substr(std::min<std::size_t>(2, build_id.size())));
+  }
+
+  /// `named` if it has DWARF, or if the default places have no file either. It may be empty.
+  static std::string best_file(const std::string& named, const std::string& build_id,
+                               const std::string& recorded_path) {
+    if (const auto image = ElfImage::from_path(named); image && has_dwarf(*image)) return named;
+    const std::string other = search_default_places(build_id, recorded_path);
+    return other.empty() ? named : other;
   }
 
   /// Looks in /usr/lib/debug, then at or beside the recorded path, and then asks debuginfod.

@@ -45,8 +45,6 @@ class ModuleCode {
   }
 
  private:
-  static constexpr std::uint64_t kMaxDebugInfoSize = std::uint64_t{16} << 30U;
-
   ElfImage binary_;
   Module module_;
   std::optional<ModuleSymbols> symbols_;
@@ -87,11 +85,8 @@ class ModuleCodes {
  private:
   std::string debug_file_of(const ElfImage& binary) {
     if (has_dwarf(binary)) return binary.path();
-    std::string found = files_.in_named_folders(binary.build_id());
-    if (const auto named = ElfImage::from_path(found); named && has_dwarf(*named)) return found;
-    if (std::string other = DebugFiles::search_default_places(binary.build_id(), binary.path());
-        !other.empty())
-      return other;
+    const std::string& id = binary.build_id();
+    const std::string found = DebugFiles::best_file(files_.in_named_folders(id), id, binary.path());
     return found.empty() ? binary.path() : found;
   }
 
