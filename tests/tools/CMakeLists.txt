@@ -11,6 +11,7 @@ target_sources(unit_tests PRIVATE
   page_test.cpp
   progress_test.cpp
   report_test.cpp
+  requests_test.cpp
   scene.cpp
   views_test.cpp)
 target_link_libraries(unit_tests PRIVATE sideband_collector)

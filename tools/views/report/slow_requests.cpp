@@ -43,24 +43,35 @@ Result<void> SlowRequests::classify() {
   return {};
 }
 
-/// The slow ones are the last hundredth, and the typical ones the middle half.
+void SlowRequests::add(std::array<double, 2>& sums, const Request& request, double nanos) noexcept {
+  for (const Class which : {kSlow, kTypical})
+    sums[which] += request.is_in[which] ? request.weight * nanos : 0;
+}
+
+/// The slow ones are the last hundredth, and the typical ones the middle half. A sample makes its
+/// request a little longer, which must not move it into or out of that half.
 void SlowRequests::classify(Group& group, std::vector<Request*>& requests) {
+  constexpr Nanos kSampleCost = std::chrono::microseconds{100};
   std::sort(requests.begin(), requests.end(),
             [](const Request* left, const Request* right) { return left->length < right->length; });
   for (const Request* request : requests) group.count += request->weight;
   double before = 0;
+  std::array<Nanos, 2> quartiles{};
   for (Request* request : requests) {
     const double from = before / group.count;
-    const double to = (before += request->weight) / group.count;
+    before += request->weight;
     if (from < 0.5) group.marks[0] = request->length;
     if (from < 0.99) group.marks[1] = request->length;
     group.marks[2] = request->length;
-    if (to > 0.25 && from < 0.75) request->kind = Class::typical;
-    if (from >= 0.99 || request == requests.back()) request->kind = Class::slow;
-    if (request->kind == Class::other) continue;
-    group.counts[raw(request->kind)] += request->weight;
-    group.lengths[raw(request->kind)] +=
-        request->weight * static_cast<double>(request->length.count());
+    if (from <= 0.25) quartiles[0] = request->length;
+    if (from < 0.75) quartiles[1] = request->length;
+    request->is_in[kSlow] = from >= 0.99 || request == requests.back();
+  }
+  for (Request* request : requests) {
+    request->is_in[kTypical] = request->length >= quartiles[0] - kSampleCost &&
+                               request->length - kSampleCost <= quartiles[1];
+    add(group.counts, *request, 1);
+    add(group.lengths, *request, static_cast<double>(request->length.count()));
   }
 }
 
@@ -73,8 +84,7 @@ SlowRequests::Request* SlowRequests::request_of(const Profile& batch, const Time
                                           [&](const Request& at) { return at.start <= time; });
   if (after == thread->second.begin()) return nullptr;
   Request& request = *(after - 1);
-  return time <= request.start + request.length && request.kind != Class::other ? &request
-                                                                                : nullptr;
+  return time <= request.start + request.length ? &request : nullptr;
 }
 
 void SlowRequests::add_time(const Profile& batch) {
@@ -92,8 +102,7 @@ void SlowRequests::add_time(const Profile& batch) {
       if (request == nullptr) return;
       const std::int64_t length =
           sample.values.back() / std::max<std::int64_t>(sample.values.front(), 1);
-      groups_[request->group].places[place_of(sample)][raw(request->kind)] +=
-          request->weight * static_cast<double>(length);
+      add(groups_[request->group].cpu[place_of(sample)], *request, static_cast<double>(length));
     });
   }
   for (const Sample& sample : batch.samples) {
@@ -118,41 +127,73 @@ void SlowRequests::add_wait(const Wait& wait) {
   if (wait.request == nullptr) return;
   Request& request = *wait.request;
   Group& group = groups_[request.group];
-  group.places[wait.place][raw(request.kind)] += request.weight * length;
-  if (is_short) group.short_waits[wait.place][raw(request.kind)] += request.weight * length;
+  add(group.measured[wait.place], request, length);
+  if (is_short) add(group.short_waits[wait.place], request, length);
   if (wait.length <= request.longest_wait_length) return;
   request.longest_wait = wait.place;
   request.longest_wait_length = wait.length;
 }
 
-/// The time that nothing explains goes to the short waits that were not sampled, as far as the
-/// sampled ones suggest that there were any.
-std::vector<SlowRequests::Row> SlowRequests::rows_of(const Group& group) const {
-  constexpr double kLeeway = 4;
-  auto places = group.places;
-  for (const std::size_t kind : {std::size_t{0}, std::size_t{1}}) {
-    double rest = group.lengths[kind];
-    for (const auto& [place, sums] : group.places) rest = std::max(rest - sums[kind], 0.0);
-    std::map<Place, double> unsampled;
-    double all = 0;
-    for (const auto& [place, sums] : group.short_waits) {
-      const auto [total, sampled] = short_waits_.at(place);
-      all += unsampled[place] = sums[kind] * (total / sampled - 1);
-    }
-    const double scale = all > 0 ? std::min(rest / all, kLeeway) : 0;
-    for (const auto& [place, time] : unsampled) places[place][kind] += scale * time;
-    places[{"[not sampled]", "either"}][kind] = std::max(rest - scale * all, 0.0);
+/// The estimates are fitted to the time that the measured waits leave. What is missing goes to the
+/// short waits, as far as the sampled ones suggest that there were any. What is too much comes off
+/// the part that exceeds the `usual` times: among requests that are alike, the slowest are mostly
+/// those that a sample has held up, and each of those samples stands for a whole period.
+std::map<SlowRequests::Place, double> SlowRequests::estimates(
+    const Group& group, Class which, const std::map<Place, double>& usual) const {
+  constexpr double kLeeway = 3;
+  const double count = std::max(group.counts[which], 1.0);
+  double room = group.lengths[which] / count;
+  for (const auto& [place, sums] : group.measured) room = std::max(room - sums[which] / count, 0.0);
+
+  std::map<Place, double> times;
+  double waits = 0;
+  for (const auto& [place, sums] : group.short_waits) {
+    const auto [total, sampled] = short_waits_.at(place);
+    waits += times[place] = sums[which] / count * (total / sampled - 1);
+  }
+  double all = waits;
+  for (const auto& [place, sums] : group.cpu) all += sums[which] / count;
+  const double more = waits > 0 ? std::clamp((room - all) / waits, 0.0, kLeeway) : 0;
+  for (auto& [place, time] : times) time *= 1 + more;
+  for (const auto& [place, sums] : group.cpu) times[place] += sums[which] / count;
+  if (all <= room) {
+    times[{"[not sampled]", "either"}] = std::max(room - all - more * waits, 0.0);
+    return times;
+  }
+
+  const auto usual_part = [&](const Place& place, double time) {
+    return usual.contains(place) ? std::min(time, usual.at(place)) : 0;
+  };
+  double base = 0;
+  for (const auto& [place, time] : times) base += usual_part(place, time);
+  for (auto& [place, time] : times) {
+    const double part = usual_part(place, time);
+    time = base > room ? part * room / base : part + (time - part) * (room - base) / (all - base);
+  }
+  return times;
+}
+
+std::vector<SlowRequests::Row> SlowRequests::rows_of(const Group& group, std::size_t most) const {
+  const std::map<Place, double> typical = estimates(group, kTypical, {});
+  Times means;
+  for (const Class which : {kSlow, kTypical}) {
+    for (const auto& [place, time] : which == kSlow ? estimates(group, kSlow, typical) : typical)
+      means[place][which] = time;
+    for (const auto& [place, sums] : group.measured)
+      means[place][which] += sums[which] / std::max(group.counts[which], 1.0);
   }
   std::vector<Row> rows;
-  for (const auto& [place, sums] : places) {
-    if (sums[0] + sums[1] >= 1)
-      rows.push_back(
-          {place,
-           {sums[0] / std::max(group.counts[0], 1.0), sums[1] / std::max(group.counts[1], 1.0)}});
+  for (const auto& [place, mean] : means) {
+    if (mean[kSlow] + mean[kTypical] >= 1) rows.push_back({place, mean});
   }
-  std::stable_sort(rows.begin(), rows.end(), [](const Row& left, const Row& right) {
-    return left.mean[0] - left.mean[1] > right.mean[0] - right.mean[1];
-  });
+  const auto sort_by = [](std::span<Row> part, auto size) {
+    std::stable_sort(part.begin(), part.end(), [&](const Row& left, const Row& right) {
+      return size(left.mean) > size(right.mean);
+    });
+  };
+  sort_by(rows, [](const auto& mean) { return std::max(mean[kSlow], mean[kTypical]); });
+  sort_by(std::span{rows}.first(std::min(most, rows.size())),
+          [](const auto& mean) { return mean[kSlow] - mean[kTypical]; });
   return rows;
 }
 
@@ -208,7 +249,7 @@ std::string SlowRequests::text(const TextLayout& layout) const {
                  {"typical", Fit::number},
                  {"how", Fit::whole},
                  {"function", layout.fit(Fit::function)}}};
-    const std::vector<Row> rows = rows_of(*group);
+    const std::vector<Row> rows = rows_of(*group, most);
     const std::size_t shown = std::min(rows.size(), most);
     for (const Row& row : std::span{rows}.first(shown))
       table.add(
@@ -249,7 +290,7 @@ Json SlowRequests::json(std::optional<std::size_t> rows) const {
             {"median_ns", group->marks[0].count()},
             {"p99_ns", group->marks[1].count()},
             {"longest_ns", group->marks[2].count()},
-            {"places", rows_json(rows_of(*group), rows, row_json)}};
+            {"places", rows_json(rows_of(*group, rows.value_or(SIZE_MAX)), rows, row_json)}};
   };
   const auto request_json = [&](const Request* request) -> Json {
     return {{"length_ns", request->length.count()},

@@ -40,7 +40,8 @@ class SlowRequests {
   [[nodiscard]] Json json(std::optional<std::size_t> rows) const;
 
  private:
-  enum class Class : std::uint8_t { slow, typical, other };
+  /// The two classes of requests, as indexes. A request may be in both.
+  enum Class : std::uint8_t { kSlow, kTypical };
 
   /// A function, and how the time was spent there.
   using Place = std::pair<std::string, std::string>;
@@ -51,10 +52,12 @@ class SlowRequests {
     Nanos length;
     double weight;
     std::string span;
-    Class kind = Class::other;
+    std::array<bool, 2> is_in{};
     std::optional<Place> longest_wait = {};
     Nanos longest_wait_length{};
   };
+
+  using Times = std::map<Place, std::array<double, 2>>;
 
   struct Group {
     std::string name;
@@ -62,8 +65,9 @@ class SlowRequests {
     std::array<Nanos, 3> marks{};    ///< The median, the 99th percentile and the longest.
     std::array<double, 2> counts{};  ///< By class, as are the sums of nanoseconds below.
     std::array<double, 2> lengths{};
-    std::map<Place, std::array<double, 2>> places = {};
-    std::map<Place, std::array<double, 2>> short_waits = {};  ///< The sampled ones.
+    Times measured = {};
+    Times short_waits = {};  ///< Those of the measured ones that were sampled.
+    Times cpu = {};
   };
 
   struct Wait {
@@ -78,9 +82,13 @@ class SlowRequests {
   };
 
   static void classify(Group& group, std::vector<Request*>& requests);
-  /// The largest difference is first.
-  [[nodiscard]] std::vector<Row> rows_of(const Group& group) const;
-  /// Null unless it is in a slow or typical one.
+  static void add(std::array<double, 2>& sums, const Request& request, double nanos) noexcept;
+  /// A request's mean time by place, without the measured waits.
+  [[nodiscard]] std::map<Place, double> estimates(const Group& group, Class which,
+                                                  const std::map<Place, double>& usual) const;
+  /// The `most` largest times come first, in the order of their differences.
+  [[nodiscard]] std::vector<Row> rows_of(const Group& group, std::size_t most) const;
+  /// Null if it is in none.
   Request* request_of(const Profile& batch, const TimedEntry& entry);
   void add_wait(const Wait& wait);
   [[nodiscard]] std::vector<const Group*> slowest_groups() const;
