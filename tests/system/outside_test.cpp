@@ -42,6 +42,16 @@ TEST_F(Outside, EachDescendantCountsOnce) {
   expect_chain(record({"sh", "-c", "sleep 0.1; (./static &) | cat"}));
 }
 
+TEST_F(Outside, ADaemonIsSaidToStayProfiled) {
+  const Outcome outcome =
+      run(in_scratch({tool_path(), "record", "-o", out_, "--", workload_path("forker"), "daemon"}));
+  EXPECT_THAT(outcome.err,
+              AllOf(HasSubstr("the recording goes on"), Not(HasSubstr("nothing was"))));
+  EXPECT_TRUE(eventually([&] { return Recording{out_}.count("workload::in_worker") > 0; }));
+  record({workload_path("forker"), "compute"});
+  EXPECT_THAT(outcome_.err, HasSubstr("recorded 1 file"));
+}
+
 TEST_F(Outside, ShortProgramsAreProfiledOrMissedAloud) {
   shell("gcc -O2 -static $CHAIN -o static");
   const std::string script = "sleep 0.1; for round in $(seq 80); do ./static 5; done";

@@ -90,8 +90,14 @@ void warn_of_missed_programs(Nanos recorded) {
                        "before they could be profiled"));
 }
 
+/// What became of a command's descendants.
+struct Aftermath {
+  bool may_have_missed = false;
+  std::size_t survivors = 0;
+};
+
 void describe_outcome(const std::string& dir, const std::vector<RecordingPath>& before,
-                      bool may_have_missed) {
+                      const Aftermath& after) {
   std::set<std::string> old;
   for (const RecordingPath& file : before) old.insert(file.path);
   std::size_t added = 0;
@@ -99,19 +105,25 @@ void describe_outcome(const std::string& dir, const std::vector<RecordingPath>& 
   Nanos recorded{};
   for (const RecordingPath& file : recordings_in(dir)) {
     ++(old.contains(file.path) ? earlier : added);
-    if (may_have_missed && !old.contains(file.path)) recorded += cpu_time_in(file.path);
+    if (after.may_have_missed && !old.contains(file.path)) recorded += cpu_time_in(file.path);
+  }
+  const bool plain = dir.find_first_of(" \t\"$`\\*?;&|<>()") == std::string::npos;
+  const std::string next = concat("; next: sideband report ", plain ? dir : concat("'", dir, "'"));
+  if (after.survivors != 0) {
+    return print_message(concat("the command has left ",
+                                counted(after.survivors, "process", "processes"),
+                                " running, and the recording goes on", next));
   }
   if (added == 0) {
     return print_message(
         "nothing was recorded: the program may be setuid, or have ended before its first sample, "
         "or within its first second by a signal or _exit");
   }
-  if (may_have_missed) warn_of_missed_programs(recorded);
-  const bool plain = dir.find_first_of(" \t\"$`\\*?;&|<>()") == std::string::npos;
+  if (after.may_have_missed) warn_of_missed_programs(recorded);
   print_message(
       concat("recorded ", counted(added, "file", "files"),
              earlier == 0 ? "" : concat(", beside ", std::to_string(earlier), " from earlier runs"),
-             "; next: sideband report ", plain ? dir : concat("'", dir, "'")));
+             next));
 }
 
 Result<int> record_process(const Config& config, const RecordOptions& options) {
@@ -139,8 +151,7 @@ Result<int> record_process(const Config& config, const RecordOptions& options) {
 }
 
 /// An error with a negative code stands for that exit status.
-Result<int> record_command(const Config& config, const RecordOptions& options,
-                           bool& may_have_missed) {
+Result<int> record_command(const Config& config, const RecordOptions& options, Aftermath& after) {
   constexpr int kCannotExecute = 126;
   constexpr int kNotFound = 127;
   if (const auto ready = set_up_preload(); !ready) return ready.error();
@@ -155,7 +166,7 @@ Result<int> record_command(const Config& config, const RecordOptions& options,
   Descendants descendants{std::move(outside)};
   auto status = run_and_wait(
       options.command, [&](int child) { return descendants.look(static_cast<TaskId>(child)); });
-  may_have_missed = descendants.has_met_outsider();
+  after = {descendants.has_met_outsider(), descendants.count_survivors()};
   if (status) return status;
   return Error{status.error().message,
                status.error().code == ENOENT ? -kNotFound : -kCannotExecute};
@@ -183,14 +194,14 @@ int run_record(const RecordOptions& options) {
   if (const auto ready = prepare_folder(config.dir); !ready) return raw(fail(ready.error()));
 
   const std::vector<RecordingPath> before = recordings_in(config.dir);
-  bool may_have_missed = false;
+  Aftermath after;
   const auto status = options.process != 0 ? record_process(config, options)
-                                           : record_command(config, options, may_have_missed);
+                                           : record_command(config, options, after);
   if (!status) {
     print_message(status.error().message);
     return status.error().code < 0 ? -status.error().code : raw(ExitStatus::failed);
   }
-  describe_outcome(config.dir, before, may_have_missed);
+  describe_outcome(config.dir, before, after);
   return *status;
 }
 

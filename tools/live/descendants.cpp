@@ -78,6 +78,13 @@ Nanos Descendants::look(TaskId command) {
   return std::clamp<Nanos>(now() - started_, std::chrono::milliseconds{2}, kStartTime);
 }
 
+std::size_t Descendants::count_survivors() {
+  find_new();
+  return static_cast<std::size_t>(std::count_if(
+      processes_.begin(), processes_.end(),
+      [](const auto& entry) { return find_stub(ProcessView{entry.first}) == Stub::loaded; }));
+}
+
 void Descendants::find_new() {
   const auto names = list_folder("/proc");
   if (!names) return;
@@ -112,7 +119,12 @@ void Descendants::find_new() {
 void Descendants::adopt_orphan(TaskId id) {
   const std::string mark =
       concat(kMarkVariable, "=", std::to_string(::getpid()), std::string_view{"\0", 1});
-  if (read_file(ProcessView{id}.path("environ")).find(mark) == std::string::npos) return;
+  const std::string variables = read_file(ProcessView{id}.path("environ"));
+  // A daemon may write its title over its environment.
+  const bool is_ours = variables.find(kMarkVariable) != std::string::npos
+                           ? variables.find(mark) != std::string::npos
+                           : find_stub(ProcessView{id}) == Stub::loaded;
+  if (!is_ours) return;
   std::erase_if(agents_, [](const auto& agent) { return agent.expired(); });
   processes_[id].agent = agents_.empty() ? nullptr : agents_.back().lock();
 }

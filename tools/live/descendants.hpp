@@ -27,6 +27,9 @@ class Descendants {
   /// Looks at the command and its descendants. Returns when to do that again.
   Nanos look(TaskId command);
 
+  /// Those that are still running, and have an agent of their own.
+  std::size_t count_survivors();
+
   /// Whether it has seen a program that can have no agent.
   [[nodiscard]] bool has_met_outsider() const noexcept { return has_met_outsider_; }
 
