@@ -10,6 +10,7 @@ set(CPACK_DEBIAN_PACKAGE_DESCRIPTION
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
 set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY ">=")
+set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA "${CMAKE_CURRENT_LIST_DIR}/triggers")
 # Only those who build the agent into a program need these.
 string(JOIN ", " CPACK_DEBIAN_PACKAGE_SUGGESTS g++ pkg-config libbpf-dev liburing-dev
   libconcurrentqueue-dev libzstd-dev zlib1g-dev libdw-dev libelf-dev libprotozero-dev libssl-dev

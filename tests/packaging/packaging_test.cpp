@@ -62,10 +62,12 @@ class Packaging : public InstalledPackage {
 TEST_F(Packaging, DebianPackageHasEverythingAndNamesItsLibraries) {
   shell(R"(cpack --config "$BUILD/CPackConfig.cmake" -B . >/dev/null
            dpkg-deb -c sideband_*.deb >contents
+           dpkg-deb -I sideband_*.deb triggers >>contents
            dpkg-deb -f sideband_*.deb Depends >>contents)");
-  for (const char* const part : {"/bin/sideband\n", "/libsideband-preload.so", "/libsideband.a",
-                                 "/auto.hpp", "/man1/sideband.1", "/completions/sideband",
-                                 "/sideband-collect.service", "/alerts.yml", "libbpf", "libc-ares"})
+  for (const char* const part :
+       {"/bin/sideband\n", "/libsideband-preload.so", "/libsideband.a", "/auto.hpp",
+        "/man1/sideband.1", "/completions/sideband", "/sideband-collect.service", "/alerts.yml",
+        "libbpf", "libc-ares", "ldconfig"})
     EXPECT_THAT(read_whole(scratch_ / "contents"), HasSubstr(part));
 }
 
