@@ -230,13 +230,15 @@ TEST_F(Probes, OneBadProbeLeavesTheOthersAndEachCauseIsNamed) {
                      "good=greet\r\ngood=bill\r\nforce=yes;good=weigh "
                      "count\r\nexec=/bin/true;bare=main argc\r\nmodule=absent;gone=f\r\n",
                      handled("handler=unsafe;refused=weigh count\r\n"),
-                     handled("handler=keep_odd;wide=many a b c\r\n")));
+                     handled("handler=keep_odd;wide=many a b c\r\n"),
+                     "object=", workload_path("unlicensed.bpf.o"),
+                     ";handler=keep_ada;free=greet name:string"));
   EXPECT_EQ(hits("@" + scratch_ / "probes").with("store::weigh").count(), 100);
   for (const char* const message :
        {"line 2, column 21 of", "did you mean store::weigh",
         "has no variable cuont; did you mean count", "did you mean account",
         "an earlier probe has its name", "it has no debug info", "the module absent is not loaded",
-        "invalid mem access", "keep_odd takes 2"}) {
+        "invalid mem access", "keep_odd takes 2", "wants a licence"}) {
     EXPECT_THAT(errors_, HasSubstr(message));
   }
 }

@@ -97,6 +97,7 @@ build_with_debug_info(inlined_gcc "${SIDEBAND_GCC}" inlined.cpp -O2)
 build_with_debug_info(inlined_clang "${SIDEBAND_CLANGXX}" inlined.cpp -O2 -gdwarf-4)
 
 sideband_bpf_object(handlers handlers.bpf.c)
+sideband_bpf_object(unlicensed handlers.bpf.c -DUNLICENSED)
 sideband_bpf_object(fentry cases.bpf.c -DCASE_FENTRY)
 sideband_bpf_object(split split.bpf.c)
 sideband_bpf_object(left split.bpf.c -DPROGRAM=left -DQUARTER=100)

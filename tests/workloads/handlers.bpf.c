@@ -38,4 +38,6 @@ int unsafe(__attribute__((unused)) void* context, __attribute__((unused)) int fa
   return *number;
 }
 
+#ifndef UNLICENSED
 char licence_text[] SEC("license") = "Dual MIT/GPL";
+#endif

@@ -197,8 +197,12 @@ class LiveProbe {
     options.line_info = handler.lines.data();
     options.line_info_cnt = static_cast<std::uint32_t>(handler.lines.size());
     options.line_info_rec_size = sizeof(bpf_line_info);
-    return load_program(BPF_PROG_TYPE_KPROBE, program_name(), code, options,
-                        handler.licence.c_str());
+    auto program =
+        load_program(BPF_PROG_TYPE_KPROBE, program_name(), code, options, handler.licence.c_str());
+    if (program || program.error().message.find("GPL") == std::string::npos) return program;
+    return Error{
+        R"(the kernel wants a licence like the GPL in the handler's file; add: char LICENSE[] SEC("license") = "GPL";)",
+        program.error().code};
   }
 
   const ProbePlan* plan_;
