@@ -125,6 +125,28 @@ TEST_F(Diffs, ChanceAloneIsNoise) {
               HasSubstr("Every change is within sampling noise"));
 }
 
+TEST_F(Diffs, BlocksThatBothSnapshotsHaveAreNoNoise) {
+  // The heap grows from 200 to 230 samples, while so many are allocated.
+  const auto is_noise = [&](std::int64_t allocated) {
+    std::vector<Scene> scenes;
+    for (const auto& [kind, blocks] : {std::pair<BatchKind, std::int64_t>{BatchKind::alloc, 200},
+                                       {BatchKind::heap, 200},
+                                       {BatchKind::alloc, allocated},
+                                       {BatchKind::heap, 230}}) {
+      scenes.push_back({.entries = {{.frames = {"leak"}, .count = blocks, .bytes = 1'000'000}},
+                        .kind = *find_kind(kind),
+                        .sequence = scenes.size(),
+                        .start_second = scenes.size() < 2 ? 0 : 10,
+                        .period_millis = 1,
+                        .memory = {{1, 1 << 30, 1 << 30}}});
+    }
+    return json_of({"diff", "--type", "heap", "--before", "..11s", "--after", "11s..",
+                    record(scenes, "heap.sband")})["functions"][0]["self"]["within_noise"];
+  };
+  EXPECT_EQ(is_noise(30), false);
+  EXPECT_EQ(is_noise(5000), true);
+}
+
 TEST_F(Diffs, SayWhatIsWrong) {
   EXPECT_EQ(run_tool({"diff", first_}).status, 2);
   EXPECT_EQ(run_tool({"diff", first_, "--before", "1s", "--after", "2s.."}).status, 2);

@@ -1,4 +1,5 @@
 #include "tools/scene.hpp"
+#include "views/frames.hpp"
 
 namespace sideband::test {
 namespace {
@@ -202,6 +203,20 @@ TEST_F(MixedScenes, WaitIsTheOwnTimeOfTheFunctionThatCalledTheKernel) {
   EXPECT_EQ(calls["self"]["waits"], 5) << calls;
   EXPECT_THAT(run_tool({"report", "--type", "off_cpu", "--function", "none", path}).err,
               HasSubstr("hottest functions: nap"));
+}
+
+using ChangedRate = SceneTest;
+
+TEST_F(ChangedRate, IsShownAsARange) {
+  const std::string path = record({{.entries = {{{"main"}}}, .rate_asked = 499},
+                                   {.entries = {{{"main"}}}, .sequence = 1, .rate_asked = 99}});
+  EXPECT_THAT(output_of({"report", path}), HasSubstr("99 to 499"));
+}
+
+TEST(OwnCode, IsInNoLibraryOfTheAgent) {
+  EXPECT_TRUE(tool::is_own_module({}, "/usr/local/lib/libshop.so"));
+  EXPECT_FALSE(tool::is_own_module({}, "/usr/local/lib/libsideband.so.0.3.0"));
+  EXPECT_FALSE(tool::is_own_module({}, "/usr/local/lib/libsideband-preload.so"));
 }
 
 }  // namespace

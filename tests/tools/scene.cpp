@@ -59,6 +59,8 @@ void describe_scene(ProfileBuilder& builder, const Scene& scene) {
   Extension& extension = builder.extension();
 
   extension.probes = scene.probes;
+  extension.memory = scene.memory;
+  extension.health.rate_asked = scene.rate_asked;
   extension.boot_id = "boot";
   extension.instance = std::to_string(scene.pid);
   extension.sequence = scene.sequence;

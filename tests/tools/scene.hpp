@@ -45,6 +45,8 @@ struct Scene {
   std::string arrangement = "threads";
   std::int64_t period_millis = 10;
   std::vector<ProbeRecord> probes = {};
+  std::vector<ProcessMemory> memory = {};
+  std::uint32_t rate_asked = 0;
 
   [[nodiscard]] Profile profile() const;
 };

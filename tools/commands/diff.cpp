@@ -2,6 +2,7 @@
 #include "load/merge.hpp"
 #include "util/output_file.hpp"
 #include "views/diff/diff_views.hpp"
+#include "views/diff/shared_blocks.hpp"
 #include "views/headings.hpp"
 #include "views/page/page.hpp"
 
@@ -61,15 +62,20 @@ ExitStatus run_diff(const DiffOptions& options) {
                 ExitStatus::wrong_usage);
   }
 
-  const auto before = merge_side("before", *earlier, options.before_times, options);
+  auto before = merge_side("before", *earlier, options.before_times, options);
   if (!before) return fail(before.error());
-  const auto after = merge_side("after", *later, options.after_times, options);
+  auto after = merge_side("after", *later, options.after_times, options);
   if (!after) return fail(after.error());
   if (!before->unmatched.empty() && !after->unmatched.empty())
     return fail({concat("before: ", before->unmatched, ". After: ", after->unmatched)});
   if (normalize_of(options) == Normalize::time &&
       std::min(before->profile.duration, after->profile.duration) == Nanos{})
     return fail({"one side does not say how long it lasted; use --normalize share or none"});
+  if (is_snapshot(options.type) && options.after.empty()) {
+    const bool is_forwards = before->ended <= after->ended;
+    SharedBlocks::discount(*earlier, is_forwards ? *before : *after,
+                           is_forwards ? *after : *before);
+  }
 
   const auto written = write_comparison(
       compare(*before, *after, normalize_of(options), scope_of(options.selection)), options);

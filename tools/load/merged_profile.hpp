@@ -40,7 +40,7 @@ struct MergedProfile {
   /// For each sample, the part that counts towards BPF programs' totals. It is less than the
   /// sample's value where another agent's samples of the host cover the same time.
   std::vector<Amount> for_programs;
-  std::vector<double> wait_variances;  ///< By sample, for a kind that stores durations.
+  std::vector<double> variances;  ///< By sample. Empty where they follow from the values.
   ProgramList programs;
   std::map<MappingId, std::size_t> program_of_mapping;
 
@@ -49,7 +49,9 @@ struct MergedProfile {
   std::set<std::string> executables;
   RangeSet time;  ///< In nanoseconds since 1970.
   Nanos ended{};  ///< Likewise, of the last batch.
+  Nanos first_ended = Nanos::max();
   std::uint64_t batches = 0;
+  std::set<std::uint64_t> rates_asked;
   Health health;
   ProcessMemory memory;  ///< The sums over the snapshots of a heap.
   Nanos visible_cpu{};   ///< The CPU time that the samplers were allowed to see.

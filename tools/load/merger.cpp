@@ -117,6 +117,8 @@ class Merger::Tables {
     merged_.time.add(static_cast<std::uint64_t>(batch.time.count()),
                      static_cast<std::uint64_t>((batch.time + batch.duration).count()));
     merged_.ended = std::max(merged_.ended, end_of(batch));
+    merged_.first_ended = std::min(merged_.first_ended, end_of(batch));
+    merged_.rates_asked.insert(extension.health.rate_asked);
     for (const ProbeRecord& probe : extension.probes) add_probe(probe);
     for (const ProcessMemory& process : extension.memory) {
       merged_.memory.resident_bytes += process.resident_bytes;
@@ -305,8 +307,8 @@ class Merger::Tables {
       const std::int64_t kept_weight = portion(sample.values.back(), kept, count);
       merged_.for_programs[target] += {kept, kept_weight};
       if (!variances.empty()) {
-        merged_.wait_variances.resize(merged_.for_programs.size());
-        merged_.wait_variances[target] += variances[index];
+        merged_.variances.resize(merged_.for_programs.size());
+        merged_.variances[target] += variances[index];
       }
       targets[index] = {target, host ? kept_weight : sample.values.back()};
     }

@@ -51,7 +51,7 @@ bool is_own_code(const std::set<std::string>& executables, std::string_view path
 bool is_own_module(const std::set<std::string>& executables, std::string_view path) {
   const bool system = !path.starts_with('/') || path.starts_with("/usr/lib") ||
                       path.starts_with("/lib/") || path.starts_with("/lib64/") ||
-                      base_name(path).starts_with("libsideband-preload");
+                      base_name(path).starts_with("libsideband");
   return !system || (!path.empty() && executables.contains(std::string{path}));
 }
 

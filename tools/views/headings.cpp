@@ -132,7 +132,10 @@ std::vector<std::string> describe_health(const MergedProfile& merged, const Summ
   const Health& health = merged.health;
   const bool cpu = is_cpu(merged.kind.id);
   std::string sampling = counted(health.samples, "sample", "samples");
-  const std::string asked = std::to_string(health.rate_asked);
+  const std::set<std::uint64_t>& rates = merged.rates_asked;
+  const std::string asked = rates.size() > 1 ? concat(std::to_string(*rates.begin()), " to ",
+                                                      std::to_string(*rates.rbegin()))
+                                             : std::to_string(health.rate_asked);
   if (cpu) {
     sampling += concat(" by ", health.sampler, " at ",
                        merged.visible_cpu == Nanos{}

@@ -153,13 +153,12 @@ class ProfileComparer {
 }  // namespace
 
 double variance_of(const MergedProfile& merged, std::size_t sample) noexcept {
+  if (!merged.variances.empty()) return merged.variances[sample];
   // One allocation is sampled in each period of bytes.
   if (measures_bytes(merged.kind) && merged.profile.period > 0)
     return static_cast<double>(merged.profile.samples[sample].values.back()) *
            static_cast<double>(merged.profile.period);
-  return merged.kind.stores_durations
-             ? merged.wait_variances[sample]
-             : sampling_variance(amount_of(merged.profile.samples[sample]));
+  return sampling_variance(amount_of(merged.profile.samples[sample]));
 }
 
 bool Change::within_noise() const noexcept {
