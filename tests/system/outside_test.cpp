@@ -47,7 +47,7 @@ TEST_F(Outside, ADaemonIsSaidToStayProfiled) {
       run(in_scratch({tool_path(), "record", "-o", out_, "--", workload_path("forker"), "daemon"}));
   EXPECT_THAT(outcome.err,
               AllOf(HasSubstr("the recording goes on"), Not(HasSubstr("nothing was"))));
-  EXPECT_TRUE(eventually([&] { return Recording{out_}.count("workload::in_worker") > 0; }));
+  EXPECT_GT(Recording{out_}.count("workload::in_worker"), 0);
   record({workload_path("forker"), "compute"});
   EXPECT_THAT(outcome_.err, HasSubstr("recorded 1 file"));
 }

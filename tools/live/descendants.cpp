@@ -79,10 +79,14 @@ Nanos Descendants::look(TaskId command) {
 }
 
 std::size_t Descendants::count_survivors() {
-  find_new();
-  return static_cast<std::size_t>(std::count_if(
-      processes_.begin(), processes_.end(),
-      [](const auto& entry) { return find_stub(ProcessView{entry.first}) == Stub::loaded; }));
+  std::size_t count = 0;
+  // A daemon may fork again and end between the listing and the counting.
+  for (int round = 0; round < 3 && count == 0; ++round) {
+    find_new();
+    for (const auto& [id, process] : processes_)
+      count += find_stub(ProcessView{id}) == Stub::loaded ? 1U : 0U;
+  }
+  return count;
 }
 
 void Descendants::find_new() {
