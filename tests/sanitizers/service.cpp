@@ -8,6 +8,8 @@
 #include <sideband/labels.hpp>
 
 #include <array>
+#include <atomic>
+#include <cstdint>
 #include <cstdlib>
 #include <string>
 #include <thread>
@@ -58,6 +60,26 @@ void fork_child() {
   if (::waitpid(child, &status, 0) != child || status != 0) std::abort();
 }
 
+/// A thread of the agent's that is at work may hold a lock of AddressSanitizer's allocator. This
+/// keeps one at work with its first message, and forks meanwhile.
+bool fork_waits_for_agent() {
+  enum class Step : std::uint8_t { before, working, done };
+  static std::atomic<Step> step{Step::before};
+  sideband::Config config = sideband::Config::from_env();
+  config.log_callback = [](auto /*level*/, auto /*message*/) {
+    if (step != Step::before) return;
+    step = Step::working;
+    workload::burn(0.3);
+    step = Step::done;
+  };
+  const auto agent = sideband::Agent::start(config);
+  while (step == Step::before) ::usleep(1000);
+  const pid_t child = ::fork();
+  if (child == 0) ::_exit(step == Step::done ? 0 : 1);
+  int status = -1;
+  return ::waitpid(child, &status, 0) == child && status == 0;
+}
+
 }  // namespace
 
 int main(int /*count*/, char** arguments) {
@@ -67,6 +89,7 @@ int main(int /*count*/, char** arguments) {
     const sideband::Label step{"step", "cycle"};
     if (!brief || !brief->flush()) return 1;
   }
+  if (__has_feature(address_sanitizer) && !fork_waits_for_agent()) return 3;
   static const auto agent = sideband::Agent::start(sideband::Config::from_env());
   if (!agent) return 2;
 

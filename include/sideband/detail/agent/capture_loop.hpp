@@ -14,7 +14,6 @@
 #include "sideband/detail/capture/batch_queue.hpp"
 #include "sideband/detail/capture/batch_timer.hpp"
 #include "sideband/detail/capture/record_dispatcher.hpp"
-#include "sideband/detail/os/asan_fork_pause.hpp"
 #include "sideband/detail/os/cpu_watch.hpp"
 #include "sideband/detail/os/poller.hpp"
 #include "sideband/detail/process/process_watch.hpp"
@@ -43,7 +42,6 @@ class CaptureLoop {
     Poller poller{wakeup, dispatcher_->wakeup_fds()};
     for (;;) {
       sleep(poller);
-      const AsanForkPause pause;
       process_.check(control());
       const Requests requests = control().requests();
       if (requests.stop) {
@@ -79,7 +77,6 @@ class CaptureLoop {
            "because close_range is not available",
            EBADF});
     }
-    const AsanForkPause pause;
     for (const auto& source : *sources_) {
       if (const Result<void> outcome = source->maintain(); !outcome) return fail(outcome.error());
     }

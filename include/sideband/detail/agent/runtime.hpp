@@ -188,9 +188,9 @@ class Runtime final : public RunningAgent {
     if (!control) return control.error();
     control_ = std::move(*control);
 
+    AsanForkPause::install();
     [[maybe_unused]] static const int registered =
         ::pthread_atfork(&before_fork, nullptr, &in_forked_child) + std::atexit(&on_process_exit);
-    AsanForkPause::install();
     followed().store(this);
     return {};
   }

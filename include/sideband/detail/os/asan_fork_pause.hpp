@@ -13,39 +13,68 @@ namespace sideband::detail {
 
 /// AddressSanitizer's allocator may stay locked in a child that is forked while another thread is
 /// in it. The child then hangs, at the latest in its leak check. So under that sanitizer, a fork
-/// waits for these objects to end, and new ones wait for the fork. Otherwise they do nothing.
+/// waits until the agent's threads are asleep, and they stay so until it is done. Otherwise this
+/// does nothing.
 class AsanForkPause {
  public:
-  /// Call it after installing other fork handlers, so that this one runs before them.
+  /// Around a wait, on any thread.
+  class Asleep {
+   public:
+    Asleep() noexcept : was_awake_{leave()} {}
+    Asleep(const Asleep&) = delete;
+    Asleep& operator=(const Asleep&) = delete;
+
+    ~Asleep() {
+      if (!was_awake_) return;
+      for (++state().awake; state().forking.load() > 0; ++state().awake) {
+        --state().awake;
+        await_zero(state().forking);
+      }
+      adopt();
+    }
+
+   private:
+    bool was_awake_;
+  };
+
+  /// Call it before installing fork handlers that wake a thread, so that this one runs after them.
   static void install() noexcept {
     if (!under_address_sanitizer()) return;
     [[maybe_unused]] static const int installed =
         ::pthread_atfork(&before_fork, &in_parent, &in_child);
   }
 
-  AsanForkPause() noexcept {
-    if (!under_address_sanitizer()) return;
-    for (++state().working; state().forking.load() > 0; ++state().working) {
-      --state().working;
-      await_zero(state().forking);
-    }
+  /// A thread counts as awake from before it is created. Take that back with -1 if it is not.
+  static void expect_threads(int count) noexcept {
+    if (under_address_sanitizer()) state().awake += count;
   }
 
-  AsanForkPause(const AsanForkPause&) = delete;
-  AsanForkPause& operator=(const AsanForkPause&) = delete;
+  /// For the thread that was expected.
+  static void adopt() noexcept {
+    if (under_address_sanitizer()) is_awake() = true;
+  }
 
-  ~AsanForkPause() {
-    if (under_address_sanitizer()) --state().working;
+  /// Returns whether this thread was awake.
+  static bool leave() noexcept {
+    if (!under_address_sanitizer() || !is_awake()) return false;
+    is_awake() = false;
+    --state().awake;
+    return true;
   }
 
  private:
   struct State {
-    std::atomic<int> working;
+    std::atomic<int> awake;
     std::atomic<int> forking;
   };
 
   static State& state() noexcept {
     static constinit State own{};
+    return own;
+  }
+
+  static bool& is_awake() noexcept {
+    static constinit thread_local bool own = false;
     return own;
   }
 
@@ -56,15 +85,20 @@ class AsanForkPause {
       std::this_thread::sleep_for(std::chrono::microseconds{500});
   }
 
+  /// One of the agent's threads may fork too, in the application's log callback.
   static void before_fork() noexcept {
     ++state().forking;
-    await_zero(state().working);
+    state().awake -= is_awake() ? 1 : 0;
+    await_zero(state().awake);
   }
 
-  static void in_parent() noexcept { --state().forking; }
+  static void in_parent() noexcept {
+    state().awake += is_awake() ? 1 : 0;
+    --state().forking;
+  }
 
   static void in_child() noexcept {
-    state().working.store(0);
+    state().awake.store(is_awake() ? 1 : 0);
     state().forking.store(0);
   }
 };

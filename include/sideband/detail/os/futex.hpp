@@ -8,6 +8,7 @@
 #include <climits>
 #include <cstdint>
 
+#include "sideband/detail/os/asan_fork_pause.hpp"
 #include "sideband/detail/os/clock.hpp"
 
 // Waiting for a word of memory, which may be shared with other processes. All of this is
@@ -22,6 +23,7 @@ using Futex = std::atomic<std::uint32_t>;
 inline void futex_wait(Futex& word, std::uint32_t expected, Nanos timeout,
                        std::uint32_t bits = FUTEX_BITSET_MATCH_ANY) noexcept {
   const timespec end = to_timespec(read_clock(CLOCK_MONOTONIC) + timeout);
+  const AsanForkPause::Asleep asleep;
   ::syscall(SYS_futex, &word, FUTEX_WAIT_BITSET, expected, &end, nullptr, bits);
 }
 

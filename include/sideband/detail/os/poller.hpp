@@ -11,6 +11,7 @@
 #include <span>
 #include <vector>
 
+#include "sideband/detail/os/asan_fork_pause.hpp"
 #include "sideband/detail/os/clock.hpp"
 #include "sideband/detail/os/descriptor.hpp"
 
@@ -22,6 +23,7 @@ inline void wait_for_any(std::span<pollfd> watched, std::optional<Nanos> timeout
   constexpr Nanos kBlindSleep = std::chrono::milliseconds{20};
   if (timeout) timeout = std::max(*timeout, Nanos{});
   const timespec limit = to_timespec(timeout.value_or(Nanos{}));
+  const AsanForkPause::Asleep asleep;
   if (::ppoll(watched.data(), watched.size(), timeout ? &limit : nullptr, nullptr) >= 0 ||
       errno == EINTR)
     return;

@@ -16,6 +16,7 @@
 #include <span>
 #include <utility>
 
+#include "sideband/detail/os/asan_fork_pause.hpp"
 #include "sideband/detail/os/clock.hpp"
 #include "sideband/detail/os/descriptor.hpp"
 #include "sideband/detail/os/fatal_calls.hpp"
@@ -106,9 +107,11 @@ class Thread {
     ::pthread_sigmask(SIG_SETMASK, &all, &previous);
     pthread_t handle{};
     Task* const handed_over = task.release();
+    AsanForkPause::expect_threads(1);
     const int code = ::pthread_create(&handle, &attributes.native, &Thread::run, handed_over);
     ::pthread_sigmask(SIG_SETMASK, &previous, nullptr);
     if (code != 0) {
+      AsanForkPause::expect_threads(-1);
       task.reset(handed_over);
       return system_error("cannot start a thread", code);
     }
@@ -124,7 +127,10 @@ class Thread {
     return *this;
   }
   ~Thread() {
-    if (handle_) ::pthread_join(*handle_, nullptr);
+    if (handle_) {
+      const AsanForkPause::Asleep asleep;
+      ::pthread_join(*handle_, nullptr);
+    }
     if (stack_ && stack_->data() != nullptr)
       set_leak_check_root(stack_->data(), stack_->size(), false);
   }
@@ -200,7 +206,8 @@ class Thread {
 
   [[gnu::hot]] static void* run(void* argument) noexcept {
     HookThread::by_name().is_silent = true;
-    const std::unique_ptr<Task> task{static_cast<Task*>(argument)};
+    AsanForkPause::adopt();
+    std::unique_ptr<Task> task{static_cast<Task*>(argument)};
     ::pthread_setname_np(::pthread_self(), task->name);
     table_of_thread() = task->table;
     task->placement.apply();
@@ -210,6 +217,8 @@ class Thread {
     } catch (...) {
       // A body reports its own failures. This catches an exception from that report.
     }
+    task.reset();
+    AsanForkPause::leave();
     return nullptr;
   }
 

@@ -9,7 +9,6 @@
 
 #include "sideband/detail/capture/batch_queue.hpp"
 #include "sideband/detail/capture/source.hpp"
-#include "sideband/detail/os/asan_fork_pause.hpp"
 #include "sideband/detail/output/batch_assembler.hpp"
 #include "sideband/detail/output/identity.hpp"
 #include "sideband/detail/output/loss_log.hpp"
@@ -67,7 +66,6 @@ class OutputLoop {
     for (;;) {
       const Requests requests = control_->requests();
       if (std::exchange(forwarded, requests) != requests) capture.signal();
-      std::optional<AsanForkPause> pause{std::in_place};
       const std::optional<Instant> deadline = run_tasks();
       const bool closed = queue.closed();
       if (const auto interval = queue.pop()) {
@@ -75,7 +73,6 @@ class OutputLoop {
       } else if (closed) {
         return;
       } else {
-        pause.reset();
         control_->await_output_wakeup(deadline);
       }
     }
