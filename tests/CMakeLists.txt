@@ -27,15 +27,16 @@ add_subdirectory(http/mixed_build)
 # Workloads go by their own CPU clocks, so most tests can share the machine. These need all of its
 # CPUs or BPF programs to themselves.
 set(alone "Accuracy*:AgentApi.*:Bpf*:Demo.*:Modules.Churn*:Restrictions.RealTime*:Stacks.ThreadCreation:Suites.*")
-string(JOIN : long_alone AgentApi.Churning* AgentApi.Cycles* AgentApi.Losses* AgentApi.StaysOn*
-  BpfSharing.* Bpf/BpfShortLives.*/2 BpfViews.* Demo.* Suites.*
+string(JOIN : long_alone AgentApi.* Bpf.Own* Bpf.ProgramLoadedAfter* Bpf.Debians* Bpf.SelfAndOff* Bpf.TwoAgents*
+  Bpf.Bulky* Accuracy.EightProcesses* BpfSharing.* Bpf/BpfShortLives.* BpfViews.* Demo.* Suites.*
   Import.* BpfLifecycle.* Accuracy/ShortTasks.* Accuracy/Services.* Accuracy/Database.* Accuracy/*/WithPerfmon)
 gtest_discover_tests(system_tests DISCOVERY_MODE PRE_TEST TEST_FILTER "${alone}-${long_alone}"
   PROPERTIES TIMEOUT 240 RUN_SERIAL ON)
 gtest_discover_tests(system_tests DISCOVERY_MODE PRE_TEST TEST_FILTER "${long_alone}"
   PROPERTIES TIMEOUT 240 RUN_SERIAL ON LABELS long)
 string(JOIN : long Packaging.* CompiledPackage.Serves* CompiledPackage.Another* Forks.Redis* Forks.TenThousand* *RoutesThatAlternate*/1
-  *Backends.GetABatchWithTooMany* Transport.Survives* Languages.* Builds.*
+  Each/Backends.* OneBackend.* Transport.* Outage.* SuddenEnd.* RealInput.* Users/Surroundings.*
+  All/Linkers.* Users/DeepStacks.* Users/Jit.* Steps/Dropping.* Machines.* Languages.* Builds.*
   Import.* Users/Tree.* Users/RootsTree.* Users/Changes.* Users/Pull.* Collect.HalfSent* Each/SuddenEndBy.*
   Outside.* Witness.* Allocators/* Users/Heap.Sanitizers*)
 gtest_discover_tests(system_tests DISCOVERY_MODE PRE_TEST TEST_FILTER "${long}-${long_alone}"
