@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Runs the whole agent in a rude service, under AddressSanitizer with UndefinedBehaviorSanitizer, and
-# under ThreadSanitizer. Any report fails it. It needs root.
+# under ThreadSanitizer. The last also runs with the compiled library, which has no sanitizer built
+# in. Any report fails it. It needs root.
 #
 #   tests/sanitizers/run.sh [BUILD_DIR]      after tests/run.sh and cmake/install-deps.sh ci
 set -euo pipefail
@@ -11,20 +12,21 @@ mkdir -p "$build/sanitizers"
 cd "$build/sanitizers"
 rm -rf out collected cache
 
-compile() { # NAME SANITIZERS
+compile() { # NAME SANITIZERS [FLAG...]
   clang++ -std=c++20 -gline-tables-only -fsanitize="$2" -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS \
     -I"$root/include" -isystem /usr/include/concurrentqueue "$root/tests/sanitizers/service.cpp" \
-    -o "$1" -lbpf -luring -ldw -lelf -lzstd -lz -llzma -lcares
+    -o "$1" "${@:3}" -lbpf -luring -ldw -lelf -lzstd -lz -llzma -lcares
 }
 compile address address,undefined &
 compile thread thread
+compile linked thread -DSIDEBAND_COMPILED -L"$build/lib" -Wl,-rpath,"$build/lib" -lsideband
 wait $!
 
 "$build/bin/sideband" collect --listen 127.0.0.1:0 -o collected 2>collector.log &
 trap 'kill $!' EXIT
 until url=$(grep -om1 'http://[0-9.:]*[0-9]' collector.log); do sleep 0.1; done
 
-for program in address thread; do
+for program in address thread linked; do
   for sampler in perf timer; do
     echo "$program, $sampler"
     status=0

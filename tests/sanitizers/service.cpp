@@ -1,6 +1,8 @@
 // service WORKLOADS_DIR: does at once all that the agent must keep up with. When the agent has
 // recorded enough of it, a worker calls `exit(42)` while batches are under way.
 
+#include <bpf/bpf.h>
+#include <bpf/libbpf.h>
 #include <dlfcn.h>
 #include <sys/wait.h>
 #include <unistd.h>

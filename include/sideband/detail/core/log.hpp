@@ -17,6 +17,7 @@
 #include "sideband/detail/os/condition.hpp"
 #include "sideband/detail/os/descriptor.hpp"
 #include "sideband/detail/os/file.hpp"
+#include "sideband/detail/os/sanitizer.hpp"
 #include "sideband/detail/os/text.hpp"
 #include "sideband/detail/os/thread.hpp"
 #include "sideband/detail/os/time_text.hpp"
@@ -110,7 +111,10 @@ class Log {
   void emit(LogLevel level, const std::string& message) const noexcept {
     try {
       if (abandoned_.load()) return;
-      if (callback_) return callback_(level, message);
+      if (callback_) {
+        const RaceChecks checks{RaceChecks::Code::application};
+        return callback_(level, message);
+      }
       // After an application closes everything, descriptor 2 may be one of its data files.
       if (!standard_error_ || FileIdentity::of(STDERR_FILENO) != standard_error_) return;
       const std::string line = concat("sideband: ", message, "\n");

@@ -207,6 +207,7 @@ class Thread {
   [[gnu::hot]] static void* run(void* argument) noexcept {
     HookThread::by_name().is_silent = true;
     AsanForkPause::adopt();
+    const RaceChecks checks{RaceChecks::Code::agent};
     std::unique_ptr<Task> task{static_cast<Task*>(argument)};
     ::pthread_setname_np(::pthread_self(), task->name);
     table_of_thread() = task->table;
