@@ -57,6 +57,7 @@ struct MergedProfile {
   Nanos visible_cpu{};   ///< The CPU time that the samplers were allowed to see.
   bool all_kernel_sampled = true;
   bool any_host_sampled = false;
+  bool any_imported = false;
   ReadTotals read;
 
   std::set<BatchKind> other_kinds;  ///< In the files, and not merged.

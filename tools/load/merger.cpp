@@ -130,6 +130,7 @@ class Merger::Tables {
     add_time(merged_.visible_cpu, visible_cpu(extension.health));
     merged_.all_kernel_sampled = merged_.all_kernel_sampled && extension.health.kernel_sampled;
     merged_.any_host_sampled = merged_.any_host_sampled || samples_host(batch);
+    merged_.any_imported = merged_.any_imported || extension.boot_id == extension.instance;
   }
 
   /// Returns the index of each sampled program, by its mapping in the batch.

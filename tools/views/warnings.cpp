@@ -119,9 +119,8 @@ void add_cpu_warnings(const MergedProfile& merged, std::vector<std::string>& fou
     selected = saturating_sum(selected, sample.values.front());
   const auto samples = merged.selection ? static_cast<std::uint64_t>(selected) : health.samples;
   if (samples != 0 && samples < 100) {
-    const bool is_imported = health.agent_cpu == Nanos{};
     found.push_back(concat("so few samples give only rough shares; run longer",
-                           is_imported ? "" : " or raise SIDEBAND_HZ"));
+                           merged.any_imported ? "" : " or raise SIDEBAND_HZ"));
   }
 }
 

@@ -21,8 +21,8 @@ class SharedBlocks {
   /// Lowers the variances of two snapshots from `files`.
   static void discount(const std::vector<RecordingPath>& files, MergedProfile& earlier,
                        MergedProfile& later) {
-    // Only an agent measures the resident memory, and records all allocations beside it.
-    if (earlier.memory.resident_bytes == 0 || !earlier.other_kinds.contains(BatchKind::alloc) ||
+    // Only an agent records all allocations beside the heap.
+    if (earlier.any_imported || !earlier.other_kinds.contains(BatchKind::alloc) ||
         earlier.read.missing_batches != 0 || earlier.first_ended >= later.ended)
       return;
     const auto at = [](Nanos time) { return TimeArgument{TimeArgument::Base::epoch, time, {}}; };
