@@ -37,7 +37,7 @@ gtest_discover_tests(system_tests DISCOVERY_MODE PRE_TEST TEST_FILTER "${long_al
   PROPERTIES TIMEOUT 240 RUN_SERIAL ON LABELS long)
 string(JOIN : long Packaging.* CompiledPackage.Serves* CompiledPackage.Another* Forks.Redis* Forks.TenThousand* *RoutesThatAlternate*/1
   Each/Backends.* OneBackend.* Transport.* Outage.* SuddenEnd.* RealInput.* Users/Surroundings.*
-  All/Linkers.* Users/DeepStacks.* Users/Jit.* Steps/Dropping.* Machines.* Languages.* Builds.*
+  All/Linkers.* Users/DeepStacks.* Users/Jit.* Steps/Dropping.* Dropping.Listener* Machines.* Languages.* Builds.*
   Import.* Users/Tree.* Users/RootsTree.* Users/Changes.* Users/Pull.* Collect.HalfSent* Each/SuddenEndBy.*
   Outside.* Witness.* Allocators/* Users/Heap.Sanitizers*)
 gtest_discover_tests(system_tests DISCOVERY_MODE PRE_TEST TEST_FILTER "${long}-${long_alone}"

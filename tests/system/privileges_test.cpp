@@ -75,6 +75,25 @@ TEST_F(Dropping, RecordingAndNamesGoOnThoughTheNewUserCannotOpenTheProgram) {
   EXPECT_EQ(read_stored(out_.path()).batches.back().extension->health.sampler, "timer");
 }
 
+TEST_F(Dropping, ListenerAndLogFileFollowToo) {
+  const Scratch other;
+  fs::permissions(other.path(), fs::perms::all);
+  Process service{profiled(
+      {workload_path("dropper"), "no-capabilities", "wait"}, out_.path(),
+      {{"SIDEBAND_LISTEN", "unix:" + other / "socket"}, {"SIDEBAND_LOG_FILE", other / "log"}})};
+  const std::string pid = service.read_line();
+  std::set<std::string> names;
+  EXPECT_TRUE(eventually([&] {
+    names.clear();
+    for (const std::string& thread : files_in("/proc/" + pid + "/task"))
+      names.insert(read_whole(thread + "/comm"));
+    return Value(names, IsSupersetOf({"sideband-http\n", "sideband-file\n"})) &&
+           credentials_in(pid).size() == 1;
+  })) << PrintToString(names)
+      << PrintToString(credentials_in(pid));
+  EXPECT_EQ(service.finish().status, 0);
+}
+
 TEST_F(Dropping, EventsStayOpenIfThatIsAskedFor) {
   Process service{profiled({workload_path("dropper"), "setuid", "wait"}, out_.path(),
                            {{"SIDEBAND_KEEP_EVENTS", "on"}})};
