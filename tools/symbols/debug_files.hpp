@@ -69,6 +69,25 @@ class DebugFiles {
     return other.empty() ? named : other;
   }
 
+  /// Fetches a file from the servers in `DEBUGINFOD_URLS`, without checking its build id. The
+  /// result is empty if there are no servers, or if none has the file.
+  static std::string download(const std::string& build_id) {
+    const std::unique_ptr<debuginfod_client, void (*)(debuginfod_client*)> client{
+        ::debuginfod_begin(), &::debuginfod_end};
+    const auto* const id = reinterpret_cast<const unsigned char*>(build_id.c_str());
+    char* path = nullptr;
+    const int fd = client ? ::debuginfod_find_debuginfo(client.get(), id, 0, &path) : -ENOMEM;
+    if (fd < 0 && fd != -ENOENT && fd != -ENOSYS)
+      print_message(
+          concat("warning: ", system_error(concat("debuginfod, for ", build_id), -fd).message));
+    if (fd < 0) return {};
+    ::close(fd);
+    return std::unique_ptr<char, void (*)(void*)>{path, &std::free}.get();
+  }
+
+ private:
+  static constexpr std::size_t kMaxFiles = 100'000;
+
   /// Looks in /usr/lib/debug, then at or beside the recorded path, and then asks debuginfod.
   static std::string search_default_places(const std::string& build_id,
                                            const std::string& recorded_path) {
@@ -89,25 +108,6 @@ class DebugFiles {
           concat("warning: debuginfod sent another build than ", build_id, ", which is not used"));
     return {};
   }
-
-  /// Fetches a file from the servers in `DEBUGINFOD_URLS`, without checking its build id. The
-  /// result is empty if there are no servers, or if none has the file.
-  static std::string download(const std::string& build_id) {
-    const std::unique_ptr<debuginfod_client, void (*)(debuginfod_client*)> client{
-        ::debuginfod_begin(), &::debuginfod_end};
-    const auto* const id = reinterpret_cast<const unsigned char*>(build_id.c_str());
-    char* path = nullptr;
-    const int fd = client ? ::debuginfod_find_debuginfo(client.get(), id, 0, &path) : -ENOMEM;
-    if (fd < 0 && fd != -ENOENT && fd != -ENOSYS)
-      print_message(
-          concat("warning: ", system_error(concat("debuginfod, for ", build_id), -fd).message));
-    if (fd < 0) return {};
-    ::close(fd);
-    return std::unique_ptr<char, void (*)(void*)>{path, &std::free}.get();
-  }
-
- private:
-  static constexpr std::size_t kMaxFiles = 100'000;
 
   /// Of several files with one id, one with DWARF wins, and then one with symbols.
   void index(const std::string& folder) {

@@ -66,12 +66,12 @@ std::string annotation_heading(const Annotation& annotation) {
       program != nullptr
           ? concat("id ", std::to_string(raw(program->info.id)), ", tag ", program->info.tag)
           : annotation.module;
-  if (!is_cpu(annotation.kind.id))
-    return concat(annotation.name, " (", place,
-                  "): ", format_amount(annotation.kind, annotation.total));
-  return concat(annotation.name, " (", place, "): ",
-                counted(static_cast<std::uint64_t>(annotation.total.samples), "sample", "samples"),
-                ", ", format_time(annotation.total.time()));
+  const auto samples = static_cast<std::uint64_t>(annotation.total.samples);
+  const std::string total = is_cpu(annotation.kind.id)
+                                ? concat(counted(samples, "sample", "samples"), ", ",
+                                         format_time(annotation.total.time()))
+                                : format_amount(annotation.kind, annotation.total);
+  return concat(annotation.name, " (", place, "): ", total);
 }
 
 }  // namespace

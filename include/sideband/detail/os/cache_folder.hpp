@@ -9,6 +9,7 @@
 #include <cstdio>
 #include <initializer_list>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -74,12 +75,12 @@ class CacheFolder {
     return error;
   }
 
-  /// Removes what was left of that file by those who were killed in `publish`.
-  void remove_unfinished(const std::string& name) const {
-    for (const std::string& other : names()) {
-      const auto file =
-          other.starts_with(name + ".") && other.ends_with(".part") ? open_file(other) : Error{};
-      if (file && ::flock(file->get(), LOCK_SH | LOCK_NB) == 0) remove(other);
+  /// Removes what was left by those who were killed in `publish`, of files whose names end so.
+  void remove_unfinished(std::string_view ending) const {
+    for (const std::string& name : names()) {
+      if (!name.ends_with(".part") || name.find(concat(ending, ".")) == std::string::npos) continue;
+      const auto file = open_file(name);
+      if (file && ::flock(file->get(), LOCK_SH | LOCK_NB) == 0) remove(name);
     }
   }
 

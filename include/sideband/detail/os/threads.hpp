@@ -1,5 +1,6 @@
 #pragma once
 
+#include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -49,10 +50,12 @@ inline bool thread_exists(TaskId thread) noexcept {
   return ::tgkill(::getpid(), static_cast<pid_t>(thread), 0) == 0;
 }
 
-/// Of this process; 0 without procfs. It opens no descriptor.
-inline std::size_t thread_count() noexcept {
+/// Of this process; 0 without procfs. It opens no descriptor. `tasks` may be the `task` folder, if
+/// that is open already.
+inline std::size_t thread_count(int tasks = AT_FDCWD) noexcept {
   struct stat status {};
-  return ::stat("/proc/self/task", &status) == 0 ? status.st_nlink - 2 : 0;
+  const char* const path = tasks == AT_FDCWD ? "/proc/self/task" : "";
+  return ::fstatat(tasks, path, &status, AT_EMPTY_PATH) == 0 ? status.st_nlink - 2 : 0;
 }
 
 /// The kernel's clocks of CPU time. Two of them advance only at its ticks, by a tick's length.
@@ -122,7 +125,6 @@ inline bool main_thread_has_exited() {
 }
 
 inline bool only_agent_threads_remain() {
-  if (!main_thread_has_exited()) return false;
   const auto threads = own_threads();
   // A file that cannot be read is no proof that its thread has gone.
   return threads && std::all_of(threads->begin(), threads->end(), [](const ListedThread& thread) {

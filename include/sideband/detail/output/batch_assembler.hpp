@@ -155,12 +155,10 @@ class BatchAssembler {
 
   /// Most frames are in the same range as the one before.
   MappingId mapping_of(const Frame& frame, const CodeRange& range) {
-    const bool is_plain =
-        frame.kind() == Frame::Kind::native || frame.kind() == Frame::Kind::kernel;
+    if (frame.kind() != Frame::Kind::native && frame.kind() != Frame::Kind::kernel)
+      return add_mapping(frame, range);
     const std::tuple key{frame.kind(), frame.module(), range.start, range.end};
-    if (!is_plain || std::exchange(last_range_, key) != key)
-      last_mapping_ = add_mapping(frame, range);
-    if (!is_plain) last_range_.reset();
+    if (std::exchange(last_range_, key) != key) last_mapping_ = add_mapping(frame, range);
     return last_mapping_;
   }
 

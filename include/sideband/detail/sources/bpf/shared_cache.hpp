@@ -88,12 +88,11 @@ class SharedCache {
 
   /// Removes other boots' entries, and the unfinished files that a killed publisher left.
   void remove_leftovers() const {
+    folder_.remove_unfinished(kLoaded);
     for (const std::string& name : folder_.names()) {
       const bool entry = name.ends_with(kLoaded) || name.ends_with(kGone);
-      const bool unfinished = name.ends_with(".part") && name.find(kLoaded) != std::string::npos;
       const bool named_by_boot = name.size() > boot_id_.size() && name[boot_id_.size()] == '-';
-      if (named_by_boot && (unfinished || (entry && !name.starts_with(boot_id_))))
-        folder_.remove(name);
+      if (named_by_boot && entry && !name.starts_with(boot_id_)) folder_.remove(name);
     }
   }
 

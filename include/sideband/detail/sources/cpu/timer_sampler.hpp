@@ -134,9 +134,7 @@ class TimerSampler {
 
   /// The folder stays open, since finding it again would be a twentieth of the agent's work.
   [[nodiscard]] std::size_t threads_without_timer() const noexcept {
-    struct stat status {};
-    const bool is_open = threads_ && ::fstat(threads_->get(), &status) == 0;
-    return (is_open ? status.st_nlink - 2 : 0) - ThreadTimers::count();
+    return (threads_ ? thread_count(threads_->get()) : 0) - ThreadTimers::count();
   }
 
   Result<void> find_own_threads() {
