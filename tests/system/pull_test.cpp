@@ -213,12 +213,29 @@ TEST_P(Access, TakenPortIsReportedInTheLogFileAndTheRestGoesOn) {
 }
 
 TEST_P(Access, ChildServesOnceItsParentHasGone) {
-  Process daemon{service({"/bin/sh", "-c", "exec 3<&0; (echo ready; read line <&3) & exit"},
-                         {{"SIDEBAND_LISTEN", address_}})};
+  Process daemon{
+      service({"/usr/bin/perl", "-e", R"(exit if fork; $| = 1; print "ready\n"; <STDIN>)"},
+              {{"SIDEBAND_LISTEN", address_}})};
   daemon.read_line();
   ::usleep(300'000);
   EXPECT_TRUE(eventually([&] { return control({}).status == 0; })) << daemon.errors();
   EXPECT_THAT(control({}).out, Not(HasSubstr(concat("pid=", std::to_string(daemon.pid()), "\n"))));
+}
+
+TEST_P(Access, StartScriptLeavesTheAddressToItsService) {
+  for (const std::string& folder : {out_, std::string{}}) {
+    Launch launch = service({"served"}, {{"SIDEBAND_LISTEN", address_}, {"SIDEBAND_DIR", folder}});
+    launch.command.insert(
+        launch.command.begin(),
+        {"/bin/bash", "-c", R"(timeout --foreground 60 "$@" | tee /dev/null)", "script"});
+    Process script{launch};
+    script.read_line();
+    ASSERT_TRUE(eventually([&] { return control({}).status == 0; })) << script.errors();
+    const std::string health = control({}).out;
+    const int pid = std::stoi(health.substr(health.find("pid=") + 4));
+    EXPECT_EQ(read_whole(concat("/proc/", std::to_string(pid), "/comm")), "served\n");
+    EXPECT_THAT(script.finish().err, Not(HasSubstr("in use")));
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(Users, Access, Values(User::ordinary), &user_name);

@@ -16,6 +16,7 @@
 #include "sideband/detail/agent/libraries.hpp"
 #include "sideband/detail/agent/runtime.hpp"
 #include "sideband/detail/config/environment.hpp"
+#include "sideband/detail/process/launcher.hpp"
 
 // The start before `main`, by `auto.hpp` or the preload library.
 
@@ -59,7 +60,11 @@ inline void report_staying_off(const Config& config, const Error& cause) {
   const Uncancellable uncancellable;
   RunningAgent::Handle agent;
   try {
-    const Config config = read_own_environment();
+    Config config = read_own_environment();
+    if (!config.listen.empty() && is_launcher()) {
+      config.listen.clear();
+      if (!config.enabled()) return agent;
+    }
     const bool wanted = config.enabled() || !config.error.empty() || !config.warnings.empty();
     if (wanted && claim(process_slot().automatic_pid)) {
       auto* const load = validate(config) ? &load_private_libraries : nullptr;
