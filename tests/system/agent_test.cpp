@@ -248,6 +248,23 @@ TEST_F(AgentApi, IgnoredChildCannotTouchTheParentsButMayStartItsOwn) {
   EXPECT_EQ(parent.count("new_thread_work"), 0);
 }
 
+TEST_F(AgentApi, ChildThatIsForkedDuringTheStartInheritsNoRing) {
+  config_.hz = 1;  // Naming samples would take most of the time.
+  std::atomic<bool> done{false};
+  const std::jthread starter{[&] {
+    for (int cycle = 0; cycle < 300; ++cycle) EXPECT_TRUE(Agent::start(config_));
+    done = true;
+  }};
+  while (!done) {
+    const pid_t child = ::fork();
+    if (child == 0)
+      ::_exit(read_whole("/proc/self/maps").find("anon_inode:") == std::string::npos ? 0 : 1);
+    int status = -1;
+    ::waitpid(child, &status, 0);
+    ASSERT_EQ(status, 0);
+  }
+}
+
 TEST_F(AgentApi, CyclesLeakNothingAndInterruptNoWait) {
   std::atomic<bool> done{false};
   std::atomic<int> interruptions{0};

@@ -19,6 +19,7 @@
 #include "sideband/detail/jit/dump_streams.hpp"
 #include "sideband/detail/labels/label_service.hpp"
 #include "sideband/detail/os/asan_fork_pause.hpp"
+#include "sideband/detail/os/fork_lock.hpp"
 #include "sideband/detail/os/time_namespace.hpp"
 #include "sideband/detail/process/process_slot.hpp"
 #include "sideband/detail/sources/probe/fork_gate.hpp"
@@ -184,6 +185,7 @@ class Runtime final : public RunningAgent {
     if (config.heap != 0 || tree().may_change())
       static_cast<void>(AllocationSampler::prepare(sharing_of(config)));
     inputs_.target.notes = start_call_hooks(LiveSettings::of(config));
+    KernelMappingLock::install();
     auto control = threads_.start_session();
     if (!control) return control.error();
     control_ = std::move(*control);

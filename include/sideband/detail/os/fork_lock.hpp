@@ -86,4 +86,8 @@ class ForkLock {
   std::unique_lock<std::timed_mutex> lock_;
 };
 
+/// Held from mapping an object of the kernel's until `MADV_DONTFORK`. A child that was forked in
+/// between could write to that object, even after it has dropped its privileges.
+using KernelMappingLock = ForkLock<struct KernelMapping>;
+
 }  // namespace sideband::detail

@@ -11,12 +11,14 @@
 #pragma pop_macro("BLOCK_SIZE_BITS")
 #pragma pop_macro("BLOCK_SIZE")
 
+#include <cerrno>
 #include <cstdint>
 #include <memory>
 #include <utility>
 
 #include "sideband/detail/os/bytes.hpp"
 #include "sideband/detail/os/fatal_calls.hpp"
+#include "sideband/detail/os/fork_lock.hpp"
 #include "sideband/detail/os/result.hpp"
 #include "sideband/detail/os/text.hpp"
 
@@ -31,11 +33,8 @@ class Uring {
     if (!may_call(SYS_io_uring_setup, SYS_io_uring_enter, SYS_io_uring_register))
       return system_error("io_uring_setup", EPERM);
     auto memory = std::make_unique<io_uring>();
-    if (const int code = ::io_uring_queue_init(2, memory.get(), 0); code < 0) {
-      return system_error("io_uring_setup", -code);
-    }
+    if (const int code = open(*memory); code < 0) return system_error("io_uring_setup", -code);
     Uring uring{memory.release()};
-    ::io_uring_ring_dontfork(uring.ring_.get());
     // A seccomp filter may allow io_uring_setup but deny io_uring_enter, so try a request.
     ::io_uring_prep_nop(::io_uring_get_sqe(uring.ring_.get()));
     if (const auto probe = uring.complete(); !probe) return probe.error();
@@ -76,6 +75,13 @@ class Uring {
   };
 
   explicit Uring(io_uring* ring) noexcept : ring_{ring} {}
+
+  static int open(io_uring& ring) {
+    const KernelMappingLock lock;
+    const int code = lock ? ::io_uring_queue_init(2, &ring, 0) : -EBUSY;
+    if (code == 0) ::io_uring_ring_dontfork(&ring);
+    return code;
+  }
 
   /// Waits for both the request and its cancellation. Until then the kernel may use the buffers.
   Result<int> cancel() {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cerrno>
 #include <chrono>
 #include <cstdint>
 #include <optional>
@@ -9,6 +10,7 @@
 
 #include "sideband/detail/bpf/assembler.hpp"
 #include "sideband/detail/os/clock.hpp"
+#include "sideband/detail/os/fork_lock.hpp"
 #include "sideband/detail/os/mapping.hpp"
 
 namespace sideband::detail {
@@ -36,6 +38,8 @@ class ProbeBudget {
     auto map =
         create_map(BPF_MAP_TYPE_ARRAY, "sideband_budget", sizeof(Account), 1, BPF_F_MMAPABLE);
     if (!map) return map.error();
+    const KernelMappingLock lock;
+    if (!lock) return system_error("mapping the probe's budget", EBUSY);
     auto memory = MappedMemory::shared(map->get(), page_size());
     if (!memory) return memory.error();
     ::madvise(memory->data(), page_size(), MADV_DONTFORK);
