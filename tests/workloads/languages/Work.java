@@ -6,16 +6,17 @@ import java.util.List;
 
 final class Work {
   static long sink = 1;
+  static int unit = 300_000;
 
   static void heavy() {
     long value = sink;
-    for (int round = 0; round < 900_000; round++) value = value * value + round;
+    for (int round = 0; round < 3 * unit; round++) value = value * value + round;
     sink = value;
   }
 
   static void light() {
     long value = sink;
-    for (int round = 0; round < 300_000; round++) value = value * value + round;
+    for (int round = 0; round < unit; round++) value = value * value + round;
     sink = value;
   }
 
@@ -28,6 +29,8 @@ final class Work {
   }
 
   static void outer() {
+    // Turns of one length could keep in step with the samples.
+    unit = (int) (100_000 + unit * 7919L % 400_009);
     heavy();
     light();
     mixed();

@@ -6,11 +6,13 @@ import (
 	"os"
 	"sort"
 	"strconv"
+	"syscall"
 	"time"
 )
 
 var (
 	sink    uint64
+	unit    = uint64(300_000)
 	foreign = func() {} // with_c.go replaces it.
 	finish  = func() {} // own_profiles.go replaces it.
 )
@@ -25,10 +27,10 @@ func spin(rounds uint64) {
 }
 
 //go:noinline
-func heavy() { spin(900_000) }
+func heavy() { spin(3 * unit) }
 
 //go:noinline
-func light() { spin(300_000) }
+func light() { spin(unit) }
 
 //go:noinline
 func mixed(done chan<- int) {
@@ -43,6 +45,8 @@ func mixed(done chan<- int) {
 
 //go:noinline
 func outer() {
+	// Turns of one length could keep in step with the samples.
+	unit = 100_000 + unit*7919%400_009
 	heavy()
 	light()
 	foreign()
@@ -51,9 +55,15 @@ func outer() {
 	<-done
 }
 
+func cpuTime() time.Duration {
+	var usage syscall.Rusage
+	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage)
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+}
+
 func main() {
 	duration, _ := time.ParseDuration(os.Args[1] + "s")
-	for start := time.Now(); time.Since(start) < duration; {
+	for cpuTime() < duration {
 		outer()
 	}
 	finish()

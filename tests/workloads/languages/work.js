@@ -1,16 +1,17 @@
 // work SECONDS: spends three times as long in heavy as in light, and keeps the runtime busy too.
 
 let sink = 1;
+let unit = 300000;
 
 function heavy() {
   let value = sink;
-  for (let round = 0; round < 900000; round++) value = (Math.imul(value, value) + round) | 0;
+  for (let round = 0; round < 3 * unit; round++) value = (Math.imul(value, value) + round) | 0;
   sink = value;
 }
 
 function light() {
   let value = sink;
-  for (let round = 0; round < 300000; round++) value = (Math.imul(value, value) + round) | 0;
+  for (let round = 0; round < unit; round++) value = (Math.imul(value, value) + round) | 0;
   sink = value;
 }
 
@@ -22,10 +23,13 @@ function mixed() {
 }
 
 function outer() {
+  // Turns of one length could keep in step with the samples.
+  unit = (100000 + unit * 7919 % 400009) | 0;
   heavy();
   light();
   mixed();
 }
 
-for (const end = Date.now() + 1000 * process.argv[2]; Date.now() < end;) outer();
+for (const start = process.cpuUsage(); process.cpuUsage(start).user < 1e6 * process.argv[2];)
+  outer();
 process.exit(0);

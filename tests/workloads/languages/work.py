@@ -11,12 +11,12 @@ def spin(rounds):
         value = (value * value + step) & 0xFFFF
 
 
-def heavy():
-    spin(15_000)
+def heavy(unit):
+    spin(3 * unit)
 
 
-def light():
-    spin(5_000)
+def light(unit):
+    spin(unit)
 
 
 def mixed():
@@ -24,12 +24,15 @@ def mixed():
     sorted(text.split(), key=lambda word: len(word))
 
 
-def outer():
-    heavy()
-    light()
+def outer(unit):
+    heavy(unit)
+    light(unit)
     mixed()
 
 
 end = time.process_time() + float(sys.argv[1])
+unit = 5_000
 while time.process_time() < end:
-    outer()
+    # Turns of one length could keep in step with the samples.
+    unit = 2_000 + unit * 7919 % 6_007
+    outer(unit)

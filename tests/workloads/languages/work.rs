@@ -1,7 +1,12 @@
 // work SECONDS: spends three times as long in heavy as in light, and keeps the library busy too.
 
 use std::collections::BTreeMap;
-use std::time::Instant;
+use std::ffi::c_long;
+
+extern "C" {
+    /// The process's CPU time, in microseconds.
+    fn clock() -> c_long;
+}
 
 trait Step {
     fn step(&mut self, rounds: u64);
@@ -19,14 +24,14 @@ impl Step for Mixer<u64> {
 }
 
 #[inline(never)]
-fn heavy(mixer: &mut Mixer<u64>) {
-    mixer.step(900_000);
+fn heavy(mixer: &mut Mixer<u64>, unit: u64) {
+    mixer.step(3 * unit);
     mixer.0 += 1;
 }
 
 #[inline(never)]
-fn light(mixer: &mut Mixer<u64>) {
-    mixer.step(300_000);
+fn light(mixer: &mut Mixer<u64>, unit: u64) {
+    mixer.step(unit);
     mixer.0 += 2;
 }
 
@@ -39,10 +44,12 @@ fn mixed(seed: u64) -> usize {
 fn main() {
     let seconds: f64 = std::env::args().nth(1).unwrap().parse().unwrap();
     let mut mixer = Mixer(1);
-    let start = Instant::now();
-    while start.elapsed().as_secs_f64() < seconds {
-        heavy(&mut mixer);
-        light(&mut mixer);
+    let mut unit = 300_000;
+    while (unsafe { clock() } as f64) < seconds * 1e6 {
+        // Turns of one length could keep in step with the samples.
+        unit = 100_000 + unit * 7919 % 400_009;
+        heavy(&mut mixer, unit);
+        light(&mut mixer, unit);
         mixer.0 = mixed(mixer.0) as u64;
     }
 }
