@@ -26,11 +26,12 @@ add_subdirectory(http/mixed_build)
 
 # Workloads go by their own CPU clocks, so most tests can share the machine. These need all of its
 # CPUs or BPF programs to themselves. A thread that shares a CPU may miss the ticks that timers need.
-set(alone "Accuracy*:AgentApi.*:Bpf*:Demo.*:Modules.Churn*:Restrictions.RealTime*:Stacks.ThreadCreation:Suites.*")
+set(alone "Accuracy*:AgentApi.*:Bpf*:Demo.*:Modules.Churn*:Restrictions.RealTime*:Stacks.ThreadCreation:Suites.*:Timers*")
 string(JOIN : long_alone AgentApi.* Bpf.Own* Bpf.ProgramLoadedAfter* Bpf.Debians* Bpf.SelfAndOff* Bpf.TwoAgents*
   Bpf.Bulky* Accuracy.EightProcesses* BpfSharing.* Bpf/BpfShortLives.* BpfViews.* Demo.* Suites.*
   Import.* BpfLifecycle.* Accuracy/ShortTasks.* Accuracy/Services.* Accuracy/Database.* Accuracy/*/WithPerfmon
-  Users/Tree.*/Ordinary Users/DeepStacks.Reach* Users/Changes.RateChanges*)
+  Users/Tree.*/Ordinary Users/Changes.*/Ordinary Users/Pull.*/Ordinary Users/Surroundings.*/Ordinary Users/Jit.*/Ordinary
+  Users/DeepStacks.Reach* Users/Changes.RateChanges*)
 gtest_discover_tests(system_tests DISCOVERY_MODE PRE_TEST TEST_FILTER "${alone}-${long_alone}"
   PROPERTIES TIMEOUT 240 RUN_SERIAL ON)
 gtest_discover_tests(system_tests DISCOVERY_MODE PRE_TEST TEST_FILTER "${long_alone}"
