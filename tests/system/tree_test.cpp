@@ -145,6 +145,12 @@ TEST_P(Tree, ChildThatScribblesOverSharedMemoryHarmsNobody) {
   }
 }
 
+TEST_P(Tree, ThreadMayForbidItselfTheTimeStampCounter) {
+  const Recording recording = record(family({"no-tsc"}));
+  EXPECT_THAT(recording.millis_by_pid(";workload::in_child"),
+              AllOf(SizeIs(2), Each(Pair(_, Gt(100)))));
+}
+
 TEST_P(Tree, WorkerHasOneSleepingThreadNoDescriptorsAndLittleMemory) {
   const auto footprint = [&](const Launch& launch) {
     Process parent{launch};

@@ -212,6 +212,20 @@ void scribbler(unsigned seed) {
   ::waitpid(child, nullptr, 0);
 }
 
+/// A sandbox makes the time stamp counter fatal, and then labels its work and forks.
+void without_tsc() {
+  const auto work = [] {
+    for (int round = 0; round < 2000; ++round) {
+      const sideband::Label route{"route", "/a"};
+      in_child(0.0001);
+    }
+  };
+  work();
+  ::prctl(PR_SET_TSC, PR_TSC_SIGSEGV);
+  work();
+  finish(start(work));
+}
+
 /// Fails if a worker that has dropped its privileges finds what the parent has on its stack. The
 /// worker knows only a hash of it, so it cannot find a copy in its own samples.
 void secret() {
@@ -319,6 +333,7 @@ int main(int /*count*/, char** arguments) {
       {"busy", [] { in_child(1.5); }},
       {"sandboxed", [=] { sandboxed(number()); }},
       {"scribbler", [=] { scribbler(number()); }},
+      {"no-tsc", &without_tsc},
       {"secret", &secret},
       {"reset", &reset_signals},
       {"thread-drops", &thread_drops},

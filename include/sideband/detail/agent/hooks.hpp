@@ -257,6 +257,7 @@ class Hooks {
 
   /// Libraries try these calls with wrong arguments, to learn what the kernel has.
   static void before_prctl(long option, long mode, long program) noexcept {
+    if (option == PR_SET_TSC && static_cast<int>(mode) == PR_TSC_SIGSEGV) stop_reading_tsc();
     if (option != PR_SET_SECCOMP) return;
     if (mode == SECCOMP_MODE_STRICT) before_seccomp_filter(nullptr);
     if (mode == SECCOMP_MODE_FILTER && program != 0)

@@ -3,6 +3,8 @@
 #include <dlfcn.h>
 #include <gnu/lib-names.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <chrono>
@@ -34,9 +36,25 @@ inline std::atomic<ClockReader>& clock_reader() noexcept {
   return reader;
 }
 
+/// Whether a thread of this process may be killed for reading the time stamp counter, as the C
+/// library's clocks do.
+inline std::atomic<bool>& tsc_is_forbidden() noexcept {
+  static constinit std::atomic<bool> forbidden{false};
+  return forbidden;
+}
+
+/// From now on, all clocks are read by system calls.
+inline void stop_reading_tsc() noexcept {
+  tsc_is_forbidden().store(true);
+  clock_reader().store([](clockid_t clock, timespec* time) {
+    return static_cast<int>(::syscall(SYS_clock_gettime, clock, time));
+  });
+}
+
 /// Bypasses a library that replaces the clocks, such as libfaketime: the kernel's records have the
 /// true time. It takes the loader's lock.
 inline void use_true_clocks() noexcept {
+  if (tsc_is_forbidden().load()) return;
   void* const libc = ::dlopen(LIBC_SO, RTLD_LAZY | RTLD_NOLOAD);
   if (void* const reader = libc != nullptr ? ::dlsym(libc, "clock_gettime") : nullptr)
     clock_reader().store(reinterpret_cast<ClockReader>(reader));

@@ -7,6 +7,7 @@
 #include <memory>
 #include <mutex>
 
+#include "sideband/detail/os/clock.hpp"
 #include "sideband/detail/os/sanitizer.hpp"
 #include "sideband/detail/os/version.hpp"
 
@@ -54,9 +55,11 @@ class ForkLock {
 
   /// ThreadSanitizer sees only the lock that goes by the wall clock.
   static bool take(auto& mutex) {
-    return under_thread_sanitizer()
-               ? mutex.try_lock_until(std::chrono::system_clock::now() + kTimeout)
-               : mutex.try_lock_for(kTimeout);
+    using SteadyTime = std::chrono::steady_clock::time_point;
+    return mutex.try_lock() ||
+           (under_thread_sanitizer()
+                ? mutex.try_lock_until(wall_now() + kTimeout)
+                : mutex.try_lock_until(SteadyTime{read_clock(CLOCK_MONOTONIC) + kTimeout}));
   }
 
   static void before_fork() {

@@ -4,6 +4,7 @@
 #include <link.h>
 #include <pthread.h>
 #include <sched.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -206,6 +207,8 @@ class Thread {
 
   [[gnu::hot]] static void* run(void* argument) noexcept {
     HookThread::by_name().is_silent = true;
+    // The thread may have inherited the ban, and libraries read the clocks on it.
+    if (tsc_is_forbidden().load()) ::prctl(PR_SET_TSC, PR_TSC_ENABLE);
     AsanForkPause::adopt();
     const RaceChecks checks{RaceChecks::Code::agent};
     std::unique_ptr<Task> task{static_cast<Task*>(argument)};

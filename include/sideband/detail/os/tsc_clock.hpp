@@ -27,7 +27,8 @@ class TscClock {
   explicit TscClock(const std::atomic<bool>& reliable) noexcept : reliable_{&reliable} {}
 
   Instant read() noexcept {
-    const std::uint64_t ticks = anchored_ ? read_counter() - anchor_.ticks : kMaxTicksFromAnchor;
+    const std::uint64_t ticks =
+        anchored_ && is_allowed() ? read_counter() - anchor_.ticks : kMaxTicksFromAnchor;
     const Instant time =
         ticks < kMaxTicksFromAnchor
             ? anchor_.time + Nanos{static_cast<std::int64_t>(ticks * scale_ >> 32U)}
@@ -50,6 +51,8 @@ class TscClock {
     Instant time = {};
   };
 
+  static bool is_allowed() noexcept { return !tsc_is_forbidden().load(std::memory_order_relaxed); }
+
   static std::uint64_t read_counter() noexcept {
 #ifdef __x86_64__
     return __builtin_ia32_rdtsc();
@@ -60,7 +63,7 @@ class TscClock {
 
   [[gnu::noinline]] Instant read_real_clock() noexcept {
     anchored_ = false;
-    if (!reliable_->load(std::memory_order_relaxed)) return now();
+    if (!reliable_->load(std::memory_order_relaxed) || !is_allowed()) return now();
     const std::uint64_t before = read_counter();
     const Instant time = now();
     const std::uint64_t took = read_counter() - before;
