@@ -127,7 +127,12 @@ TEST_P(Tree, ChildThatResetsEverySignalLivesAndIsSampled) {
 }
 
 TEST_P(Tree, ProgramsStayOutWhenTheSamplerChanges) {
-  EXPECT_EQ(record(family({"spawner"})).count("clock_gettime"), 0);
+  // The programs read the clock all the time. In the tree only the agent does.
+  const auto is_a_programs = [](const Stack& stack) {
+    return stack.has("clock_gettime") && !stack.has(";sideband::");
+  };
+  const Recording recording = record(family({"spawner"}));
+  EXPECT_EQ(recording.count(is_a_programs), 0) << recording.describe();
 }
 
 TEST_P(Tree, ProgramThatTheFirstProcessBecomesIsNotCounted) {

@@ -149,8 +149,11 @@ class ProcessTable {
     }
     child->confirmed = child->fork_recorded = true;
     if (!parent->is_profiled_at(time)) child->executed_at = time;
-    // The filter knows only the forks that came after it.
-    if (filter_ && time < filter_made_at_ + std::chrono::seconds{1}) add_to_filter(*child);
+    // The filter knows only the forks that came after it. An earlier child may have executed a
+    // program before records told of that.
+    if (!filter_ || time >= filter_made_at_ + std::chrono::seconds{1}) return;
+    check_program(*child);
+    add_to_filter(*child);
   }
 
   /// Adds the processes that have joined the tree since the last call.
